@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+# TensorRT-RTX has wheels for Linux on x86-64 only.
+EXTRAS ?= train,cpu,cluster,dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(comma)rtx)
+comma := ,
+
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# The strict editable install links file by file, so it is redone when the list of files changes.
+LISTING := $(shell find cli core eval export serve train -type f ! -name '*.pyc' | sort | cksum | cut -d' ' -f1)
+DEPENDENCIES := $(VENV)/dependencies-$(shell echo $(EXTRAS) | cksum | cut -d' ' -f1).stamp
+LINKED := $(VENV)/linked-$(LISTING).stamp
+
+.PHONY: install demo test test-slow lint format
+
+install: $(LINKED)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(DEPENDENCIES): pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing packages. The first time, this takes a few minutes."
+	$(PIP) --editable '.[$(EXTRAS)]' --config-settings editable_mode=strict
+	touch $@ $(LINKED)
+
+$(LINKED): $(DEPENDENCIES)
+	$(PIP) --no-deps --editable . --config-settings editable_mode=strict
+	rm -f $(VENV)/linked-*.stamp
+	touch $@
+
+demo: install
+	@$(BIN)/sentinode demo $(if $(DATA),--data "$(DATA)" --out out/demo-real,--out out/demo) --overwrite
+
+test: install
+	$(BIN)/pytest -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p sentinode
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .

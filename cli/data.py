@@ -1,0 +1,54 @@
+"""`sentinode data ...`"""
+
+from typing import Annotated
+
+import typer
+
+from sentinode.cli import options
+from sentinode.cli.terminal import TERMINAL
+
+app = typer.Typer(help="Download or inspect a data set.", no_args_is_help=True)
+
+
+@app.command()
+def fetch(
+    name: Annotated[str, typer.Argument(help="pcam, cifar100, or a MedMNIST set such as organsmnist.")],
+    out: options.OutFolder,
+    mirror: Annotated[str | None, typer.Option(help="Another base URL that holds the same files.")] = None,
+) -> None:
+    """Download a public data set and check it. Run again, it continues."""
+    from sentinode.data.fetch import fetch
+
+    TERMINAL.say(f"Ready: {fetch(name, out, mirror=mirror, progress=TERMINAL)}")
+
+
+@app.command()
+def inspect(data: options.Data, groups: options.Groups = None) -> None:
+    """Count patches and classes, and look for leaks between splits."""
+    from sentinode.data.inspection import inspect_data
+
+    found = inspect_data(data, groups, TERMINAL)
+    TERMINAL.say(f"Layout: {found.layout}. Patches: {found.shape}, {'grey' if found.shape.grey else 'colour'}.")
+    splits = found.splits.values()
+    by_class = [
+        [f"class {name}"]
+        + [
+            f"{split.by_class[number]:,} ({split.by_class[number] / max(split.patches, 1):.1%})"
+            if split.by_class
+            else "no labels"
+            for split in splits
+        ]
+        for number, name in enumerate(found.classes)
+    ]
+    TERMINAL.table(
+        ["", *found.splits],
+        [
+            ["patches", *(f"{split.patches:,}" for split in splits)],
+            *by_class,
+            ["slides", *(split.slides or "unknown" for split in splits)],
+            ["repeated patches", *(f"{split.repeats:,}" for split in splits)],
+        ],
+    )
+    for line in found.leaks or ["No split shares pixels, or a known slide, with another."]:
+        TERMINAL.say(line)
+    TERMINAL.finish(found.refused)

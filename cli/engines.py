@@ -1,0 +1,161 @@
+"""`sentinode export`, `compile`, `bench` and `doctor`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from sentinode.cli import options
+from sentinode.cli.terminal import TERMINAL, figure
+from sentinode.errors import SentinodeError, UsageError
+
+
+def export(
+    runs: Annotated[list[Path], Argument(help="A run, or a sweep for its winner. Several are averaged.")],
+    out: options.OutFolder,
+    data: options.MovedData = None,
+    groups: options.Groups = None,
+    views: Annotated[int, Option(help="1, or 8 to average the flips and turns of each patch.")] = 1,
+    sensitivity: Annotated[
+        float | None,
+        Option(help="Fit the threshold to find this share of validation's positives. [default: threshold 0.5]"),
+    ] = None,
+    best_per: Annotated[str | None, Option(help="One bundle for each value of this setting in a sweep.")] = None,
+    precision: Annotated[list[str] | None, Option(help="Try only this, besides fp32. May be repeated.")] = None,
+    notes: Annotated[str, Option(help="Markdown for the top of the model card.")] = "",
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Write a bundle: the ONNX graphs that pass the gate."""
+    from sentinode.export import export, export_each
+
+    settings: dict[str, Any] = {
+        "data": data,
+        "groups": groups,
+        "views": views,
+        "sensitivity": sensitivity,
+        "notes": notes,
+        "device": device,
+        "threads": threads,
+        "overwrite": overwrite,
+        "progress": TERMINAL,
+    }
+    if precision and precision != ["auto"]:
+        settings["precisions"] = precision
+    if best_per and len(runs) > 1:
+        raise UsageError("--best-per takes one sweep.")
+    for bundle in export_each(runs[0], out, best_per, **settings) if best_per else [export(runs, out, **settings)]:
+        TERMINAL.say(f"{bundle.folder} holds: {', '.join(bundle.manifest.variants)}.")
+
+
+def compile_engines(
+    bundle: options.Bundle,
+    data: Annotated[Path | None, Option(help="Labelled patches on which to rerun the gate.")] = None,
+    positive: options.Positive = None,
+    runtime: options.Runtime = "auto",
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+    batch_size: options.EngineBatch = None,
+) -> None:
+    """Build and check this machine's engines ahead of use."""
+    from sentinode.serve import compile_bundle
+
+    results = compile_bundle(
+        bundle,
+        data,
+        positive=positive,
+        runtime=runtime,
+        device=device,
+        precision=precision,
+        threads=threads,
+        batch_size=batch_size,
+        progress=TERMINAL,
+    )
+    for result in results:
+        gated = result.figures and (
+            f"passed the gate on {result.figures.patches:,} patches, with AUC change "
+            f"{figure(result.figures.auc_change, '+.4f')} and {result.figures.agreement:.2%} of decisions matched"
+        )
+        outcome = f"not usable: {result.failure}" if result.failure else gated or "ready"
+        TERMINAL.say(f"{result.variant} on {result.runtime} ({result.device}): {outcome}")
+    if all(result.failure for result in results):
+        raise SentinodeError("No engine is usable. Try another --runtime or --precision.")
+
+
+def bench(
+    bundle: options.Bundle,
+    out: Annotated[Path | None, Option(help="A JSON file to write. The plot goes beside it, as a PNG.")] = None,
+    data: Annotated[
+        Path | None, Option(help="A folder of patches or an HDF5 file. [default: drawn TIFF files]")
+    ] = None,
+    batch_size: Annotated[list[int] | None, Option(help="May be repeated. [default: around the runtime's own]")] = None,
+    seconds: Annotated[float, Option(min=0.01, max=600, help="The length of each timed repeat.")] = 1.0,
+    repeats: Annotated[int, Option(min=1, max=100, help="Timed repeats, after a warm-up.")] = 3,
+    runtime: options.Runtime = "auto",
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Measure speed, latency and memory for each runtime and precision."""
+    from sentinode.eval.bench import bench
+
+    found = bench(
+        bundle,
+        out,
+        data=data,
+        batch_sizes=batch_size or (),
+        seconds=seconds,
+        repeats=repeats,
+        runtime=runtime,
+        device=device,
+        precision=precision,
+        threads=threads,
+        overwrite=overwrite,
+        progress=TERMINAL,
+    )
+    TERMINAL.table(
+        [
+            "Runtime",
+            "Variant",
+            "Batch",
+            "Engine /s",
+            "End to end /s",
+            "p50 ms",
+            "p99 ms",
+            "Peak MB",
+            "Start s",
+            "AUC change",
+        ],
+        (
+            [
+                f"{row.runtime} ({row.device})",
+                row.variant,
+                rates.batch_size,
+                rates.engine,
+                rates.end_to_end,
+                f"{row.latency_p50_ms:.2f}",
+                f"{row.latency_p99_ms:.2f}",
+                f"{rates.peak_memory_mb:.0f}",
+                f"{row.start_up_s:.2f}",
+                figure(row.auc_change, "+.4f"),
+            ]
+            for row in found.rows
+            for rates in row.batches
+        ),
+    )
+    TERMINAL.say(f"Medians of {repeats}, with half the range; {found.input}; {found.threads} threads.")
+    for engine in dict.fromkeys(row.engine for row in found.rows):
+        TERMINAL.say(engine)
+
+
+def doctor() -> None:
+    """Show what is installed and what can run, with advice."""
+    from sentinode.serve.doctor import diagnose
+
+    found = diagnose()
+    TERMINAL.table(["", ""], found.facts.items())
+    for line in found.advice or ["No mismatch was found."]:
+        TERMINAL.say(line)

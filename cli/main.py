@@ -1,0 +1,60 @@
+"""The `sentinode` program: its commands, and how errors become exit codes."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from sentinode import NOTICE, __version__
+from sentinode.cli import data, demo, engines, scoring, training
+from sentinode.cli.terminal import TERMINAL
+from sentinode.errors import SentinodeError, UsageError
+
+app = typer.Typer(
+    help="Find breast-cancer metastases in lymph-node tissue.",
+    epilog=NOTICE,
+    no_args_is_help=True,
+    add_completion=False,
+    # Plain help starts faster, and a traceback with locals could show patients' file names.
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.add_typer(data.app, name="data")
+for command in (
+    training.train,
+    training.sweep,
+    training.distill,
+    engines.export,
+    scoring.predict,
+    scoring.submit,
+    engines.bench,
+    engines.doctor,
+):
+    app.command()(command)
+app.command("compile")(engines.compile_engines)
+app.command("eval")(scoring.evaluate)
+
+
+@app.callback(invoke_without_command=True)
+def _program(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    if version:
+        TERMINAL.say(__version__)
+        raise typer.Exit
+
+
+def main() -> None:
+    """Run a command. A user's mistake ends in one message, with no traceback."""
+    # NumPy only does small sums here, and starting a BLAS thread for each core slows every command.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app()
+    except SentinodeError as error:
+        TERMINAL.note(f"Error: {error}")
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except OSError as error:
+        TERMINAL.note(f"Error: {error.filename or 'A file could not be read or written'}: {error.strerror or error}.")
+        sys.exit(1)
+    finally:
+        TERMINAL.clear()

@@ -1,0 +1,176 @@
+"""`sentinode train`, `distill` and `sweep`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from sentinode.cli import options
+from sentinode.cli.terminal import TERMINAL, figure
+from sentinode.errors import SentinodeError
+
+if TYPE_CHECKING:
+    from sentinode.train.runs import Trained
+
+
+def train(
+    data: options.Data,
+    out: options.OutFolder,
+    backbone: Annotated[
+        str, Option(help="vgg16, inception_v3, resnet50, densenet121, resnet18, or one of the small networks.")
+    ] = "resnet18",
+    optimizer: Annotated[
+        str | None,
+        Option(help="nag, adagrad, rmsprop, adam, adamax, nadam, sgd, momentum or adamw. [default: the recipe's]"),
+    ] = None,
+    lr: options.Rate = None,
+    batch_size: options.TrainBatch = None,
+    epochs: options.Epochs = 10,
+    recipe: Annotated[str, Option(help="robust, paper, small-image or plain.")] = "robust",
+    weights: Annotated[str | None, Option(help="imagenet, none, or a file of weights for the base.")] = None,
+    weight_decay: Annotated[float | None, Option(help="[default: 0.05 for adamw, otherwise 0]")] = None,
+    train_blocks: Annotated[int | None, Option(help="Train only the head and this many of the last blocks.")] = None,
+    stopping: Annotated[str, Option(help="early, lrbs or fixed.")] = "early",
+    patience: Annotated[int, Option(help="Epochs without gain before the rule acts.")] = 10,
+    gamma: Annotated[float | None, Option(help="What lrbs divides its patience by. [default: 2]")] = None,
+    watch: Annotated[str | None, Option(help="accuracy, loss or auc, on validation. [default: the recipe's]")] = None,
+    limit: options.Limit = None,
+    seed: options.Seed = None,
+    groups: options.Groups = None,
+    positive: options.Positive = None,
+    spacing_um: options.Spacing = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    workers: options.Workers = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train one model. Run again, it continues."""
+    from sentinode.formats.data import DataOptions
+    from sentinode.train import train
+
+    trained = train(
+        data,
+        out,
+        backbone=backbone,
+        optimizer=optimizer,
+        lr=lr,
+        batch_size=batch_size,
+        epochs=epochs,
+        recipe=recipe,
+        weights=weights,
+        weight_decay=weight_decay,
+        train_blocks=train_blocks,
+        stopping={"rule": stopping, "patience": patience, "gamma": gamma, "watch": watch},
+        limit=limit,
+        seed=seed,
+        groups=groups,
+        options=DataOptions.checked(positive=positive, spacing_um=spacing_um),
+        device=device,
+        threads=threads,
+        workers=workers,
+        overwrite=overwrite,
+        progress=TERMINAL,
+    )
+    _conclude(trained, out)
+
+
+def distill(
+    teachers: Annotated[list[Path], Argument(help="Runs or sweeps that share one split.")],
+    out: options.OutFolder,
+    data: options.MovedData = None,
+    epochs: options.Epochs = 40,
+    lr: options.Rate = None,
+    batch_size: options.TrainBatch = None,
+    limit: options.Limit = None,
+    seed: options.Seed = None,
+    groups: options.Groups = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    workers: options.Workers = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train the small student from one or more teachers."""
+    from sentinode.train import distill
+
+    trained = distill(
+        teachers,
+        out,
+        data=data,
+        groups=groups,
+        epochs=epochs,
+        lr=lr,
+        batch_size=batch_size,
+        limit=limit,
+        seed=seed,
+        device=device,
+        threads=threads,
+        workers=workers,
+        overwrite=overwrite,
+        progress=TERMINAL,
+    )
+    _conclude(trained, out)
+
+
+def _conclude(trained: "Trained", out: Path) -> None:
+    run = trained.run
+    if run.best is not None:
+        TERMINAL.say(f"{out} keeps epoch {run.best.epoch}, with validation AUC {figure(run.best.valid_auc)}.")
+    if run.status == "diverged":
+        raise SentinodeError(f"{out} diverged in epoch {len(run.history) + 1}. Train with a lower --lr.")
+    TERMINAL.finish(trained.refused)
+
+
+def sweep(
+    study: Annotated[
+        str, Argument(help="optimizers, batch-size, early-stopping-cifar, early-stopping-medmnist, or a TOML file.")
+    ],
+    data: options.Data,
+    out: options.OutFolder,
+    only: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Keep only these cells. May be repeated.")
+    ] = None,
+    epochs: options.Epochs = None,
+    limit: options.Limit = None,
+    seeds: Annotated[int | None, Option(help="How many seeds to run each cell with.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Write the plan to results.csv, and train nothing.")] = False,
+    test_data: Annotated[
+        Path | None,
+        Option(help="PCam's folder, whose valid and test patches are Kaggle's test set. For reporting only."),
+    ] = None,
+    pack: Annotated[int | None, Option(min=1, help="Cells trained at once from one stream. [default: 6]")] = None,
+    cluster: Annotated[str | None, Option(help="A Ray cluster's address, or local.")] = None,
+    groups: options.Groups = None,
+    positive: options.Positive = None,
+    spacing_um: options.Spacing = None,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+    workers: options.Workers = None,
+    overwrite: options.Overwrite = False,
+    engines: Annotated[bool, Option(help="Export the winner, and take its test figures from its engine.")] = True,
+) -> None:
+    """Run a study. Run again, it does only what is missing."""
+    from sentinode.cli.sweep_ending import conclude_sweep
+    from sentinode.train import plan_sweep, run_sweep
+
+    plan = plan_sweep(study, only=only or (), epochs=epochs, limit=limit, seeds=seeds)
+    swept = run_sweep(
+        plan,
+        data,
+        out,
+        dry_run=dry_run,
+        test_data=test_data,
+        pack=pack,
+        cluster=cluster,
+        groups=groups,
+        positive=positive,
+        spacing_um=spacing_um,
+        device=device,
+        threads=threads,
+        workers=workers,
+        overwrite=overwrite,
+        progress=TERMINAL,
+    )
+    if dry_run:
+        TERMINAL.say(f"The plan of {len(swept.sweep.cells)} cells is in {out / 'results.csv'}.")
+    else:
+        conclude_sweep(swept, out, engines, device, threads)

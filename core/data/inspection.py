@@ -1,0 +1,54 @@
+"""A data set's counts, balance and leaks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sentinode.data.layouts import open_data
+from sentinode.data.splits import find_leaks, survey_splits
+from sentinode.errors import Refusal
+from sentinode.images import PatchShape
+from sentinode.progress import SILENT, Progress
+
+
+@dataclass(frozen=True)
+class SplitCounts:
+    """One split's readable patches."""
+
+    patches: int
+    #: None where the split has no labels, or no slide ids.
+    by_class: tuple[int, ...] | None
+    slides: int | None
+    #: Patches whose pixels stand earlier in the same split.
+    repeats: int
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What `inspect_data` found."""
+
+    layout: str
+    shape: PatchShape
+    classes: tuple[str, ...]
+    splits: dict[str, SplitCounts]
+    leaks: list[str]
+    refused: tuple[Refusal, ...]
+
+
+def inspect_data(path: str | Path, groups: str | Path | None = None, progress: Progress = SILENT) -> Inspection:
+    """Read every patch once. Nothing is written."""
+    data = open_data(path, groups)
+    parts = survey_splits(data, cache=False, progress=progress)
+    counts = {}
+    for name, part in parts.items():
+        labels, slides = part.patches.labels, part.patches.slides
+        counts[name] = SplitCounts(
+            patches=len(part.patches),
+            by_class=None if labels is None else tuple(np.bincount(labels, minlength=len(data.classes)).tolist()),
+            slides=None if slides is None else len(set(slides)),
+            repeats=len(part.digests) - len(np.unique(part.digests)),
+        )
+    refused = tuple(refusal for part in parts.values() for refusal in part.refused)
+    shape = next(iter(parts.values())).patches.source.shape
+    return Inspection(data.layout, shape, data.classes, counts, find_leaks(parts), refused)

@@ -1,0 +1,284 @@
+"""Where pixels live: image files, an array in memory, a raw file or HDF5."""
+
+import gzip
+import hashlib
+import os
+import shutil
+import tempfile
+import threading
+import zlib
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sentinode.arrays import Ints, Pixels
+from sentinode.errors import InputError, Refusal
+from sentinode.images import MAX_PATCH_BYTES, MAX_PATCH_SIDE, SLIDE_HINT, PatchShape, decode_patch, shape_of
+from sentinode.machine import cache_folder
+
+SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".dcm", ".czi")
+
+
+class Source(ABC):
+    """Patches addressed by row. `read` may be called from many threads."""
+
+    #: Whether single rows are cheap to read, so that training needs no cache.
+    random_access = True
+
+    @property
+    @abstractmethod
+    def shape(self) -> PatchShape:
+        """The shape of the patches."""
+
+    @abstractmethod
+    def read(self, rows: Ints, out: Pixels, shape: PatchShape) -> dict[int, Refusal]:
+        """Fill `out`, uint8 [len(rows),H,W,3]. Returns the places in `out` that could not be filled."""
+
+    def files(self) -> Sequence[str]:
+        """The files whose change makes a cache of this source stale. None means: do not cache."""
+        return ()
+
+    def names_hash(self) -> str:
+        """A hash of which files these are."""
+        digest = hashlib.sha256()
+        for name in self.files():
+            digest.update(os.fsencode(name) + b"\0")
+        return digest.hexdigest()
+
+    def signature(self) -> str:
+        """A hash that changes when any of the files does."""
+        digest = hashlib.sha256()
+        for name in self.files():
+            with suppress(OSError):
+                stat = Path(name).stat()
+                digest.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+        return digest.hexdigest()
+
+
+def read_patch_file(path: str) -> bytes:
+    """The bytes of one patch file, within the size limit."""
+    if path.lower().endswith(SLIDE_SUFFIXES):
+        raise InputError(f"is a slide, not a patch. {SLIDE_HINT}")
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path for each file slows scoring
+            if file.seek(0, 2) > MAX_PATCH_BYTES:
+                raise InputError(f"is over the limit of {MAX_PATCH_BYTES >> 20} MB for a patch. {SLIDE_HINT}")
+            file.seek(0)
+            return file.readall()
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}.") from None
+
+
+class ImageFiles(Source):
+    """One image file for each patch."""
+
+    random_access = False
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.paths = paths
+
+    @cached_property
+    def shape(self) -> PatchShape:
+        """The commonest shape in a sample of the files, so that one stray file does not decide."""
+        shapes: Counter[PatchShape] = Counter()
+        reason = ""
+        for path in self.paths[:: max(1, len(self.paths) // 32)]:
+            try:
+                shapes[shape_of(read_patch_file(path))] += 1
+            except InputError as error:
+                reason = f"{path} {error}"
+        if not shapes:
+            raise InputError(f"No patch could be read. {reason}")
+        return _within_limit(shapes.most_common(1)[0][0], str(Path(self.paths[0]).parent))
+
+    def read(self, rows: Ints, out: Pixels, shape: PatchShape) -> dict[int, Refusal]:
+        refused = {}
+        for place, row in enumerate(rows.tolist()):
+            try:
+                out[place] = decode_patch(read_patch_file(self.paths[row]), shape)
+            except InputError as error:
+                refused[place] = Refusal(self.paths[row], str(error))
+        return refused
+
+    def files(self) -> Sequence[str]:
+        return self.paths
+
+
+def _within_limit(shape: PatchShape, name: str) -> PatchShape:
+    if max(shape.height, shape.width) > MAX_PATCH_SIDE:
+        raise InputError(f"{name} holds patches of {shape}; the limit is {MAX_PATCH_SIDE} px a side.")
+    return shape
+
+
+def array_shape(array: Any, name: str) -> PatchShape:
+    """The patch shape of a uint8 array [N,H,W], [N,H,W,1] or [N,H,W,3]."""
+    if array.dtype != np.uint8:
+        raise InputError(f"{name} holds {array.dtype} pixels. Store them as uint8, from 0 to 255.")
+    if len(array.shape) < 3 or array.shape[3:] not in ((), (1,), (3,)):
+        raise InputError(f"{name} has shape {array.shape}. Store patches as (N, height, width, 3).")
+    return _within_limit(PatchShape(array.shape[1], array.shape[2], grey=array.shape[3:] != (3,)), name)
+
+
+def _runs(rows: Ints) -> Iterator[tuple[int, int, int]]:
+    """(start, stop, first row) of each stretch of consecutive rows, which is read in one go."""
+    edges = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
+    return ((start, stop, int(rows[start])) for start, stop in pairwise(edges) if stop > start)
+
+
+class ArraySource(Source):
+    """Patches of one shape, of which none can fail alone."""
+
+    name: str
+
+    def check(self, shape: PatchShape) -> None:
+        """Raise unless the patches suit a model made for `shape`."""
+        found = self.shape
+        try:
+            shape.check(found)
+        except InputError as error:
+            raise InputError(f"Each patch of {self.name} {error}") from None
+
+    def read(self, rows: Ints, out: Pixels, shape: PatchShape) -> dict[int, Refusal]:
+        self.check(shape)
+        self.fill(rows, out)
+        return {}
+
+    @abstractmethod
+    def fill(self, rows: Ints, out: Pixels) -> None:
+        """Copy `rows` into `out`."""
+
+
+class MemoryArray(ArraySource):
+    """An array that is already in memory."""
+
+    def __init__(self, pixels: Pixels, name: str = "the array") -> None:
+        self.name = name
+        self._shape = array_shape(pixels, name)
+        self._pixels = pixels if pixels.ndim == 4 else pixels[..., None]
+
+    @property
+    def shape(self) -> PatchShape:
+        return self._shape
+
+    def fill(self, rows: Ints, out: Pixels) -> None:
+        out[:] = self._pixels[rows]
+
+
+class RawFile(ArraySource):
+    """RGB patches stored back to back. Plain reads, unlike a memory map, keep the process small."""
+
+    def __init__(self, path: Path, shape: PatchShape, offset: int = 0) -> None:
+        self.name, self._path, self._shape, self._offset = str(path), path, shape, offset
+
+    @property
+    def shape(self) -> PatchShape:
+        return self._shape
+
+    def fill(self, rows: Ints, out: Pixels) -> None:
+        with self._path.open("rb") as file:
+            for start, stop, row in _runs(rows):
+                file.seek(self._offset + row * out[0].nbytes)
+                if file.readinto(out[start:stop].data) != out[start:stop].nbytes:
+                    raise InputError(f"{self._path} is cut short. Copy or download it again.")
+
+
+def open_hdf5(path: Path, key: str) -> Any:
+    """The data set `key` of an HDF5 file, or its only one. A `.gz` is unpacked into a nameless file."""
+    import h5py
+
+    try:
+        target: Any = path
+        if path.suffix.lower() == ".gz":
+            target = tempfile.TemporaryFile(dir=cache_folder("unpacking"))  # noqa: SIM115 - h5py keeps it open
+            with gzip.open(path) as packed:
+                shutil.copyfileobj(packed, target, 1 << 22)
+        file = h5py.File(target, "r", rdcc_nbytes=256 << 20, locking=False)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} cannot be read as HDF5 ({error}). Copy or download it again.") from None
+    found = file.get(key if len(file) != 1 else next(iter(file)))
+    if not isinstance(found, h5py.Dataset):
+        raise InputError(f"{path} has no data set named {key!r}. It holds: {', '.join(file) or 'nothing'}.")
+    return found
+
+
+class Hdf5File(ArraySource):
+    """The data set `x` of an HDF5 file, opened when first needed."""
+
+    def __init__(self, path: Path, labelled_rows: int | None = None) -> None:
+        self.name, self._path, self._labelled_rows = str(path), path, labelled_rows
+        self._opening = threading.Lock()
+        self._opened: tuple[Any, PatchShape, RawFile | None] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Hdf5File, (self._path, self._labelled_rows)
+
+    def _open(self) -> tuple[Any, PatchShape, RawFile | None]:
+        with self._opening:
+            if self._opened is None:
+                array = open_hdf5(self._path, "x")
+                shape = array_shape(array, self.name)
+                if self._labelled_rows not in (None, len(array)):
+                    raise InputError(
+                        f"{self._path} holds {len(array):,} patches, but its label file holds "
+                        f"{self._labelled_rows:,} labels. Use the pair that belongs together."
+                    )
+                # h5py reads under one global lock, so contiguous pixels are read around it.
+                plain = self._path.suffix.lower() != ".gz" and not shape.grey
+                offset = array.id.get_offset() if plain else None
+                self._opened = array, shape, None if offset is None else RawFile(self._path, shape, offset)
+            return self._opened
+
+    def __len__(self) -> int:
+        return len(self._open()[0])
+
+    @property
+    def random_access(self) -> bool:  # type: ignore[override]
+        return self._path.suffix.lower() != ".gz" and self._open()[2] is not None
+
+    @property
+    def shape(self) -> PatchShape:
+        return self._open()[1]
+
+    def fill(self, rows: Ints, out: Pixels) -> None:
+        array, shape, raw = self._open()
+        if raw is not None:
+            return raw.fill(rows, out)
+        try:
+            for start, stop, row in _runs(rows):
+                out[start:stop] = array[row : row + stop - start].reshape(stop - start, *shape[:2], -1)
+        except OSError as error:
+            raise InputError(f"{self._path} is damaged ({error}). Copy or download it again.") from None
+
+    def files(self) -> Sequence[str]:
+        return [str(self._path)]
+
+
+class Joined(Source):
+    """Several sources, end to end."""
+
+    def __init__(self, parts: Iterable[tuple[Source, Ints]]) -> None:
+        self._parts = list(parts)
+        self._starts = np.cumsum([0] + [len(rows) for _, rows in self._parts])
+
+    @property
+    def shape(self) -> PatchShape:
+        return self._parts[0][0].shape
+
+    def read(self, rows: Ints, out: Pixels, shape: PatchShape) -> dict[int, Refusal]:
+        refused = {}
+        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        for owner in np.unique(owners):
+            source, part_rows = self._parts[owner]
+            places = np.flatnonzero(owners == owner)
+            pixels = np.empty_like(out[: len(places)])
+            missed = source.read(part_rows[rows[places] - self._starts[owner]], pixels, shape)
+            refused.update({int(places[place]): refusal for place, refusal in missed.items()})
+            out[places] = pixels
+        return refused

@@ -1,0 +1,1 @@
+"""The stored formats: runs, sweeps and bundles."""

@@ -1,0 +1,51 @@
+"""What runs and bundles remember about their data."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from sentinode.formats.stored import Frozen
+from sentinode.images import PatchShape
+
+
+class DataOptions(Frozen):
+    """What a user may say about a data set."""
+
+    positive: str | None = None
+    spacing_um: float | None = Field(None, ge=0.05, le=50)
+    valid_fraction: float = Field(0.2, gt=0, lt=1)
+    #: Pool the official splits and split again, in these shares of train, valid and test.
+    resplit: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+
+
+class DataFacts(Frozen):
+    """A data set and its split, with no paths, so that a bundle may carry it."""
+
+    layout: str
+    classes: tuple[str, ...] = Field(min_length=2)
+    positive: Literal[0, 1] | None
+    height: PositiveInt
+    width: PositiveInt
+    grey: bool
+    spacing_um: float | None
+    synthetic: bool
+    options: DataOptions
+    split_by: Literal["official", "slide", "patch"]
+    train_patches: int
+    valid_patches: int
+    fingerprint: str
+    #: Of the training split as it came, before any validation patches were taken from it.
+    given_train_fingerprint: str
+
+    @property
+    def shape(self) -> PatchShape:
+        """The shape of the patches."""
+        return PatchShape(self.height, self.width, self.grey)
+
+
+class DataRecord(Frozen):
+    """The facts, and where the data was."""
+
+    path: str
+    groups: str | None
+    facts: DataFacts

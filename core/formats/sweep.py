@@ -1,0 +1,172 @@
+"""A sweep: a study's cells, each a run, and what became of them."""
+
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean
+from typing import Literal
+
+from pydantic import Field
+
+from sentinode import metrics
+from sentinode.arrays import Floats, Ints
+from sentinode.errors import InputError, check_choice
+from sentinode.formats.bundle import FileName
+from sentinode.formats.data import DataRecord
+from sentinode.formats.run import TrainSettings
+from sentinode.formats.stored import Frozen, Record
+from sentinode.tables import write_table
+
+RESULTS, REPORT, SUBMISSION = "results.csv", "report.html", "submission.csv"
+#: Each cell's logits, and the sweep's labels and slides, under the keys `valid` and `test`.
+LOGITS, LABELS, SLIDES = "logits.npz", "labels.npz", "slides.npz"
+
+Finding = Literal[
+    "adagrad_needs_highest_rate",
+    "adaptive_need_low_rate",
+    "middle_rate_best",
+    "backbones_alike",
+    "rmsprop_fastest_adagrad_slowest",
+    "batch_follows_rate",
+    "same_accuracy_in_half_the_epochs",
+    "lrbs_as_accurate",
+    "lrbs_less_sensitive",
+]
+
+
+class Published(Frozen):
+    """A paper's test AUC for one cell."""
+
+    backbone: str
+    optimizer: str
+    lr: float
+    batch_size: int
+    kaggle_test_auc: float
+
+
+class HeldOut(Frozen):
+    """A cell on the test patches."""
+
+    #: `checkpoint`, or the engine's runtime, precision and model hash.
+    source: str
+    auc: float | None
+    accuracy: float
+    balanced_accuracy: float | None
+
+    @classmethod
+    def of(cls, source: str, logits: Floats, decided: Ints, labels: Ints) -> "HeldOut":
+        """From [N,classes] logits, and [N] decisions and labels."""
+        return cls(
+            source=source,
+            auc=metrics.auc(logits, labels),
+            accuracy=float((decided == labels).mean()),
+            balanced_accuracy=metrics.recall(labels, decided),
+        )
+
+
+class Outcome(Frozen):
+    """What became of a cell. The figures are those of its best epoch."""
+
+    status: Literal["planned", "finished", "diverged", "failed"] = "planned"
+    reason: str = ""
+    valid_auc: float | None = None
+    valid_accuracy: float | None = None
+    test: HeldOut | None = None
+    best_epoch: int | None = None
+    epochs: int | None = None
+    steps_to_converge: int | None = None
+    seconds_to_converge: float | None = None
+
+
+class Cell(Frozen):
+    """One run of a study."""
+
+    name: FileName
+    #: Its value on each of the study's axes, as text. The seed is not among them.
+    axes: dict[str, str]
+    settings: TrainSettings
+    outcome: Outcome = Field(default_factory=Outcome)
+
+    def folder(self, sweep: Path) -> Path:
+        """Where its run is."""
+        return sweep / "runs" / self.name
+
+    def value(self, key: str) -> str:
+        """Its value on an axis, or of a setting."""
+        check_choice("setting", key, dict.fromkeys([*self.axes, *TrainSettings.model_fields]))
+        return self.axes.get(key) or str(getattr(self.settings, key))
+
+
+class Sweep(Record):
+    """`sweep.json`."""
+
+    FILE = "sweep.json"
+    KIND = "sweep"
+
+    title: str
+    citation: str
+    findings: tuple[Finding, ...]
+    published: tuple[Published, ...]
+    #: Each way in which this sweep is smaller than its study.
+    scaled_down: tuple[str, ...]
+    #: None until the first cell trains.
+    data: DataRecord | None = None
+    #: Which patches the test figures are of, and a hash of them.
+    test_patches: str | None = None
+    test_fingerprint: str | None = None
+    cells: tuple[Cell, ...] = Field(min_length=1)
+
+    def with_outcomes(self, outcomes: dict[str, Outcome]) -> "Sweep":
+        """A copy in which the named cells have these outcomes."""
+        cells = tuple(cell.model_copy(update={"outcome": outcomes.get(cell.name, cell.outcome)}) for cell in self.cells)
+        return self.model_copy(update={"cells": cells})
+
+    def write(self, folder: Path) -> None:
+        """Store the record, and the same as a table with a row for each cell."""
+        super().write(folder)
+        rows = [_row(cell) for cell in self.cells]
+        write_table(folder / RESULTS, list(rows[0]), [list(row.values()) for row in rows])
+
+    def ranked(self) -> list[list[Cell]]:
+        """The finished cells, with repeats of one setting together, best first by mean validation AUC.
+
+        Accuracy stands in where AUC is undefined. Test figures have no say.
+        """
+        repeats: dict[tuple[str, ...], list[Cell]] = defaultdict(list)
+        for cell in self.cells:
+            if cell.outcome.status == "finished":
+                repeats[tuple(cell.axes.values())].append(cell)
+        groups = [sorted(cells, key=_validation, reverse=True) for cells in repeats.values()]
+        return sorted(groups, key=lambda cells: fmean(map(_validation, cells)), reverse=True)
+
+    def winner(self) -> Cell:
+        """The best seed of the best setting."""
+        return next(iter(self.winners("recipe").values()))
+
+    def winners(self, key: str) -> dict[str, Cell]:
+        """The winner for each value of a setting, best first."""
+        if planned := sum(cell.outcome.status == "planned" for cell in self.cells):
+            raise InputError(f"{planned} cells of this sweep have not run yet. Run its command again to finish it.")
+        if not (ranked := self.ranked()):
+            raise InputError("No cell of this sweep finished, so it has no winner. See its results.csv.")
+        found: dict[str, Cell] = {}
+        for best, *_ in ranked:
+            found.setdefault(best.value(key), best)
+        return found
+
+
+def _validation(cell: Cell) -> float:
+    outcome = cell.outcome
+    return (outcome.valid_accuracy or 0) if outcome.valid_auc is None else outcome.valid_auc
+
+
+def _row(cell: Cell) -> dict[str, object]:
+    settings, outcome = cell.settings, cell.outcome
+    row: dict[str, object] = {"cell": cell.name}
+    row |= {name: getattr(settings, name) for name in ("backbone", "optimizer", "lr", "batch_size", "recipe", "seed")}
+    row |= {"max_epochs": settings.epochs, "stopping": settings.stopping.rule}
+    row |= {axis: value for axis, value in cell.axes.items() if axis not in row and axis != "epochs"}
+    row |= outcome.model_dump(exclude={"test", "reason"})
+    row |= {
+        f"test_{name}": getattr(outcome.test, name, None) for name in ("auc", "accuracy", "balanced_accuracy", "source")
+    }
+    return row | {"reason": outcome.reason}

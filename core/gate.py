@@ -1,0 +1,65 @@
+"""The gate: what a variant must keep of its reference's answers."""
+
+import numpy as np
+
+from sentinode import metrics
+from sentinode.arrays import Floats, Ints
+from sentinode.formats.bundle import GateFigures
+from sentinode.scores import decisions
+
+MAX_FP32_LOGIT_ERROR = 1e-3
+MAX_AUC_LOSS = 0.002
+MAX_SENSITIVITY_LOSS = 0.01
+MIN_AGREEMENT = 0.98
+MIN_PATCHES = 200
+MIN_PATCHES_A_SIDE = 20
+#: More would add time, and little certainty.
+MAX_PATCHES = 8192
+
+
+class Gate:
+    """Judges variants against reference logits [N,classes] on labelled patches."""
+
+    def __init__(self, reference: Floats, labels: Ints, positive: int | None, threshold: float) -> None:
+        self._reference, self._labels, self._positive, self._threshold = (reference, labels, positive, threshold)
+        self._decided = decisions(reference, positive, threshold)
+
+    def cannot_judge(self) -> str | None:
+        """Why these patches could not show a reduced-precision variant to be wrong, if they could not."""
+        if len(self._labels) < MIN_PATCHES:
+            return f"{len(self._labels)} patches are too few to judge it; it takes {MIN_PATCHES}"
+        for what, classes in (("labels", self._labels), ("reference's decisions", self._decided)):
+            if len(classes) - np.bincount(classes).max() < MIN_PATCHES_A_SIDE:
+                return f"the {what} fall almost all on one side; judging takes {MIN_PATCHES_A_SIDE} on the other"
+        return None
+
+    def judge(self, logits: Floats, *, exact: bool = False) -> GateFigures | str:
+        """The figures of a variant that passes, or the reason why it does not. FP32 is held to be `exact`."""
+        if broken := int((~np.isfinite(logits).all(axis=1)).sum()):
+            return f"its output is not finite for {broken} of {len(logits)} patches"
+        decided = decisions(logits, self._positive, self._threshold)
+        figures = GateFigures(
+            patches=len(logits),
+            max_logit_error=float(np.abs(logits - self._reference).max()),
+            agreement=float(np.mean(decided == self._decided)),
+            auc=metrics.auc(logits, self._labels),
+            reference_auc=metrics.auc(self._reference, self._labels),
+            sensitivity=metrics.recall(self._labels, decided, self._positive),
+            reference_sensitivity=metrics.recall(self._labels, self._decided, self._positive),
+        )
+        if exact:
+            close = figures.max_logit_error <= MAX_FP32_LOGIT_ERROR
+            return (
+                figures
+                if close
+                else f"its logits are off by {figures.max_logit_error:.2g} (limit {MAX_FP32_LOGIT_ERROR})"
+            )
+        if (lost := -(figures.auc_change or 0)) > MAX_AUC_LOSS:
+            return f"it loses {lost:.4f} of AUC (limit {MAX_AUC_LOSS})"
+        if (
+            lost := round((figures.reference_sensitivity or 0) - (figures.sensitivity or 0), 12)
+        ) > MAX_SENSITIVITY_LOSS:
+            return f"it loses {lost:.4f} of sensitivity (limit {MAX_SENSITIVITY_LOSS})"
+        if figures.agreement < MIN_AGREEMENT:
+            return f"it matches only {figures.agreement:.2%} of the decisions (limit {MIN_AGREEMENT:.0%})"
+        return figures

@@ -1,0 +1,115 @@
+"""The one decoder of patch files. What it cannot turn into true 8-bit RGB, it refuses with the reason."""
+
+import io
+import struct
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, TiffImagePlugin, UnidentifiedImageError
+
+from sentinode.arrays import Pixels
+from sentinode.errors import InputError
+
+MAX_PATCH_BYTES = 32 << 20
+MAX_PATCH_SIDE = 1024
+_FORMATS = ("JPEG", "TIFF", "PNG", "BMP", "WEBP")
+_GREY_MODES = ("L", "LA", "I;16", "I;16B")
+_COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "PA")
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, struct.error)
+SLIDE_HINT = "For a whole slide, use `sentinode slide`."
+
+
+class PatchShape(NamedTuple):
+    """A patch's size, and whether it is grey. Grey patches travel as three equal channels."""
+
+    height: int
+    width: int
+    grey: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.width} x {self.height} px"
+
+    def check(self, found: "PatchShape") -> None:
+        """Raise unless patches of shape `found` suit a model made for this shape."""
+        if found[:2] != self[:2]:
+            large = max(found[:2]) > MAX_PATCH_SIDE
+            hint = SLIDE_HINT if large else "Resizing would change the magnification: cut it to size."
+            raise InputError(f"is {found}, not {self}. {hint}")
+        if found.grey != self.grey:
+            kinds = ("grey", "colour") if found.grey else ("in colour", "grey")
+            raise InputError("is {}, but the model takes {} patches.".format(*kinds))
+
+
+def shape_of(content: bytes) -> PatchShape:
+    """The shape that an image file's header declares."""
+    with _open(content) as image:
+        return PatchShape(image.height, image.width, image.mode in _GREY_MODES)
+
+
+def decode_patch(content: bytes, shape: PatchShape) -> Pixels:
+    """The file's pixels as uint8 [H,W,3]. Raises `InputError` with the rest of a sentence about the file."""
+    with _open(content) as image:
+        grey = image.mode in _GREY_MODES
+        # A grey picture is often saved with three channels, so a grey model has to look at the pixels.
+        shape.check(PatchShape(image.height, image.width, grey or shape.grey))
+        if not grey and image.mode not in _COLOUR_MODES:
+            kind = {"F": "floating-point", "I": "signed or 32-bit", "1": "1-bit"}.get(image.mode, image.mode)
+            raise InputError(f"holds {kind} pixels. Save it as 8-bit RGB.")
+        try:
+            pixels = _to_rgb(image)
+        except _DAMAGE as error:
+            raise InputError(f"is damaged or cut short ({error}).") from None
+    if shape.grey:
+        shape.check(shape._replace(grey=bool((pixels == pixels[..., :1]).all())))
+    return pixels
+
+
+def _open(content: bytes) -> Image.Image:
+    if not content:
+        raise InputError("is empty.")
+    try:
+        return Image.open(io.BytesIO(content), formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise InputError(f"claims far too many pixels for a patch. {SLIDE_HINT}") from None
+    except UnidentifiedImageError:
+        raise InputError(_why_unidentified(content)) from None
+    except _DAMAGE as error:
+        raise InputError(f"is damaged or cut short ({error}).") from None
+
+
+def _why_unidentified(content: bytes) -> str:
+    if len(content) < 16 or not content.startswith((b"II*\0", b"MM\0*")):
+        return "is not a readable TIFF, PNG, JPEG, BMP or WebP image."
+    tags = TiffImagePlugin.ImageFileDirectory_v2(content[:8])
+    file = io.BytesIO(content)
+    file.seek(tags.next)
+    tags.load(file)
+    if 3 in tags.get(TiffImagePlugin.SAMPLEFORMAT, ()):
+        return "holds floating-point pixels. Save it as 8-bit RGB."
+    if TiffImagePlugin.STRIPBYTECOUNTS not in tags and TiffImagePlugin.TILEBYTECOUNTS not in tags:
+        return "is damaged or cut short (its TIFF directory is incomplete)."
+    return "is a TIFF whose samples are not plain RGB. Save it as 8-bit RGB."
+
+
+def _to_rgb(image: Image.Image) -> Pixels:
+    if getattr(image, "is_animated", False):
+        raise InputError("holds several pages or frames. Save each patch as its own file.")
+    deep = _is_16_bit(image)
+    if image.mode.startswith("I;16"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if deep and np.asarray(image.convert("RGB")).max() < 64:
+        raise InputError("is a 16-bit file with 8- to 14-bit values, so it reads as near black. Save it as 8-bit.")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _is_16_bit(image: Image.Image) -> bool:
+    """Pillow keeps the high byte of 16-bit colour without a word, so ask the header."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        deep = 16 in image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, ())
+        if deep and image.tag_v2.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2:
+            # Pillow would take the planes for 8-bit ones and return noise.
+            raise InputError("is a 16-bit TIFF with separate planes. Save it interleaved, or as 8-bit RGB.")
+        return deep
+    return image.format == "PNG" and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))

@@ -1,0 +1,106 @@
+"""Figures of merit, from logits and labels."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sentinode.arrays import Floats, Ints, Mask
+from sentinode.scores import log_odds, log_probabilities, probabilities
+
+_CALIBRATION_BINS = 15
+
+
+class Auc:
+    """ROC AUC, one class against the rest and averaged. It sorts once, so that each resample is linear."""
+
+    def __init__(self, logits: Floats, labels: Ints) -> None:
+        present = np.unique(labels).tolist()
+        # With two classes, both give the same figure.
+        judged = [] if len(present) < 2 else present[1:] if logits.shape[1] == 2 else present
+        self._ranked: list[tuple[Ints, Mask]] = [
+            (np.unique(log_odds(logits, label), return_inverse=True)[1], labels == label) for label in judged
+        ]
+        self._count = len(labels)
+
+    def __call__(self, weights: NDArray[Any] | None = None) -> float | None:
+        """The AUC with each patch counted `weights` times, or None where only one class is present."""
+        weights = np.ones(self._count) if weights is None else weights
+        areas = []
+        for rank, member in self._ranked:
+            inside = np.bincount(rank, weights * member)
+            outside = np.bincount(rank, weights) - inside
+            if pairs := inside.sum() * outside.sum():
+                areas.append((inside * (np.cumsum(outside) - outside / 2)).sum() / pairs)
+        return float(np.mean(areas)) if areas else None
+
+
+def auc(logits: Floats, labels: Ints) -> float | None:
+    """ROC AUC (macro, for many classes), or None where only one class is present."""
+    return Auc(logits, labels)()
+
+
+def resamples(count: int, slides: NDArray[Any] | None, rounds: int) -> Iterator[Ints]:
+    """Bootstrap weights [count]. Whole slides are drawn where known, since their patches are alike."""
+    unit = np.arange(count) if slides is None else np.unique(slides.astype(str), return_inverse=True)[1]
+    units = int(unit.max()) + 1
+    rng = np.random.default_rng(0)
+    for _ in range(rounds):
+        yield np.bincount(rng.integers(units, size=units), minlength=units)[unit]
+
+
+def auc_interval(
+    logits: Floats, labels: Ints, slides: NDArray[Any] | None = None, minus: Floats | None = None
+) -> tuple[float, float] | None:
+    """The 95% bootstrap interval of the AUC, or of its lead over the logits `minus` on the same patches."""
+    if slides is not None and len(set(slides)) < 2:
+        return None
+    ours, theirs = Auc(logits, labels), None if minus is None else Auc(minus, labels)
+    rounds = int(np.clip(2e8 // logits.size, 200, 2000))
+    found = [
+        area - ((theirs(weights) or 0) if theirs else 0)
+        for weights in resamples(len(labels), slides, rounds)
+        if (area := ours(weights)) is not None
+    ]
+    if not found:
+        return None
+    low, high = np.percentile(found, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def confusion(labels: Ints, decided: Ints, classes: int) -> Ints:
+    """Counts [true class, decided class]."""
+    return np.bincount(labels * classes + decided, minlength=classes**2).reshape(classes, classes)
+
+
+def recall(labels: Ints, decided: Ints, label: int | None = None) -> float | None:
+    """The share of class `label` that was found. With no label, the mean share: balanced accuracy."""
+    wanted = np.unique(labels) if label is None else np.intersect1d(labels, [label])
+    shares = [np.mean(decided[labels == each] == each) for each in wanted]
+    return float(np.mean(shares)) if shares else None
+
+
+def log_loss(logits: Floats, labels: Ints) -> float:
+    """Mean cross-entropy."""
+    return float(-log_probabilities(logits)[np.arange(len(labels)), labels].mean())
+
+
+def reliability(logits: Floats, labels: Ints, positive: int | None) -> tuple[Floats, Floats, Ints]:
+    """Mean probability, observed frequency and count in each occupied bin of equal width.
+
+    The probability is the positive class's or, where there is none, the likeliest class's.
+    """
+    claimed = logits.argmax(axis=1) if positive is None else np.full(len(labels), positive)
+    stated = probabilities(logits)[np.arange(len(labels)), claimed]
+    bins = np.minimum(stated * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.int64)
+    counts = np.bincount(bins)
+    used = counts > 0
+    means = [np.bincount(bins, values)[used] / counts[used] for values in (stated, labels == claimed)]
+    return means[0], means[1], counts[used]
+
+
+def calibration_error(logits: Floats, labels: Ints, positive: int | None) -> float:
+    """Expected calibration error: the mean gap between stated probability and observed frequency."""
+    stated, observed, counts = reliability(logits, labels, positive)
+    return float(np.average(np.abs(stated - observed), weights=counts))

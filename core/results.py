@@ -1,0 +1,49 @@
+"""Keeping a finished result from being overwritten by one of other settings."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from sentinode.atomic import replacing, write_file
+from sentinode.errors import InputError
+
+
+def check_replaceable(result: Path, record: Path, made_with: dict[str, Any], overwrite: bool) -> None:
+    """Raise if `result` exists, unless the JSON file `record` says that it was `made_with` the same."""
+    if overwrite or not result.exists():
+        return
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if json.loads(record.read_bytes())["made_with"] == made_with:
+            return
+    raise InputError(f"{result} exists, and was not made with these settings. Change --out, or pass --overwrite.")
+
+
+def write_json(path: Path, content: object) -> None:
+    """Write strict JSON, whole or not at all."""
+    write_file(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+
+
+@contextmanager
+def recorded(path: Path, made_with: dict[str, Any], overwrite: bool) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Yield a scratch path for the result `path`, and the content of `<path>.json`, which says what made it."""
+    record_path = path.with_name(f"{path.name}.json")
+    record: dict[str, Any] = {"made_with": made_with}
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another process is writing {path}. Wait for it, or change --out.") from None
+    try:
+        check_replaceable(path, record_path, made_with, overwrite)
+        with replacing(path) as scratch:
+            yield scratch, record
+            if overwrite:
+                # The old result must never stand beside the new record.
+                path.unlink(missing_ok=True)
+            write_json(record_path, record)
+    finally:
+        lock.release()

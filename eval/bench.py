@@ -1,0 +1,188 @@
+"""Speed, latency, memory and start-up of each runtime and precision, each measured in a fresh process."""
+
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from sentinode import __version__
+from sentinode.atomic import write_file
+from sentinode.errors import UnavailableError, UsageError
+from sentinode.eval.timing import Rates, Trial, time_latency, time_rates
+from sentinode.formats.bundle import Bundle
+from sentinode.formats.stored import Frozen
+from sentinode.isolation import JobFailed, call_isolated
+from sentinode.machine import cpu_name, usable_cores
+from sentinode.progress import SILENT, Progress
+from sentinode.results import check_replaceable, write_json
+from sentinode.serve.choice import PRECISIONS, batch_size_for, find_bundle, usable_runtimes, variants_for
+from sentinode.serve.runtimes.interface import Runtime
+
+_DRAWN_FILES = 512
+
+
+class Row(Frozen):
+    """One variant on one runtime."""
+
+    runtime: str
+    device: str
+    engine: str
+    variant: str
+    #: Against the checkpoint, from the gate at export.
+    auc_change: float | None
+    latency_p50_ms: float
+    latency_p99_ms: float
+    #: A whole `sentinode predict` of one patch, with its engine cached.
+    start_up_s: float
+    batches: tuple[Rates, ...]
+
+
+class Bench(Frozen):
+    """`bench.json`."""
+
+    made_with: dict[str, Any]
+    machine: str
+    threads: int
+    input: str
+    rows: tuple[Row, ...]
+
+
+def bench(
+    bundle: str | Path,
+    out: str | Path | None = None,
+    *,
+    data: str | Path | None = None,
+    batch_sizes: Sequence[int] = (),
+    seconds: float = 1.0,
+    repeats: int = 3,
+    runtime: str = "auto",
+    device: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+) -> Bench:
+    """Measure everything that `auto` leaves open. With `out`, write the JSON there and a PNG beside it."""
+    opened = find_bundle(bundle)
+    request = {"runtime": runtime, "device": device, "precision": precision, "threads": threads}
+    made_with = request | {
+        "model_sha256": opened.manifest.sha256,
+        "batch_sizes": list(batch_sizes),
+        "data": data and str(data),
+    }
+    if out is not None:
+        if Path(out).suffix == ".png":
+            raise UsageError("--out names the JSON file. The plot goes beside it.")
+        for path in (Path(out), Path(out).with_suffix(".png")):
+            check_replaceable(path, Path(out), made_with, overwrite)
+    pairs = [
+        (found, variant)
+        for found in usable_runtimes(runtime, device, threads)
+        for variant in _variants(opened, found, precision)
+    ]
+    rows = []
+    with tempfile.TemporaryDirectory() as scratch:
+        drawn = _draw_files(opened, Path(scratch) / "patches")
+        for number, (found, variant) in enumerate(pairs):
+            progress.update("Measuring", number, len(pairs))
+            own = batch_size_for(opened, found, None)
+            sizes = [batch_size_for(opened, found, size) for size in batch_sizes] or sorted(
+                {max(1, own // 4), own, own * 4}
+            )
+            source = Path(data) if data else drawn
+            trial = Trial(
+                opened.folder, found.name, found.device, variant.partition("-")[0], threads, 1, source, seconds, repeats
+            )
+            try:
+                rows.append(_measure(trial, sizes, opened, found, variant, drawn / "0.tif"))
+            except JobFailed as failure:
+                progress.note(f"{variant} on {found.name} was not measured: {failure}")
+    if not rows:
+        raise UnavailableError("Nothing could be measured.")
+    result = Bench(
+        made_with=made_with,
+        machine=f"{cpu_name()}; {platform.platform()}; Python {platform.python_version()}; Sentinode {__version__}",
+        threads=threads or usable_cores(),
+        input=Path(data).resolve().name if data else "drawn TIFF files",
+        rows=tuple(rows),
+    )
+    if out is not None:
+        write_json(Path(out), result.model_dump())
+        write_file(Path(out).with_suffix(".png"), _plot(result))
+    return result
+
+
+def _variants(bundle: Bundle, runtime: Runtime, precision: str) -> list[str]:
+    if precision != "auto":
+        return variants_for(bundle, runtime, precision)
+    named = (runtime.int8 if each == "int8" else each for each in PRECISIONS)
+    return [variant for variant in named if variant in bundle.manifest.variants]
+
+
+def _draw_files(bundle: Bundle, folder: Path) -> Path:
+    folder.mkdir()
+    probes = bundle.probes()
+    for number in range(_DRAWN_FILES):
+        Image.fromarray(np.roll(probes[number % len(probes)], number, axis=0)).save(folder / f"{number}.tif")
+    return folder
+
+
+def _measure(trial: Trial, sizes: list[int], bundle: Bundle, runtime: Runtime, variant: str, patch: Path) -> Row:
+    p50, p99 = call_isolated(time_latency, trial, SILENT)
+    command = [sys.executable, "-P", "-m", "sentinode.cli", "predict", str(trial.bundle), str(patch), "--overwrite"]
+    command += ["--runtime", trial.runtime, "--device", trial.device, "--precision", trial.precision]
+    command += [
+        "--out",
+        str(patch.parent.parent / "one.csv"),
+        *(["--threads", str(trial.threads)] if trial.threads else []),
+    ]
+    start_ups = []
+    for _ in range(trial.repeats + 1):
+        started = time.perf_counter()
+        if (ended := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
+            raise JobFailed(ended.stderr.strip())
+        start_ups.append(time.perf_counter() - started)
+    return Row(
+        runtime=runtime.name,
+        device=runtime.device,
+        engine=runtime.identity,
+        variant=variant,
+        auc_change=bundle.manifest.variants[variant].gate.auc_change,
+        latency_p50_ms=p50,
+        latency_p99_ms=p99,
+        start_up_s=median(start_ups[1:]),
+        batches=tuple(time_rates(replace(trial, batch_size=size)) for size in sizes),
+    )
+
+
+def _plot(result: Bench) -> bytes:
+    from sentinode.eval.pages import plot_bytes, plotting
+
+    with plotting(8, 4) as axes:
+        for number, row in enumerate(result.rows):
+            sizes, colour = [rates.batch_size for rates in row.batches], f"C{number}"
+            ends = [rates.end_to_end for rates in row.batches]
+            label = f"{row.runtime} ({row.device}), {row.variant}"
+            spread = [[end.median - end.low for end in ends], [end.high - end.median for end in ends]]
+            axes.errorbar(sizes, [end.median for end in ends], spread, marker="o", color=colour, label=label)
+            axes.plot(sizes, [rates.engine.median for rates in row.batches], ":", marker="x", color=colour)
+        axes.set_xscale("log", base=2)
+        ticks = sorted({rates.batch_size for row in result.rows for rates in row.batches})
+        axes.set_xticks(ticks, [str(tick) for tick in ticks])
+        axes.set(
+            xlabel="Batch size",
+            ylabel="Patches a second",
+            ylim=(0, None),
+            title="End to end (solid) and the engine alone (dotted)",
+        )
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+        return plot_bytes(axes, "png")

@@ -1,0 +1,109 @@
+"""Evaluating a bundle's compiled engine on labelled patches."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sentinode import metrics
+from sentinode.atomic import sole_writer, write_file
+from sentinode.data import PatchSet
+from sentinode.data.matching import labelled_split
+from sentinode.errors import InputError, Refusal
+from sentinode.eval.figures import figures
+from sentinode.eval.robustness import robustness
+from sentinode.results import check_replaceable, write_json
+from sentinode.serve import Predictor, Scores
+from sentinode.serve.scores import score_columns
+from sentinode.tables import write_table
+
+METRICS, SCORES, REPORT = "metrics.json", "scores.csv", "report.html"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The content of `metrics.json`, where the report is, and the files that could not be scored."""
+
+    metrics: dict[str, Any]
+    report: Path
+    refused: tuple[Refusal, ...]
+
+
+def evaluate(
+    predictor: Predictor,
+    data: str | Path,
+    out: str | Path,
+    *,
+    split: str = "test",
+    groups: str | Path | None = None,
+    positive: str | None = None,
+    against: Predictor | None = None,
+    degrade: bool = True,
+    overwrite: bool = False,
+) -> Evaluation:
+    """Write `metrics.json`, `scores.csv` and `report.html` to `out`. `against` is a second model to compare with."""
+    from sentinode.eval.patch_report import patch_report
+
+    folder, manifest = Path(out), predictor.manifest
+    given = labelled_split(manifest.data, data, split, groups=groups, positive=positive, progress=predictor.progress)
+    if against is not None:
+        _check_comparable(predictor, against, split)
+    made_with = predictor.made_with | {
+        "split": split,
+        "inputs_sha256": hashlib.sha256(
+            ascii((str(Path(data).resolve()), given.ids.tolist(), given.truth.tolist())).encode()
+        ).hexdigest(),
+        "by_slide": given.slides is not None,
+        "against": against and against.made_with,
+    }
+    with sole_writer(folder):
+        for name in (METRICS, SCORES, REPORT):
+            check_replaceable(folder / name, folder / METRICS, made_with, overwrite)
+        scores = predictor.predict(given)
+        if not len(scores.ids):
+            raise InputError(f"No patch could be scored. {scores.refused[0].source} {scores.refused[0].reason}")
+        patches = given[scores.places]
+        found = figures(scores, patches) | {
+            "robustness": robustness(predictor, patches, scores) if degrade else None,
+            "comparison": against and _compare(scores, patches, against),
+            "synthetic": manifest.data.synthetic,
+            "refused": [refusal._asdict() for refusal in scores.refused],
+            "made_with": made_with,
+        }
+        report = patch_report(found, scores, patches, Path(data).resolve().name)
+        # The record comes first, so that a rerun after a kill knows the other two for its own.
+        for name in (SCORES, REPORT):
+            (folder / name).unlink(missing_ok=True)
+        write_json(folder / METRICS, found)
+        rows = (
+            (*row, manifest.data.classes[label])
+            for row, label in zip(scores.rows(), patches.truth.tolist(), strict=True)
+        )
+        write_table(folder / SCORES, [*score_columns(manifest), "label"], rows)
+        write_file(folder / REPORT, report)
+    return Evaluation(found, folder / REPORT, scores.refused)
+
+
+def _check_comparable(predictor: Predictor, against: Predictor, split: str) -> None:
+    ours, theirs = predictor.manifest.data, against.manifest.data
+    same_classes = ours.classes == theirs.classes if ours.positive is None else theirs.positive is not None
+    if ours.shape != theirs.shape or not same_classes:
+        raise InputError(f"{against.bundle.folder} takes other patches or classes, so the two cannot be compared.")
+    if (split == "valid" or ours.options.resplit or theirs.options.resplit) and ours.fingerprint != theirs.fingerprint:
+        raise InputError(f"{against.bundle.folder} was trained with another split, which may include these patches.")
+
+
+def _compare(scores: Scores, patches: PatchSet, against: Predictor) -> dict[str, Any]:
+    theirs = against.predict(patches)
+    both = patches[theirs.places]
+    logits = scores.logits[theirs.places]
+    flipped = against.manifest.data.positive != scores.manifest.data.positive
+    their_logits = np.flip(theirs.logits, axis=1) if flipped else theirs.logits
+    auc, their_auc = metrics.auc(logits, both.truth), metrics.auc(their_logits, both.truth)
+    return {
+        "auc": their_auc,
+        "lead": None if auc is None or their_auc is None else auc - their_auc,
+        "lead_interval": metrics.auc_interval(logits, both.truth, both.slides, minus=their_logits),
+    }

@@ -1,0 +1,80 @@
+"""A stored sweep's results, in the forms that its findings and its report need."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import TypeVar
+
+import numpy as np
+
+from sentinode import metrics
+from sentinode.formats.sweep import LABELS, LOGITS, SLIDES, Cell, Sweep
+
+Key = TypeVar("Key", bound=Hashable)
+#: What a cell that diverged counts as. The paper's unconverged cells stand at 0.50 too.
+CHANCE_AUC = 0.5
+
+
+@dataclass(frozen=True)
+class Lead:
+    """One cell's AUC less another's on the same patches, with its paired 95% bootstrap interval."""
+
+    lead: float
+    low: float
+    high: float
+
+    @property
+    def is_significant(self) -> bool:
+        """Whether the interval leaves out zero."""
+        return self.low > 0 or self.high < 0
+
+
+class Results:
+    """The cells that ran to an end, judged on test patches where there are any, and otherwise on validation."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.sweep = folder, Sweep.read(folder)
+        self.split = "test" if self.sweep.test_patches else "valid"
+        self.split_name = "test" if self.sweep.test_patches else "validation"
+        self.cells = [cell for cell in self.sweep.cells if cell.outcome.status in ("finished", "diverged")]
+        self.finished = [cell for cell in self.cells if cell.outcome.status == "finished"]
+
+    def auc(self, cell: Cell) -> float:
+        """NaN where it is undefined."""
+        if cell.outcome.status == "diverged":
+            return CHANCE_AUC
+        found = cell.outcome.test.auc if cell.outcome.test else cell.outcome.valid_auc
+        return float("nan") if found is None else found
+
+    def accuracy(self, cell: Cell) -> float:
+        """A cell that diverged counts as guessing."""
+        assert self.sweep.data is not None
+        found = cell.outcome.test.accuracy if cell.outcome.test else cell.outcome.valid_accuracy
+        return 1 / len(self.sweep.data.facts.classes) if found is None else found
+
+    def lead(self, first: Cell, second: Cell) -> Lead | None:
+        """None where AUC or its interval is undefined."""
+        with np.load(self.folder / LABELS) as labels, np.load(self.folder / SLIDES) as slides:
+            truth, slide = labels[self.split], slides.get(self.split)
+        logits = []
+        for cell in (first, second):
+            with np.load(cell.folder(self.folder) / LOGITS) as stored:
+                logits.append(stored[self.split])
+        ours, theirs = (metrics.auc(each, truth) for each in logits)
+        interval = metrics.auc_interval(logits[0], truth, slide, minus=logits[1])
+        return None if ours is None or theirs is None or interval is None else Lead(ours - theirs, *interval)
+
+
+def grouped(cells: Iterable[Cell], key: Callable[[Cell], Key]) -> dict[Key, list[Cell]]:
+    """The cells by `key`, in the study's order."""
+    groups: dict[Key, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        groups[key(cell)].append(cell)
+    return dict(groups)
+
+
+def means(cells: Iterable[Cell], key: Callable[[Cell], Key], value: Callable[[Cell], float]) -> dict[Key, float]:
+    """The mean `value` for each `key`."""
+    return {name: fmean(map(value, members)) for name, members in grouped(cells, key).items()}

@@ -1,0 +1,62 @@
+"""Rescaling channels, with no change to the result, so that DenseNet's concatenations can hold INT8.
+
+Those tensors have not been through a batch norm yet, and their channels differ too much to share one scale.
+Each is divided by its own peak in the convolution that makes it, and multiplied back in the norms that read it.
+"""
+
+import numpy as np
+import onnx
+from onnx import NodeProto
+
+from sentinode.arrays import Floats, Pixels
+from sentinode.export.calibration import observe
+from sentinode.export.wiring import Wiring
+
+_COMMUTING = ("Relu", "MaxPool", "AveragePool", "Concat")
+
+
+def equalise(model: onnx.ModelProto, pixels: Pixels, threads: int) -> onnx.ModelProto:
+    """The same function, with every convolution that only batch norms read scaled to a peak of about 1."""
+    wiring = Wiring(model)
+    scaled = {
+        node.output[0]: _stored(wiring, node.output[0])
+        for node in wiring.nodes
+        if node.op_type == "Conv" and _only_norms_read(wiring, node.output[0])
+    }
+    if not scaled:
+        return model
+    observed = observe(wiring, scaled.values(), pixels, threads)
+    peaks: dict[str, Floats] = {}
+    for node in wiring.nodes:
+        result = node.output[0]
+        if result in scaled:
+            peak = np.quantile(observed[scaled[result]].peaks, 0.9, axis=0)
+            peaks[result] = peak = np.maximum(peak, peak.max() * 1e-3) + 1e-12
+            wiring.set_input(node, 2, wiring.bias_of(node) / peak)
+            wiring.set_input(node, 1, wiring.constants[node.input[1]] / peak[:, None, None, None])
+        elif node.op_type in _COMMUTING and peaks.keys() & set(node.input):
+            peaks[result] = np.concatenate([peaks[name] for name in node.input])
+        elif node.op_type == "BatchNormalization" and node.input[0] in peaks:
+            _scale_back(wiring, node, peaks[node.input[0]])
+    return wiring.model()
+
+
+def _only_norms_read(wiring: Wiring, tensor: str) -> bool:
+    return all(
+        node.op_type == "BatchNormalization"
+        or (node.op_type in _COMMUTING and _only_norms_read(wiring, node.output[0]))
+        for node in wiring.consumers[tensor]
+    )
+
+
+def _stored(wiring: Wiring, tensor: str) -> str:
+    """The form in which a convolution's result is kept: after any activation and pooling."""
+    readers = wiring.consumers[tensor]
+    passes_on = len(readers) == 1 and readers[0].op_type in ("Relu", "MaxPool", "AveragePool")
+    return _stored(wiring, readers[0].output[0]) if passes_on else tensor
+
+
+def _scale_back(wiring: Wiring, norm: NodeProto, peak: Floats) -> None:
+    gain, _, mean, _ = (wiring.constants[name] for name in norm.input[1:5])
+    wiring.set_input(norm, 1, gain * peak)
+    wiring.set_input(norm, 3, mean / peak)

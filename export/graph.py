@@ -1,0 +1,65 @@
+"""From trained networks to one FP32 ONNX graph, with views, members and temperature inside it."""
+
+import logging
+import warnings
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sentinode.formats.bundle import INPUT, OUTPUT
+from sentinode.images import PatchShape
+from sentinode.train.network import Ensemble, Network
+
+OPSET = 20
+
+
+class _Dense(nn.Module):
+    """An unpadded network whose pooling slides, so that a larger input gives a row for each window."""
+
+    def __init__(self, network: Network, temperature: float, example: Tensor) -> None:
+        super().__init__()
+        self.network, self.temperature = network, temperature
+        self.window = tuple(network.feature_maps(example).shape[2:])
+
+    def forward(self, image: Tensor) -> Tensor:
+        pooled = functional.avg_pool2d(self.network.feature_maps(image), self.window, stride=1)
+        logits: Tensor = self.network.head(pooled.permute(0, 2, 3, 1).reshape(-1, pooled.shape[1]))
+        return logits / self.temperature
+
+
+def to_onnx(ensemble: Ensemble, shape: PatchShape, *, dense: bool) -> onnx.ModelProto:
+    """The graph of `ensemble`. With `dense`, its height and width are left open too."""
+    example = torch.zeros((2, shape.height, shape.width, 3), dtype=torch.uint8)
+    ensemble.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    only = ensemble.members[0]
+    assert isinstance(only, Network)
+    module = _Dense(only, ensemble.temperature, example).eval() if dense else ensemble
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        program = torch.onnx.export(
+            module,
+            (example,),
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model: onnx.ModelProto = program.model_proto
+    graph = model.graph
+    del graph.value_info[:]
+    # The exporter records source lines and local paths.
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+    inputs, outputs = (end.type.tensor_type.shape.dim for end in (graph.input[0], graph.output[0]))
+    inputs[0].dim_param, outputs[0].dim_param = "batch", "windows" if dense else "batch"
+    if dense:
+        inputs[1].dim_param, inputs[2].dim_param = "height", "width"
+    return model

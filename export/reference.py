@@ -1,0 +1,51 @@
+"""Running a graph at export, to learn what it computes."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import openvino
+
+from sentinode.arrays import Floats, Pixels
+from sentinode.formats.bundle import INPUT
+from sentinode.machine import cpu_features
+from sentinode.ordered import in_order
+from sentinode.serve.runtimes.openvino import cpu_config
+
+_BATCH = 8
+
+
+def reference_session(model: onnx.ModelProto, threads: int) -> Any:
+    """An ONNX Runtime session that keeps every cast and computes quantised layers exactly, in float."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+class Reference:
+    """A graph as a function from uint8 [N,H,W,3] to logits."""
+
+    def __init__(self, model: onnx.ModelProto, threads: int, *, for_cpu_int8: bool = False) -> None:
+        self._model, self._threads = model, threads
+        # Integer kernels are several times faster, but exact only with VNNI: without it their sums saturate.
+        self._integer = for_cpu_int8 and bool({"avx512_vnni", "avx_vnni"} & cpu_features())
+        self._runner: Any = None
+
+    def __call__(self, pixels: Pixels) -> Floats:
+        if self._runner is None:
+            self._runner = self._compile(pixels) if self._integer else reference_session(self._model, 1)
+        batches = [pixels[start : start + _BATCH] for start in range(0, len(pixels), _BATCH)]
+        return np.concatenate(list(in_order(self._run, batches, self._threads)))
+
+    def _compile(self, pixels: Pixels) -> Any:
+        core = openvino.Core()
+        model = core.read_model(self._model.SerializeToString())
+        model.reshape([_BATCH, *pixels.shape[1:]])
+        return core.compile_model(model, "CPU", cpu_config(self._threads))
+
+    def _run(self, batch: Pixels) -> Any:
+        if not self._integer:
+            return self._runner.run(None, {INPUT: batch})[0]
+        return self._runner.create_infer_request().infer(np.resize(batch, (_BATCH, *batch.shape[1:])))[0][: len(batch)]

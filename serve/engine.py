@@ -1,0 +1,54 @@
+"""A loaded engine, and the pool of lanes through which threads share it."""
+
+import queue
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from sentinode.arrays import Floats, Pixels
+from sentinode.ordered import in_order
+from sentinode.serve.runtimes.interface import Lane, Plan, Runtime
+
+
+class Engine:
+    """One graph on one runtime. Any number of threads may use it at once."""
+
+    def __init__(self, runtime: Runtime, plan: Plan, built: bytes) -> None:
+        self.runtime, self.plan = runtime, plan
+        self._new_lane = runtime.load(plan, built)
+        self._idle: queue.LifoQueue[Lane] = queue.LifoQueue()
+        self._room = threading.Semaphore(runtime.lanes)
+        self._making = threading.Lock()
+
+    @contextmanager
+    def lane(self) -> Iterator[Lane]:
+        """Borrow a lane. They are made as needed, so one patch pays for only one."""
+        with self._room:
+            try:
+                lane = self._idle.get_nowait()
+            except queue.Empty:
+                with self._making:
+                    lane = self._new_lane()
+            try:
+                yield lane
+            finally:
+                self._idle.put(lane)
+
+    def logits(self, pixels: Pixels) -> Floats:
+        """Unchecked float32 logits for any number of inputs of the plan's shape."""
+
+        def run(start: int) -> Floats:
+            batch = pixels[start : start + self.plan.batch_size]
+            with self.lane() as lane:
+                lane.pixels[: len(batch)] = batch
+                return lane.run(len(batch))
+
+        starts = range(0, len(pixels), self.plan.batch_size)
+        return np.concatenate(list(in_order(run, starts, min(self.runtime.lanes, len(starts)))))
+
+    def close(self) -> None:
+        """Free the idle lanes' buffers."""
+        while not self._idle.empty():
+            self._idle.get_nowait().close()

@@ -1,0 +1,70 @@
+"""What a runtime must provide. A new one is a file beside this, and a row in `RUNTIMES`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from sentinode.arrays import Floats, Pixels
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A graph, and the shapes that an engine must take and give."""
+
+    graph: Path
+    batch_size: int
+    height: int
+    width: int
+    classes: int
+    #: Rows of logits for each input: one for a patch, more for a region of a dense graph.
+    windows: int = 1
+
+    @property
+    def input_shape(self) -> tuple[int, int, int, int]:
+        """Of the largest batch."""
+        return self.batch_size, self.height, self.width, 3
+
+
+class Lane(ABC):
+    """One batch in flight, with its own input buffer. One thread at a time may use it."""
+
+    #: uint8, of the plan's `input_shape`. Fill it, then call `run`.
+    pixels: Pixels
+
+    @abstractmethod
+    def run(self, count: int) -> Floats:
+        """Score the first `count` inputs. The float32 [count * windows, classes] result is the caller's to keep."""
+
+    def close(self) -> None:  # noqa: B027 - most lanes hold nothing that Python does not free
+        """Free what the lane holds."""
+
+
+class Runtime(ABC):
+    """A library on a device. Its constructor raises `UnavailableError` where it cannot run."""
+
+    name: ClassVar[str]
+    #: `cpu` or `cuda:N`.
+    device: str
+    #: The library's version and the hardware. An engine is valid only where this is the same.
+    identity: str
+    #: The variants that `auto` tries, fastest first.
+    preferred: tuple[str, ...]
+    #: The variant that `--precision int8` means.
+    int8: str
+    batch_size: int
+    #: How many lanes it takes to keep the device busy.
+    lanes: int
+
+    @abstractmethod
+    def __init__(self, gpu: int | None, threads: int) -> None:
+        """Get ready to run on GPU number `gpu`, or on the CPU."""
+
+    @abstractmethod
+    def build(self, plan: Plan) -> bytes:
+        """An engine for the cache."""
+
+    @abstractmethod
+    def load(self, plan: Plan, engine: bytes) -> Callable[[], Lane]:
+        """A maker of lanes, from what `build` returned."""

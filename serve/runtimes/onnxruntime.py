@@ -1,0 +1,78 @@
+"""ONNX Runtime, on CUDA or on the CPU. It has no engine of its own to cache."""
+
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from sentinode.arrays import Floats
+from sentinode.errors import UnavailableError, require
+from sentinode.formats.bundle import INPUT
+from sentinode.machine import cpu_identity
+from sentinode.serve.runtimes.interface import Lane, Plan, Runtime
+from sentinode.serve.runtimes.nvidia import find_gpu
+
+
+def installed_builds() -> list[str]:
+    """Which of the two distributions, that overwrite each other's files, are installed."""
+    return [name for name in ("onnxruntime", "onnxruntime-gpu") if any(metadata.distributions(name=name))]
+
+
+class OnnxRuntime(Runtime):
+    name = "onnxruntime"
+    int8 = "int8"
+
+    def __init__(self, gpu: int | None, threads: int) -> None:
+        hardware = cpu_identity() if gpu is None else find_gpu(gpu)
+        require("cpu" if gpu is None else "cuda", "onnxruntime")
+        if len(installed_builds()) > 1:
+            raise UnavailableError(
+                "onnxruntime and onnxruntime-gpu have overwritten each other. "
+                "Run `pip uninstall onnxruntime onnxruntime-gpu`, then install one."
+            )
+        import onnxruntime
+
+        self._library = onnxruntime
+        self.identity = f"ONNX Runtime {onnxruntime.__version__} on {hardware}"
+        self._provider: tuple[str, dict[str, Any]]
+        if gpu is None:
+            # Each lane runs on the thread that filled it, so cores never wait for each other.
+            self.device, self.preferred, self.batch_size, self.lanes = "cpu", ("int8", "fp32"), 8, threads
+            self._provider = "CPUExecutionProvider", {}
+            return
+        if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+            raise UnavailableError("This ONNX Runtime has no CUDA. Uninstall it, then: pip install '.[cuda]'")
+        onnxruntime.preload_dlls()
+        # Its CUDA provider only simulates INT8.
+        self.device, self.preferred, self.batch_size = f"cuda:{gpu}", ("fp16", "fp32"), 256
+        self.lanes = max(2, min(threads, 4))
+        options = {"device_id": gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+        self._provider = "CUDAExecutionProvider", options
+
+    def build(self, plan: Plan) -> bytes:
+        return b""
+
+    def load(self, plan: Plan, engine: bytes) -> Callable[[], Lane]:
+        options = self._library.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 3
+        # Without this, INT8 sums overflow on x86 CPUs that lack VNNI.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        try:
+            session = self._library.InferenceSession(plan.graph, options, [self._provider], enable_fallback=0)
+        except Exception as error:  # noqa: BLE001 - its errors share no narrower base
+            raise UnavailableError(f"ONNX Runtime cannot load {plan.graph}: {error}") from None
+        if session.get_providers()[0] != self._provider[0]:
+            raise UnavailableError("ONNX Runtime could not start CUDA; it needs CUDA 13 and cuDNN 9.")
+        return lambda: _Lane(session, plan)
+
+
+class _Lane(Lane):
+    def __init__(self, session: Any, plan: Plan) -> None:
+        self._session = session
+        self.pixels = np.zeros(plan.input_shape, np.uint8)
+
+    def run(self, count: int) -> Floats:
+        logits: Floats = self._session.run(None, {INPUT: self.pixels[:count]})[0]
+        return logits

@@ -1,0 +1,66 @@
+"""OpenVINO on the CPU: one single-threaded stream for each core."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import openvino
+
+from sentinode.arrays import Floats
+from sentinode.errors import UnavailableError
+from sentinode.machine import cpu_identity
+from sentinode.serve.runtimes.interface import Lane, Plan, Runtime
+
+
+def cpu_config(threads: int) -> dict[str, str]:
+    """The properties under which a graph runs as it is written."""
+    return {
+        # Left alone, newer CPUs compute in bfloat16, which no gate has judged.
+        "INFERENCE_PRECISION_HINT": "f32",
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+        "NUM_STREAMS": str(threads),
+        "INFERENCE_NUM_THREADS": str(threads),
+        "ENABLE_CPU_PINNING": "NO",
+    }
+
+
+class OpenVino(Runtime):
+    name = "openvino"
+    device = "cpu"
+    preferred = ("int8", "fp32")
+    int8 = "int8"
+    batch_size = 16
+
+    def __init__(self, gpu: int | None, threads: int) -> None:
+        self.identity = f"OpenVINO {openvino.get_version()} on {cpu_identity()}"
+        self.lanes = threads + 1
+        self._core = openvino.Core()
+        self._config = cpu_config(threads)
+
+    def build(self, plan: Plan) -> bytes:
+        try:
+            model = self._core.read_model(plan.graph.read_bytes())
+            model.reshape(list(plan.input_shape))
+            engine: bytes = self._core.compile_model(model, "CPU", self._config).export_model().getvalue()
+        except RuntimeError as error:
+            raise UnavailableError(f"OpenVINO cannot compile {plan.graph}: {error}") from None
+        return engine
+
+    def load(self, plan: Plan, engine: bytes) -> Callable[[], Lane]:
+        try:
+            compiled = self._core.import_model(io.BytesIO(engine), "CPU", self._config)
+        except RuntimeError as error:
+            raise UnavailableError(f"OpenVINO cannot load the engine of {plan.graph}: {error}") from None
+        return lambda: _Lane(compiled.create_infer_request(), plan)
+
+
+class _Lane(Lane):
+    def __init__(self, request: Any, plan: Plan) -> None:
+        self._request, self._windows = request, plan.windows
+        self.pixels = request.get_input_tensor().data
+        self.pixels[:] = 0
+
+    def run(self, count: int) -> Floats:
+        self._request.infer(share_outputs=True)
+        return np.array(self._request.get_output_tensor().data[: count * self._windows])

@@ -1,0 +1,75 @@
+"""What the predictor returns, and its rows in a CSV file."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sentinode.arrays import Floats, Ints
+from sentinode.errors import Refusal
+from sentinode.formats.bundle import Manifest
+from sentinode.quality import QUALITIES
+from sentinode.scores import decisions, probabilities
+
+
+@dataclass(frozen=True)
+class Scores:
+    """The patches that were scored, in their input's order, and those that were refused."""
+
+    manifest: Manifest
+    #: [N] places in the input, which has gaps where patches were refused.
+    places: Ints
+    ids: NDArray[Any]
+    #: float32 [N,classes].
+    logits: Floats
+    #: [N,5], from `sentinode.quality.describe`.
+    described: Floats
+    refused: tuple[Refusal, ...]
+
+    @classmethod
+    def joined(cls, manifest: Manifest, parts: Sequence["Scores"]) -> "Scores":
+        """The parts end to end."""
+        empty = np.empty((0, len(manifest.data.classes)), np.float32)
+        return cls(
+            manifest,
+            np.concatenate([np.empty(0, np.int64), *(part.places for part in parts)]),
+            np.concatenate([np.empty(0, object), *(part.ids for part in parts)]),
+            np.concatenate([empty, *(part.logits for part in parts)]),
+            np.concatenate([np.empty((0, 5), np.float32), *(part.described for part in parts)]),
+            tuple(refusal for part in parts for refusal in part.refused),
+        )
+
+    @property
+    def probability(self) -> Floats:
+        """float64 [N] for the positive class or, with more than two classes, [N,classes]."""
+        positive = self.manifest.data.positive
+        return probabilities(self.logits)[:, slice(None) if positive is None else positive]
+
+    @property
+    def decided(self) -> Ints:
+        """[N] class numbers, at the bundle's threshold."""
+        return decisions(self.logits, self.manifest.data.positive, self.manifest.threshold)
+
+    @property
+    def prediction(self) -> list[str]:
+        """The decided classes' names."""
+        classes = self.manifest.data.classes
+        return [classes[number] for number in self.decided.tolist()]
+
+    @property
+    def quality(self) -> list[str]:
+        """`ok`, `background`, `blurred` or `unusual_colour`, for each patch."""
+        return [QUALITIES[number] for number in self.manifest.quality.judge(self.described).tolist()]
+
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        """The rows that go under `score_columns`."""
+        columns = np.atleast_2d(self.probability.T).tolist()
+        return zip(self.ids.tolist(), *columns, self.prediction, self.quality, strict=True)
+
+
+def score_columns(manifest: Manifest) -> list[str]:
+    """The header of a scores file."""
+    many = [f"probability_{name}" for name in manifest.data.classes]
+    return ["id", *(many if manifest.data.positive is None else ["probability"]), "prediction", "quality"]

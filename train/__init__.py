@@ -1,0 +1,12 @@
+"""Training: one run, a distillation, or a study's sweep. Needs the `train` extra."""
+
+from sentinode.errors import require
+
+require("train,cpu", "torch", "torchvision", "albumentations", "safetensors", "huggingface_hub")
+
+from sentinode.train.distillation import distill  # noqa: E402
+from sentinode.train.runs import train  # noqa: E402
+from sentinode.train.study import plan_sweep  # noqa: E402
+from sentinode.train.sweeps import run_sweep  # noqa: E402
+
+__all__ = ["distill", "plan_sweep", "run_sweep", "train"]

@@ -1,0 +1,79 @@
+"""Recipes, which are named sets of defaults, and the resolving of a user's choices into settings."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from sentinode.atomic import sha256_of
+from sentinode.errors import InputError, UsageError, check_choice
+from sentinode.formats.run import TrainSettings
+from sentinode.formats.stored import explain
+from sentinode.train.augment import AUGMENTATIONS
+from sentinode.train.backbones import BACKBONES
+from sentinode.train.optimizers import OPTIMIZERS
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "robust": {
+        "optimizer": "adamw",
+        "augmentations": ("turns", "centred_warp", "stain", "colour", "blur", "jpeg"),
+        "schedule": "cosine",
+        "warmup_epochs": 0.25,
+        "average_weights": True,
+        "stopping": {"watch": "auc"},
+    },
+    "paper": {"optimizer": "adam", "augmentations": ("flips", "paper_warp"), "dropout": 0.5},
+    "small-image": {"optimizer": "momentum", "augmentations": ("mirror", "small_warp")},
+    "plain": {"optimizer": "momentum", "augmentations": ()},
+}
+
+
+class _Chosen(BaseModel, extra="allow"):
+    """The choices that are looked at before `TrainSettings` can check the rest."""
+
+    recipe: str = ""
+    backbone: str = ""
+    optimizer: str = ""
+    weights: str | Path = ""
+    augmentations: tuple[str, ...] = ()
+    stopping: dict[str, Any] = Field(default_factory=dict)
+
+
+def resolve(**chosen: Any) -> TrainSettings:
+    """Complete settings from some of `TrainSettings`' fields. `weights` may be a file; None means default."""
+    try:
+        chosen = _Chosen.model_validate(_given(chosen)).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        raise UsageError(f"Invalid setting. {explain(error)}.") from None
+    recipe = chosen.setdefault("recipe", "robust")
+    check_choice("recipe", recipe, RECIPES)
+    values = {"backbone": "resnet18"} | RECIPES[recipe] | chosen
+    stopping = _given(chosen.get("stopping", {}))
+    # LRBS watches accuracy, as its paper does, under any recipe.
+    values["stopping"] = ({} if stopping.get("rule") == "lrbs" else RECIPES[recipe].get("stopping", {})) | stopping
+    check_choice("backbone", values["backbone"], BACKBONES)
+    check_choice("optimizer", values["optimizer"], OPTIMIZERS)
+    for name in values["augmentations"]:
+        check_choice("augmentation", name, AUGMENTATIONS)
+    backbone, optimizer = BACKBONES[values["backbone"]], OPTIMIZERS[values["optimizer"]]
+    values.setdefault("lr", optimizer.lr or backbone.adamw_lr)
+    values.setdefault("weight_decay", optimizer.weight_decay)
+    values.setdefault("weights", "imagenet" if backbone.hub_id else "none")
+    if values["weights"] == "imagenet" and not backbone.hub_id:
+        raise UsageError(f"{values['backbone']} has no ImageNet weights. Leave --weights out.")
+    if (file := weights_file(values["weights"])) is not None:
+        values["weights"] = sha256_of(file)
+    return TrainSettings.checked(**values)
+
+
+def weights_file(weights: str | Path | None) -> Path | None:
+    """The file that a `weights` choice names, if it names one."""
+    if weights is None or weights in ("imagenet", "none"):
+        return None
+    if not Path(weights).is_file():
+        raise InputError(f"{weights} is not a file. --weights takes a file, `imagenet` or `none`.")
+    return Path(weights).resolve()
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

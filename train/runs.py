@@ -1,0 +1,117 @@
+"""Starting, continuing and refusing to overwrite a run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sentinode.arrays import Floats
+from sentinode.atomic import sole_writer
+from sentinode.data import PatchSet
+from sentinode.data.splits import Split, split_data
+from sentinode.errors import InputError, Refusal, UsageError
+from sentinode.formats.data import DataOptions
+from sentinode.formats.run import BEST_WEIGHTS, RESUME_STATE, Run, TrainSettings
+from sentinode.progress import SILENT, Progress
+from sentinode.train.backbones import BACKBONES
+from sentinode.train.hardware import Hardware
+from sentinode.train.learner import Learner
+from sentinode.train.loop import fit, one_hot
+from sentinode.train.network import Network, starting_weights
+from sentinode.train.recipes import resolve, weights_file
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A run's record, and the files that could not be read and were left out."""
+
+    run: Run
+    refused: tuple[Refusal, ...]
+
+
+def train(
+    data: str | Path,
+    out: str | Path,
+    *,
+    groups: str | Path | None = None,
+    options: DataOptions | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+    **settings: Any,
+) -> Trained:
+    """Train on `data` into the folder `out`, or continue the run there. `settings` are `TrainSettings` fields."""
+    resolved = resolve(**settings)
+    hardware = Hardware.choose(device, threads, workers)
+    split = split_data(data, options, groups=groups, progress=progress)
+    return train_run(Path(out), resolved, split, hardware, weights_file(settings.get("weights")), overwrite, progress)
+
+
+def train_run(
+    folder: Path,
+    settings: TrainSettings,
+    split: Split,
+    hardware: Hardware,
+    weights: Path | None,
+    overwrite: bool,
+    progress: Progress,
+    soften: Callable[[PatchSet, Floats], Floats] | None = None,
+) -> Trained:
+    """Bring the run in `folder` to its end. `soften` may replace the training patches' one-hot targets."""
+    run = new_run(settings, split, str(hardware))
+    with sole_writer(folder):
+        if overwrite:
+            # Whatever can still be refused is refused before anything is deleted.
+            Network(settings, 2, starting_weights(settings, weights))
+            remove_run(folder)
+        elif (found := existing_run(folder, run)) and found.status != "running":
+            progress.note(f"{folder} has already ended.")
+            return Trained(found, split.refused)
+        patches, valid = split.train.sample(settings.limit), split.valid.sample(settings.limit)
+        targets = one_hot(patches.truth, len(run.data.facts.classes))
+        if soften is not None:
+            targets = soften(patches, targets)
+        learner = Learner(folder, run, targets, hardware, starting_weights(settings, weights))
+        progress.note(
+            f"Training {settings.backbone} on {len(patches):,} patches from epoch {learner.next_epoch} ({hardware})."
+        )
+        fit([learner], patches, valid, hardware, progress)
+    return Trained(learner.run, split.refused)
+
+
+def new_run(settings: TrainSettings, split: Split, trained_on: str) -> Run:
+    """The record of a run that has not begun."""
+    shape, least = split.record.facts.shape, BACKBONES[settings.backbone].min_side
+    if min(shape.height, shape.width) < least:
+        raise UsageError(
+            f"{settings.backbone} needs at least {least} px, and the patches are {shape}. Try resnet18_small."
+        )
+    return Run(settings=settings, data=split.record, trained_on=trained_on)
+
+
+def existing_run(folder: Path, wanted: Run) -> Run | None:
+    """The run in `folder`, if there is one. It must have the settings and data of `wanted`."""
+    if not Run.is_in(folder):
+        if strays := [name for name in (BEST_WEIGHTS, RESUME_STATE) if (folder / name).exists()]:
+            raise InputError(f"{folder} already holds {strays[0]}. Change --out, or pass --overwrite.")
+        return None
+    found = Run.read(folder)
+    changed = [name for name, value in wanted.settings if getattr(found.settings, name) != value]
+    if found.data.facts != wanted.data.facts:
+        changed.append("data")
+    if changed:
+        raise InputError(
+            f"{folder} holds a run that differs in: {', '.join(changed)}. Change --out, or pass --overwrite."
+        )
+    if found.status != "running":
+        # A kill just after the run's end leaves this behind.
+        (folder / RESUME_STATE).unlink(missing_ok=True)
+    return found
+
+
+def remove_run(folder: Path) -> None:
+    """Delete a run's own files, and nothing else."""
+    for name in (Run.FILE, RESUME_STATE, BEST_WEIGHTS):
+        (folder / name).unlink(missing_ok=True)
