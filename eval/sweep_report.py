@@ -115,7 +115,7 @@ def _heat_map(
 def _curves(results: Results, grid: dict[str, dict[str, list[Cell]]]) -> str:
     """Validation accuracy by epoch, for each cell's first seed. The longer side of the grid gives the colours."""
     rows, columns = list(grid), list(next(iter(grid.values())))
-    colours, styles = (rows, columns) if len(rows) >= len(columns) else (columns, rows)
+    colours, styles = (rows, columns) if len(rows) > len(columns) else (columns, rows)
     with plotting(7.5, 2.8) as axes:
         for row in rows:
             for column, (cell, *_) in grid[row].items():

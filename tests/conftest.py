@@ -52,7 +52,7 @@ def run(folders, tmp_path_factory):
     from sentinode.train import train
 
     folder = tmp_path_factory.mktemp("run")
-    settings = {"augmentations": ["turns"], "batch_size": 16, "stopping": {"watch": "loss"}}
+    settings = {"augmentations": ["turns"], "batch_size": 16, "threads": 1, "stopping": {"watch": "loss"}}
     train(folders, folder, backbone="student", epochs=3, options=DataOptions(spacing_um=0.972), **settings)
     return folder
 

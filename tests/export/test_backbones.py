@@ -1,0 +1,62 @@
+"""Every backbone through every stage, and into real TensorRT engines."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import onnx
+import pytest
+
+from sentinode.export import export
+from sentinode.export.equalise import equalise
+from sentinode.export.half import to_half
+from sentinode.export.int8 import Quantiser
+from sentinode.export.reference import Reference
+from sentinode.serve import Predictor
+from sentinode.serve.runtimes.interface import Plan
+from sentinode.serve.runtimes.tensorrt import build_engine
+from sentinode.train import train
+from sentinode.train.backbones import BACKBONES
+from tests.export.test_export import checkpoint_logits
+from tests.made import drawn, write_pcam
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module", params=BACKBONES)
+def exported(request, tmp_path_factory):
+    """The run, its bundle, and some patches."""
+    root = tmp_path_factory.mktemp(request.param)
+    pixels, labels = drawn(40, side=28 if request.param.endswith("_small") else 96)
+    write_pcam(write_pcam(root, "train", pixels[:32], labels[:32]), "valid", pixels[32:], labels[32:])
+    train(root, root / "run", backbone=request.param, weights="none", epochs=1, batch_size=8, lr=1e-5)
+    return root / "run", export(root / "run", root / "bundle"), pixels
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime", pytest.param("tensorrt", marks=pytest.mark.gpu)])
+def test_any_batch_gives_the_checkpoints_logits(exported, runtime):
+    run, bundle, pixels = exported
+    expected = checkpoint_logits(run, pixels[:9]) / bundle.manifest.temperature
+    with Predictor(bundle, runtime=runtime, precision="fp32", batch_size=8) as predictor:
+        for count in (1, 7, 8, 9):
+            np.testing.assert_allclose(predictor.predict(pixels[:count]).logits, expected[:count], atol=1e-3)
+    assert "too few" in bundle.manifest.left_out["int8"]
+
+
+@pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="tensorrt-rtx is not installed")
+def test_tensorrt_builds_every_precision(exported, tmp_path):
+    _, bundle, pixels = exported
+    model = onnx.load(bundle.folder / "model.fp32.onnx")
+    int8 = Quantiser(model, pixels[:8], 2).quantise(symmetric=True, coverage=1)
+    sizes = []
+    for graph in (model, to_half(model), int8):
+        onnx.save(graph, path := tmp_path / "model.onnx")
+        sizes.append(len(build_engine(Plan(path, 256, *pixels.shape[1:3], 2), for_this_gpu=False)))
+    assert sizes == sorted(sizes, reverse=True)
+
+
+def test_equalising_keeps_the_function(exported):
+    _, bundle, pixels = exported
+    model = onnx.load(bundle.folder / "model.fp32.onnx")
+    equalised = equalise(model, pixels[8:16], 2)
+    assert (equalised is not model) == (bundle.manifest.members[0].settings.backbone == "densenet121")
+    np.testing.assert_allclose(Reference(equalised, 2)(pixels[:4]), Reference(model, 2)(pixels[:4]), atol=1e-3)

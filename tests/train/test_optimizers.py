@@ -1,0 +1,54 @@
+"""Each optimizer against its published update, written out with Keras's constants."""
+
+import numpy as np
+import pytest
+import torch
+
+from sentinode.train.optimizers import OPTIMIZERS
+
+EPS, B1, B2, LR = 1e-7, 0.9, 0.999, 0.01
+
+
+def nadam_momentum(t):
+    return B1 * (1 - 0.5 * 0.96 ** (0.004 * t))
+
+
+def expected(name, w, gradients, decay):
+    m = v = u = total = velocity = mean_square = 0
+    for t, g in enumerate(gradients, 1):
+        g = g if name == "adamw" else g + decay * w
+        m, v, u = B1 * m + (1 - B1) * g, B2 * v + (1 - B2) * g**2, np.maximum(B2 * u, np.abs(g) + EPS)
+        total, mean_square, velocity = total + g**2, 0.9 * mean_square + 0.1 * g**2, 0.9 * velocity - LR * g
+        root = np.sqrt(v / (1 - B2**t)) + EPS
+        product = np.prod([nadam_momentum(step) for step in range(1, t + 1)])
+        ahead = nadam_momentum(t + 1)
+        w = (
+            w
+            + {
+                "sgd": -LR * g,
+                "momentum": velocity,
+                "nag": 0.9 * velocity - LR * g,
+                "adagrad": -LR * g / (np.sqrt(total) + EPS),
+                "rmsprop": -LR * g / (np.sqrt(mean_square) + EPS),
+                "adam": -LR * m / (1 - B1**t) / root,
+                "adamax": -LR * m / (1 - B1**t) / u,
+                "nadam": -LR * ((1 - nadam_momentum(t)) * g / (1 - product) + ahead * m / (1 - product * ahead)) / root,
+                "adamw": -LR * (decay * w + m / (1 - B1**t) / (root - EPS + 1e-8)),
+            }[name]
+        )
+    return w
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("decay", [0, 0.05])
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_update_equation(name, decay, device):
+    rng = np.random.default_rng(0)
+    # The smallest gradients are there to show a wrong epsilon.
+    start, gradients = rng.normal(size=6), rng.normal(size=(20, 6)) * 10.0 ** -np.array([0, 1, 3, 6, 7, 8])
+    weight = torch.tensor(start, dtype=torch.float32, device=device, requires_grad=True)
+    optimizer = OPTIMIZERS[name].build([weight], LR, decay, torch.device(device))
+    for gradient in gradients:
+        weight.grad = torch.tensor(gradient, dtype=torch.float32, device=device)
+        optimizer.step()
+    np.testing.assert_allclose(weight.detach().cpu(), expected(name, start, gradients, decay), atol=1e-5)

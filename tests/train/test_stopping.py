@@ -1,0 +1,68 @@
+import math
+
+import pytest
+
+from sentinode.formats.run import Stopping
+from sentinode.train import plan_sweep
+from sentinode.train.recipes import resolve
+from sentinode.train.stopping import judge, scheduled_rate
+
+
+def story(rule, batch_size, curve):
+    """The epochs after which the batch size or rate changed, with their new values, and the last epoch."""
+    changes, before = {}, (batch_size, 1.0)
+    for epoch in range(1, len(curve) + 1):
+        verdict = judge(rule, batch_size, curve[:epoch])
+        if verdict.stop:
+            return changes, epoch
+        if (now := (verdict.batch_size, round(verdict.rate_factor, 9))) != before:
+            changes[epoch] = before = now
+    return changes, None
+
+
+def shipped(study, method):
+    return plan_sweep(study, only=[f"method={method}"], seeds=1).sweep.cells[0].settings.stopping
+
+
+FLAT = [0.5] * 100
+
+
+def test_the_cifar_program():
+    # Patience 20, 10, 5, 2, 2, 2, and the sixth action stops it.
+    changes = {21: (256, 1), 31: (256, 0.2), 36: (512, 0.2), 38: (512, 0.04), 40: (1024, 0.04)}
+    assert story(shipped("early-stopping-cifar", "lrbs-p20-g2"), 128, FLAT) == (changes, 42)
+    assert story(Stopping(rule="lrbs", patience=20), 128, FLAT) == (changes, 42)
+
+
+def test_the_cifar_programs_rate_only_variant():
+    # Patience 15, 4, 2, and the third action stops it.
+    assert story(shipped("early-stopping-cifar", "lr-p15-g4"), 128, FLAT) == ({16: (128, 0.2), 20: (128, 0.04)}, 22)
+
+
+def test_the_medmnist_program():
+    # Patience 10, 5, 3, 2, 1, and the 21st epoch in a row without gain stops it.
+    changes = {11: (64, 0.5), 16: (128, 0.5), 19: (128, 0.25), 21: (192, 0.25)}
+    assert story(shipped("early-stopping-medmnist", "lrbs"), 64, FLAT) == (changes, 22)
+
+
+def test_a_gain_resets_the_wait_but_not_the_patience():
+    curve = [0.5] * 6 + [0.6] * 9
+    assert story(Stopping(rule="lrbs", patience=4, last_action=3), 64, curve) == ({5: (128, 1), 9: (128, 0.2)}, 11)
+
+
+def test_the_batch_size_stops_at_its_cap():
+    assert judge(Stopping(rule="lrbs", patience=2), 1500, FLAT[:8]).batch_size == 2000
+
+
+def test_plain_early_stopping_and_nan():
+    curve = [math.nan, 0.4, 0.6, math.nan, 0.6, 0.5, 0.9]
+    assert story(Stopping(patience=3), 8, curve) == ({}, 6)
+    assert judge(Stopping(patience=3), 8, curve[:6]).best_epoch == 3
+    assert story(Stopping(rule="fixed", patience=1), 8, curve) == ({}, None)
+
+
+def test_schedules():
+    cosine = resolve(lr=1.0, epochs=10, warmup_epochs=1)
+    assert [scheduled_rate(cosine, at, at + 0.1) for at in (0, 5, 10)] == pytest.approx([0.1, 0.5, 0])
+    steps = resolve(recipe="plain", lr=1.0, epochs=200, schedule="milestones")
+    assert [scheduled_rate(steps, at, at + 1) for at in (59, 60, 120, 199)] == pytest.approx([1, 0.2, 0.04, 0.008])

@@ -1,0 +1,180 @@
+import shutil
+import subprocess
+import threading
+import time
+
+import pytest
+
+from sentinode.atomic import sole_writer
+from sentinode.cluster import private_head
+from sentinode.errors import InputError
+from sentinode.eval.sweep_report import write_sweep_report
+from sentinode.export import export_each
+from sentinode.formats.run import Run
+from sentinode.isolation import JobFailed
+from sentinode.train import plan_sweep, run_sweep, sweeps
+from tests.made import command, drawn, rows_of, sentinode, write_kaggle, write_pcam
+
+STUDY = """
+title = "Mine <script>"
+[settings]
+backbone = "student"
+recipe = "paper"
+epochs = 3
+[axes.kind]
+small-batch = { optimizer = "adam", batch_size = 7 }
+large-batch = { optimizer = "nag", batch_size = 24, epochs = 2 }
+wild = { optimizer = "sgd", lr = 1e30 }
+"""
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = tmp_path_factory.mktemp("sweep")
+    for seed, (split, count) in enumerate({"train": 50, "valid": 20, "test": 20}.items()):
+        write_pcam(root / "pcam", split, *drawn(count, seed, side=72))
+    (root / "study.toml").write_text(STUDY)
+    return root
+
+
+@pytest.fixture(autouse=True)
+def _in_process(monkeypatch):
+    """Spares a start of PyTorch for each pack, and makes chunks that batches must straddle."""
+    monkeypatch.setattr(sweeps, "call_isolated", lambda work, job, progress: work(job, progress))
+    monkeypatch.setattr("sentinode.train.stream.CHUNK", 16)
+
+
+def sweep(root, out, only=(), **options):
+    return run_sweep(plan_sweep(root / "study.toml", only=only), root / "pcam", out, device="cpu", **options).sweep
+
+
+@pytest.fixture(scope="module")
+def unbroken(root):
+    sweep(root, root / "unbroken", threads=1)
+    return root / "unbroken"
+
+
+def timeless(folder):
+    weights = {path.parent.name: path.read_bytes() for path in folder.glob("runs/*/best.safetensors")}
+    return [row | {"seconds_to_converge": ""} for row in rows_of(folder / "results.csv")], weights
+
+
+def test_a_diverged_cell_is_a_result_and_finished_ones_keep_only_their_weights(unbroken):
+    rows = rows_of(unbroken / "results.csv")
+    assert [(row["status"], row["test_source"]) for row in rows] == [("finished", "checkpoint")] * 2 + [
+        ("diverged", "")
+    ]
+    assert not list(unbroken.rglob("resume.pt"))
+
+
+def test_packed_equals_alone_bit_for_bit(root, unbroken, tmp_path):
+    sweep(root, tmp_path, pack=1, threads=1)
+    assert timeless(tmp_path) == timeless(unbroken)
+
+
+def test_a_cell_that_kills_its_process_is_lost_alone_and_only_it_runs_again(root, unbroken, tmp_path, monkeypatch):
+    asked = []
+
+    def call(work, job, progress):
+        asked.append([cell.name for cell in job.cells])
+        if len(asked) <= 4 and "large-batch_seed0" in asked[-1]:
+            raise JobFailed("its process was killed")
+        return work(job, progress)
+
+    monkeypatch.setattr(sweeps, "call_isolated", call)
+    assert [cell.outcome.status for cell in sweep(root, tmp_path, threads=1).cells] == [
+        "finished",
+        "failed",
+        "diverged",
+    ]
+    sweep(root, tmp_path, threads=1)
+    assert asked[4:] == [["large-batch_seed0"]]
+    assert timeless(tmp_path) == timeless(unbroken)
+
+
+def test_finished_cells_are_never_dropped_or_shared(root, unbroken, tmp_path):
+    folder = shutil.copytree(unbroken, tmp_path / "copy")
+    with pytest.raises(InputError, match="2 cells of other settings"):
+        sweep(root, folder, only=["kind=wild"])
+    with sole_writer(folder), pytest.raises(InputError, match="Another process"):
+        sweep(root, folder)
+    sweep(root, folder, dry_run=True)
+    assert timeless(folder) == timeless(unbroken)
+
+
+def test_kaggle_cells_write_submissions_and_take_test_figures_only_from_pcam(root, tmp_path):
+    pixels, labels = drawn(30, seed=7, side=72)
+    kaggle = write_kaggle(tmp_path / "kaggle", pixels, labels, pixels[:3] // 2)
+    plan = plan_sweep(root / "study.toml", only=["kind=small-batch"], epochs=1)
+    [cell] = run_sweep(plan, kaggle, out := tmp_path / "out").sweep.cells
+    assert cell.outcome.test is None
+    assert [row["id"] for row in rows_of(cell.folder(out) / "submission.csv")] == ["test0002", "test0001", "test0000"]
+    assert "no test labels" in write_sweep_report(out).read_text()
+    pixels, labels = drawn(12, seed=8, side=72)
+    write_pcam(write_pcam(tmp_path / "pcam", "valid", pixels[:8], labels[:8]), "test", pixels[6:], labels[6:])
+    again = run_sweep(plan, kaggle, out, test_data=tmp_path / "pcam").sweep
+    assert again.test_patches.startswith("12 patches of PCam")
+    assert again.cells[0].outcome.test.auc is not None
+    assert again.cells[0].outcome.seconds_to_converge == cell.outcome.seconds_to_converge
+
+
+def test_best_per_exports_each_winner(unbroken, tmp_path):
+    bundles = export_each(unbroken, tmp_path, "optimizer", precisions=())
+    assert {bundle.folder.name: bundle.manifest.members[0].settings.batch_size for bundle in bundles} == {
+        "adam": 7,
+        "nag": 24,
+    }
+
+
+def wait_for(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.slow
+def test_a_killed_sweep_ends_as_an_unbroken_one_with_its_winner_on_an_engine(root, unbroken, tmp_path):
+    arguments = ["sweep", root / "study.toml", root / "pcam", "--out", tmp_path, "--threads", 1, "--device", "cpu"]
+    with subprocess.Popen(command(*arguments)) as process:
+        wait_for(lambda: list(tmp_path.glob("runs/*/resume.pt")))
+        process.kill()
+    assert {row["status"] for row in rows_of(tmp_path / "results.csv")} == {"planned"}
+    sentinode(*arguments, "--no-engines")
+    assert timeless(tmp_path) == timeless(unbroken)
+    assert "openvino fp32 engine" in sentinode(*arguments)
+    page = (tmp_path / "report.html").read_text()
+    assert "fp32 engine" in page and "Mine &lt;script&gt;" in page and "<script" not in page
+
+
+@pytest.mark.slow
+def test_a_ray_cluster_that_loses_a_worker_gives_the_same_results(root, unbroken, tmp_path):
+    with private_head():
+        from ray.cluster_utils import Cluster
+
+        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "object_store_memory": 10**8})
+    try:
+        nodes = [cluster.add_node(num_cpus=1, object_store_memory=10**8) for _ in range(2)]
+        running = []
+
+        def kill_one():
+            # With a run under way on each node, either one takes work down with it.
+            wait_for(lambda: len(list(tmp_path.glob("runs/*/.lock"))) >= 2)
+            cluster.remove_node(nodes[0], allow_graceful=False)
+            running.extend(
+                path for path in tmp_path.glob("runs/*") if not Run.is_in(path) or Run.read(path).status == "running"
+            )
+
+        (killer := threading.Thread(target=kill_one)).start()
+        sweep(root, tmp_path, pack=1, cluster=cluster.address)
+        killer.join()
+    finally:
+        cluster.shutdown()
+    assert running
+    assert timeless(tmp_path) == timeless(unbroken)
+
+
+@pytest.mark.slow
+def test_a_local_ray_cluster(root, unbroken, tmp_path):
+    sweep(root, tmp_path, cluster="local", threads=1)
+    assert timeless(tmp_path) == timeless(unbroken)

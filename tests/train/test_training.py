@@ -1,0 +1,164 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from safetensors.torch import load_file, save_file
+from sklearn.metrics import log_loss
+
+from sentinode.data import open_data
+from sentinode.errors import InputError, UsageError
+from sentinode.formats.run import Run
+from sentinode.scores import probabilities
+from sentinode.train import distill, distillation, train
+from sentinode.train.hardware import Hardware
+from sentinode.train.network import Network, load_run
+from sentinode.train.optimizers import OPTIMIZERS
+from sentinode.train.recipes import resolve
+from sentinode.train.step import Step
+from tests.made import drawn, write_folders, write_medmnist, write_pcam
+
+SMALL = {"backbone": "student", "batch_size": 8, "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """25 training patches, so that batches of 8 leave one over."""
+    root = tmp_path_factory.mktemp("data")
+    return write_pcam(write_pcam(root, "train", *drawn(25, side=76)), "valid", *drawn(8, seed=1, side=76))
+
+
+def result(folder):
+    run = Run.read(folder)
+    return (
+        run.status,
+        [epoch.model_dump(exclude={"seconds"}) for epoch in run.history],
+        (folder / "best.safetensors").read_bytes(),
+    )
+
+
+def test_it_learns_and_keeps_the_best_epoch(run, folders):
+    record, network = load_run(run)
+    assert record.best.valid_auc > 0.95
+    assert record.best.valid_loss == min(epoch.valid_loss for epoch in record.history)
+    valid, hardware = open_data(folders).splits["valid"], Hardware.choose()
+    hardware.place(network)
+    [logits] = hardware.logits([network], valid)
+    assert log_loss(valid.labels, probabilities(logits)) == pytest.approx(record.best.valid_loss, abs=1e-4)
+    assert not (run / "resume.pt").exists()
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_kill_at_every_write_resumes_to_the_unbroken_result(data, tmp_path, monkeypatch):
+    settings = SMALL | {
+        "epochs": 4,
+        "dropout": 0.5,
+        "lr": 0.05,
+        "stopping": {"rule": "lrbs", "patience": 1, "min_patience": 1},
+    }
+    history = train(data, tmp_path / "unbroken", **settings).run.history
+    assert history[-1].batch_size > 8
+    assert history[-1].steps - history[-2].steps < history[0].steps
+    # A stride of 1 would never get past the first write; these two between them hit every kind.
+    for stride in (2, 3):
+        kills = 0
+        while True:
+            allowed = iter(range(stride + 1))
+
+            def fsync(_, allowed=allowed):
+                if next(allowed, None) is None:
+                    raise Killed
+
+            monkeypatch.setattr(os, "fsync", fsync)
+            try:
+                train(data, tmp_path / str(stride), **settings)
+                break
+            except Killed:
+                kills += 1
+        assert kills >= 2
+        assert result(tmp_path / str(stride)) == result(tmp_path / "unbroken")
+
+
+def test_a_last_lone_patch_trains_on_inception(data, tmp_path):
+    run = train(data, tmp_path, **SMALL | {"backbone": "inception_v3", "weights": "none", "epochs": 1}).run
+    assert (run.status, run.history[0].steps) == ("finished", 3)
+
+
+def test_divergence_is_a_status(data, tmp_path):
+    assert train(data, tmp_path, **SMALL, optimizer="sgd", lr=1e30, epochs=3).run.status == "diverged"
+    assert Run.read(tmp_path).status == "diverged"
+
+
+def test_another_run_is_kept_unless_overwritten_and_the_users_files_always(data, tmp_path):
+    train(data, tmp_path, **SMALL, epochs=1)
+    (tmp_path / "notes.txt").write_text("mine")
+    first = result(tmp_path)
+    with pytest.raises(InputError, match="differs in: seed"):
+        train(data, tmp_path, **SMALL, epochs=1, seed=1)
+    with pytest.raises(UsageError, match="4 blocks"):
+        train(data, tmp_path, **SMALL, epochs=1, train_blocks=9, overwrite=True)
+    assert result(tmp_path) == first
+    train(data, tmp_path, **SMALL, epochs=1, seed=1, overwrite=True)
+    assert result(tmp_path) != first
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+def test_frozen_blocks_keep_their_given_weights_and_statistics(tmp_path):
+    given = torchvision.models.resnet18().state_dict()
+    save_file(given, file := tmp_path / "weights.safetensors")
+    path = write_medmnist(tmp_path / "m.npz")
+    train(path, tmp_path / "run", backbone="resnet18", weights=file, train_blocks=1, epochs=1, batch_size=20)
+    kept = load_file(tmp_path / "run/best.safetensors")
+    for name in ("0.conv1.weight", "0.bn1.running_mean"):
+        assert torch.equal(kept[f"blocks.3.{name}"], given[f"layer3.{name}"])
+        assert not torch.equal(kept[f"blocks.4.{name}"], given[f"layer4.{name}"])
+    with pytest.raises(InputError, match="does not fit torchvision's resnet50"):
+        train(path, tmp_path / "other", backbone="resnet50", weights=file)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [("vgg16", 14_714_688), ("inception_v3", 21_785_568), ("resnet50", 23_508_032), ("densenet121", 6_953_856)],
+)
+def test_bases_have_the_published_sizes(name, parameters):
+    assert sum(each.numel() for each in Network(resolve(backbone=name), 2).blocks.parameters()) == parameters
+
+
+def test_the_student_learns_from_its_teacher(run, folders, tmp_path, monkeypatch):
+    settings = {"epochs": 3, "limit": 96, "batch_size": 8, "augmentations": [], "stopping": {"watch": "loss"}}
+    # A teacher that says the opposite of every label.
+    teacher = shutil.copytree(run, tmp_path / "teacher")
+    record, network = load_run(teacher)
+    network.head.weight.data *= -8
+    network.head.bias.data *= -8
+    monkeypatch.setattr(distillation, "load_members", lambda _: ([record], [network]))
+    student = distill(teacher, tmp_path / "student", **settings).run
+    assert student.settings.teachers == (record.weights_sha256,)
+    assert student.history[-1].valid_auc < 0.3
+    other = write_folders(tmp_path / "other", *drawn(20, seed=9))
+    with pytest.raises(InputError, match="does not give the split"):
+        distill(teacher, tmp_path / "refused", data=other)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_captured_steps_equal_eager_ones(optimizer):
+    hardware, settings = Hardware.choose("cuda").exact(), resolve(backbone="student", optimizer=optimizer, dropout=0.5)
+    pixels, labels = drawn(16)
+    pixels, targets = torch.from_numpy(pixels).cuda(), torch.eye(2)[labels].cuda()
+    losses = []
+    for captured in (False, True):
+        hardware.place(network := Network(settings, 2))
+        step = Step(network, settings, hardware)
+        step.generator.manual_seed(0)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for number, size in enumerate([8] * 6 + [5] + [8] * 2 + [16] * 6):
+                step(pixels[:size], targets[:size], 1e-3 / (1 + number), usual_size=captured and size != 5)
+            losses.append(float(step.loss_sum))
+    np.testing.assert_allclose(losses[1], losses[0], rtol=1e-2)
