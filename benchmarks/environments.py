@@ -5,9 +5,19 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-# Every contender runs on the same PyTorch.
-TORCH = ("torch==2.14.1", "torchvision==0.29.1")
-PEERS = {"tiatoolbox": ("tiatoolbox==2.1.3",)}
+PEERS = {
+    # It accepts no PyTorch from 2.13 on.
+    "tiatoolbox": ("tiatoolbox==2.1.3", "torch==2.12.*", "torchvision==0.27.*"),
+    # Its slide reader does not work with zarr 3.
+    "wsinfer": (
+        "wsinfer==0.6.1",
+        "zarr<3",
+        "openslide-python",
+        "openslide-bin",
+        "torch==2.14.1",
+        "torchvision==0.29.1",
+    ),
+}
 
 
 def peer_python(name: str) -> Path:
@@ -17,6 +27,6 @@ def peer_python(name: str) -> Path:
     if not ready.exists():
         print(f"Installing {name} into {folder.name}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *TORCH, *PEERS[name]], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[name]], check=True)
         ready.touch()
     return python

@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from sentinode.cli import options
+from sentinode.cli import options, slides
 from sentinode.cli.terminal import TERMINAL
 
-app = typer.Typer(help="Download or inspect a data set.", no_args_is_help=True)
+app = typer.Typer(help="Download or inspect a data set, or cut one from slides.", no_args_is_help=True)
+app.command()(slides.extract)
 
 
 @app.command()

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sentinode import NOTICE, __version__
-from sentinode.cli import data, demo, engines, scoring, training
+from sentinode.cli import data, demo, engines, scoring, slides, training
 from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import SentinodeError, UsageError
 
@@ -29,6 +29,7 @@ for command in (
     engines.export,
     scoring.predict,
     scoring.submit,
+    slides.slide,
     engines.bench,
     engines.doctor,
 ):

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from sentinode.cli import options
+from sentinode.cli import options, slides
 from sentinode.cli.terminal import TERMINAL, figure
+from sentinode.errors import UsageError
 
 if TYPE_CHECKING:
     from sentinode.serve import Predictor
@@ -67,22 +68,36 @@ def submit(
 
 def evaluate(
     bundle: options.Bundle,
-    data: options.Data,
+    data: Annotated[Path, Argument(help="Labelled patches, as for `train`, or a folder that `slide` wrote.")],
     out: options.OutFolder,
     split: Annotated[str, Option(help="test, or valid for the model's own validation split.")] = "test",
     groups: options.Groups = None,
     positive: options.Positive = None,
     against: Annotated[Path | None, Option(help="A second bundle to compare with, on the same patches.")] = None,
     degrade: Annotated[bool, Option(help="Also measure AUC under blur, JPEG and a colour shift.")] = True,
+    annotations: Annotated[Path | None, Option(help=f"For slides. {slides.ANNOTATIONS_HELP}")] = None,
+    tumour: slides.Tumour = None,
+    not_tumour: slides.NotTumour = None,
+    refit: Annotated[bool, Option("--refit", help="Also fit the lesion rule to these slides.")] = False,
+    specificity: Annotated[float, Option(help="The share of normal slides that a refit leaves clear.")] = 0.95,
     runtime: options.Runtime = "auto",
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     threads: options.Threads = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Measure a bundle on labelled patches, and write a report."""
+    """Measure a bundle on labelled patches or annotated slides, and write a report."""
     from sentinode.eval import evaluate
+    from sentinode.formats.slide import SlideBatch
 
+    if annotations is not None:
+        if against or groups or positive or split != "test":
+            raise UsageError("--against, --groups, --positive and --split are for patches. Leave them out for slides.")
+        wanted = specificity if refit else None
+        slides.evaluate_slides(bundle, data, annotations, out, tumour or [], not_tumour or [], wanted, overwrite)
+        return
+    if SlideBatch.is_in(data) or refit:
+        raise UsageError("Slides are evaluated against their annotations. Name the folder with --annotations.")
     with (
         open_predictor(bundle, runtime, device, precision, threads) as predictor,
         open_predictor(against, runtime, device, precision, threads) if against else nullcontext() as other,

@@ -11,7 +11,11 @@ from sentinode.serve.runtimes import try_runtimes
 from sentinode.serve.runtimes.nvidia import find_gpu
 from sentinode.serve.runtimes.onnxruntime import installed_builds
 
-_EXTRAS = {"train": ("torch", "torchvision", "albumentations", "onnx", "onnxscript"), "cluster": ("ray",)}
+_EXTRAS = {
+    "train": ("torch", "torchvision", "albumentations", "onnx", "onnxscript"),
+    "slide": ("openslide-python", "openslide-bin", "scipy", "shapely"),
+    "cluster": ("ray",),
+}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,124 @@
+"""Pyramidal slides with patches at known places, and annotations of them."""
+
+import io
+import json
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+SPACING_UM, SIDE, GLASS, TILE = 0.972, 96, 243, 256
+
+
+def mosaic(plan, normal, tumour=None):
+    """Pixels at 0.972 um for a [rows,columns] plan, where 0 is glass, 1 a normal patch and 2 a tumour patch."""
+    plan = np.asarray(plan)
+    cells = np.full((*plan.shape, SIDE, SIDE, 3), GLASS, np.uint8)
+    for kind, patches in ((1, normal), (2, tumour)):
+        if count := (plan == kind).sum():
+            cells[plan == kind] = patches[np.arange(count) % len(patches)]
+    return cells.transpose(0, 2, 1, 3, 4).reshape(len(plan) * SIDE, -1, 3)
+
+
+def write_slide(path, pixels, spacing_um=SPACING_UM, *, levels=3, recorded=True, compression=None):
+    """A tiled TIFF of `pixels`, which are at 0.972 um, as a scanner of `spacing_um` (or x and y) saw them."""
+    spacing = np.broadcast_to(spacing_um, 2)
+    image, scale = Image.fromarray(pixels), SPACING_UM / spacing
+    # Repeating pixels is what a pyramid's averaging undoes exactly.
+    method = Image.Resampling.NEAREST if np.allclose(scale, scale.round()) else Image.Resampling.BICUBIC
+    image = image.resize((image.size * scale).round().astype(int).tolist(), method)
+    resolution = {"resolution": (1e4 / spacing).tolist(), "resolutionunit": "CENTIMETER"} if recorded else {}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tifffile.TiffWriter(path) as file:
+        for level in range(levels):
+            write_level(file, level, image.size, _tiles(image, compression), compression, **resolution)
+            image = image.reduce(4)
+    return path
+
+
+def write_leica(path, pixels, corner):
+    """A Leica slide at 0.972 um, of which only `pixels` were scanned, with their top left at `corner`."""
+    height, width, _ = pixels.shape
+    x, y, across, down = (round(length * SPACING_UM * 1000) for length in (*corner, width, height))
+    description = f"""<?xml version="1.0"?><scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">
+    <collection sizeX="{2 * x + across}" sizeY="{2 * y + down}"><barcode>QQ==</barcode><image>
+    <creationDate>2020-01-01</creationDate><device model="SCN400" version="1"/>
+    <pixels sizeX="{width}" sizeY="{height}"><dimension sizeX="{width}" sizeY="{height}" r="0" ifd="0"/></pixels>
+    <view sizeX="{across}" sizeY="{down}" offsetX="{x}" offsetY="{y}"/>
+    <scanSettings><objectiveSettings><objective>10</objective></objectiveSettings><illuminationSettings>
+    <numericalAperture>0.4</numericalAperture><illuminationSource>brightfield</illuminationSource>
+    </illuminationSettings></scanSettings></image></collection></scn>"""
+    resolution = {"resolution": (1e4 / SPACING_UM,) * 2, "resolutionunit": "CENTIMETER"}
+    with tifffile.TiffWriter(path) as file:
+        tiles = _tiles(Image.fromarray(pixels), None)
+        write_level(file, 0, (width, height), tiles, None, description=description, **resolution)
+    return path
+
+
+def jpeg(image):
+    image.save(content := io.BytesIO(), "JPEG", quality=90, subsampling=2)
+    return content.getvalue()
+
+
+def _tiles(image, compression):
+    for top in range(0, image.height, TILE):
+        for left in range(0, image.width, TILE):
+            tile = image.crop((left, top, left + TILE, top + TILE))
+            yield jpeg(tile) if compression == "jpeg" else np.asarray(tile)
+
+
+def write_level(file, level, size, tiles, compression, **tags):
+    """One level, from its tiles: arrays or, for `jpeg`, encoded ones."""
+    if compression == "jpeg":
+        # tifffile asks for an encoder even when the tiles come encoded.
+        tifffile.TIFF.COMPRESSORS._codecs.setdefault(tifffile.COMPRESSION.JPEG, jpeg)
+        tags |= {"photometric": "ycbcr", "subsampling": (2, 2)}
+    shape = (size[1], size[0], 3)
+    tags = {"photometric": "rgb", "subfiletype": int(level > 0), "metadata": None} | tags
+    file.write(tiles, shape=shape, dtype=np.uint8, tile=(TILE, TILE), compression=compression, **tags)
+
+
+def spoil_tile(path, level, column, row):
+    """Overwrite one compressed tile with nonsense."""
+    with tifffile.TiffFile(path) as file:
+        page = file.pages[level]
+        number = row * -(-page.imagewidth // TILE) + column
+        offset, size = page.dataoffsets[number], page.databytecounts[number]
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(b"\xa5" * size)
+
+
+def rectangle(left, top, right, bottom):
+    return [(left, top), (right, top), (right, bottom), (left, bottom)]
+
+
+def write_asap(path, *marks):
+    """Each mark is a group's name and its points."""
+    annotations = "".join(
+        f'<Annotation Name="{number}" Type="Polygon" PartOfGroup="{group}"><Coordinates>\n'
+        + "".join(f'<Coordinate Order="{order}" X="{x}" Y="{y}" />\n' for order, (x, y) in enumerate(points))
+        + "</Coordinates></Annotation>\n"
+        for number, (group, points) in enumerate(marks)
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        f'<?xml version="1.0"?>\n<ASAP_Annotations><Annotations>\n{annotations}</Annotations></ASAP_Annotations>\n'
+    )
+    return path
+
+
+def write_qupath(path, *marks):
+    """Each mark is a class's name, or None, and its points."""
+    features = [
+        {
+            "type": "Feature",
+            "geometry": {"type": "Polygon", "coordinates": [[*points, points[0]]]},
+            "properties": {"objectType": "annotation"}
+            | ({"classification": {"name": name, "color": [200, 0, 0]}} if name else {}),
+        }
+        for name, points in marks
+    ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    return path
