@@ -1,0 +1,99 @@
+"""Files in, CSV out: Sentinode and its peers in turn, on the same files with the same weights.
+
+python benchmarks/scoring.py RUN BUNDLE PATCH_FOLDER
+python benchmarks/scoring.py RUN BUNDLE PATCH_FOLDER --device cuda --input hdf5 --count 262144
+"""
+
+import argparse
+import csv
+import math
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from environments import peer_python
+from patch_peers import PEERS
+from processes import SENTINODE, make_input, timed
+from torch import nn
+
+from sentinode.serve import Predictor
+from sentinode.train.network import load_run
+
+SECONDS_OF_OURS = 20
+
+
+def write_plain_model(run: Path, predictor: Predictor, folder: Path) -> None:
+    """The run's network in torchvision's and PyTorch's own classes, and its FP32 graph."""
+    record, network = load_run(run)
+    manifest = predictor.manifest
+    if [member.weights_sha256 for member in manifest.members] != [record.weights_sha256] or manifest.views > 1:
+        sys.exit("BUNDLE must be the plain export of RUN.")
+    for parameter in network.head.parameters():
+        parameter.data /= manifest.temperature
+    plain = nn.Sequential(network.blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), network.head)
+    torch.save({"network": plain, "scale": network.scale, "shift": network.shift}, folder / "plain.pt")
+    shutil.copy(predictor.bundle.folder / "model.fp32.onnx", folder / "plain.onnx")
+
+
+def probabilities(path: Path) -> np.ndarray:
+    with path.open() as file:
+        return np.array([float(row["probability"]) for row in csv.DictReader(file)])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    for name in ("run", "bundle", "patches"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--input", choices=("folder", "hdf5"), default="folder")
+    parser.add_argument("--count", type=int, help=f"default: enough for {SECONDS_OF_OURS} s of Sentinode")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--batch-size", type=int, help="the peers'; default: 16 on a CPU, 512 on a GPU")
+    options = parser.parse_args()
+    batch_size = options.batch_size or (16 if options.device == "cpu" else 512)
+    pythons = {peer: peer_python(peer) if peer == "tiatoolbox" else sys.executable for peer in options.peers}
+
+    with tempfile.TemporaryDirectory() as name, Predictor(options.bundle, device=options.device) as predictor:
+        scratch = Path(name)
+        out = scratch / "scores.csv"
+        write_plain_model(options.run, predictor, scratch)
+
+        def ours(source: Path) -> float:
+            return timed(
+                SENTINODE, "predict", options.bundle, source, "--device", options.device, "--out", out, "--overwrite"
+            ).seconds
+
+        one = make_input(options.patches, 1, options.input, scratch)
+        start_up = min(ours(one) for _ in range(2))
+        count = options.count
+        if count is None:
+            trial = 1024 if options.device == "cpu" else 65536
+            rate = trial / (ours(make_input(options.patches, trial, options.input, scratch)) - start_up)
+            count = math.ceil(rate * SECONDS_OF_OURS / 512) * 512
+        source = make_input(options.patches, count, options.input, scratch)
+        whole, our_scores = ours(source), probabilities(out)
+
+        engine = f"{predictor.variant} on {predictor.made_with['engine']}"
+        print(f"{options.run.name}: {count:,} patches ({options.input}); {engine}")
+        print("| | Whole, s | Start-up, s | Patches/s after it | Our lead, whole | Our lead, after | Same decisions |")
+        print("|---|---|---|---|---|---|---|")
+        print(f"| sentinode | {whole:.1f} | {start_up:.1f} | {count / (whole - start_up):,.0f} | | | |", flush=True)
+        for peer, python in pythons.items():
+            script = Path(__file__).with_name("patch_peers.py")
+            ran = timed(
+                python, script, peer, scratch, source, out, "--device", options.device, "--batch-size", batch_size
+            )
+            scoring = float(ran.output.split()[-1])
+            same = np.mean((probabilities(out) >= 0.5) == (our_scores >= 0.5))
+            print(
+                f"| {peer} | {ran.seconds:.1f} | {ran.seconds - scoring:.1f} | {count / scoring:,.0f} "
+                f"| {ran.seconds / whole:.2f}x | {scoring / (whole - start_up):.2f}x | {same:.1%} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
