@@ -5,6 +5,7 @@ import struct
 from typing import NamedTuple
 
 import numpy as np
+import simplejpeg
 from PIL import Image, TiffImagePlugin, UnidentifiedImageError
 
 from sentinode.arrays import Pixels
@@ -16,6 +17,10 @@ _FORMATS = ("JPEG", "TIFF", "PNG", "BMP", "WEBP")
 _GREY_MODES = ("L", "LA", "I;16", "I;16B")
 _COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "PA")
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, struct.error)
+#: Headers after which Pillow has found nothing but plain RGB bytes, as in Kaggle's TIFFs. Another file with
+#: the very same header and length can only be laid out the same.
+_RAW_HEADERS: set[tuple[bytes, "PatchShape"]] = set()
+_MAX_HEADER_BYTES, _MAX_HEADERS = 1024, 4096
 SLIDE_HINT = "For a whole slide, use `sentinode slide`."
 
 
@@ -48,6 +53,21 @@ def shape_of(content: bytes) -> PatchShape:
 
 def decode_patch(content: bytes, shape: PatchShape) -> Pixels:
     """The file's pixels as uint8 [H,W,3]. Raises `InputError` with the rest of a sentence about the file."""
+    # Pillow's own overhead, under the GIL, would cost more than a small network's whole forward pass.
+    start = len(content) - shape.height * shape.width * 3
+    if start in range(_MAX_HEADER_BYTES) and (content[:start], shape) in _RAW_HEADERS:
+        return np.frombuffer(content, np.uint8, offset=start).reshape(shape.height, shape.width, 3)
+    if content.startswith(b"\xff\xd8") and not shape.grey:
+        try:
+            if simplejpeg.decode_jpeg_header(content)[:3] == (shape.height, shape.width, "YCbCr"):
+                pixels: Pixels = simplejpeg.decode_jpeg(content)
+                return pixels
+        except ValueError as error:
+            raise InputError(f"is damaged or cut short ({error}).") from None
+    return _decode_with_pillow(content, shape, start)
+
+
+def _decode_with_pillow(content: bytes, shape: PatchShape, start: int) -> Pixels:
     with _open(content) as image:
         grey = image.mode in _GREY_MODES
         # A grey picture is often saved with three channels, so a grey model has to look at the pixels.
@@ -55,12 +75,15 @@ def decode_patch(content: bytes, shape: PatchShape) -> Pixels:
         if not grey and image.mode not in _COLOUR_MODES:
             kind = {"F": "floating-point", "I": "signed or 32-bit", "1": "1-bit"}.get(image.mode, image.mode)
             raise InputError(f"holds {kind} pixels. Save it as 8-bit RGB.")
+        raw = getattr(image, "tile", None) == [("raw", (0, 0, *image.size), start, ("RGB", 0, 1))]
         try:
             pixels = _to_rgb(image)
         except _DAMAGE as error:
             raise InputError(f"is damaged or cut short ({error}).") from None
     if shape.grey:
         shape.check(shape._replace(grey=bool((pixels == pixels[..., :1]).all())))
+    elif raw and start < _MAX_HEADER_BYTES and len(_RAW_HEADERS) < _MAX_HEADERS:
+        _RAW_HEADERS.add((content[:start], shape))
     return pixels
 
 

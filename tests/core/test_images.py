@@ -104,6 +104,19 @@ def test_a_file_cut_anywhere_is_refused(content):
             decode_patch(content[:length], SHAPE)
 
 
+def test_files_that_share_a_header_each_give_their_own_pixels():
+    for patch in drawn(3)[0]:
+        np.testing.assert_array_equal(decode_patch(tiff(patch), SHAPE), patch)
+    with pytest.raises(InputError, match="not 192 x 48"):
+        decode_patch(tiff(patch), PatchShape(48, 192))
+
+
+def test_a_jpeg_with_a_hole_is_refused():
+    content = pillow(PATCH, "JPEG")
+    with pytest.raises(InputError, match="damaged"):
+        decode_patch(content[:1000] + content[1500:], SHAPE)
+
+
 def test_transparency_is_composited_on_white():
     alpha = np.full((96, 96, 1), 255, np.uint8)
     alpha[:10], alpha[10:20] = 0, 128
