@@ -21,7 +21,7 @@ def train(
     ] = "resnet18",
     optimizer: Annotated[
         str | None,
-        Option(help="nag, adagrad, rmsprop, adam, adamax, nadam, sgd, momentum or adamw. [default: the recipe's]"),
+        Option(help="nag, adagrad, rmsprop, adam, adamax, nadam, sgd, momentum, adamw or muon. [default: the recipe's]"),
     ] = None,
     lr: options.Rate = None,
     batch_size: options.TrainBatch = None,

@@ -27,7 +27,7 @@ class Backbone:
     min_side: int = 8
     mean: tuple[float, float, float] = IMAGENET_MEAN
     std: tuple[float, float, float] = IMAGENET_STD
-    #: A safe peak rate for AdamW.
+    #: A safe peak rate for AdamW and Muon.
     adamw_lr: float = 1e-3
     #: The total stride, if the base has no padding, so that it can scan a region in one pass.
     dense_stride: int | None = None
@@ -88,5 +88,5 @@ BACKBONES = {
     "resnet18_small": Backbone(_resnet18_small, 512),
     "vgg16_small": Backbone(_of_blocks(small_networks.vgg16), 512),
     "mobilenet_small": Backbone(_of_blocks(small_networks.mobilenet), 1024),
-    "student": Backbone(_of_blocks(small_networks.student), 256, min_side=72, adamw_lr=3e-3, dense_stride=8),
+    "student": Backbone(_of_blocks(small_networks.student), 224, min_side=80, adamw_lr=3e-3, dense_stride=16),
 }

@@ -19,7 +19,7 @@ from sentinode.train.runs import Trained, train_run
 # Teachers are nearly certain of patches that they trained on. Softening brings out which of those are hard.
 _TEMPERATURE = 2.0
 _TEACHERS_SHARE = 0.7
-_DEFAULTS = {"backbone": "student", "epochs": 40}
+_DEFAULTS = {"backbone": "student", "optimizer": "muon", "epochs": 40}
 
 
 def distill(

@@ -8,6 +8,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from sentinode.atomic import sha256_of
 from sentinode.errors import InputError, UnavailableError, UsageError, some
@@ -130,4 +131,8 @@ def load_run(folder: Path) -> tuple[Run, Network]:
         raise InputError(f"{path} is missing or changed since training. Restore it, or train again.")
     network = Network(run.settings, len(run.data.facts.classes))
     network.load_state_dict(load_file(path))
+    # Weights that were tied for training become plain ones.
+    for layer in list(network.modules()):
+        for name in list(getattr(layer, "parametrizations", ())):
+            parametrize.remove_parametrizations(layer, name)
     return run, network.eval()

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import optim
 
+from sentinode.train.muon import Muon
+
 _EPS = {"eps": 1e-7}
 
 
@@ -47,4 +49,5 @@ OPTIMIZERS = {
     "sgd": Optimizer(optim.SGD, 1e-2, fused_on=_ANYWHERE, capture={}),
     "momentum": Optimizer(optim.SGD, 1e-2, {"momentum": 0.9}, fused_on=_ANYWHERE, capture={}),
     "adamw": Optimizer(optim.AdamW, None, weight_decay=0.05, fused_on=_ANYWHERE),
+    "muon": Optimizer(Muon, None, weight_decay=0.1, capture=None),
 }

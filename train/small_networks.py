@@ -1,6 +1,8 @@
 """Bases that train from scratch: two for 28 to 32 px images, and the student."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 
 def _unit(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, padding: int = 0, groups: int = 1) -> nn.Module:
@@ -32,14 +34,37 @@ def mobilenet() -> list[nn.Module]:
     return blocks
 
 
-def student() -> list[nn.Module]:
-    """Seven plain convolutions with no padding and a total stride of 8.
+class _Turned(nn.Module):
+    """Makes a layer's filters from a quarter as many, each in its four turns (Cohen and Welling, 2016)."""
 
-    A 96 px patch leaves a 4 x 4 map, whose cells are centred on the 32 px that the label speaks for.
+    def __init__(self, reads_pixels: bool) -> None:
+        super().__init__()
+        self.reads_pixels = reads_pixels
+
+    def forward(self, free: Tensor) -> Tensor:
+        if free.ndim == 1:
+            return free.repeat(4)
+        # Turning a deeper layer's input also moves each of its channels on to the next turn's quarter.
+        quarter = 0 if self.reads_pixels else free.shape[1] // 4
+        return torch.cat([free.roll(turn * quarter, 1).rot90(turn, (2, 3)) for turn in range(4)])
+
+    def right_inverse(self, whole: Tensor) -> Tensor:
+        return whole[: len(whole) // 4].clone()
+
+
+def student() -> list[nn.Module]:
+    """Seven plain convolutions with no padding and a total stride of 16.
+
+    A 96 px patch leaves a 2 x 2 map, whose cells are centred on the 32 px that the label speaks for. Tissue has
+    no up or down, so filters are tied across turns while they train, and each patch teaches all four.
     """
-    return [
-        _unit(3, 32, kernel=4, stride=2),
-        nn.Sequential(_unit(32, 64, stride=2), _unit(64, 64)),
+    blocks: list[nn.Module] = [
+        _unit(3, 48, kernel=4, stride=2),
+        nn.Sequential(_unit(48, 64, stride=2), _unit(64, 64)),
         nn.Sequential(_unit(64, 128, stride=2), _unit(128, 128)),
-        nn.Sequential(_unit(128, 192), _unit(192, 256)),
+        nn.Sequential(_unit(128, 160), _unit(160, 224, kernel=4, stride=2)),
     ]
+    for layer in [layer for block in blocks for layer in block.modules()]:
+        for name, parameter in list(layer.named_parameters(recurse=False)):
+            parametrize.register_parametrization(layer, name, _Turned(reads_pixels=parameter.shape[1:2] == (3,)))
+    return blocks

@@ -72,7 +72,7 @@ def test_the_interval_is_by_slide_where_slides_are_known(predictor, site, tmp_pa
 
 
 def test_grey_data_of_many_classes_goes_through_every_stage(tmp_path):
-    data = write_medmnist(tmp_path / "grey.npz", counts=(96, 24, 24), classes=3, side=72, grey=True)
+    data = write_medmnist(tmp_path / "grey.npz", counts=(96, 24, 24), classes=3, side=80, grey=True)
     train(data, tmp_path / "run", backbone="student", recipe="plain", batch_size=8, epochs=3)
     predictor = Predictor(export(tmp_path / "run", tmp_path / "bundle"))
     found = evaluate(predictor, data, tmp_path / "out").metrics

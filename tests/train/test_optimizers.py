@@ -41,7 +41,7 @@ def expected(name, w, gradients, decay):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("decay", [0, 0.05])
-@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("name", [name for name in OPTIMIZERS if name != "muon"])
 def test_update_equation(name, decay, device):
     rng = np.random.default_rng(0)
     # The smallest gradients are there to show a wrong epsilon.
@@ -52,3 +52,24 @@ def test_update_equation(name, decay, device):
         weight.grad = torch.tensor(gradient, dtype=torch.float32, device=device)
         optimizer.step()
     np.testing.assert_allclose(weight.detach().cpu(), expected(name, start, gradients, decay), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(8, 4, 3, 3), (48, 3, 2, 2)])
+def test_muon_moves_filters_as_pytorchs_moves_matrices_and_the_rest_as_adam(shape):
+    torch.manual_seed(0)
+    ours = [torch.zeros(size, requires_grad=True) for size in (shape, (5,))]
+    theirs = [torch.zeros_like(each, requires_grad=True) for each in (ours[0].flatten(1), ours[1])]
+    optimizers = [
+        OPTIMIZERS["muon"].build(ours, LR, 2.0, torch.device("cpu")),
+        torch.optim.Muon(theirs[:1], LR, weight_decay=2.0, momentum=0.9, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.Adam(theirs[1:], LR, betas=(0.9, 0.99)),
+    ]
+    for _ in range(10):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = torch.randn(one.shape)
+            other.grad = one.grad.view(other.shape).clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    # PyTorch orthogonalises in bfloat16.
+    assert (ours[0].flatten(1) - theirs[0]).norm() < 0.02 * theirs[0].norm()
+    torch.testing.assert_close(ours[1], theirs[1])

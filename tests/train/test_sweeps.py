@@ -32,7 +32,7 @@ wild = { optimizer = "sgd", lr = 1e30 }
 def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("sweep")
     for seed, (split, count) in enumerate({"train": 50, "valid": 20, "test": 20}.items()):
-        write_pcam(root / "pcam", split, *drawn(count, seed, side=72))
+        write_pcam(root / "pcam", split, *drawn(count, seed, side=80))
     (root / "study.toml").write_text(STUDY)
     return root
 
@@ -103,14 +103,14 @@ def test_finished_cells_are_never_dropped_or_shared(root, unbroken, tmp_path):
 
 
 def test_kaggle_cells_write_submissions_and_take_test_figures_only_from_pcam(root, tmp_path):
-    pixels, labels = drawn(30, seed=7, side=72)
+    pixels, labels = drawn(30, seed=7, side=80)
     kaggle = write_kaggle(tmp_path / "kaggle", pixels, labels, pixels[:3] // 2)
     plan = plan_sweep(root / "study.toml", only=["kind=small-batch"], epochs=1)
     [cell] = run_sweep(plan, kaggle, out := tmp_path / "out").sweep.cells
     assert cell.outcome.test is None
     assert [row["id"] for row in rows_of(cell.folder(out) / "submission.csv")] == ["test0002", "test0001", "test0000"]
     assert "no test labels" in write_sweep_report(out).read_text()
-    pixels, labels = drawn(12, seed=8, side=72)
+    pixels, labels = drawn(12, seed=8, side=80)
     write_pcam(write_pcam(tmp_path / "pcam", "valid", pixels[:8], labels[:8]), "test", pixels[6:], labels[6:])
     again = run_sweep(plan, kaggle, out, test_data=tmp_path / "pcam").sweep
     assert again.test_patches.startswith("12 patches of PCam")

@@ -27,7 +27,7 @@ SMALL = {"backbone": "student", "batch_size": 8, "device": "cpu"}
 def data(tmp_path_factory):
     """25 training patches, so that batches of 8 leave one over."""
     root = tmp_path_factory.mktemp("data")
-    return write_pcam(write_pcam(root, "train", *drawn(25, side=76)), "valid", *drawn(8, seed=1, side=76))
+    return write_pcam(write_pcam(root, "train", *drawn(25, side=80)), "valid", *drawn(8, seed=1, side=80))
 
 
 def result(folder):
@@ -162,3 +162,15 @@ def test_captured_steps_equal_eager_ones(optimizer):
                 step(pixels[:size], targets[:size], 1e-3 / (1 + number), usual_size=captured and size != 5)
             losses.append(float(step.loss_sum))
     np.testing.assert_allclose(losses[1], losses[0], rtol=1e-2)
+
+
+def test_the_students_filters_stay_tied_across_turns_and_load_as_plain_ones(run):
+    network = load_run(run)[1]
+    assert sum(each.numel() for each in network.parameters()) == pytest.approx(1e6, rel=0.1)
+    network = Network(resolve(backbone="student"), 2).eval()
+    pixels = torch.from_numpy(drawn(2)[0])
+    upright, turned = (network.feature_maps(view).mean((2, 3)) for view in (pixels, pixels.rot90(1, (1, 2))))
+    assert (
+        min((upright.roll(shift, 1) - turned).abs().max() for shift in (56, -56))
+        < 1e-3 * (upright - turned).abs().max()
+    )
