@@ -4,7 +4,7 @@ import glob
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,14 +63,24 @@ def sole_writer(folder: Path, wait_s: float = 0) -> Iterator[None]:
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Name a folder to write to.")
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock")
+    with locked(folder / ".lock", folder, wait_s):
+        yield
+
+
+@contextmanager
+def locked(lock_file: Path, result: Path, wait_s: float = 0) -> Iterator[None]:
+    """Hold the lock that guards `result`, and leave no lock file behind."""
+    lock = FileLock(lock_file)
     try:
         lock.acquire(timeout=wait_s)
     except Timeout:
-        raise InputError(f"Another process is writing to {folder}. Wait for it, or change --out.") from None
+        raise InputError(f"Another process is writing to {result}. Wait for it, or change --out.") from None
     try:
         yield
     finally:
+        # filelock notices a lock file that was removed under it. Windows refuses, and removes it on release.
+        with suppress(OSError):
+            lock_file.unlink()
         lock.release()
 
 

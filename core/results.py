@@ -6,9 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from sentinode.atomic import replacing, write_file
+from sentinode.atomic import locked, replacing, write_file
 from sentinode.errors import InputError
 
 
@@ -32,12 +30,7 @@ def recorded(path: Path, made_with: dict[str, Any], overwrite: bool) -> Iterator
     """Yield a scratch path for the result `path`, and the content of `<path>.json`, which says what made it."""
     record_path = path.with_name(f"{path.name}.json")
     record: dict[str, Any] = {"made_with": made_with}
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise InputError(f"Another process is writing {path}. Wait for it, or change --out.") from None
-    try:
+    with locked(path.with_name(f".{path.name}.lock"), path):
         check_replaceable(path, record_path, made_with, overwrite)
         with replacing(path) as scratch:
             yield scratch, record
@@ -45,5 +38,3 @@ def recorded(path: Path, made_with: dict[str, Any], overwrite: bool) -> Iterator
                 # The old result must never stand beside the new record.
                 path.unlink(missing_ok=True)
             write_json(record_path, record)
-    finally:
-        lock.release()

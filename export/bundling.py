@@ -20,7 +20,7 @@ from sentinode.export.card import model_card
 from sentinode.export.graph import to_onnx
 from sentinode.export.variants import VARIANTS, Passed, Variants
 from sentinode.formats.bundle import MODEL_CARD, PROBES, Bundle, Manifest, Member, graph_file
-from sentinode.formats.data import DataFacts
+from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.sweep import Sweep
 from sentinode.machine import usable_cores
 from sentinode.progress import SILENT, Progress
@@ -44,6 +44,7 @@ def export(
     groups: str | Path | None = None,
     views: int = 1,
     sensitivity: float | None = None,
+    spacing_um: float | None = None,
     precisions: Sequence[str] = tuple(VARIANTS),
     notes: str = "",
     device: str = "auto",
@@ -55,6 +56,8 @@ def export(
     folder = Path(out)
     records, networks = load_members(runs)
     facts = records[0].data.facts
+    if spacing_um is not None:
+        facts = facts.model_copy(update={"spacing_um": DataOptions.checked(spacing_um=spacing_um).spacing_um})
     _check_request(facts, views, sensitivity, precisions)
     members = tuple(
         Member(settings=run.settings, weights_sha256=str(run.weights_sha256), best_epoch=run.best_epoch or 0)
@@ -62,7 +65,7 @@ def export(
     )
     names = [name for precision, its in VARIANTS.items() if precision in ("fp32", *precisions) for name in its]
     with sole_writer(folder):
-        if not overwrite and (done := _already_there(folder, members, views, sensitivity, names)):
+        if not overwrite and (done := _already_there(folder, (members, facts, views, sensitivity, set(names)))):
             progress.note(f"{folder} already holds this bundle.")
             return done
         split = split_of(records[0], data, groups, progress)
@@ -141,15 +144,13 @@ def _check_request(facts: DataFacts, views: int, sensitivity: float | None, prec
         raise UsageError("--sensitivity needs a model with two classes.")
 
 
-def _already_there(
-    folder: Path, members: tuple[Member, ...], views: int, sensitivity: float | None, names: list[str]
-) -> Bundle | None:
+def _already_there(folder: Path, request: tuple[object, ...]) -> Bundle | None:
     """The bundle in `folder`, if it is whole and the one asked for. Another one is not ours to replace."""
     if not Manifest.is_in(folder):
         return None
     found = Manifest.read(folder)
     tried = {*found.variants, *found.left_out}
-    if (found.members, found.views, found.target_sensitivity, tried) != (members, views, sensitivity, set(names)):
+    if (found.members, found.data, found.views, found.target_sensitivity, tried) != request:
         raise InputError(f"{folder} holds a bundle of other runs or settings. Change --out, or pass --overwrite.")
     try:
         return Bundle.open(folder)

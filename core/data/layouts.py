@@ -17,6 +17,7 @@ from sentinode.data.labels import SLIDE_COLUMN, in_class_order, read_groups, rea
 from sentinode.data.patches import PatchSet
 from sentinode.data.sources import Hdf5File, ImageFiles, MemoryArray, open_hdf5
 from sentinode.errors import InputError, some
+from sentinode.formats.slide import GROUPS, Extraction
 from sentinode.tables import read_table
 
 PCAM_SPACING_UM = 0.972
@@ -60,6 +61,8 @@ def open_data(path: str | Path, groups: str | Path | None = None) -> DataSet:
         )
     if len(data.classes) > MAX_CLASSES:
         raise InputError(f"{path} has {len(data.classes):,} classes; the limit is {MAX_CLASSES:,}.")
+    if groups is None and Extraction.is_in(path):
+        groups = path / GROUPS
     return data if groups is None else _with_slides(data, Path(groups))
 
 
@@ -165,7 +168,8 @@ def _class_folders(folder: Path) -> DataSet | None:
             counts = [len(members) for members in by_class.values()]
             labels = None if "" in by_class else np.repeat([classes.index(name) for name in by_class], counts)
             splits[split] = PatchSet.of(ImageFiles(paths), ids_of(paths), labels)
-    return DataSet(folder, "folders", classes, splits, synthetic=(folder / SYNTHETIC_MARKER).exists(), flat=not roots)
+    spacing_um = Extraction.read(folder).spacing_um if Extraction.is_in(folder) else None
+    return DataSet(folder, "folders", classes, splits, spacing_um, (folder / SYNTHETIC_MARKER).exists(), flat=not roots)
 
 
 def _images_by_class(root: Path, split: str) -> dict[str, list[str]]:

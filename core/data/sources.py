@@ -139,7 +139,7 @@ class ArraySource(Source):
 
     def check(self, shape: PatchShape) -> None:
         """Raise unless the patches suit a model made for `shape`."""
-        found = self.shape
+        found = self.shape._replace(grey=self.shape.grey or shape.grey)
         try:
             shape.check(found)
         except InputError as error:
@@ -148,6 +148,8 @@ class ArraySource(Source):
     def read(self, rows: Ints, out: Pixels, shape: PatchShape) -> dict[int, Refusal]:
         self.check(shape)
         self.fill(rows, out)
+        if shape.grey and not self.shape.grey and (out != out[..., :1]).any():
+            raise InputError(f"{self.name} holds colour patches, but the model takes grey ones.")
         return {}
 
     @abstractmethod

@@ -63,6 +63,7 @@ def split_data(
     if len(np.unique(train.patches.truth)) < 2 or not len(valid.patches):
         raise InputError(f"{data.path} is too small to train on: it needs two classes and validation patches.")
     shape = train.patches.source.shape
+    resized = data.layout in ("pcam", "kaggle") and shape[:2] != (PCAM_SIDE, PCAM_SIDE)
     facts = DataFacts(
         layout=data.layout,
         classes=data.classes,
@@ -70,7 +71,7 @@ def split_data(
         height=shape.height,
         width=shape.width,
         grey=shape.grey,
-        spacing_um=options.spacing_um or (data.spacing_um if shape[:2] == (PCAM_SIDE, PCAM_SIDE) else None),
+        spacing_um=options.spacing_um or (None if resized else data.spacing_um),
         synthetic=data.synthetic,
         options=options,
         split_by="official" if not made else "patch" if train.patches.slides is None else "slide",
