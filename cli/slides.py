@@ -29,7 +29,7 @@ def slide(
     positive: Annotated[str | None, Option(help="The class of lesions, for a model with more than two.")] = None,
     threshold: Annotated[float | None, Option(help="The score that a lesion reaches. [default: the bundle's]")] = None,
     smoothing_um: Annotated[float | None, Option(help="How far scores are smoothed. [default: 30]")] = None,
-    min_area_mm2: Annotated[float | None, Option(help="The least area at the threshold. [default: 0.004]")] = None,
+    min_area_mm2: Annotated[float | None, Option(help="The least area at the threshold. [default: 0.015]")] = None,
     dense: Annotated[bool, Option(help="Score whole regions at once, where the model allows it.")] = True,
     cluster: Annotated[str | None, Option(help="A Ray cluster's address, or local.")] = None,
     runtime: options.Runtime = "auto",
@@ -104,7 +104,6 @@ def extract(
 ) -> None:
     """Cut labelled patches from annotated slides. Run again, it continues."""
     _require_extra()
-    from sentinode.formats.slide import GROUPS
     from sentinode.serve.slides import extract_patches
 
     cut = extract_patches(
@@ -124,8 +123,7 @@ def extract(
     )
     if cut.counts:
         TERMINAL.table(["slide", "normal", "tumour"], ([name, *counts] for name, counts in cut.counts.items()))
-        train = ["sentinode", "train", out, "--groups", out / GROUPS, "--mpp", cut.spacing_um, "--out", "RUN"]
-        TERMINAL.say(f"Train with: {shlex.join(map(str, train))}")
+        TERMINAL.say(f"Train with: sentinode train {shlex.quote(str(out))} --out RUN")
     TERMINAL.finish(cut.refused)
 
 

@@ -164,7 +164,7 @@ def _refit(
         grid = case.result.grid
         found = find_lesions(smoothed(case.odds(settings), grid, rule.smoothing_um), grid, rule)
         hits.append(case.truth().hits([each.lesion for each in found]))
-    options = " ".join(f"--{name.replace('_', '-')} {value:.10g}" for name, value in rule.model_dump().items())
+    options = " ".join(f"--{name.replace('_', '-')} {value!r}" for name, value in rule.model_dump().items())
     return _figures(scores, labels, hits, rule) | {"options": options}
 
 

@@ -13,7 +13,7 @@ from sentinode.formats.slide import Grid, LesionRule
 from sentinode.serve.slides.lesions import slide_probability, smoothed
 
 _SMOOTHINGS_UM = (15.0, 30.0, 60.0)
-_MIN_AREAS_MM2 = (0.001, 0.004, 0.016)
+_MIN_AREAS_MM2 = (0.004, 0.015, 0.03)
 
 
 def slide_auc(probabilities: Sequence[float] | Floats, labels: Ints) -> float | None:
@@ -37,7 +37,7 @@ class Refit:
     def best(self, labels: Ints, specificity: float) -> tuple[LesionRule, list[float]]:
         """The rule under which `specificity` of the normal slides have no lesion, and the slides' scores under it."""
         pair = max(self._scores, key=lambda pair: slide_auc(self._scores[pair], labels) or 0)
-        odds = logit(np.clip(self._scores[pair], 1e-9, 1))
+        odds = logit(np.clip(self._scores[pair], 1e-12, 1 - 1e-12))
         normal = np.sort(odds[labels == 0])
         last_clear = normal[math.ceil(round(specificity * len(normal), 9)) - 1]
         # Half-way to the next slide leaves the most room on both sides.

@@ -26,7 +26,7 @@ _CLOSE_UPS, _LISTED, _NUMBERED = 6, 200, 20
 # About a 20x objective's.
 _DETAIL_UM = 0.486
 #: Probability, then red, green, blue and opacity: colours that H&E does not have.
-_RAMP = np.array([(0.2, 0, 110, 255, 0), (0.5, 0, 190, 230, 110), (0.75, 40, 220, 70, 150), (1, 255, 240, 0, 185)])
+_RAMP = np.array([(0.3, 0, 110, 255, 0), (0.55, 0, 190, 230, 100), (0.8, 40, 220, 70, 150), (1, 255, 240, 0, 185)])
 _UNSCANNED, _UNREADABLE = (128, 128, 128, 50), (255, 0, 0, 170)
 
 
@@ -147,7 +147,10 @@ def _figure(scanned: Scanned, view: _View, lesions: list[Outlined]) -> dict[str,
         shape = shapely.transform(outline, view.place)
         rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(shape)))
         path = "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in ring) + "Z" for ring in rings)
-        label = min(shape.bounds[2] + 3, width * 0.97), max(shape.bounds[1], height * 0.03)
+        points = shapely.get_coordinates(shape)
+        # Beside the top right of the outline, and within the picture.
+        x, y = points[(points[:, 0] - points[:, 1]).argmax()]
+        label = min(x + 3, width * 0.97), max(y - 3, height * 0.03)
         outlines.append({"path": path, "label": label, "category": lesion.category})
     return {
         "picture": _uri(view.image, "JPEG"),

@@ -2,10 +2,14 @@
 
 import io
 import json
+from functools import cache
 
 import numpy as np
 import tifffile
 from PIL import Image
+from shapely.geometry import shape
+
+from sentinode.data.synthetic import draw_patch
 
 SPACING_UM, SIDE, GLASS, TILE = 0.972, 96, 243, 256
 
@@ -73,9 +77,9 @@ def write_level(file, level, size, tiles, compression, **tags):
         # tifffile asks for an encoder even when the tiles come encoded.
         tifffile.TIFF.COMPRESSORS._codecs.setdefault(tifffile.COMPRESSION.JPEG, jpeg)
         tags |= {"photometric": "ycbcr", "subsampling": (2, 2)}
-    shape = (size[1], size[0], 3)
+    dimensions = (size[1], size[0], 3)
     tags = {"photometric": "rgb", "subfiletype": int(level > 0), "metadata": None} | tags
-    file.write(tiles, shape=shape, dtype=np.uint8, tile=(TILE, TILE), compression=compression, **tags)
+    file.write(tiles, shape=dimensions, dtype=np.uint8, tile=(TILE, TILE), compression=compression, **tags)
 
 
 def spoil_tile(path, level, column, row):
@@ -122,3 +126,29 @@ def write_qupath(path, *marks):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
     return path
+
+
+@cache
+def drawn_tissue():
+    """Normal patches, and patches with tumour cells from edge to edge."""
+    rng = np.random.default_rng(7)
+    normal = np.stack([draw_patch(rng, False) for _ in range(37)])
+    small = np.stack([draw_patch(rng, True, SIDE // 2, SIDE // 2) for _ in range(4 * 11)])
+    return normal, small.reshape(-1, 2, 2, 48, 48, 3).transpose(0, 1, 3, 2, 4, 5).reshape(-1, SIDE, SIDE, 3)
+
+
+def node(rows=8, columns=10, lesions=((2, 3, 3, 4),)):
+    """Drawn tissue with a rim of glass. Each lesion is a row, a column, a height and a width, in patches."""
+    plan = np.pad(np.ones((rows - 2, columns - 2), int), 1)
+    for row, column, height, width in lesions:
+        plan[row : row + height, column : column + width] = 2
+    return mosaic(plan, *drawn_tissue())
+
+
+def windows_of(folder):
+    """[N,3]: x, y and probability."""
+    return np.loadtxt(folder / "windows.csv", delimiter=",", skiprows=1, ndmin=2)
+
+
+def outlines_of(folder):
+    return [shape(each["geometry"]) for each in json.loads((folder / "lesions.geojson").read_text())["features"]]

@@ -27,8 +27,8 @@ class LesionRule(Frozen):
     threshold: float = Field(gt=0, lt=1)
     #: The standard deviation of the Gaussian that smooths the log-odds.
     smoothing_um: float = Field(30.0, ge=0, le=500)
-    #: The least connected area that must reach the threshold.
-    min_area_mm2: float = Field(0.004, ge=0, le=100)
+    #: The least connected area that must reach the threshold. One deceptive patch, of 0.009 mm2, is too little.
+    min_area_mm2: float = Field(0.015, ge=0, le=100)
 
 
 class ScanSettings(Frozen):
@@ -61,7 +61,7 @@ class Grid(Frozen):
     @property
     def cell_um(self) -> Floats:
         """A cell's width and height."""
-        return np.array(self.step_level0) * self.spacing_um
+        return np.asarray(np.multiply(self.step_level0, self.spacing_um))
 
     @property
     def cell_mm2(self) -> float:

@@ -99,7 +99,8 @@ def _class_and_threshold(bundle: Bundle, positive: str | None, threshold: float 
     facts = bundle.manifest.data
     if positive is not None:
         check_choice("class", positive, facts.classes)
-    if (label := facts.positive if positive is None else facts.classes.index(positive)) is None:
+    label: int | None = facts.positive if positive is None else facts.classes.index(positive)
+    if label is None:
         raise UsageError(f"{bundle.folder} has {len(facts.classes)} classes. Name the lesions' with --positive.")
     if threshold is not None:
         return label, threshold

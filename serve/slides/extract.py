@@ -43,10 +43,9 @@ class _Cutting(Frozen):
 
 @dataclass(frozen=True)
 class Extracted:
-    """Each slide's count of normal and of tumour patches, their spacing, and the slides that were left out."""
+    """Each slide's count of normal and of tumour patches, and the slides that were left out."""
 
     counts: dict[str, tuple[int, ...]]
-    spacing_um: float
     refused: tuple[Refusal, ...]
 
 
@@ -100,7 +99,7 @@ def extract_patches(
             counts[name] = tuple(map(len, ids))
             groups += [(id_, name) for members in ids for id_ in members]
         write_table(folder / GROUPS, ("id", "wsi"), groups)
-    return Extracted(counts, cutting.patch_spacing_um, tuple(refused))
+    return Extracted(counts, tuple(refused))
 
 
 def _marked(marks: Annotations, file: Path | None, slide: Slide) -> shapely.Geometry:

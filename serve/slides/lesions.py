@@ -15,6 +15,9 @@ from sentinode.formats.slide import CATEGORIES, Grid, Lesion, LesionRule
 _TOUCHING = np.ones((3, 3), bool)
 # Unlimited, one wild window would outvote all its neighbours.
 _MAX_LOG_ODDS = 12
+# Chance cancels over an area as its square root, so a region four times as large needs half the log-odds.
+# Outlines lie at the last share: lower they spill over, and higher they break a large lesion into small ones.
+_SHARES = (1, 1 / 2, 1 / 4)
 
 
 class Outlined(NamedTuple):
@@ -36,6 +39,11 @@ def smoothed(odds: Floats, grid: Grid, smoothing_um: float) -> Floats:
     return total
 
 
+def _tiers(grid: Grid, min_area_mm2: float) -> list[tuple[float, float]]:
+    """Each share of the threshold's log-odds, with the area that must reach it."""
+    return [(share, max(min_area_mm2, grid.cell_mm2) / share**2) for share in _SHARES]
+
+
 def _cores(smooth: Floats, level: float, grid: Grid, min_area_mm2: float) -> Mask:
     """The connected regions that reach `level` over the least area."""
     numbers, _ = ndimage.label(high := smooth >= np.float64(level), _TOUCHING)
@@ -51,21 +59,23 @@ def slide_probability(smooth: Floats, grid: Grid, min_area_mm2: float) -> float:
     rows, columns = (ndimage.binary_dilation(scored.any(axis)) for axis in (1, 0))
     smooth = smooth[np.ix_(rows, columns)]
     levels = np.unique(smooth[np.isfinite(smooth)])[::-1]
-    first = bisect_left(levels, True, key=lambda level: bool(_cores(smooth, level, grid, min_area_mm2).any()))
-    return float(expit(float(levels[first]))) if first < len(levels) else 0.0
+
+    def highest(area_mm2: float) -> float:
+        first = bisect_left(levels, True, key=lambda level: bool(_cores(smooth, level, grid, area_mm2).any()))
+        return float(levels[first]) if first < len(levels) else -np.inf
+
+    return float(expit(max(highest(area_mm2) / share for share, area_mm2 in _tiers(grid, min_area_mm2))))
 
 
 def find_lesions(smooth: Floats, grid: Grid, rule: LesionRule) -> list[Outlined]:
-    """The lesions, largest class first and then by peak.
-
-    The threshold decides whether there is one. It reaches as far as tumour is likelier than not, since cutting it at
-    so high a threshold would break a macrometastasis into many small ones.
-    """
+    """The lesions, largest class first and then by peak."""
     level = float(logit(rule.threshold))
-    cores = _cores(smooth, level, grid, rule.min_area_mm2)
+    cores = np.zeros(smooth.shape, bool)
+    for share, area_mm2 in _tiers(grid, rule.min_area_mm2):
+        cores |= _cores(smooth, share * level, grid, area_mm2)
     if not cores.any():
         return []
-    numbers, _ = ndimage.label(smooth >= np.float64(min(level, 0)), _TOUCHING)
+    numbers, _ = ndimage.label(smooth >= np.float64(min(level, _SHARES[-1] * level)), _TOUCHING)
     places = ndimage.find_objects(numbers)
     found = []
     for number in np.unique(numbers[cores]).tolist():

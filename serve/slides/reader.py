@@ -63,9 +63,9 @@ class Slide:
         self.sizes, self.downsamples = handle.level_dimensions, handle.level_downsamples
         #: Of level 0, in x and y.
         self.spacing_um = (spacing_um, spacing_um) if spacing_um else self._recorded_spacing()
-        whole = Box(0, 0, *self.sizes[0])._asdict()
+        whole = Box(0, 0, *self.sizes[0])._asdict().items()
         #: The part that was scanned, at level 0.
-        self.bounds = Box(*(int(self._properties.get(f"openslide.bounds-{key}", whole[key])) for key in whole))
+        self.bounds = Box(*(int(self._properties.get(f"openslide.bounds-{key}") or side) for key, side in whole))
 
     def __enter__(self) -> Self:
         return self

@@ -47,8 +47,8 @@ class Thumbnail:
                 self._unreadable[box.slices][part.slices] = True
 
     def windows_on_tissue(self, grid: Grid) -> Mask:
-        """[rows,columns]: the windows whose cell touches tissue."""
-        across, down = np.ceil(grid.step_level0 / self.plane.step_level0).astype(int) // 2 * 2 + 1
+        """[rows,columns]: the windows whose cell is on tissue, or within a thumbnail's pixel of it."""
+        across, down = np.ceil(grid.step_level0 / self.plane.step_level0).astype(int) // 2 * 2 + 3
         near = ndimage.maximum_filter(self.tissue, (down, across))
         steps = np.arange(max(grid.rows, grid.columns))
         centres = self.plane.from_level0(grid.to_level0(np.column_stack([steps, steps]))).astype(int)

@@ -1,0 +1,180 @@
+"""Scanning a slide: against TIAToolbox and WSInfer, dense against window by window, and as the slide grows.
+
+python benchmarks/slides.py peers PATCHES --run RESNET18_RUN --same RESNET18_BUNDLE [--small pcam-small]
+python benchmarks/slides.py dense PATCHES [--small pcam-small]
+python benchmarks/slides.py large PATCHES [--small pcam-small]
+
+PATCHES has the class folders 0/ and 1/. The slides are JPEG pyramids at 0.243 um, like CAMELYON16's.
+"""
+
+import argparse
+import sys
+import tempfile
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tifffile
+from environments import ROOT, peer_python
+from PIL import Image
+from processes import timed
+from slide_peers import PEERS
+
+from sentinode.data import open_data
+from sentinode.machine import cpu_name, usable_cores
+from sentinode.serve import Predictor
+
+sys.path.append(str(ROOT))
+from tests.made_slides import GLASS, TILE, jpeg, mosaic, write_level
+
+SPACING_UM, LEVELS = 0.243, 4
+# A tile of the coarsest level, 4 mm wide.
+BLOCK_PX = TILE * 4 ** (LEVELS - 1)
+# The program reports its seconds after start-up, and its peak memory, as it exits.
+MEASURED = (
+    "import atexit, time, sentinode.eval.slide_report, openvino; from sentinode.cli.main import main; "
+    "started = time.perf_counter(); atexit.register(lambda: print(time.perf_counter() - started, "
+    "open('/proc/self/status').read().split('VmHWM:')[1].split()[0])); main()"
+)
+
+
+class Ran(NamedTuple):
+    seconds: float
+    scanning_s: float
+    probabilities: np.ndarray
+    peak_mb: float = 0
+
+    def __str__(self) -> str:
+        windows = len(self.probabilities)
+        return (
+            f"{windows:,} windows in {self.seconds:.2f} s: {windows / self.seconds:,.0f} a second, "
+            f"or {windows / self.scanning_s:,.0f} after start-up"
+        )
+
+
+def make_slide(path: Path, patches: Path, size: tuple[int, int], tissue: tuple[int, int]) -> Path:
+    """A slide of glass, with `tissue` pixels in its corner. 256 real patches repeat, and 16 of them are a lesion."""
+    real = open_data(patches).splits["train"].sample(1024)
+    plan = np.ones((16, 16), int)
+    plan[6:10, 6:10] = 2
+    pattern = Image.fromarray(mosaic(plan, *(real[real.truth == label].pixels() for label in (0, 1))))
+    glass = jpeg(Image.new("RGB", (TILE, TILE), (GLASS,) * 3))
+    path.parent.mkdir()
+    with tifffile.TiffWriter(path, bigtiff=True) as file:
+        for level in range(LEVELS):
+            factor = 4**level
+            image = pattern.resize((pattern.width * 4,) * 2) if level == 0 else pattern.reduce(factor // 4)
+            repeats = np.lcm(image.width, TILE) // image.width
+            image = Image.fromarray(np.tile(np.asarray(image), (repeats, repeats, 1)))
+            corners = range(0, image.width, TILE)
+            bank = {(x, y): jpeg(image.crop((x, y, x + TILE, y + TILE))) for x, y in product(corners, corners)}
+            width, height = (side // factor for side in size)
+            tiles = (
+                bank[x % image.width, y % image.width] if x * factor < tissue[0] and y * factor < tissue[1] else glass
+                for y, x in product(range(0, height, TILE), range(0, width, TILE))
+            )
+            resolution = (1e4 / SPACING_UM / factor,) * 2
+            write_level(file, level, (width, height), tiles, "jpeg", resolution=resolution, resolutionunit="CENTIMETER")
+    return path
+
+
+def ours(options: argparse.Namespace, bundle: str, slide: Path, *more: object) -> Ran:
+    out = Path(tempfile.mkdtemp(dir=options.scratch))
+    command = ["slide", bundle, slide, "--out", out, "--device", options.device, *more]
+    ran = timed(sys.executable, "-P", "-c", MEASURED, *command)
+    scanning_s, peak_kb = map(float, ran.output.split()[-2:])
+    windows = np.loadtxt(out / slide.stem / "windows.csv", delimiter=",", skiprows=1)
+    return Ran(ran.seconds, scanning_s, windows[:, 2], peak_kb / 1024)
+
+
+def theirs(options: argparse.Namespace, peer: str, slide: Path) -> Ran:
+    out = Path(tempfile.mkdtemp(dir=options.scratch)) / "out"
+    settings = ["--device", options.device, "--workers", options.workers]
+    ran = timed(
+        peer_python(peer), Path(__file__).with_name("slide_peers.py"), peer, options.scratch, slide, out, *settings
+    )
+    return Ran(ran.seconds, float(ran.output.split()[-1]), np.load(out / "probabilities.npy"))
+
+
+def all_tissue(options: argparse.Namespace, name: str, patches_a_side: int) -> Path:
+    """With no glass, every program's tissue finder gives the same grid."""
+    size = (patches_a_side * 96 * 4,) * 2
+    return make_slide(options.scratch / name / f"{name}.tif", options.patches, size, size)
+
+
+def best(options: argparse.Namespace, *arguments: object) -> Ran:
+    """The first run may build an engine."""
+    return min((ours(options, *arguments) for _ in range(2)), key=lambda ran: ran.seconds)
+
+
+def peers(options: argparse.Namespace) -> None:
+    from scoring import write_plain_model
+
+    with Predictor(options.same, device=options.device) as predictor:
+        write_plain_model(options.run, predictor, options.scratch)
+    slide = all_tissue(options, "slide", options.side)
+    same = best(options, options.same, slide, "--stride", 96)
+    exact = best(options, options.same, slide, "--stride", 96, "--precision", "fp32")
+    small = best(options, options.small, slide)
+    print(f"The same model at stride 96, {predictor.variant}: {same}\nThe same in fp32: {exact}")
+    print(f"{Path(options.small).name} at stride 32: {small}")
+    for peer in options.peers:
+        ran = theirs(options, peer, slide)
+        print(f"{peer}: {ran}")
+        if len(ran.probabilities) == len(exact.probabilities):
+            print(
+                f"  its probabilities are within {np.abs(ran.probabilities - exact.probabilities).mean():.2g} of ours"
+            )
+        for name, run in ((predictor.variant, same), ("fp32", exact)):
+            windows = len(run.probabilities) / len(ran.probabilities)
+            print(
+                f"  the same model, {name}: {windows * ran.seconds / run.seconds:.1f}x its windows a second, "
+                f"{windows * ran.scanning_s / run.scanning_s:.1f}x after start-up"
+            )
+        print(f"  {Path(options.small).name} at stride 32 ends {ran.seconds / small.seconds:.1f}x sooner")
+
+
+def dense(options: argparse.Namespace) -> None:
+    for stride in (32, 16):
+        slide = all_tissue(options, f"stride{stride}", options.side * stride // 32)
+        at_once = best(options, options.small, slide, "--stride", stride)
+        one_by_one = ours(options, options.small, slide, "--stride", stride, "--no-dense")
+        print(f"Stride {stride}\n  dense: {at_once}\n  window by window: {one_by_one}")
+        ratios = one_by_one.seconds / at_once.seconds, one_by_one.scanning_s / at_once.scanning_s
+        print("  dense is {:.1f}x as fast, {:.1f}x after start-up".format(*ratios))
+
+
+def large(options: argparse.Namespace) -> None:
+    ours(options, options.small, all_tissue(options, "warm-up", 8))
+    for blocks in (1, 2, 4):
+        side = blocks * BLOCK_PX
+        slide = make_slide(options.scratch / str(side) / "large.tif", options.patches, (100_000, 200_000), (side, side))
+        ran = ours(options, options.small, slide)
+        print(f"100,000 x 200,000 px, {(side * SPACING_UM / 1000) ** 2:.0f} mm2 of tissue: {ran}; {ran.peak_mb:.0f} MB")
+        slide.unlink()
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (peers, dense, large)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("patches", type=Path)
+    parser.add_argument("--small", default="pcam-small", help="a bundle with a dense graph")
+    parser.add_argument("--run", type=Path, help="the run whose weights the peers get")
+    parser.add_argument("--same", help="that run's bundle")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--workers", type=int, default=0, help="the peers' reading processes")
+    parser.add_argument("--side", type=int, default=64, help="the slide's side, in patches")
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    if options.part == "peers" and not (options.run and options.same):
+        parser.error("peers needs --run and --same")
+    print(f"{usable_cores()} cores of {cpu_name()}, on {options.device}")
+    with tempfile.TemporaryDirectory() as name:
+        options.scratch = Path(name)
+        parts[options.part](options)
+
+
+if __name__ == "__main__":
+    main()

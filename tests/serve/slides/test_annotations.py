@@ -1,0 +1,126 @@
+"""Annotations as people save them, and the patches that are cut by them."""
+
+import json
+
+import numpy as np
+import pytest
+import shapely
+from PIL import Image
+
+from sentinode.data.splits import split_data
+from sentinode.errors import InputError
+from sentinode.serve.slides import extract_patches
+from sentinode.serve.slides.annotations import Annotations
+from tests.made import rows_of
+from tests.made_slides import node, rectangle, write_asap, write_leica, write_qupath, write_slide
+
+BOUNDS = (0, 0, 1000, 1000)
+SQUARE = rectangle(100.5, 100.5, 200.5, 200.5)
+
+
+def tumour_in(file, **classes):
+    return Annotations(file, **classes).tumour(file, BOUNDS)
+
+
+@pytest.mark.parametrize("write", [write_asap, write_qupath])
+@pytest.mark.parametrize(("tumour", "healthy"), [("_0", "_2"), ("Tumor", "Exclusion"), ("metastases", "normal")])
+def test_healthy_islands_are_cut_out_and_an_outline_of_the_node_is_not(tmp_path, write, tumour, healthy):
+    marks = [(healthy, rectangle(0, 0, 900, 900)), (tumour, SQUARE), (healthy, rectangle(120, 120, 130, 130))]
+    file = write(tmp_path / ("a.xml" if write is write_asap else "a.geojson"), *marks)
+    assert tumour_in(file).area == 100**2 - 10**2
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace("0.5", "0,5").encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: f"\n{text}".encode(),
+        lambda text: "\n".join((lines := text.split("\n"))[:3] + lines[3:5][::-1] + lines[5:]).encode(),
+    ],
+)
+def test_asap_files_are_read_however_they_were_saved(tmp_path, resave):
+    file = write_asap(tmp_path / "a.xml", ("Tumor", SQUARE))
+    file.write_bytes(resave(file.read_text()))
+    assert tumour_in(file).equals(shapely.Polygon(SQUARE))
+
+
+def test_qupath_files_are_read_in_each_form(tmp_path):
+    file = write_qupath(tmp_path / "a.geojson", ("Tumor", SQUARE))
+    [feature] = json.loads(file.read_text())["features"]
+    cell = feature | {"properties": {"objectType": "cell", "classification": "Whatever"}}
+    ruler = {"type": "Feature", "geometry": {"type": "LineString", "coordinates": [[0, 0], [9, 9]]}, "properties": None}
+    for content in (
+        [feature, cell, ruler],
+        feature,
+        feature["geometry"],
+        feature | {"properties": {"classification": "Tumor"}},
+    ):
+        file.write_text(json.dumps(content), "utf-8-sig")
+        assert tumour_in(file).equals(shapely.Polygon(SQUARE))
+
+
+def test_an_outline_that_crosses_itself_keeps_both_loops(tmp_path):
+    assert tumour_in(write_asap(tmp_path / "a.xml", ("None", [(0, 0), (20, 20), (20, 0), (0, 20)]))).area == 200
+
+
+def test_a_class_of_unknown_meaning_is_asked_about(tmp_path):
+    file = write_qupath(tmp_path / "a.json", ("Tumor", SQUARE), ("Herd", rectangle(0, 0, 10, 10)), (None, SQUARE))
+    with pytest.raises(InputError, match=r"'Herd', 'None'.*--tumour"):
+        tumour_in(file)
+    assert tumour_in(file, tumour=["herd"], not_tumour=["None"]).area == 100**2 + 10**2
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.xml", ""),
+        ("a.xml", "<Annotations/>"),
+        ("a.xml", '<ASAP_Annotations><Annotation><Coordinate X="nan" Y="1"/></Annotation></ASAP_Annotations>'),
+        ("a.xml", '<ASAP_Annotations><Annotation><Coordinate X="5000" Y="1"/></Annotation></ASAP_Annotations>'),
+        ("a.json", '{"features": ['),
+        ("a.json", '{"name": "a"}'),
+        ("a.json", "[1]"),
+    ],
+)
+def test_a_broken_annotation_is_named(tmp_path, name, content):
+    (file := tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=name):
+        tumour_in(file)
+
+
+def patches_in(out, label, slide):
+    return {path.stem.removeprefix(slide): np.asarray(Image.open(path)) for path in (out / label / slide).iterdir()}
+
+
+def test_patches_follow_the_centre_rule_and_train_by_slide_at_their_spacing(tmp_path):
+    pixels = node()
+    slides = [
+        write_slide(tmp_path / "fine.tif", pixels, 0.486),
+        write_leica(tmp_path / "leica.scn", pixels[::-1], (50, 70)),
+    ]
+    # It enters the centre of the patch at 288..384 by one pixel, and stops at the edge of the next one's.
+    corners = np.array([351, 200, 416, 280])
+    write_asap(tmp_path / "marks/fine.xml", ("Tumor", rectangle(*corners * 2)))
+    write_qupath(tmp_path / "marks/leica.scn.geojson", ("Tumor", rectangle(*corners.tolist())))
+    cut = extract_patches(slides, tmp_path / "marks", out := tmp_path / "out")
+    assert cut.counts == {"fine": (47, 1), "leica": (47, 1)}
+    np.testing.assert_equal(patches_in(out, "tumour", "fine"), {"_x672_y480": pixels[192:288, 288:384]})
+    np.testing.assert_equal(patches_in(out, "tumour", "leica"), {"_x386_y310": pixels[::-1][192:288, 288:384]})
+    assert len(rows_of(out / "groups.csv")) == 96
+    facts = split_data(out, cache=False).record.facts
+    assert (facts.spacing_um, facts.split_by, facts.classes[facts.positive]) == (0.972, "slide", "tumour")
+
+
+def test_a_slide_with_no_annotation_is_not_taken_for_normal_and_a_new_cut_spares_other_files(tmp_path):
+    slides = [write_slide(tmp_path / f"{name}.tif", node()) for name in "ab"]
+    marks, out = write_asap(tmp_path / "a.xml", ("Tumor", rectangle(288, 192, 672, 480))), tmp_path / "out"
+    cut = extract_patches(slides, marks, out)
+    assert cut.counts == {"a": (36, 12)} and "--unannotated-are-normal" in cut.refused[0].reason
+    (mine := out / "normal/a/mine.png").write_text("mine")
+    with pytest.raises(InputError, match="--overwrite"):
+        extract_patches(slides, marks, out, per_class=5)
+    cut = extract_patches(slides, marks, out, per_class=5, unannotated_are_normal=True, overwrite=True)
+    assert cut.counts == {"a": (5, 5), "b": (5, 0)}
+    assert len(list(out.rglob("*.png"))) == 16 and mine.exists()
