@@ -47,14 +47,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     for name in ("run", "bundle", "patches"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="default: all on a CPU, torch-compile on a GPU")
     parser.add_argument("--input", choices=("folder", "hdf5"), default="folder")
     parser.add_argument("--count", type=int, help=f"default: enough for {SECONDS_OF_OURS} s of Sentinode")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--batch-size", type=int, help="the peers'; default: 16 on a CPU, 512 on a GPU")
     options = parser.parse_args()
     batch_size = options.batch_size or (16 if options.device == "cpu" else 512)
-    pythons = {peer: peer_python(peer) if peer == "tiatoolbox" else sys.executable for peer in options.peers}
+    peers = options.peers or (list(PEERS) if options.device == "cpu" else ["torch-compile"])
+    pythons = {peer: peer_python(peer) if peer == "tiatoolbox" else sys.executable for peer in peers}
 
     with tempfile.TemporaryDirectory() as name, Predictor(options.bundle, device=options.device) as predictor:
         scratch = Path(name)
@@ -70,9 +71,10 @@ def main() -> None:
         start_up = min(ours(one) for _ in range(2))
         count = options.count
         if count is None:
-            trial = 1024 if options.device == "cpu" else 65536
-            rate = trial / (ours(make_input(options.patches, trial, options.input, scratch)) - start_up)
-            count = math.ceil(rate * SECONDS_OF_OURS / 512) * 512
+            trial = 1024
+            while (seconds := ours(make_input(options.patches, trial, options.input, scratch)) - start_up) < 1.5:
+                trial *= 3
+            count = math.ceil(trial / seconds * SECONDS_OF_OURS / 512) * 512
         source = make_input(options.patches, count, options.input, scratch)
         whole, our_scores = ours(source), probabilities(out)
 

@@ -1,10 +1,11 @@
 """`sentinode demo`: every stage once, small."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 from sentinode.cli import engines, options, scoring, training
 from sentinode.cli.terminal import TERMINAL
@@ -23,44 +24,36 @@ def demo(
     from sentinode.data import open_data
 
     run, bundle = out / "run", out / "bundle"
+    engine: dict[str, Any] = {"runtime": runtime, "device": device, "precision": precision}
+    exits: list[Exit] = []
+
+    def stage(command: Callable[..., None], *arguments: Any, **settings: Any) -> None:
+        """Refused files do not stop the later stages."""
+        try:
+            command(*arguments, **settings, overwrite=overwrite)
+        except Exit as refused:
+            exits.append(refused)
+
     if data is None:
         TERMINAL.note("No data was named, so this demo draws synthetic patches. Its figures say nothing about tissue.")
         data = out / "synthetic"
         kaggle: Path | None = _draw(data, out / "synthetic-kaggle")
-        training.train(data, run, backbone="student", epochs=6, batch_size=16, device=device, overwrite=overwrite)
+        stage(training.train, data, run, backbone="student", epochs=4, batch_size=16, watch="loss", device=device)
     else:
         kaggle = data if open_data(data).layout == "kaggle" else None
-        training.train(
-            data, run, epochs=2, batch_size=32, limit=2000, positive=positive, device=device, overwrite=overwrite
-        )
-    engines.export([run], bundle, device=device, overwrite=overwrite)
-    engines.compile_engines(bundle, runtime=runtime, device=device, precision=precision)
+        stage(training.train, data, run, epochs=2, batch_size=32, limit=2000, positive=positive, device=device)
+    stage(engines.export, [run], bundle, device=device)
+    engines.compile_engines(bundle, **engine)
 
     splits = open_data(data).splits
-    split = "test" if "test" in splits and splits["test"].labels is not None else "valid"
     if files := splits.get("test", splits["train"]).source.files():
-        scoring.predict(
-            bundle,
-            [Path(name) for name in files[:1000]],
-            out / "scores.csv",
-            runtime,
-            device,
-            precision,
-            overwrite=overwrite,
-        )
+        stage(scoring.predict, bundle, [Path(name) for name in files[:1000]], out / "scores.csv", **engine)
     if kaggle is not None:
-        scoring.submit(bundle, kaggle, out / "submission.csv", runtime, device, precision, overwrite=overwrite)
-    scoring.evaluate(
-        bundle,
-        data,
-        out / "eval",
-        split,
-        positive=positive,
-        runtime=runtime,
-        device=device,
-        precision=precision,
-        overwrite=overwrite,
-    )
+        stage(scoring.submit, bundle, kaggle, out / "submission.csv", **engine)
+    split = "test" if "test" in splits and splits["test"].labels is not None else "valid"
+    stage(scoring.evaluate, bundle, data, out / "eval", split, positive=positive, **engine)
+    if exits:
+        raise exits[0]
 
 
 def _draw(folder: Path, kaggle: Path) -> Path:

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sentinode.cli import options
-from sentinode.cli.terminal import TERMINAL, figure
+from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import SentinodeError, UsageError
+from sentinode.wording import figure
 
 
 def export(

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from sentinode.cli import options, slides
-from sentinode.cli.terminal import TERMINAL, figure
+from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import UsageError
+from sentinode.wording import figure
 
 if TYPE_CHECKING:
     from sentinode.serve import Predictor

@@ -7,8 +7,9 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from sentinode.cli import options
-from sentinode.cli.terminal import TERMINAL, figure
+from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import Refusal, require
+from sentinode.wording import figure
 
 Slides = Annotated[list[Path], Argument(help="Slide files that OpenSlide reads, or folders of them.")]
 SlideSpacing = Annotated[float | None, Option("--mpp", help="The slides' microns per pixel. [default: each file's]")]

@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from sentinode.atomic import sole_writer
-from sentinode.cli.terminal import TERMINAL, figure
+from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import Refusal
 from sentinode.eval.sweep_report import write_sweep_report
 from sentinode.export import export
 from sentinode.formats.sweep import Cell, HeldOut
 from sentinode.serve import Predictor
 from sentinode.train.sweeps import Swept
+from sentinode.wording import figure
 
 
 def conclude_sweep(swept: Swept, out: Path, engines: bool, device: str, threads: int | None) -> None:

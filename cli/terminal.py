@@ -103,8 +103,3 @@ class Terminal(Progress):
 
 
 TERMINAL = Terminal()
-
-
-def figure(value: float | None, form: str = ".4f") -> str:
-    """A figure, which may be undefined."""
-    return "undefined" if value is None else format(value, form)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from sentinode.cli import options
-from sentinode.cli.terminal import TERMINAL, figure
+from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import SentinodeError
+from sentinode.wording import figure
 
 if TYPE_CHECKING:
     from sentinode.train.runs import Trained
@@ -21,7 +22,9 @@ def train(
     ] = "resnet18",
     optimizer: Annotated[
         str | None,
-        Option(help="nag, adagrad, rmsprop, adam, adamax, nadam, sgd, momentum, adamw or muon. [default: the recipe's]"),
+        Option(
+            help="nag, adagrad, rmsprop, adam, adamax, nadam, sgd, momentum, adamw or muon. [default: the recipe's]"
+        ),
     ] = None,
     lr: options.Rate = None,
     batch_size: options.TrainBatch = None,

@@ -48,6 +48,11 @@ def cpu_features() -> frozenset[str]:
     return frozenset((_cpu_info().get("flags") or _cpu_info().get("Features", "")).split())
 
 
+def has_vnni() -> bool:
+    """Whether the processor sums INT8 products without saturating."""
+    return bool({"avx512_vnni", "avx_vnni"} & cpu_features())
+
+
 def cpu_identity() -> str:
     """The processor's model, and a hash of its instruction set."""
     return f"{cpu_name()} (instruction set {zlib.crc32(' '.join(sorted(cpu_features())).encode()):08x})"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sentinode.arrays import Floats, Ints, Pixels
+from sentinode.arrays import Floats, Ints, Mask, Pixels
 from sentinode.formats.stored import Frozen
 
 QUALITIES = ("ok", "background", "blurred", "unusual_colour")
@@ -23,13 +23,23 @@ def describe(pixels: Pixels) -> Floats:
     rows = pixels[:, step // 2 :: step]
     red, green, blue = (rows[..., channel].reshape(len(rows), -1).astype(np.float32) for channel in range(3))
     ones = np.full(green.shape[1], 1 / green.shape[1], np.float32)
-    tissue = (np.minimum(np.minimum(red, green), blue) < _GLASS_LEVEL).astype(np.float32) @ ones
+    stained = (np.minimum(np.minimum(red, green), blue) < _GLASS_LEVEL).astype(np.float32)
+    tissue = stained @ ones
     fine, coarse = (np.abs(green[:, gap:] - green[:, :-gap]) @ ones[gap:] for gap in (1, _COARSE_STEP_PX))
-    density = -np.log((np.stack([red @ ones, green @ ones, blue @ ones], axis=1) + 1) / 257)
+    # The colour is the tissue's alone, so that the share of glass does not blur it.
+    sums = np.stack([np.einsum("ij,ij->i", channel, stained) for channel in (red, green, blue)], axis=1)
+    density = -np.log((sums + _GLASS_LEVEL) / (255 * (tissue[:, None] * len(ones) + 1)))
     darkness = density.sum(axis=1)
-    # The constants keep nearly white and nearly flat patches from swinging on noise.
-    hues = (density[:, [0, 2]] - density[:, [1]]) / (darkness[:, None] + 0.2)
+    hues = (density[:, [0, 2]] - density[:, [1]]) / darkness[:, None]
+    # The constants keep nearly flat patches from swinging on noise.
     return np.column_stack([tissue, (fine + 0.05) / (coarse + 0.2), hues, np.sqrt(darkness)])
+
+
+def _is_grey(described: Floats) -> Mask:
+    """Glass and flat black have no colour to lose, so they do not count."""
+    tissue, sharpness, red, blue, _ = described.T
+    grey: Mask = (red == 0) & (blue == 0) & (tissue > 0.1) & (sharpness > 0.26)
+    return grey
 
 
 class QualityLimits(Frozen):
@@ -41,20 +51,28 @@ class QualityLimits(Frozen):
     #: Turns a colour's offset from the mean into standard deviations.
     colour_whitening: tuple[Triple, Triple, Triple]
     max_colour_distance: float
+    #: H&E absorbs more green than red or blue. Grey, most inks and most photographs do not.
+    min_purple: float
+    #: Whether any training patch was a grey picture.
+    knows_grey: bool
 
     @classmethod
     def fit(cls, described: Floats) -> "QualityLimits":
         """The limits for training patches, from `describe`."""
-        colours = described[:, 2:].astype(np.float64)
+        min_tissue = float(np.clip(np.quantile(described[:, 0], _TAIL), 0.01, 0.05))
+        tissue = described[described[:, 0] >= min_tissue]
+        colours = (tissue if len(tissue) > 1 else described)[:, 2:].astype(np.float64)
         mean = colours.mean(axis=0)
         whitening = np.linalg.cholesky(np.linalg.inv(np.cov(colours.T) + 1e-4 * np.eye(3)))
         distances = np.linalg.norm((colours - mean) @ whitening, axis=1)
         return cls(
-            min_tissue=float(np.clip(np.quantile(described[:, 0], _TAIL), 0.01, 0.05)),
+            min_tissue=min_tissue,
             min_sharpness=float(np.quantile(described[:, 1], _TAIL)),
+            min_purple=float(np.quantile(-colours[:, :2].sum(axis=1), _TAIL)),
+            knows_grey=bool(_is_grey(described).mean() > _TAIL / 2),
             colour_mean=mean.tolist(),
             colour_whitening=whitening.tolist(),
-            max_colour_distance=max(4.0, float(np.quantile(distances, 1 - _TAIL))),
+            max_colour_distance=max(3.5, float(np.quantile(distances, 1 - _TAIL))),
         )
 
     def offsets(self, described: Floats) -> Floats:
@@ -62,10 +80,15 @@ class QualityLimits(Frozen):
         result: Floats = (described[:, 2:] - self.colour_mean) @ np.array(self.colour_whitening)
         return result
 
+    def wrongly_grey(self, described: Floats) -> Mask:
+        """[N]: grey pictures saved with three channels, for a model that has only seen colour."""
+        return _is_grey(described) & (not self.knows_grey)
+
     def judge(self, described: Floats) -> Ints:
         """[N] places in `QUALITIES`."""
         verdicts = np.where(described[:, 1] < self.min_sharpness, 2, 0)
-        verdicts[np.linalg.norm(self.offsets(described), axis=1) > self.max_colour_distance] = 3
+        far = np.linalg.norm(self.offsets(described), axis=1) > self.max_colour_distance
+        verdicts[far | (-described[:, 2:4].sum(axis=1) < self.min_purple)] = 3
         verdicts[described[:, 0] < self.min_tissue] = 1
         return verdicts
 

@@ -11,6 +11,7 @@ from sentinode import metrics
 from sentinode.atomic import sole_writer, write_file
 from sentinode.data import PatchSet
 from sentinode.data.matching import labelled_split
+from sentinode.data.survey import survey
 from sentinode.errors import InputError, Refusal
 from sentinode.eval.figures import figures
 from sentinode.eval.robustness import robustness
@@ -20,6 +21,8 @@ from sentinode.serve.scores import score_columns
 from sentinode.tables import write_table
 
 METRICS, SCORES, REPORT = "metrics.json", "scores.csv", "report.html"
+# Official splits can share a few patches, and are still used as they are.
+_MAX_TRAINED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ def evaluate(
     with sole_writer(folder):
         for name in (METRICS, SCORES, REPORT):
             check_replaceable(folder / name, folder / METRICS, made_with, overwrite)
+        overlaps = _overlaps(given, [predictor, *([against] if against else [])], Path(data))
         scores = predictor.predict(given)
         if not len(scores.ids):
             raise InputError(f"No patch could be scored. {scores.refused[0].source} {scores.refused[0].reason}")
@@ -68,6 +72,7 @@ def evaluate(
         found = figures(scores, patches) | {
             "robustness": robustness(predictor, patches, scores) if degrade else None,
             "comparison": against and _compare(scores, patches, against),
+            "overlaps": overlaps,
             "synthetic": manifest.data.synthetic,
             "refused": [refusal._asdict() for refusal in scores.refused],
             "made_with": made_with,
@@ -84,6 +89,22 @@ def evaluate(
         write_table(folder / SCORES, [*score_columns(manifest), "label"], rows)
         write_file(folder / REPORT, report)
     return Evaluation(found, folder / REPORT, scores.refused)
+
+
+def _overlaps(patches: PatchSet, predictors: list[Predictor], data: Path) -> list[str]:
+    """Say where these patches are ones that a model has seen. More than a few training patches are refused."""
+    found = survey(patches, predictors[0].manifest.data.shape, progress=predictors[0].progress)
+    notes = []
+    for predictor in predictors:
+        name = predictor.bundle.folder.resolve().name
+        for split, seen in (("train", "trained"), ("valid", "chosen")):
+            if share := found.share_in(predictor.manifest.sketches[split]):
+                sentence = f"About {share:.1%} of these patches are ones that {name} was {seen} on"
+                if split == "train" and share > _MAX_TRAINED_SHARE:
+                    raise InputError(f"{data}: {sentence}. Evaluate it on other patches, or with --split valid.")
+                notes.append(f"{sentence}, which flatters it.")
+                predictors[0].progress.note(notes[-1])
+    return notes
 
 
 def _check_comparable(predictor: Predictor, against: Predictor, split: str) -> None:

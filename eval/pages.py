@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +14,7 @@ from PIL import Image
 
 from sentinode import NOTICE, __version__
 from sentinode.arrays import Pixels
+from sentinode.wording import figure
 
 ACCENT = "#7a2e8e"
 _STYLE: dict[Any, Any] = {
@@ -35,7 +35,7 @@ def render(template: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader("sentinode.eval"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    environment.filters["figure"] = _figure
+    environment.filters["figure"] = figure
     return environment.get_template(template).render(notice=NOTICE, version=__version__, **values)
 
 
@@ -48,9 +48,9 @@ def plotting(width_in: float = 3.5, height_in: float = 3.2) -> Iterator[Axes]:
 
 def plot_bytes(axes: Axes, kind: str) -> bytes:
     """The axes' figure as an `svg` or `png` file."""
-    figure = axes.get_figure(root=True)
-    assert figure is not None
-    figure.savefig(content := io.BytesIO(), format=kind, dpi=150, metadata={"Date": None})
+    page = axes.get_figure(root=True)
+    assert page is not None
+    page.savefig(content := io.BytesIO(), format=kind, dpi=150, metadata={"Date": None})
     return content.getvalue()
 
 
@@ -63,7 +63,3 @@ def picture_uri(pixels: Pixels) -> str:
     """uint8 [H,W,3], for an image's `src`."""
     Image.fromarray(pixels).save(content := io.BytesIO(), "PNG")
     return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
-def _figure(value: float | None, form: str = ".4f") -> str:
-    return "undefined" if value is None or math.isnan(value) else format(value, form)

@@ -10,11 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from sentinode import metrics
-from sentinode.formats.sweep import LABELS, LOGITS, SLIDES, Cell, Sweep
+from sentinode.formats.sweep import CHANCE_AUC, LABELS, LOGITS, SLIDES, Cell, Sweep
 
 Key = TypeVar("Key", bound=Hashable)
-#: What a cell that diverged counts as. The paper's unconverged cells stand at 0.50 too.
-CHANCE_AUC = 0.5
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,9 @@ def export(
     )
     names = [name for precision, its in VARIANTS.items() if precision in ("fp32", *precisions) for name in its]
     with sole_writer(folder):
-        if not overwrite and (done := _already_there(folder, (members, facts, views, sensitivity, set(names)))):
+        if not overwrite and (
+            done := _already_there(folder, (members, facts, views, sensitivity, set(names), notes.strip()))
+        ):
             progress.note(f"{folder} already holds this bundle.")
             return done
         split = split_of(records[0], data, groups, progress)
@@ -113,16 +115,15 @@ def export(
             else fitting.lesion_threshold(logits, valid.truth, facts.positive),
             dense_stride=dense_stride,
             quality=limits,
+            sketches=split.sketches,
+            notes=notes.strip(),
             variants={name: outcome.variant for name, outcome in passed.items()},
             left_out={name: outcome for name, outcome in outcomes.items() if isinstance(outcome, str)},
             files={},
         )
         np.save(stored_probes := io.BytesIO(), probes)
         files = {graph_file(name): outcome.model.SerializeToString() for name, outcome in passed.items()}
-        files |= {
-            PROBES: stored_probes.getvalue(),
-            MODEL_CARD: model_card(manifest, logits, valid.truth, notes).encode(),
-        }
+        files |= {PROBES: stored_probes.getvalue(), MODEL_CARD: model_card(manifest, logits, valid.truth).encode()}
         return _write(folder, manifest, files)
 
 
@@ -147,10 +148,13 @@ def _check_request(facts: DataFacts, views: int, sensitivity: float | None, prec
 def _already_there(folder: Path, request: tuple[object, ...]) -> Bundle | None:
     """The bundle in `folder`, if it is whole and the one asked for. Another one is not ours to replace."""
     if not Manifest.is_in(folder):
+        # The probes are written first, so without them these are not the remains of an export that was killed.
+        if not (folder / PROBES).exists() and (strays := [*folder.glob(graph_file("*")), *folder.glob(MODEL_CARD)]):
+            raise InputError(f"{strays[0]} exists. Change --out, or pass --overwrite.")
         return None
     found = Manifest.read(folder)
     tried = {*found.variants, *found.left_out}
-    if (found.members, found.data, found.views, found.target_sensitivity, tried) != request:
+    if (found.members, found.data, found.views, found.target_sensitivity, tried, found.notes) != request:
         raise InputError(f"{folder} holds a bundle of other runs or settings. Change --out, or pass --overwrite.")
     try:
         return Bundle.open(folder)
@@ -177,8 +181,8 @@ def _write(folder: Path, manifest: Manifest, files: dict[str, bytes]) -> Bundle:
     """Without its manifest a folder is no bundle, so that goes first and comes back last."""
     for name in (Manifest.FILE, *(graph_file(variant) for its in VARIANTS.values() for variant in its)):
         (folder / name).unlink(missing_ok=True)
-    for name, content in files.items():
-        write_file(folder / name, content)
+    for name in (PROBES, *(files.keys() - {PROBES})):
+        write_file(folder / name, files[name])
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
     manifest.model_copy(update={"files": hashes}).sealed().write(folder)
     return Bundle.open(folder)

@@ -6,9 +6,10 @@ from sentinode import NOTICE, metrics
 from sentinode.arrays import Floats, Ints
 from sentinode.formats.bundle import Manifest
 from sentinode.scores import decisions
+from sentinode.wording import figure
 
 
-def model_card(manifest: Manifest, logits: Floats, labels: Ints, notes: str) -> str:
+def model_card(manifest: Manifest, logits: Floats, labels: Ints) -> str:
     """Markdown, from the manifest and the checkpoint's validation logits."""
     environment = Environment(
         loader=PackageLoader("sentinode.export", ""),
@@ -16,7 +17,7 @@ def model_card(manifest: Manifest, logits: Floats, labels: Ints, notes: str) -> 
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["figure"] = lambda value, form=".4f": "undefined" if value is None else format(value, form)
+    environment.filters["figure"] = figure
     # Class names are the user's text, so they stand in code spans, where Markdown and HTML do nothing.
     environment.filters["code"] = lambda text: "`" + " ".join(text.replace("`", "'").split()) + "`"
     positive = manifest.data.positive
@@ -25,7 +26,7 @@ def model_card(manifest: Manifest, logits: Floats, labels: Ints, notes: str) -> 
         manifest=manifest,
         data=manifest.data,
         notice=NOTICE,
-        notes=notes.strip(),
+        notes=manifest.notes,
         patches=len(labels),
         auc=metrics.auc(logits, labels),
         sensitivity=metrics.recall(labels, decided, positive),

@@ -19,19 +19,17 @@ class Wiring:
         self.constants: dict[str, NDArray[Any]] = {
             tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer
         }
-        self.producer = {name: node for node in self.nodes for name in node.output}
         self.consumers: dict[str, list[NodeProto]] = defaultdict(list)
         for node in self.nodes:
             for name in node.input:
                 self.consumers[name].append(node)
 
-    def set_input(self, node: NodeProto, index: int, value: NDArray[Any]) -> str:
+    def set_input(self, node: NodeProto, index: int, value: NDArray[Any]) -> None:
         """Give `node` a constant of its own, since the exporter shares equal ones among nodes."""
         name = f"{node.output[0]}.input{index}"
         self.constants[name] = value
         node.input.extend([""] * (index + 1 - len(node.input)))
         node.input[index] = name
-        return name
 
     def bias_of(self, convolution: NodeProto) -> NDArray[Any]:
         """Its bias, which is zero where it has none."""

@@ -21,15 +21,19 @@ from sentinode.serve.runtimes.interface import Plan, Runtime
 _DIGEST_BYTES = 32
 
 
-def _entry(bundle: Bundle, variant: str, runtime: Runtime, suffix: str, *also: object) -> Path:
+def _entry(bundle: Bundle, variant: str, runtime: Runtime, *also: object) -> Path:
     key = json.dumps([bundle.manifest.sha256, variant, runtime.identity, *also])
     name = f"{bundle.manifest.sha256[:12]}-{variant}-{runtime.name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    return cache_folder("engines") / f"{name}.{suffix}"
+    return cache_folder("engines") / f"{name}.engine"
 
 
 def rejection_file(bundle: Bundle, variant: str, runtime: Runtime) -> Path:
-    """Where `compile --data` notes that a variant failed the gate on this site's patches."""
-    return _entry(bundle, variant, runtime, "rejected")
+    """Where `compile --data` notes that a variant failed the gate on this site's patches.
+
+    A reduced precision is barred on every runtime. FP32 is the reference, so only its runtime can be at fault.
+    """
+    where = f"-{runtime.name}-{runtime.device.replace(':', '')}" if variant == "fp32" else ""
+    return cache_folder("engines") / f"{bundle.manifest.sha256}-{variant}{where}.rejected"
 
 
 def plan_for(bundle: Bundle, variant: str, batch_size: int, region_side: int | None = None) -> Plan:
@@ -53,7 +57,7 @@ def open_engine(
 ) -> Engine:
     """The cached engine, or a newly built and checked one."""
     plan = plan_for(bundle, variant, batch_size, region_side)
-    path = _entry(bundle, variant, runtime, "engine", plan.input_shape)
+    path = _entry(bundle, variant, runtime, plan.input_shape)
     with suppress(FileNotFoundError, UnavailableError), path.open("rb") as file:
         # A runtime's own validation can pass a cut-off engine.
         digest, built = file.read(_DIGEST_BYTES), file.read()

@@ -58,7 +58,8 @@ def compile_bundle(
                 outcome = str(error)
             failure, figures = (outcome, None) if isinstance(outcome, str) else (None, outcome)
             results.append(Compiled(candidate.name, candidate.device, variant, failure, figures))
-        if not all(result.failure for result in results):
+        # With data, another runtime must not lift the bar that this one has just set.
+        if site or not all(result.failure for result in results):
             break
     return results
 

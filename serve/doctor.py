@@ -6,7 +6,7 @@ from importlib import metadata
 
 from sentinode import __version__
 from sentinode.errors import UnavailableError
-from sentinode.machine import cache_folder, cpu_features, cpu_name, usable_cores
+from sentinode.machine import cache_folder, cpu_features, cpu_name, has_vnni, usable_cores
 from sentinode.serve.runtimes import try_runtimes
 from sentinode.serve.runtimes.nvidia import find_gpu
 from sentinode.serve.runtimes.onnxruntime import installed_builds
@@ -67,6 +67,6 @@ def diagnose() -> Diagnosis:
         ),
         "This CPU has no VNNI, so INT8 may fail its check. `auto` then uses FP32, which is slower.": "avx2"
         in cpu_features()
-        and not {"avx512_vnni", "avx_vnni"} & cpu_features(),
+        and not has_vnni(),
     }
     return Diagnosis(facts, [advice for advice, applies in checks.items() if applies])

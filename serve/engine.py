@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from sentinode.arrays import Floats, Pixels
+from sentinode.errors import UnavailableError
 from sentinode.ordered import in_order
 from sentinode.serve.runtimes.interface import Lane, Plan, Runtime
 
@@ -21,6 +22,7 @@ class Engine:
         self._idle: queue.LifoQueue[Lane] = queue.LifoQueue()
         self._room = threading.Semaphore(runtime.lanes)
         self._making = threading.Lock()
+        self._made, self._full = 0, False
 
     @contextmanager
     def lane(self) -> Iterator[Lane]:
@@ -29,12 +31,25 @@ class Engine:
             try:
                 lane = self._idle.get_nowait()
             except queue.Empty:
-                with self._making:
-                    lane = self._new_lane()
+                lane = self._another_lane()
             try:
                 yield lane
             finally:
                 self._idle.put(lane)
+
+    def _another_lane(self) -> Lane:
+        """A new lane or, once the device has no room for more, the next to fall idle."""
+        with self._making:
+            if not self._full:
+                try:
+                    lane = self._new_lane()
+                    self._made += 1
+                    return lane
+                except UnavailableError:
+                    if not self._made:
+                        raise
+                    self._full = True
+        return self._idle.get()
 
     def logits(self, pixels: Pixels) -> Floats:
         """Unchecked float32 logits for any number of inputs of the plan's shape."""
@@ -52,3 +67,4 @@ class Engine:
         """Free the idle lanes' buffers."""
         while not self._idle.empty():
             self._idle.get_nowait().close()
+            self._made, self._full = self._made - 1, False

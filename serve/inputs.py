@@ -19,20 +19,24 @@ def open_inputs(paths: Sequence[str | Path], shape: PatchShape) -> tuple[list[Pa
     """One set of all the image files, then one for each HDF5 file; and the HDF5 files that are refused."""
     images: list[str] = []
     arrays: list[str] = []
+    unnamed: list[str] = []
     for path in dict.fromkeys(Path(os.path.abspath(path)) for path in paths):  # noqa: PTH100 - keeps links' names
         if not path.exists():
             raise InputError(f"{path} does not exist.")
         if len(paths) > 1 and (path.name.startswith("._") or path.name.lower().endswith(_NEVER_PATCHES)):
             continue
         if path.is_dir():
-            images += find_images(path)
+            for name in find_images(path, also=_HDF5_SUFFIXES):
+                (unnamed if name.lower().endswith(_HDF5_SUFFIXES) else images).append(name)
         else:
             (arrays if path.name.lower().endswith(_HDF5_SUFFIXES) else images).append(str(path))
     if not images and not arrays:
         raise InputError(f"No image was found in {', '.join(map(str, paths))}. An HDF5 file must be named itself.")
     images = list(dict.fromkeys(images))
     sets = [PatchSet.of(ImageFiles(images), ids_of(images))] if images else []
-    refused = []
+    refused = [
+        Refusal(name, "is HDF5, which is scored only if it is named itself.") for name in unnamed if name not in arrays
+    ]
     for name, label in zip(arrays, ids_of(arrays), strict=True):
         source = Hdf5File(Path(name))
         try:

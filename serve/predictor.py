@@ -137,10 +137,13 @@ class Predictor:
                 alter(pixels)
             described = describe(pixels)
             logits = lane.run(len(batch))
-        kept = np.asarray(np.isfinite(logits).all(axis=1))
-        for place in np.flatnonzero(~kept).tolist():
-            reason = f"gets a score that is not finite in {self.variant}. Try --precision fp32."
-            refused.setdefault(place, Refusal(batch.ids[place], reason))
+        for faulty, reason in (
+            (self.manifest.quality.wrongly_grey(described), "is grey, but the model takes colour patches."),
+            (~np.isfinite(logits).all(axis=1), f"gets a score that is not finite in {self.variant}."),
+        ):
+            for place in np.flatnonzero(faulty).tolist():
+                refused.setdefault(place, Refusal(batch.name_of(place), reason))
+        kept = np.ones(len(batch), bool)
         kept[list(refused)] = False
         refusals = tuple(refused[place] for place in sorted(refused))
         return Scores(

@@ -5,14 +5,17 @@ import pytest
 
 import sentinode  # noqa: F401 - switches the libraries' telemetry off before any test imports them
 from sentinode.errors import UnavailableError
+from sentinode.serve.choice import usable_runtimes
 from sentinode.serve.runtimes.nvidia import find_gpu
 from tests.made import drawn, write_folders
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu"):
+    if marker := item.get_closest_marker("gpu"):
         try:
             find_gpu(0)
+            for runtime in marker.args:
+                next(usable_runtimes(runtime, "cuda", 1))
         except UnavailableError as error:
             pytest.skip(f"needs a GPU: {error}")
 

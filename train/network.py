@@ -1,6 +1,7 @@
 """The classifier, from uint8 pixels to logits, and the weights that go into it."""
 
 import pickle
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -113,6 +114,8 @@ def _load_base(base: nn.Module, path: Path, name: str) -> None:
         given = torch.load(path, map_location="cpu", weights_only=True) if pickled else load_file(path)
     except (SafetensorError, RuntimeError, EOFError, pickle.UnpicklingError):
         raise InputError(f"{path} is not a safetensors file or a plain PyTorch state dict.") from None
+    # torchvision's DenseNet file still spells `norm1` as `norm.1`.
+    given = {re.sub(r"(denselayer\d+\.(?:norm|conv))\.([12])", r"\1\2", key): value for key, value in given.items()}
     wanted = {key: value for key, value in base.state_dict().items() if not key.endswith("batches_tracked")}
     if wrong := [key for key, value in wanted.items() if key not in given or given[key].shape != value.shape]:
         raise InputError(f"{path} does not fit torchvision's {name}: it lacks or misshapes {some(wrong, 3)}.")

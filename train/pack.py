@@ -46,6 +46,12 @@ def held_out_patches(split: Split, test_data: Path | None, limit: int | None, pr
     return None if patches is None or patches.labels is None else patches.sample(limit)
 
 
+def patches_to_submit(data: DataRecord) -> PatchSet | None:
+    """Kaggle's test patches, where the data is its download."""
+    wanted = data.facts.layout == "kaggle" and data.facts.positive is not None
+    return submission_patches(Path(data.path)) if wanted and Path(data.path, SAMPLE_SUBMISSION).exists() else None
+
+
 def run_pack(pack: Pack, progress: Progress) -> dict[str, Outcome]:
     """Bring each cell to its end, and score it."""
     hardware = Hardware.choose(pack.device, pack.threads, pack.workers)
@@ -85,9 +91,8 @@ def _score(pack: Pack, scored: dict[str, PatchSet], hardware: Hardware, progress
     networks = [load_run(cell.folder(pack.folder))[1] for cell in finished]
     for network in networks:
         hardware.place(network)
-    data, positive = Path(pack.data.path), pack.data.facts.positive
-    kaggle = pack.data.facts.layout == "kaggle" and positive is not None and (data / SAMPLE_SUBMISSION).exists()
-    sets = scored | ({"submission": submission_patches(data)} if kaggle else {})
+    positive, kaggle = pack.data.facts.positive, patches_to_submit(pack.data)
+    sets = scored | ({"submission": kaggle} if kaggle else {})
     found = {name: hardware.logits(networks, patches, "Scoring", progress) for name, patches in sets.items()}
     for number, cell in enumerate(finished):
         folder, run = cell.folder(pack.folder), runs[cell.name]

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from sentinode.arrays import Floats
 from sentinode.atomic import sole_writer
 from sentinode.data import PatchSet
 from sentinode.data.splits import Split, split_data
-from sentinode.errors import InputError, Refusal, UsageError
+from sentinode.errors import InputError, Refusal, UnavailableError, UsageError, some
 from sentinode.formats.data import DataOptions
 from sentinode.formats.run import BEST_WEIGHTS, RESUME_STATE, Run, TrainSettings
 from sentinode.progress import SILENT, Progress
@@ -62,11 +64,16 @@ def train_run(
     """Bring the run in `folder` to its end. `soften` may replace the training patches' one-hot targets."""
     run = new_run(settings, split, str(hardware))
     with sole_writer(folder):
-        if overwrite:
+        try:
+            found = existing_run(folder, run)
+        except InputError:
+            if not overwrite:
+                raise
             # Whatever can still be refused is refused before anything is deleted.
             Network(settings, 2, starting_weights(settings, weights))
             remove_run(folder)
-        elif (found := existing_run(folder, run)) and found.status != "running":
+            found = None
+        if found and found.status != "running":
             progress.note(f"{folder} has already ended.")
             return Trained(found, split.refused)
         patches, valid = split.train.sample(settings.limit), split.valid.sample(settings.limit)
@@ -77,7 +84,15 @@ def train_run(
         progress.note(
             f"Training {settings.backbone} on {len(patches):,} patches from epoch {learner.next_epoch} ({hardware})."
         )
-        fit([learner], patches, valid, hardware, progress)
+        facts, rule = run.data.facts, settings.stopping
+        positive = "" if facts.positive is None else f"; the positive one is {facts.classes[facts.positive]}"
+        progress.note(f"The classes are {some(facts.classes)}{positive}.")
+        if rule.rule == "lrbs" and rule.patience >= settings.epochs - 1:
+            progress.note(f"LRBS cannot act within {settings.epochs} epochs. Raise --epochs, or lower --patience.")
+        try:
+            fit([learner], patches, valid, hardware, progress)
+        except torch.OutOfMemoryError:
+            raise UnavailableError("The GPU ran out of memory. Lower --batch-size.") from None
     return Trained(learner.run, split.refused)
 
 

@@ -1,5 +1,6 @@
 """One optimisation step. On a GPU it is captured as a CUDA graph and replayed."""
 
+import warnings
 from collections import Counter
 
 import torch
@@ -24,6 +25,9 @@ class Step:
         self.optimizer = row.build(self._parameters, settings.lr, settings.weight_decay, hardware.device)
         self.generator = torch.Generator(hardware.device)
         self.loss_sum = torch.zeros((), device=hardware.device)
+        if hardware.is_gpu:
+            # The first steps, and each epoch's last, are meant to run outside the graph.
+            warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
         self._network, self._hardware = network, hardware
         self._optimizer_in_graph = row.capture is not None
         self._eager_steps: Counter[int] = Counter()
@@ -56,7 +60,8 @@ class Step:
     def _replay(self, pixels: Tensor, targets: Tensor) -> None:
         if self._graph is None or self._inputs[0].shape != pixels.shape:
             self._graph, self._inputs = torch.cuda.CUDAGraph(), (pixels.clone(), targets.clone())
-            self._graph.register_generator_state(self.generator)
+            if torch.__version__ < "2.14":
+                self._graph.register_generator_state(self.generator)
             # Each learner captures on its own stream, because cuBLAS keeps one workspace for each stream.
             # The loader's pinning thread goes on calling CUDA meanwhile.
             with torch.cuda.graph(self._graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"):

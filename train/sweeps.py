@@ -21,7 +21,7 @@ from sentinode.isolation import JobFailed, call_isolated
 from sentinode.progress import SILENT, Progress
 from sentinode.train.hardware import Hardware
 from sentinode.train.network import starting_weights
-from sentinode.train.pack import Pack, held_out_patches, run_pack
+from sentinode.train.pack import Pack, held_out_patches, patches_to_submit, run_pack
 from sentinode.train.runs import new_run, remove_run
 from sentinode.train.stream import stream_key
 from sentinode.train.study import Plan
@@ -73,6 +73,10 @@ def run_sweep(
         for cell in plan.sweep.cells:
             new_run(cell.settings, split, "")
             starting_weights(cell.settings)
+        needed = set(kaggle.source.files()) if (kaggle := patches_to_submit(split.record)) else set()
+        for source, reason in split.refused:
+            if source in needed:
+                raise InputError(f"Each cell's submission needs every test patch, but {source} {reason}")
         official = Path(test_data).resolve() if test_data else None
         sweep, test = _with_data(plan.sweep, split, official, progress)
         sweep = _continued(folder, sweep, overwrite)

@@ -1,7 +1,7 @@
 """Which of two classes is the positive one. Alphabetical order never decides."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sentinode.errors import UsageError
 
@@ -19,11 +19,27 @@ def positive_class(classes: Sequence[str], named: str | None = None) -> int | No
         return classes.index(named)
     if len(classes) != 2:
         return None
-    first, second = (
-        bool(_POSITIVE.fullmatch(name.lower())) - bool(_NEGATIVE.fullmatch(name.lower())) for name in classes
-    )
+    first, second = map(_sign, classes)
     if abs(first - second) != 2:
         raise UsageError(
             f"The names {classes[0]!r} and {classes[1]!r} do not say which class is positive. Name it with --positive."
         )
     return int(second > first)
+
+
+def lone_class(name: str, named: str | None) -> int:
+    """The positive class's index among `name` and the absent other class."""
+    if named is None and not _sign(name):
+        raise UsageError(
+            f"The name {name!r} does not say whether the class is positive. Name that class with --positive."
+        )
+    return 0 if name == named or (named is None and _sign(name) > 0) else 1
+
+
+def looks_like_classes(names: Iterable[str]) -> bool:
+    """Whether the names include a positive and a negative class."""
+    return {1, -1} <= set(map(_sign, names))
+
+
+def _sign(name: str) -> int:
+    return bool(_POSITIVE.fullmatch(name.lower())) - bool(_NEGATIVE.fullmatch(name.lower()))

@@ -1,6 +1,7 @@
 """Finding patch files in folders, and naming them."""
 
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,11 +25,13 @@ def subfolders(folder: Path) -> list[Path]:
         return sorted(Path(entry) for entry in entries if entry.is_dir() and not is_clutter(entry.name))
 
 
-def find_images(folder: Path, *, nested: bool = True, _above: tuple[Path, ...] = ()) -> list[str]:
-    """The picture files under `folder`, in a fixed order. Links are followed, but not in circles."""
+def find_images(
+    folder: Path, *, nested: bool = True, also: tuple[str, ...] = (), _above: tuple[Path, ...] = ()
+) -> list[str]:
+    """The pictures under `folder`, and files ending in `also`, in order. Links are followed, but not in circles."""
     if (real := folder.resolve()) in _above:
         return []
-    found, folders = [], []
+    found, folders, suffixes = [], [], _PICTURE_SUFFIXES + also
     try:
         with os.scandir(folder) as entries:
             for entry in entries:
@@ -36,18 +39,19 @@ def find_images(folder: Path, *, nested: bool = True, _above: tuple[Path, ...] =
                     continue
                 if entry.is_dir():
                     folders.append(entry.path)
-                elif entry.name.lower().endswith(_PICTURE_SUFFIXES) and (entry.is_file() or entry.is_symlink()):
+                elif entry.name.lower().endswith(suffixes) and (entry.is_file() or entry.is_symlink()):
                     found.append(entry.path)
     except OSError as error:
         raise InputError(f"{folder} cannot be listed: {error.strerror}.") from None
     found.sort()
     for below in sorted(folders) if nested else ():
-        found += find_images(Path(below), _above=(*_above, real))
+        found += find_images(Path(below), also=also, _above=(*_above, real))
     return found
 
 
 def without_suffix(name: str) -> str:
-    """`name`, less any image extension."""
+    """`name`, less any image extension, and with accents composed: macOS stores them apart."""
+    name = unicodedata.normalize("NFC", name)
     return name.rpartition(".")[0] if name.lower().endswith(_PICTURE_SUFFIXES) else name
 
 

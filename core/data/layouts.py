@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sentinode.arrays import Ints
+from sentinode.data.classes import looks_like_classes
 from sentinode.data.files import find_images, ids_of, subfolders
 from sentinode.data.labels import SLIDE_COLUMN, in_class_order, read_groups, read_labels
 from sentinode.data.patches import PatchSet
@@ -29,6 +30,7 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("valid", "val", "validation"), "valid"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_SPLIT_HINT = "Splits are named train, valid and test."
 _PCAM_PIXELS = re.compile(r"(camelyonpatch_level_2_split_(train|valid|test))_x\.h5(\.gz)?")
 # In BreastMNIST the disease is class 0, so its numbers alone would make the healthy class positive.
 _MEDMNIST_CLASSES = {"breastmnist": ("malignant", "benign"), "pneumoniamnist": ("normal", "pneumonia")}
@@ -155,6 +157,10 @@ def _class_folders(folder: Path) -> DataSet | None:
     for below in subfolders(folder):
         if (split := _SPLIT_NAMES.get(below.name.lower())) and roots.setdefault(split, below) != below:
             raise InputError(f"{folder} has both {roots[split].name}/ and {below.name}/. Keep one.")
+    if roots and (
+        others := [below.name for below in subfolders(folder) if below not in roots.values() and find_images(below)]
+    ):
+        raise InputError(f"{folder} has images beside its splits, in: {some(others)}. {_SPLIT_HINT}")
     found = {split: _images_by_class(root, split) for split, root in (roots or {"train": folder}).items()}
     names = [name for by_class in found.values() for name in by_class if name]
     if not names:
@@ -175,6 +181,12 @@ def _class_folders(folder: Path) -> DataSet | None:
 def _images_by_class(root: Path, split: str) -> dict[str, list[str]]:
     """The files of each class folder. A test folder without any gives its files under the name ''."""
     by_class = {below.name: paths for below in subfolders(root) if (paths := find_images(below))}
+    inner = [{below.name for below in subfolders(root / name)} for name in by_class]
+    if len(inner) > 1 and looks_like_classes(shared := set.intersection(*inner)):
+        raise InputError(
+            f"{root} would have the classes {some(by_class)}, but each of those holds {some(sorted(shared))}. "
+            f"Put the class folders at the top, or in splits. {_SPLIT_HINT}"
+        )
     loose = find_images(root, nested=False)
     if loose and split == "test" and not by_class:
         return {"": loose}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sentinode.data.classes import positive_class
+from sentinode.data.classes import lone_class, positive_class
 from sentinode.data.layouts import DataSet, open_data
 from sentinode.data.patches import PatchSet
 from sentinode.data.splits import split_again
@@ -54,9 +54,11 @@ def with_model_classes(patches: PatchSet, data: DataSet, facts: DataFacts, posit
     """Renumber the labels: by name or, for two classes under other names, by which is positive."""
     if positive is None and set(data.classes) <= set(facts.classes):
         numbers = [facts.classes.index(name) for name in data.classes]
-    elif facts.positive is not None and len(data.classes) == 2:
-        same = positive_class(data.classes, positive) == facts.positive
-        numbers = [0, 1] if same else [1, 0]
+    elif facts.positive is not None and len(data.classes) <= 2:
+        theirs = (
+            positive_class(data.classes, positive) if len(data.classes) == 2 else lone_class(data.classes[0], positive)
+        )
+        numbers = [0, 1] if theirs == facts.positive else [1, 0]
     else:
         raise InputError(f"{data.path} has the classes {some(data.classes)}; the model has {some(facts.classes)}.")
     return replace(patches, labels=np.array(numbers)[patches.truth])

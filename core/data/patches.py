@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sentinode.arrays import Ints, Pixels
-from sentinode.data.sources import Joined, MemoryArray, Source
+from sentinode.data.sources import ImageFiles, Joined, MemoryArray, Source
 from sentinode.errors import InputError
 
 
@@ -65,6 +65,10 @@ class PatchSet:
         if self.labels is None:
             raise InputError("These patches have no labels.")
         return self.labels
+
+    def name_of(self, place: int) -> str:
+        """A patch's file, or else its id."""
+        return self.source.paths[self.rows[place]] if isinstance(self.source, ImageFiles) else str(self.ids[place])
 
     def pixels(self) -> Pixels:
         """Every patch, as uint8 [N,H,W,3]. Slice a large set first."""

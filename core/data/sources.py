@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 import threading
+import weakref
 import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -178,17 +179,24 @@ class RawFile(ArraySource):
 
     def __init__(self, path: Path, shape: PatchShape, offset: int = 0) -> None:
         self.name, self._path, self._shape, self._offset = str(path), path, shape, offset
+        # Held open, so that a cache that another command renews stays readable here.
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RawFile, (self._path, self._shape, self._offset)
 
     @property
     def shape(self) -> PatchShape:
         return self._shape
 
     def fill(self, rows: Ints, out: Pixels) -> None:
-        with self._path.open("rb") as file:
-            for start, stop, row in _runs(rows):
-                file.seek(self._offset + row * out[0].nbytes)
-                if file.readinto(out[start:stop].data) != out[start:stop].nbytes:
+        for start, stop, row in _runs(rows):
+            wanted, position = out[start:stop].data.cast("B"), self._offset + row * out[0].nbytes
+            while wanted:
+                if not (count := os.preadv(self._descriptor, [wanted], position)):
                     raise InputError(f"{self._path} is cut short. Copy or download it again.")
+                wanted, position = wanted[count:], position + count
 
 
 def open_hdf5(path: Path, key: str) -> Any:

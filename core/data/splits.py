@@ -30,6 +30,8 @@ class Split:
     test: PatchSet | None
     record: DataRecord
     refused: tuple[Refusal, ...]
+    #: A sample of the `train` and `valid` patches' digests, by which a bundle knows them again.
+    sketches: dict[str, tuple[str, ...]]
 
 
 def split_data(
@@ -82,7 +84,9 @@ def split_data(
     )
     record = DataRecord(path=str(data.path), groups=str(Path(groups).resolve()) if groups else None, facts=facts)
     test = parts["test"].patches if "test" in parts else None
-    return Split(train.patches, valid.patches, test, record, refused)
+    return Split(
+        train.patches, valid.patches, test, record, refused, {"train": train.sketch(), "valid": valid.sketch()}
+    )
 
 
 def split_again(

@@ -73,6 +73,7 @@ class Manifest(Record):
     #: Of everything else in the manifest, and so of every file. Results carry it as the model's hash.
     sha256: str = ""
     made_by: str
+    notes: str
     members: tuple[Member, ...]
     data: DataFacts
     views: Literal[1, 8]
@@ -86,6 +87,8 @@ class Manifest(Record):
     #: at this stride, row by row.
     dense_stride: int | None
     quality: QualityLimits
+    #: Hashes of some `train` and `valid` patches, by which `eval` notices them.
+    sketches: dict[str, tuple[str, ...]]
     variants: dict[FileName, Variant]
     left_out: dict[str, str]
     files: dict[FileName, str]

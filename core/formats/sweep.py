@@ -20,6 +20,9 @@ RESULTS, REPORT, SUBMISSION = "results.csv", "report.html", "submission.csv"
 #: Each cell's logits, and the sweep's labels and slides, under the keys `valid` and `test`.
 LOGITS, LABELS, SLIDES = "logits.npz", "labels.npz", "slides.npz"
 
+#: What a cell that diverged counts as. The paper's unconverged cells stand at 0.50 too.
+CHANCE_AUC = 0.5
+
 Finding = Literal[
     "adagrad_needs_highest_rate",
     "adaptive_need_low_rate",
@@ -129,14 +132,16 @@ class Sweep(Record):
     def ranked(self) -> list[list[Cell]]:
         """The finished cells, with repeats of one setting together, best first by mean validation AUC.
 
-        Accuracy stands in where AUC is undefined. Test figures have no say.
+        A repeat that diverged counts as chance, and accuracy stands in where AUC is undefined.
+        Test figures have no say.
         """
         repeats: dict[tuple[str, ...], list[Cell]] = defaultdict(list)
         for cell in self.cells:
-            if cell.outcome.status == "finished":
+            if cell.outcome.status in ("finished", "diverged"):
                 repeats[tuple(cell.axes.values())].append(cell)
-        groups = [sorted(cells, key=_validation, reverse=True) for cells in repeats.values()]
-        return sorted(groups, key=lambda cells: fmean(map(_validation, cells)), reverse=True)
+        groups = sorted(repeats.values(), key=lambda cells: fmean(map(_validation, cells)), reverse=True)
+        finished = ([cell for cell in cells if cell.outcome.status == "finished"] for cells in groups)
+        return [sorted(cells, key=_validation, reverse=True) for cells in finished if cells]
 
     def winner(self) -> Cell:
         """The best seed of the best setting."""
@@ -156,6 +161,8 @@ class Sweep(Record):
 
 def _validation(cell: Cell) -> float:
     outcome = cell.outcome
+    if outcome.status == "diverged":
+        return CHANCE_AUC
     return (outcome.valid_accuracy or 0) if outcome.valid_auc is None else outcome.valid_auc
 
 

@@ -74,5 +74,8 @@ class _Lane(Lane):
         self.pixels = np.zeros(plan.input_shape, np.uint8)
 
     def run(self, count: int) -> Floats:
-        logits: Floats = self._session.run(None, {INPUT: self.pixels[:count]})[0]
+        try:
+            logits: Floats = self._session.run(None, {INPUT: self.pixels[:count]})[0]
+        except Exception as error:  # noqa: BLE001 - its errors share no narrower base
+            raise UnavailableError(f"ONNX Runtime could not run the graph: {error}") from None
         return logits

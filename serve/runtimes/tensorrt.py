@@ -62,10 +62,19 @@ class TensorRt(Runtime):
 
     def __init__(self, gpu: int | None, threads: int) -> None:
         hardware = find_gpu(gpu or 0)
-        trt, _ = library()
+        trt, logger = library()
         from sentinode.serve.runtimes.cuda import Gpu
 
         self._gpu = Gpu(gpu or 0)
+        self._gpu.make_current()
+        try:
+            self._runtime = trt.Runtime(logger)
+            trt.Builder(logger)
+        except (TypeError, RuntimeError):
+            # The bindings turn a constructor's null into a TypeError.
+            raise UnavailableError(
+                f"TensorRT does not start on {hardware}. CUDA 13 needs driver 580 or newer."
+            ) from None
         self.device = f"cuda:{gpu or 0}"
         self.identity = f"{trt.__name__} {trt.__version__} on {hardware}"
         # Enough for one lane to compute while the others read and copy.
@@ -84,11 +93,10 @@ class TensorRt(Runtime):
     def load(self, plan: Plan, engine: bytes) -> Callable[[], Lane]:
         from sentinode.serve.runtimes.cuda import CudaLane
 
-        trt, logger = library()
+        trt, _ = library()
         self._gpu.make_current()
-        runtime = trt.Runtime(logger)
-        loaded = _must(runtime.deserialize_cuda_engine(engine), f"load the engine of {plan.graph}")
-        owners = [loaded, runtime]
+        loaded = _must(self._runtime.deserialize_cuda_engine(engine), f"load the engine of {plan.graph}")
+        owners = [loaded, self._runtime]
         if rtx := trt.__name__ == _RTX:
             config = _must(loaded.create_runtime_config(), "configure the engine")
             # It compiles kernels as it runs, and lanes share them through this cache. It captures its own graphs.

@@ -19,7 +19,8 @@ def work(job, progress):
 
 def test_results_notes_errors_and_deaths_all_come_back(monkeypatch, pytestconfig):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
-    assert call_isolated(work, "live", notes := Notes()) != os.getpid()
+    notes = Notes()
+    assert call_isolated(work, "live", notes) != os.getpid()
     assert notes.lines == ["got live"]
     with pytest.raises(JobFailed, match="MemoryError: no room"):
         call_isolated(work, "raise", notes)

@@ -110,3 +110,14 @@ def test_the_real_layouts_hold_the_same_patches(real_data):
     order = np.argsort(folders.ids)
     np.testing.assert_array_equal(folders[order].pixels(), pcam.pixels())
     np.testing.assert_array_equal(folders.labels[order], pcam.labels)
+
+
+@pytest.mark.parametrize(
+    ("splits", "cause"),
+    [(("train", "dev"), "beside its splits, in: dev"), (("train_data", "val_data"), "each of those holds")],
+)
+def test_misnamed_splits_are_neither_dropped_nor_taken_for_classes(tmp_path, splits, cause):
+    for split in splits:
+        write_folders(tmp_path / split, PIXELS, LABELS, names=("normal", "tumor"))
+    with pytest.raises(InputError, match=cause):
+        open_data(tmp_path)

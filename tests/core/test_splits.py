@@ -60,7 +60,8 @@ def test_the_split_follows_the_content_and_any_other_is_refused(tmp_path):
 def test_the_cache_decodes_once_and_notices_a_changed_file(tmp_path, cache, monkeypatch):
     for split, part in (("train", slice(30)), ("valid", slice(30, None))):
         write_folders(tmp_path / "d" / split, PIXELS[part], LABELS[part])
-    first = split_data(tmp_path / "d").train.pixels()
+    in_use = split_data(tmp_path / "d").train
+    first = in_use.pixels()
     with monkeypatch.context() as patched:
         patched.setattr(sources, "read_patch_file", None)
         np.testing.assert_array_equal(split_data(tmp_path / "d").train.pixels(), first)
@@ -70,15 +71,14 @@ def test_the_cache_decodes_once_and_notices_a_changed_file(tmp_path, cache, monk
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     np.testing.assert_array_equal(split_data(tmp_path / "d").train[:1].pixels()[0], 255 - PIXELS[0])
     assert len(list(cache.rglob("*.rgb"))) == 2
+    np.testing.assert_array_equal(in_use.pixels(), first)
 
 
 def test_an_unreadable_training_file_is_left_out_and_listed_every_time(tmp_path):
     root = write_folders(tmp_path, PIXELS, LABELS)
     (root / "0/patch0000.tif").write_bytes(b"")
     for split in (split_data(root), split_data(root)):
-        assert [(os.path.basename(source), reason) for source, reason in split.refused] == [
-            ("patch0000.tif", "is empty.")
-        ]  # noqa: PTH119
+        assert split.refused == ((str(root / "0/patch0000.tif"), "is empty."),)
         assert len(split.train.pixels()) + len(split.valid.pixels()) == 39
 
 
@@ -97,3 +97,11 @@ def test_training_patches_never_pass_for_test_patches(tmp_path):
     site = write_folders(tmp_path / "site", *drawn(4, seed=5, side=16), names=("normal", "cancer"))
     patches = labelled_split(facts, site, "test")
     assert dict(zip(patches.ids, patches.labels.tolist(), strict=True)) == {f"patch000{n}": n % 2 for n in range(4)}
+
+
+def test_a_sketch_of_a_large_set_estimates_the_overlap():
+    digests = np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 60000)
+    sketch = Survey(None, digests[:30000]).sketch()
+    assert len(sketch) < 3000
+    assert Survey(None, digests[24000:54000]).share_in(sketch) == pytest.approx(0.2, abs=0.03)
+    assert Survey(None, digests[30000:]).share_in(sketch) == 0

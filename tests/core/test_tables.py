@@ -14,6 +14,7 @@ IDS = ["0001", "1e5", "NA"]
         "id,label\n0001,0\n1e5,1\nNA,1\n",
         "\ufeffid,label\r\n0001,0\r\n1e5,1\r\nNA,1",
         "ID;Label\n0001;0,0\n1e5;1,0\nNA;1,0\n",
+        "id,label\n0001,0.000e+00\n1e5,\uff11\nNA,1.000e+00\n",
         "sep=;\nid;label\n0001;0\n1e5;1\nNA;1\n",
         "Labels for batch 7,,\n\nnote,label,id\nx,1,NA\n,,\n\ny,1.0,1e5.tif\nz,0.0,0001.TIF\n",
         'id\tlabel\n"0001"\t0\n1e5\t1\nNA\t1\nNA\t1\n',

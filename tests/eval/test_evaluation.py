@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
+from sentinode.data import open_data
 from sentinode.errors import InputError
 from sentinode.eval import evaluate, submit
 from sentinode.export import export
@@ -45,15 +46,17 @@ def test_the_figures_follow_from_the_scores_file(bundle, predictor, site, tmp_pa
     assert page.count("data:image/png") == np.not_equal(labels, decided).sum()
 
 
-def test_one_class_has_an_undefined_auc_with_its_reason(predictor, tmp_path):
-    site = write_folders(tmp_path / "site", drawn(4)[0], [1] * 4)
+@pytest.mark.parametrize("name", ["1", "tumor"])
+def test_one_class_has_an_undefined_auc_with_its_reason(predictor, tmp_path, name):
+    site = write_folders(tmp_path / "site", drawn(4, seed=32)[0], [0] * 4, names=[name])
     result = evaluate(predictor, site, tmp_path / "out")
     assert (result.metrics["auc"], result.metrics["specificity"]) == (None, None)
     assert "AUC is undefined: every patch is of the class" in result.report.read_text()
 
 
 def test_valid_means_the_models_own_split_and_leaves_no_pixels(predictor, folders, site, tmp_path, cache):
-    assert evaluate(predictor, folders, out := tmp_path / "out", split="valid", degrade=False).metrics["patches"] == 200
+    out = tmp_path / "out"
+    assert evaluate(predictor, folders, out, split="valid", degrade=False).metrics["patches"] == 200
     assert not cache.exists()
     with pytest.raises(InputError, match="--overwrite"):
         evaluate(predictor, folders, out)
@@ -99,3 +102,15 @@ def test_a_submission_has_exactly_the_samples_ids_or_is_not_written(bundle, tmp_
     with pytest.raises(InputError, match=r"1 could not be scored.*test0003"):
         submit(predictor, kaggle, tmp_path / "other.csv")
     assert not (tmp_path / "other.csv").exists()
+
+
+def test_training_patches_are_refused_and_validation_patches_named_under_any_name(bundle, predictor, folders, tmp_path):
+    pixels = open_data(folders).splits["train"][::8].pixels()
+    with pytest.raises(InputError, match=r"100\.0% of these patches are ones that .* was trained on"):
+        evaluate(predictor, write_folders(tmp_path / "copied", pixels, np.arange(30) % 2), tmp_path / "a")
+    result = evaluate(predictor, folders / "valid", tmp_path / "b", degrade=False)
+    assert "was chosen on, which flatters" in result.report.read_text()
+    unaware = Predictor(bundle)
+    unaware.manifest = unaware.manifest.model_copy(update={"sketches": {"train": (), "valid": ()}})
+    with pytest.raises(InputError, match="was trained on"):
+        evaluate(unaware, tmp_path / "copied", tmp_path / "c", against=predictor)

@@ -105,3 +105,13 @@ def test_lrbs_against_the_other_rules(stored, lrbs_loss, verdict):
         return 0.9 - loss, 0.9 - loss, 10
 
     assert verdicts(stored("early-stopping-medmnist", figures, only=["batch_size=64"], seeds=1)) == [verdict] * 2
+
+
+def test_a_setting_that_mostly_diverges_does_not_win_on_its_survivor():
+    sweep = plan_sweep("optimizers", only=["backbone=vgg16", "optimizer=adam", "lr=1e-3,1e-4"], seeds=2).sweep
+    outcomes = [
+        Outcome(status="finished", valid_auc=auc) if auc else Outcome(status="diverged")
+        for auc in (0.99, None, 0.8, 0.9)
+    ]
+    sweep = sweep.with_outcomes({cell.name: outcome for cell, outcome in zip(sweep.cells, outcomes, strict=True)})
+    assert sweep.winner().name == "vgg16_adam_0.0001_seed1"

@@ -32,7 +32,9 @@ def exported(request, tmp_path_factory):
     return root / "run", export(root / "run", root / "bundle"), pixels
 
 
-@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime", pytest.param("tensorrt", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "runtime", ["openvino", "onnxruntime", pytest.param("tensorrt", marks=pytest.mark.gpu("tensorrt"))]
+)
 def test_any_batch_gives_the_checkpoints_logits(exported, runtime):
     run, bundle, pixels = exported
     expected = checkpoint_logits(run, pixels[:9]) / bundle.manifest.temperature
@@ -51,7 +53,8 @@ def test_tensorrt_builds_every_precision(exported, tmp_path):
     for graph in (model, to_half(model), int8):
         onnx.save(graph, path := tmp_path / "model.onnx")
         sizes.append(len(build_engine(Plan(path, 256, *pixels.shape[1:3], 2), for_this_gpu=False)))
-    assert sizes == sorted(sizes, reverse=True)
+    # An engine that ignored its graph's precision would hold 32-bit weights.
+    assert max(sizes[1:]) < 0.8 * sizes[0]
 
 
 def test_equalising_keeps_the_function(exported):

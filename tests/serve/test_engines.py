@@ -61,7 +61,9 @@ def test_a_variant_that_fails_a_sites_gate_is_barred_until_it_passes(bundle, fol
         )
         int8, fp32 = compile_bundle(bundle, folders, device="cpu")
     assert "of AUC" in int8.failure and fp32.figures.patches == 200
-    assert opened(bundle)[0] == "fp32"
+    assert opened(bundle)[0] == opened(bundle, runtime="onnxruntime")[0] == "fp32"
+    with pytest.raises(UnavailableError, match="this site's patches"):
+        opened(bundle, precision="int8")
     assert not any(result.failure for result in compile_bundle(bundle, folders, device="cpu"))
     assert opened(bundle)[0] == "int8"
 
@@ -71,7 +73,7 @@ def test_too_few_patches_cannot_gate(bundle, tmp_path):
         compile_bundle(bundle, write_folders(tmp_path, *drawn(10)))
 
 
-@pytest.mark.gpu
+@pytest.mark.gpu("tensorrt")
 def test_auto_on_a_gpu_is_tensorrt_and_passes_the_gate_there(bundle, folders, cache):
     results = compile_bundle(bundle, folders)
     assert [(result.runtime, result.failure) for result in results] == [("tensorrt", None)] * 3

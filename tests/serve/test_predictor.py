@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
-from sentinode.errors import InputError
+from sentinode.errors import InputError, UnavailableError, UsageError
 from sentinode.serve import Predictor
 from tests.made import Notes, drawn, rows_of
 
@@ -16,8 +16,8 @@ GPU = pytest.mark.gpu
 ENGINES = [
     ("openvino", "cpu"),
     ("onnxruntime", "cpu"),
-    pytest.param("tensorrt", "cuda", marks=GPU),
-    pytest.param("onnxruntime", "cuda", marks=GPU),
+    pytest.param("tensorrt", "cuda", marks=GPU("tensorrt")),
+    pytest.param("onnxruntime", "cuda", marks=GPU("onnxruntime")),
 ]
 
 
@@ -128,3 +128,29 @@ def test_quality_flags_and_colour_drift(bundle):
     assert predictor.predict(np.stack([glass, blurred, pen])).quality == ["background", "blurred", "unusual_colour"]
     predictor.predict(PIXELS[..., [1, 0, 2]])
     assert "standard deviations from the training data" in notes
+
+
+def test_grey_in_three_channels_is_refused_but_blank_patches_are_not(predictor):
+    grey = np.repeat(PIXELS[0, ..., 1:2], 3, axis=2)
+    scores = predictor.predict(np.stack([grey, PIXELS[0], grey * 0, grey * 0 + 255]))
+    assert scores.refused == (("0", "is grey, but the model takes colour patches."),)
+    assert scores.quality == ["ok", "unusual_colour", "background"]
+
+
+def test_a_users_json_file_and_a_folder_are_not_written_over(predictor, folders, tmp_path):
+    (tmp_path / "scores.json").write_text("{}")
+    with pytest.raises(InputError, match="not Sentinode's"):
+        predictor.write_scores(folders / "test", tmp_path / "scores")
+    with pytest.raises(UsageError, match="is a folder"):
+        predictor.write_scores(folders / "test", tmp_path)
+
+
+def test_scoring_goes_on_with_the_lanes_that_fit(bundle, predictor):
+    crowded = Predictor(bundle, device="cpu", precision="fp32", batch_size=2, threads=4)
+    crowded.predict(PIXELS[:1])
+
+    def no_room():
+        raise UnavailableError("out of memory")
+
+    crowded.engine._new_lane = no_room
+    np.testing.assert_allclose(crowded.predict(PIXELS).logits, predictor.predict(PIXELS).logits, atol=1e-4)

@@ -95,13 +95,14 @@ def test_divergence_is_a_status(data, tmp_path):
 
 
 def test_another_run_is_kept_unless_overwritten_and_the_users_files_always(data, tmp_path):
-    train(data, tmp_path, **SMALL, epochs=1)
+    kept = train(data, tmp_path, **SMALL, epochs=1).run
     (tmp_path / "notes.txt").write_text("mine")
     first = result(tmp_path)
     with pytest.raises(InputError, match="differs in: seed"):
         train(data, tmp_path, **SMALL, epochs=1, seed=1)
     with pytest.raises(UsageError, match="4 blocks"):
         train(data, tmp_path, **SMALL, epochs=1, train_blocks=9, overwrite=True)
+    assert train(data, tmp_path, **SMALL, epochs=1, overwrite=True).run.history == kept.history
     assert result(tmp_path) == first
     train(data, tmp_path, **SMALL, epochs=1, seed=1, overwrite=True)
     assert result(tmp_path) != first
