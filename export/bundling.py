@@ -17,7 +17,7 @@ from sentinode.data.synthetic import draw_patch
 from sentinode.errors import InputError, SentinodeError, UsageError, check_choice
 from sentinode.export import fitting
 from sentinode.export.card import model_card
-from sentinode.export.graph import to_onnx
+from sentinode.export.graph import multiply_adds, to_onnx
 from sentinode.export.variants import VARIANTS, Passed, Variants
 from sentinode.formats.bundle import MODEL_CARD, PROBES, Bundle, Manifest, Member, graph_file
 from sentinode.formats.data import DataFacts, DataOptions
@@ -107,6 +107,7 @@ def export(
             members=members,
             data=facts,
             views=8 if views == 8 else 1,
+            multiply_adds=multiply_adds(ensemble, facts.shape),
             temperature=ensemble.temperature,
             threshold=threshold,
             target_sensitivity=sensitivity,

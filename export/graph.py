@@ -8,6 +8,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
 
 from sentinode.formats.bundle import INPUT, OUTPUT
 from sentinode.images import PatchShape
@@ -28,6 +29,14 @@ class _Dense(nn.Module):
         pooled = functional.avg_pool2d(self.network.feature_maps(image), self.window, stride=1)
         logits: Tensor = self.network.head(pooled.permute(0, 2, 3, 1).reshape(-1, pooled.shape[1]))
         return logits / self.temperature
+
+
+def multiply_adds(ensemble: Ensemble, shape: PatchShape) -> int:
+    """The work of scoring one patch."""
+    device = next(ensemble.parameters()).device
+    with FlopCounterMode(display=False) as counter:
+        ensemble(torch.zeros((1, shape.height, shape.width, 3), device=device))
+    return int(counter.get_total_flops()) // 2
 
 
 def to_onnx(ensemble: Ensemble, shape: PatchShape, *, dense: bool) -> onnx.ModelProto:

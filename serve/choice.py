@@ -1,5 +1,6 @@
 """From a user's request to a bundle, a runtime, a variant and an engine."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from sentinode.serve.runtimes.interface import Runtime
 
 PRECISIONS = ("fp32", "fp16", "int8")
 MAX_BATCH_SIZE = 4096
+_USUAL_MULTIPLY_ADDS = 1e9
 _SHIPPED = Path(__file__).parent / "bundles"
 
 
@@ -53,12 +55,12 @@ def variants_for(bundle: Bundle, runtime: Runtime, precision: str) -> list[str]:
 
 
 def batch_size_for(bundle: Bundle, runtime: Runtime, asked: int | None) -> int:
-    """The runtime's own size, which is for one view of a 96 px patch, scaled to this bundle's work."""
+    """The runtime's own size, scaled to this bundle's work for each patch."""
     if asked is not None and not 1 <= asked <= MAX_BATCH_SIZE:
         raise UsageError(f"--batch-size must be from 1 to {MAX_BATCH_SIZE}.")
-    manifest = bundle.manifest
-    work = manifest.views * manifest.data.height * manifest.data.width / 96**2
-    return asked or max(1, min(round(runtime.batch_size / work), 4 * runtime.batch_size))
+    # A light network needs large batches to hide Python's cost for each; a heavy one, small ones to stay in cache.
+    doublings = min(2, round(math.log2(_USUAL_MULTIPLY_ADDS / bundle.manifest.multiply_adds) / 2))
+    return asked or max(1, int(runtime.batch_size * 2.0**doublings))
 
 
 def choose_engine(

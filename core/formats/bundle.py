@@ -77,6 +77,8 @@ class Manifest(Record):
     members: tuple[Member, ...]
     data: DataFacts
     views: Literal[1, 8]
+    #: For one patch, with every view and member.
+    multiply_adds: int = Field(gt=0)
     temperature: float
     threshold: float = Field(ge=0, le=1)
     #: What the threshold was fitted to reach on validation, if it was fitted.
