@@ -10,6 +10,7 @@ PATCHES has the class folders 0/ and 1/. The slides are JPEG pyramids at 0.243 u
 import argparse
 import sys
 import tempfile
+import time
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +24,9 @@ from slide_peers import PEERS
 
 from sentinode.data import open_data
 from sentinode.machine import cpu_name, usable_cores
+from sentinode.ordered import in_order
 from sentinode.serve import Predictor
+from sentinode.serve.slides.windows import WindowScorer
 
 sys.path.append(str(ROOT))
 from tests.made_slides import GLASS, TILE, jpeg, mosaic, write_level
@@ -135,7 +138,26 @@ def peers(options: argparse.Namespace) -> None:
         print(f"  {Path(options.small).name} at stride 32 ends {ran.seconds / small.seconds:.1f}x sooner")
 
 
+def scoring_rate(predictor: Predictor, stride: int, *, dense: bool) -> float:
+    """Windows a second on every core, from pixels that are in memory: the best of three spells."""
+    with WindowScorer(predictor, stride, dense=dense) as scorer:
+        side, lanes = (scorer.span - 1) * stride + 96, predictor.engine.runtime.lanes
+        region = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
+        rows, columns = np.divmod(np.arange(scorer.span**2), scorer.span)
+
+        def spell(_: int) -> float:
+            started, windows = time.perf_counter(), 0
+            while (spent := time.perf_counter() - started) < 1:
+                windows += len(scorer.logits(region, rows, columns))
+            return windows / spent
+
+        return max(sum(in_order(spell, range(lanes), lanes)) for _ in range(3))
+
+
 def dense(options: argparse.Namespace) -> None:
+    with Predictor(options.small, device=options.device) as predictor:
+        fast, slow = (scoring_rate(predictor, 32, dense=flag) for flag in (True, False))
+    print(f"Stride 32, scoring alone: dense {fast:,.0f} a second, window by window {slow:,.0f}: {fast / slow:.1f}x")
     for stride in (32, 16):
         slide = all_tissue(options, f"stride{stride}", options.side * stride // 32)
         at_once = best(options, options.small, slide, "--stride", stride)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from sentinode.atomic import sole_writer
-from sentinode.cluster import Cluster
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle
 from sentinode.formats.slide import INDEX, TABLE, LesionRule, ScanSettings, SlideBatch, Summary
@@ -90,7 +89,7 @@ def _model_spacing(bundle: Bundle, given: float | None) -> float:
     if (spacing_um := given or facts.spacing_um) is None:
         raise InputError(
             f"{bundle.folder} does not record the microns per pixel of its training patches. Give them with "
-            "--model-mpp (PatchCamelyon's are 0.972), or record them with `train --mpp`."
+            "--model-mpp (PatchCamelyon's are 0.972), or record them with `export --mpp`."
         )
     return spacing_um
 
@@ -144,6 +143,8 @@ def _here(jobs: Sequence[SlideJob], progress: Progress) -> Iterator[Iterator[Sum
 
 @contextmanager
 def _on_cluster(jobs: Sequence[SlideJob], address: str) -> Iterator[Iterator[Summary]]:
+    from sentinode.cluster import Cluster
+
     with Cluster(address, use_gpus=jobs[0].device != "cpu", threads=jobs[0].threads) as ray:
         yield (
             job.summary(status="refused", reason=f"failed on its worker: {ended}")

@@ -160,7 +160,5 @@ def _warnings(scorer: WindowScorer, plane: Plane, scan: Scan, grid: Grid) -> tup
     for cell in cells[:: max(1, len(cells) // _COLOUR_SAMPLES)].tolist():
         row, column = divmod(cell, grid.columns)
         pixels, _ = plane.read(Box(column * scorer.stride, row * scorer.stride, width, height))
-        described = describe(pixels[np.newaxis])
-        # Windows at the tissue's edge are paler than any stain.
-        drift.add(described[described[:, 0] > 0.5])
+        drift.add(describe(pixels[np.newaxis]))
     return tuple(filter(None, [drift.warning()]))

@@ -104,7 +104,7 @@ def test_real_negatives_have_no_metastasis(real_patches, tmp_path, spacing_um):
 
 @pytest.mark.parametrize(
     ("stride", "runtime", "dense"),
-    [(32, "openvino", True), (40, "onnxruntime", True), (50, "openvino", False), (96, "openvino", False)],
+    [(32, "openvino", True), (48, "onnxruntime", True), (50, "openvino", False), (96, "openvino", False)],
 )
 def test_windows_score_as_predict_does(bundle, predictor, tmp_path, stride, runtime, dense):
     pixels = node(7, 9)[SIDE:-20, SIDE:-7]
