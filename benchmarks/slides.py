@@ -169,11 +169,14 @@ def dense(options: argparse.Namespace) -> None:
 
 def large(options: argparse.Namespace) -> None:
     ours(options, options.small, all_tissue(options, "warm-up", 8))
-    for blocks in (1, 2, 4):
+    # Read as a 0.972 um scan, the slide has 16 times the room for windows, which is the worst case for memory.
+    for blocks, spacing_um in ((1, SPACING_UM), (2, SPACING_UM), (4, SPACING_UM), (1, 0.972)):
         side = blocks * BLOCK_PX
-        slide = make_slide(options.scratch / str(side) / "large.tif", options.patches, (100_000, 200_000), (side, side))
-        ran = ours(options, options.small, slide)
-        print(f"100,000 x 200,000 px, {(side * SPACING_UM / 1000) ** 2:.0f} mm2 of tissue: {ran}; {ran.peak_mb:.0f} MB")
+        path = options.scratch / f"{blocks}-{spacing_um}" / "large.tif"
+        slide = make_slide(path, options.patches, (100_000, 200_000), (side, side))
+        ran = ours(options, options.small, slide, "--mpp", spacing_um)
+        tissue = f"{(side * spacing_um / 1000) ** 2:.0f} mm2 of tissue"
+        print(f"100,000 x 200,000 px at {spacing_um} um, {tissue}: {ran}; {ran.peak_mb:.0f} MB")
         slide.unlink()
 
 

@@ -20,6 +20,9 @@ from sentinode.serve.slides.result import Scanned, SlideJob, scan_slide
 from sentinode.serve.slides.windows import WindowScorer, can_run_densely
 from sentinode.tables import write_table
 
+# A threshold that rounds to 1 has no log-odds.
+_MAX_THRESHOLD = 0.9999
+
 
 def scan_slides(
     bundle: str | Path,
@@ -103,9 +106,10 @@ def _class_and_threshold(bundle: Bundle, positive: str | None, threshold: float 
         raise UsageError(f"{bundle.folder} has {len(facts.classes)} classes. Name the lesions' with --positive.")
     if threshold is not None:
         return label, threshold
-    if label != facts.positive or bundle.manifest.lesion_threshold is None:
+    fitted = bundle.manifest.lesion_threshold if label == facts.positive else None
+    if fitted is None:
         raise UsageError(f"{bundle.folder} has no lesion threshold for {facts.classes[label]!r}. Give --threshold.")
-    return label, min(bundle.manifest.lesion_threshold, 0.9999)
+    return label, min(fitted, _MAX_THRESHOLD)
 
 
 def _earlier_rows(folder: Path, settings: ScanSettings, overwrite: bool) -> dict[str, Summary]:

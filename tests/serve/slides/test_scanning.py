@@ -256,3 +256,14 @@ def test_too_many_windows_are_refused_from_the_header(bundle, tmp_path):
         write_level(file, 0, (7000, 7000), iter([tile, *[None] * (28 * 28 - 2), tile]), "zlib")
     [row] = scan_slides(bundle, [tmp_path / "wide.tif"], tmp_path, stride=1, spacing_um=0.972)
     assert row.status == "refused" and "--stride" in row.reason
+
+
+def test_lesions_of_another_class_need_a_threshold(bundle, tmp_path):
+    slides = [write_slide(tmp_path / "node.tif", node())]
+    with pytest.raises(UsageError, match="--threshold"):
+        scan_slides(bundle, slides, tmp_path / "0", positive="0", stride=96)
+    for name in "01":
+        scan_slides(bundle, slides, tmp_path / name, positive=name, threshold=0.6, stride=96)
+    np.testing.assert_allclose(
+        windows_of(tmp_path / "0/node")[:, 2], 1 - windows_of(tmp_path / "1/node")[:, 2], atol=1e-9
+    )
