@@ -3,8 +3,9 @@
 python benchmarks/slides.py peers PATCHES --run RESNET18_RUN --same RESNET18_BUNDLE [--small pcam-small]
 python benchmarks/slides.py dense PATCHES [--small pcam-small]
 python benchmarks/slides.py large PATCHES [--small pcam-small]
+python benchmarks/slides.py lesions PATCHES [--small pcam-small]
 
-PATCHES has the class folders 0/ and 1/. The slides are JPEG pyramids at 0.243 um, like CAMELYON16's.
+PATCHES has the class folders 0/ and 1/. The timed slides are JPEG pyramids at 0.243 um, like CAMELYON16's.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 import tifffile
 from environments import ROOT, peer_python
 from PIL import Image
@@ -23,13 +25,15 @@ from processes import timed
 from slide_peers import PEERS
 
 from sentinode.data import open_data
+from sentinode.formats.slide import SlideResult
 from sentinode.machine import cpu_name, usable_cores
 from sentinode.ordered import in_order
 from sentinode.serve import Predictor
+from sentinode.serve.slides import scan_slides
 from sentinode.serve.slides.windows import WindowScorer
 
 sys.path.append(str(ROOT))
-from tests.made_slides import GLASS, TILE, jpeg, mosaic, write_level
+from tests.made_slides import GLASS, TILE, jpeg, mosaic, outlines_of, write_level, write_slide
 
 SPACING_UM, LEVELS = 0.243, 4
 # A tile of the coarsest level, 4 mm wide.
@@ -180,8 +184,31 @@ def large(options: argparse.Namespace) -> None:
         slide.unlink()
 
 
+def lesions(options: argparse.Namespace) -> None:
+    """Squares of tumour patches among normal ones, and a slide of every normal patch."""
+    real = open_data(options.patches).splits["train"]
+    normal, tumour = (real[real.truth == label].pixels() for label in (0, 1))
+    for side in (0, 2, 4, 8):
+        count, pitch = (3 if side == 8 else 5), side + 4
+        corners = list(product(range(2, count * pitch, pitch), repeat=2)) if side else []
+        plan = np.ones((count * pitch if side else int(len(normal) ** 0.5),) * 2, int)
+        for x, y in corners:
+            plan[y : y + side, x : x + side] = 2
+        slide = write_slide(options.scratch / f"{side}.tif", mosaic(plan, normal, tumour))
+        [row] = scan_slides(options.small, [slide], options.scratch / "out", device=options.device)
+        folder = options.scratch / "out" / row.slide
+        found = list(zip(SlideResult.read(folder).lesions, outlines_of(folder), strict=True))
+        placed = [shapely.box(*np.array([x, y, x + side, y + side]) * 96) for x, y in corners]
+        sizes = [[lesion.diameter_mm for lesion, outline in found if outline.intersects(box)] for box in placed]
+        if largest := [max(each) for each in sizes if each]:
+            spread = "{:.2f} to {:.2f}, median {:.2f}".format(*np.percentile(largest, [0, 100, 50]))
+            print(f"{side * 96 * 0.972e-3 * 2**0.5:.2f} mm: found {len(largest)} of {len(placed)}, measured {spread}")
+        false = [lesion.diameter_mm for lesion, outline in found if not any(map(outline.intersects, placed))]
+        print(f"{len(placed)} placed in {row.scanned_mm2:.1f} mm2; false lesions, mm: {false}")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (peers, dense, large)}
+    parts = {part.__name__: part for part in (peers, dense, large, lesions)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("patches", type=Path)

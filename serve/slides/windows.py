@@ -30,8 +30,8 @@ class WindowScorer:
     def __init__(self, predictor: Predictor, stride: int, *, dense: bool) -> None:
         self.predictor, self.stride, self.shape = predictor, stride, predictor.manifest.data.shape
         self._dense: Engine | None = None
-        #: The windows along a region's side. A multiple of four fills the engine's batches.
-        self.span = min(64, 4 * -(-_REGION_STEP_PX // (4 * stride)))
+        #: The windows along a region's side. A multiple of eight fills the engine's batches.
+        self.span = min(64, 8 * -(-_REGION_STEP_PX // (8 * stride)))
         if dense:
             span = max(2, _DENSE_STEP_PX // stride)
             side = (span - 1) * stride + max(self.shape[:2])

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+import unicodedata
 
 import pytest
 
@@ -44,10 +45,16 @@ def test_every_input_has_a_row_and_one_name_is_never_shared(bundle, slides, tmp_
 
 
 def test_names_are_safe_as_folders_on_any_file_system(tmp_path):
-    names = ["Node.svs", "node.SVS", "...svs", "windows.svs", "slides.csv.tif", "é.svs", "e\u0301.svs"]
+    names = ["Node.svs", "node.SVS", "...svs", "windows.svs", "slides.csv.tif"]
     assert list(find_slides([tmp_path / name for name in names])) == [
-        *("Node", "node-2", "slide", "windows-2", "slides.csv-2", "é", "e\u0301-2")
+        "Node",
+        "node-2",
+        "slide",
+        "windows-2",
+        "slides.csv-2",
     ]
+    accented = find_slides([tmp_path / "\u00e9.svs", tmp_path / "e\u0301.svs"])
+    assert len({unicodedata.normalize("NFC", name) for name in accented}) == 2
     for name in ("x.svs", "deep/y.NDPI", "._x.svs", "label.jpg", "x.xml"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
