@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 # TensorRT-RTX has wheels for Linux on x86-64 only.
-EXTRAS ?= train,cpu,slide,cluster,dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(comma)rtx)
+EXTRAS ?= train,cpu,slide,server,cluster,dev$(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(comma)rtx)
 comma := ,
 
 BIN := $(VENV)/bin

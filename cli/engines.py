@@ -13,7 +13,10 @@ from sentinode.wording import figure
 
 def export(
     runs: Annotated[list[Path], Argument(help="A run, or a sweep for its winner. Several are averaged.")],
-    out: options.OutFolder,
+    out: Annotated[Path | None, Option(help="The bundle's folder.")] = None,
+    triton: Annotated[
+        Path | None, Option(help="Also write a Triton model repository here. Without --out, name a bundle.")
+    ] = None,
     data: options.MovedData = None,
     groups: options.Groups = None,
     views: Annotated[int, Option(help="1, or 8 to average the flips and turns of each patch.")] = 1,
@@ -30,6 +33,11 @@ def export(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a bundle: the ONNX graphs that pass the gate."""
+    if out is None:
+        if triton is None or len(runs) > 1 or views != 1 or any((sensitivity, spacing_um, best_per, precision)):
+            raise UsageError("Name the bundle's folder with --out. Only `export BUNDLE --triton DIR` needs none.")
+        _export_to_triton(runs[0], triton, overwrite)
+        return
     from sentinode.export import export, export_each
 
     settings: dict[str, Any] = {
@@ -46,10 +54,18 @@ def export(
     }
     if precision and precision != ["auto"]:
         settings["precisions"] = precision
-    if best_per and len(runs) > 1:
-        raise UsageError("--best-per takes one sweep.")
+    if best_per and (len(runs) > 1 or triton):
+        raise UsageError("--best-per takes one sweep, and no --triton.")
     for bundle in export_each(runs[0], out, best_per, **settings) if best_per else [export(runs, out, **settings)]:
         TERMINAL.say(f"{bundle.folder} holds: {', '.join(bundle.manifest.variants)}.")
+    if triton:
+        _export_to_triton(out, triton, overwrite)
+
+
+def _export_to_triton(bundle: Path, repository: Path, overwrite: bool) -> None:
+    from sentinode.serve.triton import write_repository
+
+    TERMINAL.say(f"{write_repository(bundle, repository, overwrite=overwrite)} is the model for Triton.")
 
 
 def compile_engines(

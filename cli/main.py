@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sentinode import NOTICE, __version__
-from sentinode.cli import data, demo, engines, scoring, slides, training
+from sentinode.cli import data, demo, engines, scoring, service, slides, training
 from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import SentinodeError, UsageError
 
@@ -30,6 +30,7 @@ for command in (
     scoring.predict,
     scoring.submit,
     slides.slide,
+    service.serve,
     engines.bench,
     engines.doctor,
 ):

@@ -14,6 +14,7 @@ from sentinode.serve.runtimes.onnxruntime import installed_builds
 _EXTRAS = {
     "train": ("torch", "torchvision", "albumentations", "onnx", "onnxscript"),
     "slide": ("openslide-python", "openslide-bin", "scipy", "shapely"),
+    "server": ("fastapi", "uvicorn", "httptools", "uvloop", "prometheus-client", "python-multipart"),
     "cluster": ("ray",),
 }
 

@@ -113,12 +113,12 @@ class Predictor:
         size = self.engine.plan.batch_size
         starts = np.cumsum([0, *map(len, sets)]).tolist()
         batches = (
-            (first + start, patches[start : start + size])
+            (patches[start : start + size], first + start)
             for first, patches in zip(starts, sets, strict=False)
             for start in range(0, len(patches), size)
         )
         threads = min(self.engine.runtime.lanes, sum(-(-len(patches) // size) for patches in sets))
-        scored = in_order(lambda batch: self._score(*batch, alter), batches, threads)
+        scored = in_order(lambda batch: self.score_batch(*batch, alter), batches, threads)
         drift, done = ColourDrift(self.manifest.quality), 0
         while parts := list(islice(scored, max(1, _GROUP_PATCHES // size))):
             scores = Scores.joined(self.manifest, parts)
@@ -129,7 +129,8 @@ class Predictor:
         if alter is None and (warning := drift.warning()):
             self.progress.note(warning)
 
-    def _score(self, first: int, batch: PatchSet, alter: Callable[[Pixels], None] | None) -> Scores:
+    def score_batch(self, batch: PatchSet, first: int = 0, alter: Callable[[Pixels], None] | None = None) -> Scores:
+        """At most the engine's batch of patches, on the calling thread. Their places count from `first`."""
         with self.engine.lane() as lane:
             pixels = lane.pixels[: len(batch)]
             refused = batch.source.read(batch.rows, pixels, self.manifest.data.shape)

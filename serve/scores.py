@@ -41,6 +41,18 @@ class Scores:
             tuple(refusal for part in parts for refusal in part.refused),
         )
 
+    def between(self, start: int, stop: int, first: int) -> "Scores":
+        """Those of the input's places from `start` up to `stop`, which become places from `first`."""
+        kept = slice(*self.places.searchsorted((start, stop)).tolist())
+        return Scores(
+            self.manifest,
+            self.places[kept] + (first - start),
+            self.ids[kept],
+            self.logits[kept],
+            self.described[kept],
+            self.refused[start - kept.start : stop - kept.stop],
+        )
+
     @property
     def probability(self) -> Floats:
         """float64 [N] for the positive class or, with more than two classes, [N,classes]."""

@@ -63,14 +63,19 @@ class Source(ABC):
         return digest.hexdigest()
 
 
+def check_patch_file(name: str, size: int) -> None:
+    """Raise if a file's name or its size in bytes shows that it is no patch."""
+    if name.lower().endswith(SLIDE_SUFFIXES):
+        raise InputError(f"is a slide, not a patch. {SLIDE_HINT}")
+    if size > MAX_PATCH_BYTES:
+        raise InputError(f"is over the limit of {MAX_PATCH_BYTES >> 20} MB for a patch. {SLIDE_HINT}")
+
+
 def read_patch_file(path: str) -> bytes:
     """The bytes of one patch file, within the size limit."""
-    if path.lower().endswith(SLIDE_SUFFIXES):
-        raise InputError(f"is a slide, not a patch. {SLIDE_HINT}")
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path for each file slows scoring
-            if file.seek(0, 2) > MAX_PATCH_BYTES:
-                raise InputError(f"is over the limit of {MAX_PATCH_BYTES >> 20} MB for a patch. {SLIDE_HINT}")
+            check_patch_file(path, file.seek(0, 2))
             file.seek(0)
             return file.readall()
     except OSError as error:

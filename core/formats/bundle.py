@@ -18,6 +18,8 @@ from sentinode.formats.stored import Frozen, Record
 from sentinode.quality import QualityLimits
 
 INPUT, OUTPUT = "image", "logits"
+#: What an inference server calls the model.
+MODEL, VERSION = "sentinode", "1"
 PROBES = "probes.npy"
 MODEL_CARD = "model-card.md"
 
@@ -94,6 +96,15 @@ class Manifest(Record):
     variants: dict[FileName, Variant]
     left_out: dict[str, str]
     files: dict[FileName, str]
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        """What another program needs to read the logits as we do. Inference servers hold it as text."""
+        facts = self.data
+        found = {"model_sha256": self.sha256, "classes": json.dumps(facts.classes)}
+        if facts.positive is not None:
+            found |= {"positive": facts.classes[facts.positive], "threshold": repr(self.threshold)}
+        return found | ({"spacing_um": repr(facts.spacing_um)} if facts.spacing_um else {})
 
     def sealed(self) -> "Manifest":
         """A copy whose `sha256` matches its content."""

@@ -56,6 +56,8 @@ class Runtime(ABC):
     batch_size: int
     #: How many lanes it takes to keep the device busy.
     lanes: int
+    #: Whether part of a batch takes as long as a whole one.
+    pads_batches = False
 
     @abstractmethod
     def __init__(self, gpu: int | None, threads: int) -> None:

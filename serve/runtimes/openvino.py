@@ -31,6 +31,7 @@ class OpenVino(Runtime):
     preferred = ("int8", "fp32")
     int8 = "int8"
     batch_size = 16
+    pads_batches = True
 
     def __init__(self, gpu: int | None, threads: int) -> None:
         self.identity = f"OpenVINO {openvino.get_version()} on {cpu_identity()}"

@@ -1,0 +1,60 @@
+"""`sentinode serve`."""
+
+import os
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from sentinode.cli import options
+from sentinode.cli.terminal import TERMINAL
+from sentinode.errors import InputError
+
+
+def serve(
+    bundle: options.Bundle,
+    host: Annotated[
+        str, Option(envvar="SENTINODE_HOST", help="The address to listen on. Any but loopback needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(envvar="SENTINODE_PORT", min=0, max=65535, help="0 takes a free one.")] = 8000,
+    token_file: Annotated[
+        Path | None, Option(envvar="SENTINODE_TOKEN_FILE", help="A file that holds the token. Or set SENTINODE_TOKEN.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(envvar="SENTINODE_ALLOW_HOST", help="The name of a proxy in front. May be repeated.")
+    ] = None,
+    tls_cert: Annotated[Path | None, Option(envvar="SENTINODE_TLS_CERT", help="A PEM certificate chain.")] = None,
+    tls_key: Annotated[Path | None, Option(envvar="SENTINODE_TLS_KEY", help="Its private key.")] = None,
+    audit_log: Annotated[Path | None, Option(help="A file to append to. [default: standard output]")] = None,
+    runtime: options.Runtime = "auto",
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    threads: options.Threads = None,
+    batch_size: options.EngineBatch = None,
+) -> None:
+    """Score patches over HTTP."""
+    from sentinode.serve.http import serve
+    from sentinode.tables import read_text
+
+    token = os.environ.get("SENTINODE_TOKEN", "").strip()
+    if token_file and not (token := read_text(token_file).strip()):
+        raise InputError(f"{token_file} is empty. Put the token in it.")
+    with audit_log.open("a", encoding="utf-8") if audit_log else nullcontext(sys.stdout) as log:
+        serve(
+            bundle,
+            audit=lambda line: print(line, file=log, flush=True),
+            host=host,
+            port=port,
+            token=token,
+            allow_hosts=allow_host or (),
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            runtime=runtime,
+            device=device,
+            precision=precision,
+            threads=threads,
+            batch_size=batch_size,
+            progress=TERMINAL,
+        )

@@ -1,0 +1,54 @@
+"""What the service tells its operators: metrics and the audit log. Neither holds any text from a request."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
+
+
+@dataclass
+class Visit:
+    """One request, as it is counted and logged."""
+
+    client: str
+    request_id: str = field(default_factory=lambda: os.urandom(16).hex())
+    started: float = field(default_factory=time.perf_counter)
+    #: The route's pattern, since a path could hold anything.
+    route: str = "other"
+    status: int = 0
+    scored: int = 0
+    refused: int = 0
+
+    def audit_line(self, model_sha256: str) -> str:
+        """One line of JSON."""
+        line = {"time": datetime.now(UTC).isoformat(timespec="milliseconds"), "model_sha256": model_sha256}
+        line |= {name: value for name, value in vars(self).items() if name != "started"}
+        return json.dumps(line | {"duration_ms": round(1000 * (time.perf_counter() - self.started), 2)})
+
+
+class Metrics:
+    """Prometheus metrics, in a registry of this service's own."""
+
+    def __init__(self, model_sha256: str, ready: Callable[[], bool], queued: Callable[[], int]) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        Info("sentinode_model", "The model.", registry=registry).info({"sha256": model_sha256})
+        Gauge("sentinode_ready", "Whether requests are taken.", registry=registry).set_function(ready)
+        Gauge("sentinode_queue_patches", "Patches that wait for a score.", registry=registry).set_function(queued)
+        self._requests = Counter("sentinode_requests", "Requests answered.", ["route", "status"], registry=registry)
+        self._seconds = Histogram("sentinode_request_seconds", "Time to answer.", ["route"], registry=registry)
+        patches = Counter("sentinode_patches", "Patches answered.", ["outcome"], registry=registry)
+        self._scored, self._refused = patches.labels("scored"), patches.labels("refused")
+        sizes = [2**power for power in range(11)]
+        self.batch_patches = Histogram("sentinode_batch_patches", "Batch sizes.", buckets=sizes, registry=registry)
+
+    def count(self, visit: Visit) -> None:
+        """Take in a request that has been answered."""
+        self._requests.labels(visit.route, visit.status).inc()
+        self._seconds.labels(visit.route).observe(time.perf_counter() - visit.started)
+        self._scored.inc(visit.scored)
+        self._refused.inc(visit.refused)

@@ -1,0 +1,64 @@
+"""The parts of /openapi.json that FastAPI cannot work out, because the routes read their own bodies."""
+
+from typing import Any
+
+from sentinode.serve.http.access import OPEN_PATHS
+from sentinode.serve.http.protocol import JSON_LENGTH, InferenceRequest
+
+_SCHEMAS = "#/components/schemas/"
+_TEXT, _FILE = {"type": "string"}, {"type": "string", "format": "binary"}
+
+
+def _object(**properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties}
+
+
+def _array(items: Any) -> dict[str, Any]:
+    return {"type": "array", "items": items}
+
+
+def _operation(takes: dict[str, Any], gives: dict[str, Any]) -> dict[str, Any]:
+    taken, given = ({kind: {"schema": schema} for kind, schema in each.items()} for each in (takes, gives))
+    return {"requestBody": {"required": True, "content": taken}, "responses": {"200": {"content": given}}}
+
+
+_TENSOR = _object(name=_TEXT, datatype=_TEXT, shape=_array({"type": "integer"}), data=_array({"type": "number"}))
+INFER = _operation(
+    {"application/json": {"$ref": f"{_SCHEMAS}InferenceRequest"}, "application/octet-stream": _FILE},
+    {
+        "application/json": _object(model_name=_TEXT, model_version=_TEXT, id=_TEXT, outputs=_array(_TENSOR)),
+        "application/octet-stream": _FILE,
+    },
+) | {
+    "parameters": [
+        {
+            "name": JSON_LENGTH,
+            "in": "header",
+            "description": "The length of the JSON, where binary tensors follow it.",
+            "schema": {"type": "integer", "minimum": 0},
+        }
+    ]
+}
+
+_RESULT = _object(
+    file=_TEXT, id=_TEXT, probability={"type": "number"}, prediction=_TEXT, quality=_TEXT, preview=_TEXT, refused=_TEXT
+)
+PREDICT = _operation(
+    {"multipart/form-data": _object(files=_array(_FILE)), "application/octet-stream": _FILE},
+    {"application/json": _object(model_sha256=_TEXT, runtime=_TEXT, precision=_TEXT, results=_array(_RESULT))},
+)
+
+
+def completed(document: dict[str, Any]) -> dict[str, Any]:
+    """FastAPI's document, with the request's schemas, the token, and errors in the protocol's form."""
+    request = InferenceRequest.model_json_schema(ref_template=_SCHEMAS + "{model}")
+    document["components"] = {
+        "schemas": request.pop("$defs") | {"InferenceRequest": request},
+        "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+    }
+    error = {"description": "Why not.", "content": {"application/json": {"schema": _object(error=_TEXT)}}}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            operation["responses"] = {"200": operation["responses"]["200"], "4XX": error, "503": error}
+            operation["security"] = [] if path in OPEN_PATHS else [{"token": []}]
+    return document

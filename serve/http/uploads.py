@@ -1,0 +1,121 @@
+"""Image files in a request: from a form, which stays in memory, to patches and their rows in the reply."""
+
+import base64
+import io
+import logging
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from python_multipart import MultipartParser
+from python_multipart.exceptions import FormParserError
+from python_multipart.multipart import parse_options_header
+
+from sentinode.arrays import Pixels
+from sentinode.data.files import without_suffix
+from sentinode.data.sources import check_patch_file
+from sentinode.errors import InputError
+from sentinode.images import PatchShape, decode_patch
+from sentinode.serve.http.body import Body
+from sentinode.serve.http.limits import Rejected, check_count
+from sentinode.serve.scores import Scores, score_columns
+
+# It would log the bytes at which a form goes wrong.
+logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
+
+
+@dataclass
+class Upload:
+    """One file, and why it has no score, if so."""
+
+    name: str = ""
+    content: bytearray = field(default_factory=bytearray)
+    refused: str | None = None
+
+
+class _Form:
+    """Starlette's reader would spool patients' pixels to disk, and take a form that is cut short for a whole one."""
+
+    def __init__(self, shape: PatchShape) -> None:
+        self.uploads: list[Upload] = []
+        self.ended, self._shape, self._header = False, shape, [b"", b""]
+
+    def on_part_begin(self) -> None:
+        self.uploads.append(Upload())
+        check_count(len(self.uploads), self._shape)
+
+    def on_header_field(self, data: bytes, start: int, end: int) -> None:
+        self._header[0] += data[start:end]
+
+    def on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._header[1] += data[start:end]
+
+    def on_header_end(self) -> None:
+        if self._header[0].lower() == b"content-disposition":
+            options = parse_options_header(self._header[1])[1]
+            self.uploads[-1].name = options.get(b"filename", options.get(b"name", b"")).decode(errors="replace")
+        self._header = [b"", b""]
+
+    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        self.uploads[-1].content += data[start:end]
+
+    def on_end(self) -> None:
+        self.ended = True
+
+
+async def read_uploads(body: Body, content_type: str, shape: PatchShape) -> list[Upload]:
+    """Every part of a multipart form. Any other body is one file."""
+    kind, options = parse_options_header(content_type)
+    if kind.lower() != b"multipart/form-data":
+        if content := bytearray().join([piece async for piece in body]):
+            return [Upload("image", content)]
+        raise Rejected(400, "The body is empty. Send an image file, or a multipart form of them.")
+    form = _Form(shape)
+    callbacks: Any = {name: getattr(form, name) for name in dir(form) if name.startswith("on_")}
+    try:
+        parser = MultipartParser(options.get(b"boundary", b""), callbacks)
+        async for piece in body:
+            parser.write(piece)
+    except FormParserError:
+        raise Rejected(400, "The multipart form is not valid, or its boundary is not the Content-Type's.") from None
+    if not (form.ended and form.uploads):
+        raise Rejected(400, "The multipart form is cut short, or holds no file.")
+    return form.uploads
+
+
+def decode_uploads(uploads: list[Upload], shape: PatchShape) -> Pixels:
+    """The pixels of the files that can be read, in order. The others are marked as refused."""
+    pixels, count = np.empty((len(uploads), shape.height, shape.width, 3), np.uint8), 0
+    for upload in uploads:
+        try:
+            check_patch_file(upload.name, len(upload.content))
+            pixels[count] = decode_patch(bytes(upload.content), shape)
+            count += 1
+        except InputError as error:
+            upload.refused = str(error)
+    return pixels[:count]
+
+
+def results_for(uploads: list[Upload], scores: Scores, previews: Pixels | None) -> list[dict[str, Any]]:
+    """A row for each file: the columns of `predict`, or `refused`. `scores` are of `decode_uploads`' pixels."""
+    scored = dict(zip(scores.places.tolist(), scores.rows(), strict=True))
+    columns, late = score_columns(scores.manifest), iter(scores.refused)
+    results, place = [], 0
+    for upload in uploads:
+        result: dict[str, Any] = {"file": upload.name, "id": without_suffix(upload.name)}
+        if upload.refused is None and place in scored:
+            result |= zip(columns[1:], scored[place][1:], strict=True)
+            if previews is not None:
+                result["preview"] = _data_url(previews[place])
+        else:
+            result["refused"] = f"The file {upload.refused or next(late).reason}"
+        place += upload.refused is None
+        results.append(result)
+    return results
+
+
+def _data_url(pixels: Pixels) -> str:
+    """Browsers cannot show TIFF."""
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

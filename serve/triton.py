@@ -1,0 +1,51 @@
+"""A bundle as a model repository for NVIDIA's Triton Inference Server."""
+
+from pathlib import Path
+
+from sentinode.atomic import locked, write_file
+from sentinode.errors import InputError
+from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION, Bundle, Manifest, graph_file
+from sentinode.serve.choice import find_bundle
+
+_MAX_BATCH_SIZE = 256
+
+
+def write_repository(bundle: str | Path | Bundle, repository: str | Path, *, overwrite: bool = False) -> Path:
+    """Add the bundle's FP32 graph to `repository`, and return the model's folder there."""
+    bundle, folder = find_bundle(bundle), Path(repository) / MODEL
+    config = folder / "config.pbtxt"
+    files = {
+        folder / VERSION / "model.onnx": (bundle.folder / graph_file("fp32")).read_bytes(),
+        config: _config(bundle.manifest).encode(),
+    }
+    with locked(folder / ".lock", folder):
+        for path, content in files.items():
+            if not overwrite and path.exists() and path.read_bytes() != content:
+                raise InputError(f"{path} exists, and is not this bundle's. Change --triton, or pass --overwrite.")
+        # One model's graph must never stand beside another's threshold.
+        config.unlink(missing_ok=True)
+        for path, content in files.items():
+            write_file(path, content)
+    return folder
+
+
+def _config(manifest: Manifest) -> str:
+    facts = manifest.data
+    lines = [
+        f'name: "{MODEL}"',
+        'platform: "onnxruntime_onnx"',
+        f"max_batch_size: {_MAX_BATCH_SIZE}",
+        f'input {{ name: "{INPUT}" data_type: TYPE_UINT8 dims: [{facts.height}, {facts.width}, 3] }}',
+        f'output {{ name: "{OUTPUT}" data_type: TYPE_FP32 dims: [{len(facts.classes)}] }}',
+        "dynamic_batching {}",
+        *(
+            f'parameters {{ key: "{key}" value {{ string_value: "{_escaped(value)}" }} }}'
+            for key, value in manifest.parameters.items()
+        ),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _escaped(text: str) -> str:
+    """For a string in protobuf's text format, which takes octal escapes of UTF-8 bytes."""
+    return "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in text.encode())

@@ -1,0 +1,173 @@
+import gzip
+import json
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import tritonclient.http as triton
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from prometheus_client.parser import text_string_to_metric_families
+
+from sentinode.images import PatchShape
+from sentinode.serve.http import limits, protocol
+from tests.made_service import INFER, on_the_wire, probabilities_in, tensor_request
+
+
+@pytest.fixture
+def client(service):
+    with triton.InferenceServerClient(f"127.0.0.1:{service.port}") as opened:
+        yield opened
+
+
+def image_input(pixels, binary=True):
+    return [triton.InferInput("image", pixels.shape, "UINT8").set_data_from_numpy(pixels, binary)]
+
+
+def test_tritonclient_finds_the_model(client, predictor):
+    assert client.is_server_live() and client.is_server_ready() and client.is_model_ready("sentinode", "1")
+    assert not client.is_model_ready("other")
+    assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
+    model = client.get_model_metadata("sentinode")
+    assert model["inputs"] == [{"name": "image", "datatype": "UINT8", "shape": [-1, 96, 96, 3]}]
+    assert model["parameters"]["model_sha256"] == predictor.manifest.sha256
+
+
+@pytest.mark.parametrize(
+    ("count", "binary", "compression"), [(1, True, None), (7, False, "gzip"), (150, True, "deflate"), (65, True, None)]
+)
+def test_tritonclient_gets_the_predictors_scores(client, predictor, pixels, count, binary, compression):
+    wanted = predictor.predict(pixels[:count])
+    mixed = [triton.InferRequestedOutput("probability", binary), triton.InferRequestedOutput("logits", not binary)]
+    for outputs in (None, mixed):
+        inputs = image_input(pixels[:count], binary)
+        reply = client.infer("sentinode", inputs, "", outputs, "mine", request_compression_algorithm=compression)
+        assert reply.get_response()["id"] == "mine"
+        np.testing.assert_allclose(reply.as_numpy("logits"), wanted.logits, atol=1e-4)
+        np.testing.assert_allclose(reply.as_numpy("probability"), wanted.probability, atol=1e-5)
+
+
+def test_tritonclient_is_told_why_not(client, pixels):
+    grey = pixels[:3].copy()
+    grey[2] = grey[2, ..., :1]
+    for wrong, cause in ((grey, "Patch 2 is grey"), (pixels[:1, :64], "96 x 64 px, not 96 x 96 px")):
+        with pytest.raises(triton.InferenceServerException, match=cause):
+            client.infer("sentinode", image_input(wrong))
+
+
+def test_requests_at_once_each_get_their_own_scores(service, predictor, pixels):
+    wanted, rng = predictor.predict(pixels).probability, np.random.default_rng(0)
+    picks = [rng.integers(0, len(pixels), count) for count in rng.choice([1, 1, 2, 5, 70], 48)]
+    with ThreadPoolExecutor(12) as pool:
+        replies = pool.map(lambda pick: service.post(INFER, **tensor_request(pixels[pick])), picks)
+    for pick, reply in zip(picks, replies, strict=True):
+        np.testing.assert_allclose(probabilities_in(reply.content), wanted[pick], atol=1e-5)
+
+
+def as_json(data, shape=(1, 96, 96, 3)):
+    return {"json": {"inputs": [{"name": "image", "datatype": "UINT8", "shape": shape, "data": data}]}}
+
+
+def test_nested_data_is_read_only_in_its_own_shape(service, predictor, pixels):
+    reply = service.post(INFER, **as_json(pixels[:1].tolist()))
+    np.testing.assert_allclose(probabilities_in(reply.content), predictor.predict(pixels[:1]).probability, atol=1e-5)
+    assert "nested as its shape" in service.post(INFER, **as_json(pixels[:1].transpose(0, 3, 1, 2).tolist())).text
+
+
+ONE = np.zeros((1, 96, 96, 3), np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("request_", "status", "cause"),
+    [
+        (tensor_request(ONE, datatype="FP32"), 400, "UINT8"),
+        (tensor_request(ONE, shape=[2, 96, 96, 3]), 400, "its shape needs 55,296"),
+        (tensor_request(ONE, shape=[1, 3, 96, 96]), 400, "(N, height, width, 3)"),
+        (tensor_request(ONE, shape=[1, 2**70, 0, 3]), 400, "must have the shape"),
+        (tensor_request(ONE, shape=[1025, 96, 96, 3]), 413, "over 1,024 patches"),
+        (tensor_request(ONE, parameters={"binary_data_size": 5}), 400, "27,648 bytes follow"),
+        (as_json([256] * ONE.size), 400, "from 0 to 255"),
+        (as_json([0.5] * ONE.size), 400, "whole numbers"),
+        (as_json([True] * ONE.size), 400, "whole numbers"),
+        ({"content": b"[" * 100_000}, 400, "nests deeper"),
+        ({"content": b"[" + b"[]," * 3_000_001}, 413, "arrays"),
+        ({"content": b"{}", "headers": {protocol.JSON_LENGTH: "3"}}, 400, "shorter than"),
+        ({"content": b"{}", "headers": {protocol.JSON_LENGTH: "-1"}}, 400, "number of bytes"),
+        ({"content": b"{}", "headers": {"Content-Encoding": "br"}}, 415, "gzip or deflate"),
+        ({"content": b"{}", "headers": {"Content-Encoding": "gzip"}}, 400, "not the gzip"),
+        ({"content": gzip.compress(b"{}")[:-4], "headers": {"Content-Encoding": "gzip"}}, 400, "cut short"),
+    ],
+)
+def test_a_wrong_request_is_told_the_cause(service, request_, status, cause):
+    reply = service.post(INFER, **request_)
+    assert reply.status_code == status and cause in reply.json()["error"]
+
+
+def test_limits_hold_before_the_body_has_ended(service):
+    bomb = zlib.compress(bytes(limits.MAX_BODY_BYTES + 1), 1)
+    too_many = tensor_request(ONE, shape=[2000, 96, 96, 3])
+    for sent in (
+        on_the_wire(b"", {"Content-Length": limits.MAX_BODY_BYTES + 1}),
+        on_the_wire(bomb, {"Content-Length": 2 * len(bomb), "Content-Encoding": "deflate"}, "/predict"),
+        on_the_wire(too_many["content"], too_many["headers"] | {"Content-Length": 60 << 20}),
+    ):
+        with service.connect() as connection:
+            connection.sendall(sent)
+            assert connection.recv(12) == b"HTTP/1.1 413"
+    for ending in (b"", b"\r\n\r\n"):
+        with service.connect() as connection:
+            connection.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\nX: " + b"x" * limits.MAX_HEADER_BYTES + ending)
+            assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def depth_of(value):
+    inside = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(depth_of, inside), default=0) if isinstance(value, dict | list) else 0
+
+
+TEXT = st.text('[]{}"\\a', max_size=6)
+
+
+@settings(derandomize=True, deadline=None)
+@given(
+    st.recursive(TEXT, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=8),
+    st.integers(0, 1),
+    st.integers(1, 9),
+)
+def test_nesting_is_measured_however_the_json_is_cut(value, beyond, step):
+    for _ in range(limits.MAX_JSON_DEPTH + beyond - depth_of(value)):
+        value = [value]
+    text, gauge, refused = json.dumps(value).encode(), protocol.JsonGauge(), False
+    try:
+        for start in range(0, len(text), step):
+            gauge.feed(text[start : start + step])
+    except limits.Rejected:
+        refused = True
+    assert refused == bool(beyond)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.integers(1, 4), st.integers(1, 5), st.integers(1, 5), st.booleans(), st.integers(-2, 2))
+def test_tritonclients_tensors_are_read_back_whole_or_refused(count, height, width, binary, extra):
+    pixels = np.random.default_rng(count).integers(0, 256, (count, height, width, 3), np.uint8)
+    body, length = triton.InferenceServerClient.generate_request_body(image_input(pixels, binary))
+    request = protocol.parse_request(body[:length], PatchShape(height, width))
+    after = body[length or len(body) :]
+    changed = after[:extra] if extra < 0 else after + bytes(extra)
+    if changed == after:
+        np.testing.assert_array_equal(protocol.pixels_of(request, changed), pixels)
+    else:
+        with pytest.raises(limits.Rejected):
+            protocol.pixels_of(request, changed)
+
+
+def test_metrics_count_patches(service, pixels):
+    def scored():
+        families = text_string_to_metric_families(service.get("/metrics").text)
+        [samples] = [family.samples for family in families if family.name == "sentinode_patches"]
+        return next(sample.value for sample in samples if sample.labels == {"outcome": "scored"})
+
+    before = scored()
+    service.post(INFER, **tensor_request(pixels[:5]))
+    assert scored() == before + 5
