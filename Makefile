@@ -11,7 +11,7 @@ LISTING := $(shell find cli core eval export serve train -type f ! -name '*.pyc'
 DEPENDENCIES := $(VENV)/dependencies-$(shell echo $(EXTRAS) | cksum | cut -d' ' -f1).stamp
 LINKED := $(VENV)/linked-$(LISTING).stamp
 
-.PHONY: install demo test test-slow lint format
+.PHONY: install demo test test-slow lint format image test-image
 
 install: $(LINKED)
 
@@ -36,6 +36,14 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+# With buildah, where there is no Docker engine. For the other target: make image TARGET=gpu GPU_EXTRA=rtx
+TARGET ?= cpu
+image:
+	bash docker/build $(TARGET) $(if $(GPU_EXTRA),--build-arg GPU_EXTRA=$(GPU_EXTRA))
+
+test-image: install
+	SENTINODE_IMAGE=localhost/sentinode:$(TARGET) $(BIN)/pytest tests/test_image.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -14,6 +14,9 @@ _GRACE_AT_SHUTDOWN_S = 5.0
 class Connection(HttpToolsProtocol):
     """It is dropped when the client, not the service, has been waited for too long."""
 
+    _heard_at: float
+    _due_at: float
+
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._expect_request()

@@ -152,9 +152,9 @@ class Reply:
 def reply_to(request: InferenceRequest, scores: Scores) -> Reply:
     """The outputs that were asked for, each in the form that was asked for."""
     tensors = {OUTPUT: scores.logits, PROBABILITY: scores.probability}
-    wanted = {output.name: output.parameters.binary_data for output in request.outputs} or dict.fromkeys(tensors)
+    wanted: dict[str, bool | None] = {output.name: output.parameters.binary_data for output in request.outputs}
     outputs, binaries = [], []
-    for name, binary in wanted.items():
+    for name, binary in (wanted or dict.fromkeys(tensors)).items():
         tensor, (datatype, dtype) = tensors[name], _DATATYPES[name]
         output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": tensor.shape}
         if request.parameters.binary_data_output if binary is None else binary:
