@@ -49,7 +49,7 @@ def cpu_features() -> frozenset[str]:
 
 
 def has_vnni() -> bool:
-    """Whether the processor sums INT8 products without saturating."""
+    """Whether the processor multiplies and adds INT8 in one instruction."""
     return bool({"avx512_vnni", "avx_vnni"} & cpu_features())
 
 

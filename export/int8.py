@@ -18,6 +18,8 @@ from sentinode.export.wiring import Wiring, attribute
 # These only move values, so their inputs and output share one scale.
 _MOVING = ("MaxPool", "Concat")
 _READING = ("Add", "AveragePool", "BatchNormalization")
+# Without VNNI, x86 adds two products in 16 bits. At this size no input can make them saturate: 2 x 255 x 64 < 2^15.
+_LARGEST_CPU_WEIGHT = 64
 
 
 class Quantiser:
@@ -46,7 +48,7 @@ class Quantiser:
         nodes: list[NodeProto] = []
         for node in wiring.nodes:
             if node.output[0] in layers:
-                nodes.append(self._quantise_weights(wiring, node))
+                nodes.append(self._quantise_weights(wiring, node, 127 if symmetric else _LARGEST_CPU_WEIGHT))
             for index, name in enumerate(node.input):
                 if name in groups and (node.op_type != "Conv" or node.output[0] in layers):
                     node.input[index] = f"{name}.dequantised"
@@ -60,10 +62,10 @@ class Quantiser:
                 )
         return wiring.model(nodes)
 
-    def _quantise_weights(self, wiring: Wiring, layer: NodeProto) -> NodeProto:
+    def _quantise_weights(self, wiring: Wiring, layer: NodeProto, largest: int) -> NodeProto:
         """One scale for each filter. The bias stays in float, and takes up the mean of the rounding error."""
         weights = wiring.constants[layer.input[1]]
-        scale = np.maximum(np.abs(weights).max(axis=(1, 2, 3), keepdims=True) / 127, 1e-12).astype(np.float32)
+        scale = np.maximum(np.abs(weights).max(axis=(1, 2, 3), keepdims=True) / largest, 1e-12).astype(np.float32)
         rounded = np.round(weights / scale).astype(np.int8)
         groups = attribute(layer, "group", 1)
         mean_input = np.repeat(self._observed[layer.input[0]].mean.reshape(groups, -1), len(weights) // groups, axis=0)

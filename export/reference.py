@@ -9,7 +9,6 @@ import openvino
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.formats.bundle import INPUT
-from sentinode.machine import has_vnni
 from sentinode.ordered import in_order
 from sentinode.serve.runtimes.openvino import cpu_config
 
@@ -29,8 +28,8 @@ class Reference:
 
     def __init__(self, model: onnx.ModelProto, threads: int, *, for_cpu_int8: bool = False) -> None:
         self._model, self._threads = model, threads
-        # Integer kernels are several times faster, but exact only with VNNI: without it their sums saturate.
-        self._integer = for_cpu_int8 and has_vnni()
+        # The CPU's variant runs on the integer kernels that will serve it.
+        self._integer = for_cpu_int8
         self._runner: Any = None
 
     def __call__(self, pixels: Pixels) -> Floats:

@@ -66,8 +66,7 @@ def diagnose() -> Diagnosis:
         "albumentationsx, which is under the AGPL, has replaced albumentations. Uninstall it.": _version(
             "albumentationsx"
         ),
-        "This CPU has no VNNI, so INT8 may fail its check. `auto` then uses FP32, which is slower.": "avx2"
-        in cpu_features()
+        "This CPU has no VNNI. On one that has, INT8 runs two or more times as fast.": "avx2" in cpu_features()
         and not has_vnni(),
     }
     return Diagnosis(facts, [advice for advice, applies in checks.items() if applies])

@@ -57,8 +57,6 @@ class OnnxRuntime(Runtime):
         options = self._library.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
-        # Without this, INT8 sums overflow on x86 CPUs that lack VNNI.
-        options.add_session_config_entry("session.x64quantprecision", "1")
         try:
             session = self._library.InferenceSession(plan.graph, options, [self._provider], enable_fallback=0)
         except Exception as error:  # noqa: BLE001 - its errors share no narrower base

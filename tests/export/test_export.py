@@ -1,12 +1,13 @@
 import json
 import shutil
 
+import h5py
 import numpy as np
 import onnx
 import pytest
 import torch
 from onnx import numpy_helper
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from sentinode.data import open_data
 from sentinode.errors import InputError
@@ -19,7 +20,7 @@ from sentinode.progress import SILENT
 from sentinode.serve import Predictor
 from sentinode.train import train
 from sentinode.train.network import load_run
-from tests.made import drawn, write_folders
+from tests.made import drawn, rows_of, sentinode, write_folders
 
 
 def checkpoint_logits(run, pixels):
@@ -138,6 +139,18 @@ def test_the_emulation_rounds_as_the_fp16_graph_does(bundle):
     )
     assert 1e-5 < np.abs(emulated - exact).max() < 0.1
     np.testing.assert_allclose(half, emulated, atol=0.05)
+
+
+def test_int8_kernels_compute_the_graph_exactly_even_without_vnni(bundle, tmp_path, monkeypatch):
+    pixels = np.concatenate([drawn(6)[0], np.full((2, 96, 96, 3), 255, np.uint8)])
+    exact = Reference(onnx.load(bundle / "model.int8.onnx"), 1)(pixels)
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file["x"] = pixels
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    monkeypatch.setenv("SENTINODE_CACHE", str(tmp_path))
+    sentinode("predict", bundle, tmp_path / "x.h5", "--device", "cpu", "--precision", "int8", "--out", tmp_path / "s")
+    found = [float(row["probability"]) for row in rows_of(tmp_path / "s")]
+    np.testing.assert_allclose(logit(found), exact[:, 1] - exact[:, 0], atol=0.01 * np.abs(exact).max())
 
 
 def test_a_layer_that_int8_ruins_stays_in_float(bundle, folders):
