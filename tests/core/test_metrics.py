@@ -25,6 +25,18 @@ def test_auc_with_ties_and_weights_is_scikit_learns(seed):
     )
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_auc_is_the_share_of_pairs_in_order_whatever_the_rows_order_or_scale(seed):
+    rng = np.random.default_rng(seed)
+    logits, labels = sample(rng.integers(20, 80), seed=seed, strength=rng.uniform(-2, 2))
+    logits = (logits * rng.choice([1, 4, 64])).round()
+    margin = logits[:, 1] - logits[:, 0]
+    pairs = np.mean(np.sign(margin[labels == 1, None] - margin[labels == 0]) + 1) / 2
+    order = rng.permutation(len(labels))
+    assert metrics.auc(8 * logits[order] + rng.integers(-99, 99), labels[order]) == pytest.approx(pairs)
+    assert metrics.auc(logits, 1 - labels) == pytest.approx(1 - pairs)
+
+
 def test_figures_for_many_classes_are_scikit_learns():
     logits, labels = sample(300, classes=5)
     chances, decided = softmax(logits.astype(float), axis=1), decisions(logits, None)

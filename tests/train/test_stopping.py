@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 
 from sentinode.formats.run import Stopping
@@ -59,6 +60,23 @@ def test_plain_early_stopping_and_nan():
     assert story(Stopping(patience=3), 8, curve) == ({}, 6)
     assert judge(Stopping(patience=3), 8, curve[:6]).best_epoch == 3
     assert story(Stopping(rule="fixed", patience=1), 8, curve) == ({}, None)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_on_any_curve_it_keeps_the_first_best_and_acts_only_when_stale(seed):
+    rng = np.random.default_rng(seed)
+    curve = (rng.random(200) + np.linspace(0, rng.uniform(0, 3), 200)).round(1)
+    curve[1:][rng.random(199) < 0.1] = math.nan
+    patience = int(rng.integers(2, 12))
+    since_best = [epoch - np.nanargmax(curve[: epoch + 1]) for epoch in range(200)]
+    first_stale = 1 + since_best.index(patience)
+    assert story(Stopping(patience=patience), 64, curve) == ({}, first_stale)
+
+    rule = Stopping(rule="lrbs", patience=patience)
+    changes, last = story(rule, 64, curve)
+    assert min(changes) == first_stale and all(since_best[epoch - 1] >= 2 for epoch in [*changes, last])
+    assert list(changes.values()) == [(128, 1), (128, 0.2), (256, 0.2), (256, 0.04), (512, 0.04)]
+    assert judge(rule, 64, curve[:last]).best_epoch == 1 + np.nanargmax(curve[:last])
 
 
 def test_schedules():
