@@ -13,7 +13,7 @@ from sklearn.metrics import roc_curve
 from sentinode import metrics
 from sentinode.arrays import Floats, Ints
 from sentinode.atomic import sha256_of, sole_writer, write_file
-from sentinode.errors import InputError, Refusal, UsageError, some
+from sentinode.errors import InputError, Refusal, UsageError
 from sentinode.eval.evaluation import METRICS, REPORT, SCORES, Evaluation
 from sentinode.eval.froc import FALSE_POSITIVE_RATES, Hits, Truth, froc_curve, sensitivities
 from sentinode.eval.pages import ACCENT, plot_uri, plotting, render
@@ -64,9 +64,7 @@ def evaluate_slides(
     if find_bundle(bundle).manifest.sha256 != settings.model_sha256:
         raise InputError(f"{results} was scanned with another model than {bundle}. Name the bundle that scanned it.")
     marks = Annotations(annotations, tumour, not_tumour)
-    files, strays = marks.match({row.slide: Path(row.source) for row in batch.slides})
-    if strays:
-        progress.note(f"{len(strays)} annotation files are named after none of these slides: {some(strays)}.")
+    files, strays = marks.match({row.slide: Path(row.source) for row in batch.slides}, progress)
     cases, refused = _cases(Path(results), batch, marks, files)
     labels = np.array([not case.tumour.is_empty for case in cases], np.int64)
     inputs = [batch.slides, sorted((name, sha256_of(file)) for name, file in files.items()), *tumour, 0, *not_tumour]

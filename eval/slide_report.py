@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +14,9 @@ from scipy.special import expit
 
 from sentinode.arrays import Floats
 from sentinode.atomic import replacing, sole_writer, write_file
+from sentinode.errors import InputError
 from sentinode.eval.pages import render
-from sentinode.formats.slide import CATEGORIES, HEAT_MAP, INDEX, REPORT, SlideBatch
+from sentinode.formats.slide import CATEGORIES, HEAT_MAP, INDEX, REPORT, SlideBatch, SlideResult
 from sentinode.serve.slides.lesions import Outlined
 from sentinode.serve.slides.outputs import COLOURS
 from sentinode.serve.slides.plane import Plane
@@ -76,7 +78,13 @@ def write_index(out: str | Path) -> Path:
             batch.slides,
             key=lambda row: (row.status == "ok", -CATEGORIES.get(row.category or "", 0), -(row.probability or 0)),
         )
-        write_file(folder / INDEX, render("slide_index.html", rows=rows, settings=batch.made_with, report=REPORT))
+        warnings = {}
+        for name in (row.slide for row in rows if row.probability is not None):
+            # An earlier slide's folder may have been taken away.
+            with suppress(InputError):
+                warnings[name] = SlideResult.read(folder / name).warnings
+        page = render("slide_index.html", rows=rows, warnings=warnings, settings=batch.made_with, report=REPORT)
+        write_file(folder / INDEX, page)
     return folder / INDEX
 
 

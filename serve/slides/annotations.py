@@ -16,15 +16,16 @@ from shapely.geometry import shape
 
 from sentinode.data.files import is_clutter, without_suffix
 from sentinode.errors import InputError, some
+from sentinode.progress import Progress
 from sentinode.serve.slides.inputs import folded
 
 MAX_ANNOTATION_BYTES = 128 << 20
 _SUFFIXES = (".xml", ".geojson", ".json")
 # CAMELYON16 calls its tumour groups _0 and _1, and the healthy islands within them _2.
 _TUMOUR = re.compile(r"_[01]|tumou?rs?|(micro|macro)?[ -]?metasta(sis|ses)|isolated (tumou?r )?cells|itc|positive")
-_NOT_TUMOUR = re.compile(
-    r"_2|exclusion|normal|benign|healthy|negative|(no|non|not)[ _-]?tumou?r|stroma|immune cells|tissue|region\*"
-)
+_NOT_TUMOUR = re.compile(r"_2|exclusion|normal|benign|healthy|negative|(no|non|not)[ _-]?tumou?r|stroma|immune cells")
+# These say where to look, and nothing of what is there.
+_AREAS_OF_INTEREST = {"tissue", "region*"}
 _UNCLASSIFIED = "None"
 
 Marks = Iterator[tuple[str, shapely.Geometry]]
@@ -49,7 +50,7 @@ class Annotations:
         if not self._files:
             raise InputError(f"{self.path} has no annotations. Name ASAP's .xml or QuPath's .geojson files.")
 
-    def match(self, slides: dict[str, Path]) -> tuple[dict[str, Path], list[Path]]:
+    def match(self, slides: dict[str, Path], progress: Progress) -> tuple[dict[str, Path], list[Path]]:
         """The file of each slide that has one, and the files that belong to no slide."""
         stems = {name: folded(path.stem) for name, path in slides.items()}
         found = {}
@@ -64,7 +65,9 @@ class Annotations:
         if not found:
             raise InputError(f"No annotation in {self.path} is named after one of the slides: {some(slides)}.")
         used = set(found.values())
-        return found, [file for files in self._files.values() for file in files if file not in used]
+        if strays := [file for files in self._files.values() for file in files if file not in used]:
+            progress.note(f"{len(strays)} annotation files are named after none of these slides: {some(strays)}.")
+        return found, strays
 
     def tumour(self, file: Path, bounds_level0: tuple[int, int, int, int]) -> shapely.Geometry:
         """The tumour that `file` marks, at level 0, on a slide with this x, y, width and height."""
@@ -79,14 +82,15 @@ class Annotations:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             kind = "ASAP's XML" if asap else "QuPath's GeoJSON"
             raise InputError(f"{file} cannot be read as {kind} ({cause}). Export it again.") from None
+        ignored = _AREAS_OF_INTEREST - self._given.keys()
+        marks = [(name, mark) for name, mark in marks if folded(name) not in ignored]
         is_tumour = self._meanings(file, {name for name, _ in marks})
         healthy = shapely.STRtree([mark for name, mark in marks if not is_tumour[name]])
         slide, parts = shapely.box(x, y, x + width, y + height), []
         for mark in (mark for name, mark in marks if is_tumour[name]):
             if not mark.intersects(slide):
                 raise InputError(f"{file} marks tumour outside the slide. Check that it belongs to this slide.")
-            # An outline of the whole node does not cancel the tumour within it.
-            islands = [other for other in healthy.geometries[healthy.query(mark)] if not other.covers(mark)]
+            islands = [other for other in healthy.geometries[healthy.query(mark)] if not _surrounds(other, mark)]
             parts.append(mark.difference(shapely.union_all(islands)))
         return shapely.union_all(parts).intersection(slide)
 
@@ -108,6 +112,11 @@ class Annotations:
         return known
 
 
+def _surrounds(healthy: shapely.Geometry, tumour: shapely.Geometry) -> bool:
+    """An outline of the whole node does not cancel the tumour within it, even where that crosses the capsule."""
+    return bool(healthy.area >= tumour.area and healthy.intersection(tumour).area > tumour.area / 2)
+
+
 def _area(mark: shapely.Geometry) -> shapely.Geometry:
     """A valid area. Outlines drawn by hand cross themselves, and a single cell is marked with a dot."""
     if not np.isfinite(shapely.get_coordinates(mark)).all():
@@ -127,14 +136,15 @@ def _asap(content: bytes) -> Marks:
         kind = annotation.get("Type", "Polygon")
         if points and kind != "Measurement":
             dots = kind in ("Dot", "PointSet") or len(points) < 3
-            name = annotation.get("PartOfGroup", "").strip() or _UNCLASSIFIED
+            name = _class_name(annotation.get("PartOfGroup"), annotation.get("Name"))
             yield name, shapely.MultiPoint(points) if dots else shapely.Polygon(points)
 
 
 def _qupath(content: bytes, x: int, y: int) -> Marks:
     """QuPath counts from the corner of the slide's bounds."""
     loaded: Any = json.loads(content)
-    for feature in loaded if isinstance(loaded, list) else loaded.get("features", [loaded]):
+    features, unread = loaded if isinstance(loaded, list) else loaded.get("features", [loaded]), True
+    for feature in features:
         properties = feature.get("properties") or {}
         if properties.get("objectType", properties.get("object_type", "annotation")) != "annotation":
             continue
@@ -143,11 +153,19 @@ def _qupath(content: bytes, x: int, y: int) -> Marks:
         mark = shapely.force_2d(shape(geometry))
         # A line is a ruler or an arrow.
         if not mark.is_empty and "Line" not in mark.geom_type:
-            yield _class_name(properties.get("classification")), translate(mark, x, y)
+            unread = False
+            yield _class_name(properties.get("classification"), properties.get("name")), translate(mark, x, y)
+    # Passed over in silence, they would make the slide a normal one.
+    if features and unread:
+        raise ValueError("it has only lines or detections, and no annotation of an area or a point")
 
 
-def _class_name(classification: Any) -> str:
+def _class_name(classification: Any, title: str | None) -> str:
+    """A mark with no class goes by the title that it was given, less any number."""
     if isinstance(classification, dict):
         classification = classification.get("name") or classification.get("names")
     name = ": ".join(classification) if isinstance(classification, list) else classification
-    return (name or "").strip() or _UNCLASSIFIED
+    if (name := (name or "").strip()) not in ("", _UNCLASSIFIED):
+        return name
+    title = (title or "").strip().rstrip("0123456789 _-#")
+    return _UNCLASSIFIED if title in ("", "Annotation") else title

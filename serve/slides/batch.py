@@ -1,7 +1,7 @@
 """Many slides, here or on a Ray cluster, with a row for every one."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from sentinode.results import check_replaceable
 from sentinode.serve.choice import find_bundle
 from sentinode.serve.predictor import Predictor
 from sentinode.serve.slides.inputs import find_slides
+from sentinode.serve.slides.outputs import own_record
 from sentinode.serve.slides.reader import check_spacing
 from sentinode.serve.slides.result import Scanned, SlideJob, scan_slide
 from sentinode.serve.slides.windows import WindowScorer, can_run_densely
@@ -67,7 +68,7 @@ def scan_slides(
         for name, source in find_slides(slides).items()
     ]
     with sole_writer(folder):
-        rows = _earlier_rows(folder, settings, overwrite)
+        rows = _earlier_rows(folder, settings, jobs, overwrite)
         with _on_cluster(jobs, cluster) if cluster else _here(jobs, progress) as ended:
             rows |= {job.folder.name: job.summary(status="pending") for job in jobs}
             # An old table must never stand beside the new record.
@@ -112,14 +113,19 @@ def _class_and_threshold(bundle: Bundle, positive: str | None, threshold: float 
     return label, min(fitted, _MAX_THRESHOLD)
 
 
-def _earlier_rows(folder: Path, settings: ScanSettings, overwrite: bool) -> dict[str, Summary]:
+def _earlier_rows(
+    folder: Path, settings: ScanSettings, jobs: Sequence[SlideJob], overwrite: bool
+) -> dict[str, Summary]:
     """The slides that other commands scanned into `folder` with these settings. They stay in its table."""
+    earlier = own_record(SlideBatch, folder, (TABLE, INDEX))
     for name in (TABLE, INDEX):
         check_replaceable(folder / name, folder / SlideBatch.FILE, settings.model_dump(), overwrite)
-    with suppress(InputError):
-        if (earlier := SlideBatch.read(folder)).made_with == settings:
-            return {row.slide: row for row in earlier.slides if row.status != "refused"}
-    return {}
+    if earlier is None or earlier.made_with != settings:
+        return {}
+    # A slide's name changes when a namesake joins it, and its old row would count it twice.
+    names = {str(job.source): job.folder.name for job in jobs}
+    kept = (row for row in earlier.slides if row.status != "refused")
+    return {row.slide: row for row in kept if names.get(row.source, row.slide) == row.slide}
 
 
 def _write(folder: Path, settings: ScanSettings, rows: dict[str, Summary]) -> None:

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from sentinode.atomic import replacing, sha256_of, sole_writer
 from sentinode.data.layouts import PCAM_SIDE, PCAM_SPACING_UM
-from sentinode.errors import InputError, Refusal, some
+from sentinode.errors import InputError, Refusal
 from sentinode.formats.slide import GROUPS, MAX_SPACING_UM, MIN_SPACING_UM, Extraction
 from sentinode.formats.stored import Frozen
 from sentinode.images import MAX_PATCH_SIDE, PatchShape
@@ -25,6 +25,7 @@ from sentinode.quality import describe
 from sentinode.results import check_replaceable
 from sentinode.serve.slides.annotations import Annotations
 from sentinode.serve.slides.inputs import find_slides
+from sentinode.serve.slides.outputs import own_record
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box, Slide, check_spacing
 from sentinode.serve.slides.tissue import Thumbnail
@@ -71,9 +72,7 @@ def extract_patches(
         patch_spacing_um=patch_spacing_um, size=size, stride=size if stride is None else stride, per_class=per_class
     )
     folder, sources, marks = Path(out), find_slides(slides), Annotations(annotations, tumour, not_tumour)
-    files, strays = marks.match(sources)
-    if strays:
-        progress.note(f"{len(strays)} annotation files are named after none of these slides: {some(strays)}.")
+    files, _ = marks.match(sources, progress)
     with sole_writer(folder):
         inputs: dict[str, Any] = {}
         for name, source in sources.items():
@@ -91,6 +90,8 @@ def extract_patches(
                 with Slide(source, spacing_um) as slide:
                     if name not in files and not unannotated_are_normal:
                         raise InputError("has no annotation file. If it has no tumour, pass --unannotated-are-normal.")
+                    if slide.warning:
+                        progress.note(f"{name}: {slide.warning}")
                     marked = _marked(marks, files.get(name), slide)
                     ids = _cut(slide, marked, cutting, [folder / label / name for label in CLASSES], progress)
             except InputError as error:
@@ -111,9 +112,9 @@ def _marked(marks: Annotations, file: Path | None, slide: Slide) -> shapely.Geom
 
 def _claim(folder: Path, record: Extraction, overwrite: bool) -> None:
     """Record what is about to be cut, having deleted the patches of other settings, and no file that is not ours."""
-    earlier = None
-    with suppress(InputError):
-        earlier = Extraction.read(folder)
+    earlier = own_record(
+        Extraction, folder, [GROUPS, *(f"{label}/{name}" for label in CLASSES for name in record.slides)]
+    )
     for name in (GROUPS, *CLASSES):
         check_replaceable(folder / name, folder / Extraction.FILE, record.made_with, overwrite)
     if earlier is None or earlier.made_with != record.made_with:

@@ -17,6 +17,8 @@ from sentinode.formats.slide import INDEX, LESIONS, TABLE, WINDOWS, SlideBatch
 # A slide's name is also that of its folder, and of a CSV file in it.
 _TAKEN = (TABLE, INDEX, SlideBatch.FILE, Path(WINDOWS).stem, Path(LESIONS).stem)
 _MAX_NAME_BYTES = 200
+# OpenSlide reads only some of these. The others are listed so as to be refused aloud.
+_OTHER_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".qptiff", ".avs", ".isyntax", ".vsi", ".kfb", ".sdpc")
 
 
 def find_slides(paths: Sequence[str | Path]) -> dict[str, Path]:
@@ -43,8 +45,8 @@ def folded(name: str) -> str:
 
 def _slides_in(folder: Path) -> list[Path]:
     by_series: dict[object, Path] = {}
-    for name in find_images(folder):
-        if name.lower().endswith((*SLIDE_SUFFIXES, ".tif", ".tiff")):
+    for name in find_images(folder, also=_OTHER_SUFFIXES):
+        if name.lower().endswith(SLIDE_SUFFIXES + _OTHER_SUFFIXES):
             by_series.setdefault(_series(Path(name)), Path(name))
     return list(by_series.values())
 

@@ -3,14 +3,16 @@
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import shapely
 from shapely.geometry import mapping
 
 from sentinode.atomic import write_file
+from sentinode.errors import InputError
 from sentinode.formats.slide import CATEGORIES, HEAT_MAP, LESIONS, OUTLINES, REPORT, WINDOWS, Grid, Lesion
+from sentinode.formats.stored import Record
 from sentinode.scores import probabilities
 from sentinode.serve.slides.lesions import Outlined
 from sentinode.serve.slides.scan import Scan
@@ -19,6 +21,21 @@ from sentinode.tables import write_table
 #: Colours that H&E does not have.
 COLOURS = dict(zip(CATEGORIES, ((0, 170, 255), (0, 200, 80), (255, 170, 0)), strict=True))
 _ROWS_AT_ONCE = 65536
+
+R = TypeVar("R", bound=Record)
+
+
+def own_record(kind: type[R], folder: Path, names: Sequence[str]) -> R | None:
+    """The record in `folder`. It is written first, so without it these files are the user's, and are never replaced."""
+    try:
+        return kind.read(folder)
+    except InputError:
+        for path in (folder / name for name in (kind.FILE, *names)):
+            if path.exists():
+                raise InputError(
+                    f"{path} is in the way, and is no result that Sentinode knows. Move it, or change --out."
+                ) from None
+        return None
 
 
 def result_files(folder: Path) -> list[Path]:

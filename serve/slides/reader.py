@@ -17,6 +17,7 @@ from sentinode.formats.slide import MAX_SPACING_UM, MIN_SPACING_UM
 
 #: A level this much too coarse still serves: a 0.25 um scan has one at 1.0 um, and the next is 16x the work.
 LEVEL_TOLERANCE = 1.15
+_SAME_SPACING = 0.05
 _TILE_CACHE_BYTES = 128 << 20
 _USUAL_TILE_PX = 256
 
@@ -104,6 +105,18 @@ class Slide:
             if not MIN_SPACING_UM <= spacing <= MAX_SPACING_UM:
                 raise InputError(f"records {spacing:.4g} um per pixel, which is no scanner's. {remedy}")
         return x, y
+
+    @property
+    def warning(self) -> str | None:
+        """`--mpp` is given for a whole batch, in which some slides may know better."""
+        with suppress(InputError):
+            for recorded, used in zip(self._recorded_spacing(), self.spacing_um, strict=True):
+                if not math.isclose(recorded, used, rel_tol=_SAME_SPACING):
+                    return (
+                        f"The file records {recorded:.4g} um per pixel, and was read as {used:g}, from --mpp. "
+                        "If the file is right, this result is wrong: leave --mpp out for this slide."
+                    )
+        return None
 
     def check_resolves(self, spacing_um: float) -> None:
         """Raise unless the scan is fine enough to be read at `spacing_um`."""

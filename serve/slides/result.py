@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from sentinode.machine import usable_cores
 from sentinode.quality import ColourDrift, describe
 from sentinode.results import check_replaceable
 from sentinode.serve.slides.lesions import Outlined, find_lesions, slide_probability, smoothed
-from sentinode.serve.slides.outputs import result_files, write_outputs
+from sentinode.serve.slides.outputs import own_record, result_files, write_outputs
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box, Slide
 from sentinode.serve.slides.scan import Scan, scan_windows
@@ -84,19 +83,24 @@ def _finished(job: SlideJob, claim: SlideResult) -> Summary | None:
     """The row of a result that is the one asked for. Raises if another is in the way."""
     files = result_files(job.folder)
     try:
+        stored = own_record(SlideResult, job.folder, [SCAN, *(path.name for path in files)])
+    except InputError as error:
+        raise InputError(f"was not scanned: {error}") from None
+    if stored is None:
+        return None
+    try:
         for path in files:
             check_replaceable(path, job.folder / SlideResult.FILE, claim.made_with, job.overwrite)
     except InputError:
+        source = stored.summary.source
+        held = "other settings, or an earlier version of it" if source == str(job.source) else f"another file, {source}"
         raise InputError(
-            f"was not scanned: {job.folder} holds results of another file, an earlier version of this one, or other "
-            "settings. Change --out, or pass --overwrite."
+            f"was not scanned: {job.folder} holds results of {held}. Change --out, or pass --overwrite to replace them."
         ) from None
-    with suppress(InputError):
-        stored = SlideResult.read(job.folder)
-        absent = {path.name for path in (job.folder / SCAN, *files) if not path.exists()}
-        whole = absent <= (set() if job.report else {HEAT_MAP, REPORT})
-        if whole and stored.made_with == claim.made_with and stored.summary.status in ("ok", "no_tissue"):
-            return stored.summary
+    absent = {path.name for path in (job.folder / SCAN, *files) if not path.exists()}
+    whole = absent <= (set() if job.report else {HEAT_MAP, REPORT})
+    if whole and stored.made_with == claim.made_with and stored.summary.status in ("ok", "no_tissue"):
+        return stored.summary
     return None
 
 
@@ -154,11 +158,11 @@ def _summarise(job: SlideJob, scan: Scan, grid: Grid, smooth: Floats, lesions: l
 
 
 def _warnings(scorer: WindowScorer, plane: Plane, scan: Scan, grid: Grid) -> tuple[str, ...]:
-    """Whether the stain is far from the training data's, judged on windows from all over the tissue."""
+    """Whether the spacing is in doubt, and whether windows from all over the tissue are of a strange stain."""
     cells, (height, width, _) = scan.cells[~scan.missed], scorer.shape
     drift = ColourDrift(scorer.predictor.manifest.quality)
     for cell in cells[:: max(1, len(cells) // _COLOUR_SAMPLES)].tolist():
         row, column = divmod(cell, grid.columns)
         pixels, _ = plane.read(Box(column * scorer.stride, row * scorer.stride, width, height))
         drift.add(describe(pixels[np.newaxis]))
-    return tuple(filter(None, [drift.warning()]))
+    return tuple(filter(None, [plane.slide.warning, drift.warning()]))

@@ -61,6 +61,28 @@ def test_qupath_files_are_read_in_each_form(tmp_path):
         assert tumour_in(file).equals(shapely.Polygon(SQUARE))
 
 
+@pytest.mark.parametrize(("name", "right"), [("normal", 190), ("Tissue", 190), ("Region*", 120)])
+def test_tumour_that_crosses_an_outline_of_the_node_is_whole(tmp_path, name, right):
+    file = write_qupath(tmp_path / "a.geojson", (name, rectangle(0, 0, right, 900)), ("Tumor", SQUARE))
+    assert tumour_in(file).area == 100**2
+
+
+def test_a_mark_with_no_class_goes_by_its_name(tmp_path):
+    marks = [("None", SQUARE), ("None", rectangle(120, 120, 130, 130))]
+    asap, qupath = write_asap(tmp_path / "a.xml", *marks), write_qupath(tmp_path / "a.geojson", (None, SQUARE))
+    asap.write_text(asap.read_text().replace('Name="0"', 'Name="Annotation 0"').replace('Name="1"', 'Name="Normal 2"'))
+    qupath.write_text(qupath.read_text().replace('"objectType"', '"name": "benign", "objectType"'))
+    assert (tumour_in(asap).area, tumour_in(qupath).area) == (100**2 - 10**2, 0)
+
+
+def test_a_file_of_detections_is_not_a_normal_slide(tmp_path):
+    assert tumour_in(write_qupath(tmp_path / "a.geojson")).is_empty
+    file = write_qupath(tmp_path / "a.geojson", ("Tumor", SQUARE))
+    file.write_text(file.read_text().replace('"annotation"', '"detection"'))
+    with pytest.raises(InputError, match="only lines or detections"):
+        tumour_in(file)
+
+
 def test_an_outline_that_crosses_itself_keeps_both_loops(tmp_path):
     assert tumour_in(write_asap(tmp_path / "a.xml", ("None", [(0, 0), (20, 20), (20, 0), (0, 20)]))).area == 200
 
@@ -124,3 +146,13 @@ def test_a_slide_with_no_annotation_is_not_taken_for_normal_and_a_new_cut_spares
     cut = extract_patches(slides, marks, out, per_class=5, unannotated_are_normal=True, overwrite=True)
     assert cut.counts == {"a": (5, 5), "b": (5, 0)}
     assert len(list(out.rglob("*.png"))) == 16 and mine.exists()
+
+
+@pytest.mark.parametrize("name", ["groups.csv", "normal/a/a_x0_y0.png"])
+def test_overwrite_spares_a_users_own_dataset(tmp_path, name):
+    slide, marks = write_slide(tmp_path / "a.tif", node()), write_asap(tmp_path / "a.xml", ("Tumor", SQUARE))
+    (mine := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    mine.write_text("mine")
+    with pytest.raises(InputError, match="in the way"):
+        extract_patches([slide], marks, tmp_path, overwrite=True)
+    assert mine.read_text() == "mine"

@@ -8,6 +8,7 @@ import unicodedata
 import pytest
 
 from sentinode.errors import InputError
+from sentinode.eval.slide_report import write_index
 from sentinode.formats.bundle import Manifest
 from sentinode.formats.slide import SlideResult
 from sentinode.serve.slides import scan_slides
@@ -55,10 +56,10 @@ def test_names_are_safe_as_folders_on_any_file_system(tmp_path):
     ]
     accented = find_slides([tmp_path / "\u00e9.svs", tmp_path / "e\u0301.svs"])
     assert len({unicodedata.normalize("NFC", name) for name in accented}) == 2
-    for name in ("x.svs", "deep/y.NDPI", "._x.svs", "label.jpg", "x.xml"):
+    for name in ("x.svs", "deep/y.NDPI", "._x.svs", "label.jpg", "x.xml", "z.isyntax"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert list(find_slides([tmp_path, tmp_path / "x.svs"])) == ["x", "y"]
+    assert list(find_slides([tmp_path, tmp_path / "x.svs"])) == ["x", "z.isyntax", "y"]
 
 
 def test_another_file_or_a_changed_one_never_gets_the_old_result(bundle, slides, tmp_path):
@@ -70,6 +71,7 @@ def test_another_file_or_a_changed_one_never_gets_the_old_result(bundle, slides,
     os.utime(slides[0], ns=(stat.st_atime_ns, stat.st_mtime_ns))
     [changed] = scan_slides(bundle, slides[:1], out)
     assert other.status == changed.status == "refused" and "--overwrite" in changed.reason
+    assert str(slides[0]) in other.reason
     assert tables(out / "node") == first
     assert scan_slides(bundle, slides[:1], out, overwrite=True)[0].lesions == 0
 
@@ -87,11 +89,33 @@ def test_other_settings_need_overwrite_which_replaces_only_our_files(bundle, sli
     assert (slide.read_bytes(), (out / "node/notes.txt").read_text()) == (content, "mine")
 
 
-def test_a_users_file_of_our_name_is_not_replaced(bundle, slides, tmp_path):
-    (mine := tmp_path / "a/node/node.csv").parent.mkdir()
+@pytest.mark.parametrize("name", ["node.csv", "slide.json", "scan.npz"])
+def test_a_users_file_of_our_name_is_not_replaced(bundle, slides, tmp_path, name):
+    (mine := tmp_path / "a/node" / name).parent.mkdir()
     mine.write_text("mine")
-    assert scan_slides(bundle, slides[:1], tmp_path / "a")[0].status == "refused"
+    assert "in the way" in scan_slides(bundle, slides[:1], tmp_path / "a", overwrite=True)[0].reason
     assert mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["slides.csv", "slides.json"])
+def test_a_users_own_list_of_slides_is_not_replaced(bundle, slides, tmp_path, name):
+    (mine := tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match="in the way"):
+        scan_slides(bundle, slides, tmp_path, overwrite=True)
+    assert mine.read_text() == "mine"
+
+
+def test_a_slide_that_gains_a_namesake_keeps_one_row(bundle, slides, tmp_path):
+    for named in (slides[:1], slides):
+        scan_slides(bundle, named, tmp_path / "out")
+    assert [row["slide"] for row in rows_of(tmp_path / "out/slides.csv")] == ["a-node", "b-node"]
+
+
+def test_a_spacing_that_contradicts_the_file_is_warned_of_in_the_index(bundle, tmp_path):
+    slides = [write_slide(tmp_path / f"{um}.tif", node(4, 4, ()), um) for um in (0.486, 0.972)]
+    scan_slides(bundle, slides, tmp_path / "out", spacing_um=0.5)
+    index = write_index(tmp_path / "out").read_text()
+    assert "records 0.972 um per pixel" in index and "records 0.486" not in index
 
 
 def test_finished_slides_are_kept_and_stay_in_the_table(bundle, tmp_path):
