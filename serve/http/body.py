@@ -29,6 +29,9 @@ class Body:
 
     def __init__(self, request: Request, room: Room) -> None:
         self._request, self._room, self._taken = request, room, 0
+        # Java's HttpClient asks for this by default, and uvicorn's parser then skips the body.
+        if "upgrade" in request.headers and "upgrade" in request.headers.get("connection", "").lower():
+            raise Rejected(400, "A request with an Upgrade header cannot have a body. Set the client to HTTP/1.1.")
         encoding = request.headers.get("content-encoding", "identity").lower()
         if encoding not in ("identity", "gzip", "deflate"):
             raise Rejected(415, "Content-Encoding must be gzip or deflate, or be left out.")

@@ -16,11 +16,12 @@ class Connection(HttpToolsProtocol):
 
     _heard_at: float
     _due_at: float
+    #: Since the last headers or piece of a body, so the trailers after a chunked body count too.
+    _header_bytes = 0
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self._expect_request()
-        self._in_headers, self._header_bytes = True, 0
         self._watch: asyncio.TimerHandle = self.loop.call_later(_LOOK_EVERY_S, self._look)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -29,21 +30,21 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._heard_at = self.loop.time()
-        self._header_bytes += len(data) * self._in_headers
+        self._header_bytes += len(data)
         super().data_received(data)
         if self._header_bytes > limits.MAX_HEADER_BYTES and not self.transport.is_closing():
             self.send_400_response(f"The headers are over the limit of {limits.MAX_HEADER_BYTES >> 10} kB.")
 
     def on_headers_complete(self) -> None:
-        self._in_headers, self._header_bytes = False, 0
+        self._header_bytes = 0
         if len(self.url) + sum(len(name) + len(value) for name, value in self.headers) > limits.MAX_HEADER_BYTES:
             # The parser turns this into a 400.
             raise ValueError
         super().on_headers_complete()
 
-    def on_message_complete(self) -> None:
-        self._in_headers = True
-        super().on_message_complete()
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
 
     def on_response_complete(self) -> None:
         self._expect_request()

@@ -1,7 +1,7 @@
 "use strict";
 const element = (id) => document.getElementById(id);
 const FILES_AT_ONCE = 64, BYTES_AT_ONCE = 32 << 20;
-const CLUTTER = /(^|\/)(\.|__MACOSX\/)|\.(db|ini|csv|txt|json|md)$/i;
+const CLUTTER = /(^|\/)(\.|(__MACOSX|@eaDir|\$RECYCLE\.BIN)\/)|\.(db|ini|csv|txt|json|md)$/i;
 let token = "", model = null, rows = [], waiting = 0, sending = Promise.resolve();
 
 function complain(text) {
@@ -12,9 +12,14 @@ function complain(text) {
 async function call(path, body) {
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
   for (let tries = 1; ; tries++) {
-    const reply = await fetch(path, { method: body ? "POST" : "GET", headers, body });
+    const reply = await fetch(path, { method: body ? "POST" : "GET", headers, body }).catch(() => {
+      throw new Error("The service cannot be reached.");
+    });
     if (reply.ok) return reply.json();
-    if (reply.status === 401) element("login").hidden = false;
+    if (reply.status === 401) {
+      element("login").hidden = false;
+      element("token").select();
+    }
     if (reply.status !== 429 || tries === 30) {
       const { error } = await reply.json().catch(() => ({ error: `The service answered ${reply.status}.` }));
       throw new Error(reply.status === 401 ? (token ? "That token is wrong." : "") : error);
@@ -30,7 +35,8 @@ async function connect() {
     model = parameters;
     element("model").textContent =
       `Patches of ${width} × ${height} px${model.spacing_um ? ` at ${model.spacing_um} µm per pixel` : ""}. ` +
-      (model.threshold ? `Positive from ${percent(Number(model.threshold))}. ` : "") +
+      (model.threshold ? `The percentage is the probability of class “${model.positive}”; ` +
+        `a patch is positive from ${percent(Number(model.threshold))}. ` : "") +
       `Model ${model.model_sha256.slice(0, 12)}.`;
     element("login").hidden = true;
     element("drop").hidden = false;
@@ -57,7 +63,7 @@ function cardFor(result, positive) {
   } else {
     const isPositive = result.prediction === positive;
     card.className = isPositive ? "positive" : "";
-    Object.assign(add("img", "", "", add("div", "picture", "", card)), { src: result.preview, alt: "The patch" });
+    Object.assign(add("img", "", "", add("div", "picture", "", card)), { src: result.preview, alt: "The patch", draggable: false });
     const score = add("div", "score", "", card);
     add("b", "", percent(scoreOf(result)), score);
     add("span", "", positive === undefined ? result.prediction : isPositive ? "positive" : "negative", score);
@@ -91,11 +97,11 @@ async function send(group) {
     if (group[0].file.size > BYTES_AT_ONCE) throw new Error("The file is too large for a patch. Is it a slide?");
     reply = await call("predict?preview=true", form);
   } catch (error) {
-    reply = { results: group.map(({ name }) => ({ id: name, refused: error.message || "The token is needed." })) };
+    reply = { results: group.map(() => ({ refused: error.message || "The token is needed." })) };
   }
   reply.results.forEach((result, place) => {
     // Browsers escape some characters of a name in a form.
-    const file = group[place].name, id = file === result.file ? result.id : file;
+    const file = group[place].name, id = file === result.file ? result.id : file.replace(/\.\w+$/, "");
     const row = { ...result, file, id, model_sha256: reply.model_sha256 };
     rows.push({ ...row, card: cardFor(row, reply.positive) });
   });

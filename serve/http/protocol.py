@@ -104,7 +104,7 @@ def parse_request(text: bytes | bytearray, shape: PatchShape) -> InferenceReques
         raise Rejected(400, f"The request is not valid. {explain(error)}.") from None
     [image] = request.inputs
     limits.check_count(image.shape[0], shape)
-    if not 0 < math.prod(image.shape) <= limits.MAX_BODY_BYTES:
+    if not 0 < math.prod(image.shape) <= limits.MAX_BODY_BYTES or (len(image.shape) == 3 and not shape.grey):
         raise Rejected(400, f"{INPUT} must have the shape [N,{shape.height},{shape.width},3], with N from 1.")
     try:
         MemoryArray(np.broadcast_to(np.uint8(0), image.shape), INPUT).check(shape)

@@ -1,4 +1,5 @@
 import gzip
+import http.client
 import json
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -85,6 +86,7 @@ ONE = np.zeros((1, 96, 96, 3), np.uint8)
         (tensor_request(ONE, shape=[2, 96, 96, 3]), 400, "its shape needs 55,296"),
         (tensor_request(ONE, shape=[1, 3, 96, 96]), 400, "(N, height, width, 3)"),
         (tensor_request(ONE, shape=[1, 2**70, 0, 3]), 400, "must have the shape"),
+        (tensor_request(ONE[0]), 400, "must have the shape [N,96,96,3]"),
         (tensor_request(ONE, shape=[1025, 96, 96, 3]), 413, "over 1,024 patches"),
         (tensor_request(ONE, parameters={"binary_data_size": 5}), 400, "27,648 bytes follow"),
         (as_json([256] * ONE.size), 400, "from 0 to 255"),
@@ -119,6 +121,24 @@ def test_limits_hold_before_the_body_has_ended(service):
         with service.connect() as connection:
             connection.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\nX: " + b"x" * limits.MAX_HEADER_BYTES + ending)
             assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_trailers_count_as_headers(service):
+    with service.connect() as connection:
+        connection.sendall(f"POST {INFER} HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n".encode())
+        connection.sendall(b"Expect: 100-continue\r\n\r\n")
+        assert connection.recv(100).startswith(b"HTTP/1.1 100")
+        connection.sendall(b"0\r\nX: " + b"x" * limits.MAX_HEADER_BYTES)
+        assert connection.recv(12) == b"HTTP/1.1 400"
+
+
+def test_a_client_that_offers_http_2_is_told_the_remedy(service):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c"}
+    assert service.get("/v2", headers=offer).status_code == 200
+    with service.connect() as connection:
+        connection.sendall(on_the_wire(b"{}", offer))
+        (reply := http.client.HTTPResponse(connection)).begin()
+        assert reply.status == 400 and b"Set the client to HTTP/1.1" in reply.read()
 
 
 def depth_of(value):

@@ -68,11 +68,13 @@ def downloaded(page):
 
 
 @pytest.mark.slow
-def test_the_page_asks_for_the_token_and_keeps_names_as_text(page, bundle, pixels, tmp_path):
+def test_the_page_asks_for_the_token_and_keeps_names_as_text(page, bundle, predictor, pixels, tmp_path):
     names = ["<img src=x onerror=alert(1)>.png", '=1+1,"x".png', "plain.png"]
     contents = [*(saved(Image.fromarray(patch)) for patch in pixels[:3]), b"", b""]
     files = zip([*names, "empty.png", ".DS_Store"], contents, strict=True)
-    with serving(bundle, tmp_path, SENTINODE_TOKEN="right") as service:
+    wanted = predictor.predict(pixels[:3])
+    rising = np.argsort(wanted.probability).tolist()
+    with serving(bundle, tmp_path, "--precision", "fp32", SENTINODE_TOKEN="right") as service:
         asked = []
         page.on("request", lambda request: asked.append(request.url))
         page.goto(service.url)
@@ -81,12 +83,16 @@ def test_the_page_asks_for_the_token_and_keeps_names_as_text(page, bundle, pixel
             page.press("#token", "Enter")
             expect(page.locator("#problem")).to_have_text(problem)
         page.set_input_files("#files", [{"name": name, "mimeType": "", "buffer": content} for name, content in files])
-        expect(page.locator("#summary")).to_have_text("3 scored, 1 positive, 1 not scored")
-        assert page.locator("#cards .quiet").all_text_contents()[:2] == ["empty.png", names[1]]
+        expect(page.locator("#summary")).to_have_text(f"3 scored, {wanted.decided.sum()} positive, 1 not scored")
+        assert page.locator("#cards .quiet").all_text_contents() == ["empty.png", *(names[at] for at in rising[::-1])]
         assert page.locator("#cards img").evaluate_all("all => all.map(image => image.naturalWidth)") == [96] * 3
         page.select_option("#sort", "lowest")
         rows = downloaded(page)
-    assert [row["file"] for row in rows][::3] == ["empty.png", f"'{names[1]}"] and "is empty" in rows[0]["refused"]
+    assert rows[0]["file"] == "empty.png" and "is empty" in rows[0]["refused"]
+    formula = rows[1 + rising.index(1)]
+    assert formula["id"] + ".png" == formula["file"] == f"'{names[1]}"
+    page.set_input_files("#files", {"name": "late.png", "mimeType": "", "buffer": contents[0]})
+    expect(page.locator("#cards .refused").last).to_contain_text("The service cannot be reached.")
     assert all(url.startswith((service.url, "data:", "blob:")) for url in asked)
 
 
