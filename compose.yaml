@@ -5,6 +5,7 @@ x-service: &service
   # For other machines, set TLS up first (docs/deployment.md), then drop the address.
   ports: ["127.0.0.1:8000:8000"]
   volumes: ["cache:/cache"]
+  init: true
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]

@@ -83,6 +83,7 @@ def evaluate_slides(
         scores = [case.result.summary.probability or 0.0 for case in cases]
         found = _figures(scores, labels, hits, settings.rule) | {
             "refit": refitted,
+            "partly_scanned": [case.folder.name for case in cases if case.result.summary.status == "partial"],
             "unmatched_annotations": [file.name for file in strays],
             "refused": [refusal._asdict() for refusal in refused],
             "made_with": made_with,

@@ -7,16 +7,36 @@ import typer
 from sentinode.cli.main import app
 from sentinode.data.synthetic import draw_data_set
 from sentinode.train import plan_sweep
+from tests.forked import Forked
+from tests.made import drawn, write_kaggle, write_medmnist, write_pcam
+from tests.made_slides import node, rectangle, write_asap, write_slide
+
+#: Later pages use what earlier ones made.
+FIRST_PAGES = ("README.md", "data.md", "training.md", "runtimes.md")
+#: The last of an option's values counts.
+SCALED_DOWN = {
+    "train": "--backbone student --epochs 1",
+    "distill": "--epochs 1",
+    "sweep": "--dry-run",
+    "bench": "--runtime openvino --precision int8 --batch-size 8 --seconds 0.01 --repeats 1",
+}
+#: These need the internet or a cluster, never end, or take long. Other tests run them.
+ONLY_PARSED = {"fetch", "--cluster", "serve", "demo"}
 
 
 def blocks(root, language, pattern="*.md"):
     pages = [*root.glob(pattern), *root.glob(f"docs/{pattern}")]
+    pages.sort(key=lambda page: ((*FIRST_PAGES, page.name).index(page.name), page.name))
     return [block for page in pages for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
 
 
-def test_every_documented_command_and_option_exists(pytestconfig):
+@pytest.fixture
+def commands(pytestconfig):
     lines = "\n".join(blocks(pytestconfig.rootpath, "sh")).replace("\\\n", " ").splitlines()
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("sentinode ")]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("sentinode ")]
+
+
+def test_every_documented_command_and_option_exists(commands):
     assert len(commands) > 10
     for words in commands:
         command = typer.main.get_command(app)
@@ -24,6 +44,26 @@ def test_every_documented_command_and_option_exists(pytestconfig):
             command = command.commands[words.pop(0)]
         known = {name for parameter in command.params for name in (*parameter.opts, *parameter.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= known
+
+
+@pytest.mark.slow
+def test_the_documented_commands_run_on_small_inputs(commands, pytestconfig, bundle, folders, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, split in enumerate(("train", "valid", "test")):
+        write_pcam(tmp_path / "DATA", split, *drawn(12, 20 + seed))
+    write_kaggle(tmp_path / "KAGGLE_DIR", *drawn(4, 23), drawn(4, 24)[0])
+    for name, lesions in (("first", [(2, 2, 2, 2)]), ("second", [(1, 1, 2, 2)])):
+        write_slide(tmp_path / f"slides/{name}.tif", node(6, 6, lesions))
+        write_asap(tmp_path / f"annotations/{name}.xml", ("Tumor", rectangle(96, 96, 384, 384)))
+    links = {"BUNDLE": bundle, "patches": folders / "test", "our-labelled-patches": folders, "data/pcam": "DATA"}
+    links |= {"CAMELYON16/testing/images": "slides", "CAMELYON16/testing/lesion_annotations": "annotations"}
+    for name, target in (links | {"benchmarks": pytestconfig.rootpath / "benchmarks"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).symlink_to(tmp_path / target)
+    write_medmnist(tmp_path / "data/breastmnist.npz")
+    for words in commands:
+        if not ONLY_PARSED & set(words):
+            Forked(*words, *SCALED_DOWN.get(words[0], "").split(), *["--overwrite"] * ("--out" in words)).end()
 
 
 def test_the_documented_study_plans(pytestconfig, tmp_path):
