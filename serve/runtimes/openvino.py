@@ -12,6 +12,9 @@ from sentinode.errors import UnavailableError
 from sentinode.machine import cpu_identity
 from sentinode.serve.runtimes.interface import Lane, Plan, Runtime
 
+# The first use of a tensor's data fills a table in the bindings. Two threads that do so at once can deadlock.
+openvino.Tensor(openvino.Type.u8, [1]).data[:] = 0
+
 
 def cpu_config(threads: int) -> dict[str, str]:
     """The properties under which a graph runs as it is written."""
