@@ -49,6 +49,7 @@ def test_every_documented_command_and_option_exists(commands):
 @pytest.mark.slow
 def test_the_documented_commands_run_on_small_inputs(commands, pytestconfig, bundle, folders, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SENTINODE_CACHE", str(tmp_path / "cache"))
     for seed, split in enumerate(("train", "valid", "test")):
         write_pcam(tmp_path / "DATA", split, *drawn(12, 20 + seed))
     write_kaggle(tmp_path / "KAGGLE_DIR", *drawn(4, 23), drawn(4, 24)[0])

@@ -27,7 +27,7 @@ STAGES = {
     "submit": ("submit bundle kaggle --out {out}/submission.csv", "submission.csv*", ""),
     "eval": ("eval bundle pcam --out {out}", "scores.csv metrics.json report.html", ""),
     "slide": ("slide bundle slides --out {out}", "*/*.csv */*.geojson */*.png */report.html", "slides.csv index.html"),
-    "extract": ("data extract slides --annotations marks --per-class 6 --out {out}", "*/*.png", "groups.csv"),
+    "extract": ("data extract slides --annotations marks --per-class 6 --out {out}", "*/*/*.png", "groups.csv"),
 }
 QUICK = ("train", "predict")
 

@@ -31,6 +31,8 @@ def _as_a_user(monkeypatch, tmp_path, cache):
     for name in [name for name in os.environ if re.search("TELEMETRY|ALBUMENTATIONS|^CI$", name)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
+    # Otherwise PyTorch asks for the user's name, through the cache that also holds hosts' names.
+    monkeypatch.setenv("USER", "user")
 
 
 def test_the_trace_sees_a_connection(tmp_path):
