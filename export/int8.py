@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper
 
-from sentinode.arrays import Pixels
+from sentinode.arrays import Floats, Pixels
 from sentinode.export.calibration import observe
 from sentinode.export.equalise import equalise
 from sentinode.export.wiring import Wiring, attribute
@@ -66,7 +66,7 @@ class Quantiser:
         """One scale for each filter. The bias stays in float, and takes up the mean of the rounding error."""
         weights = wiring.constants[layer.input[1]]
         scale = np.maximum(np.abs(weights).max(axis=(1, 2, 3), keepdims=True) / largest, 1e-12).astype(np.float32)
-        rounded = np.round(weights / scale).astype(np.int8)
+        rounded = _round_kernels(weights / scale).clip(-largest, largest).astype(np.int8)
         groups = attribute(layer, "group", 1)
         mean_input = np.repeat(self._observed[layer.input[0]].mean.reshape(groups, -1), len(weights) // groups, axis=0)
         drift = ((rounded * scale - weights).sum(axis=(2, 3)) * mean_input).sum(axis=1)
@@ -76,6 +76,15 @@ class Quantiser:
         for index, value in enumerate((rounded, scale.ravel(), np.zeros(len(weights), np.int8))):
             wiring.set_input(node, index, value)
         return node
+
+
+def _round_kernels(weights: Floats) -> Floats:
+    """Round [out,in,H,W] so that each kernel keeps its sum. Neighbouring inputs are alike, so the errors cancel."""
+    kernels = weights.reshape(*weights.shape[:2], -1)
+    floors = np.floor(kernels)
+    rounded_up = np.round((kernels - floors).sum(axis=2, keepdims=True))
+    nearness = (floors - kernels).argsort(axis=2).argsort(axis=2)
+    return np.reshape(floors + (nearness < rounded_up), weights.shape)
 
 
 def _scale_groups(wiring: Wiring, layers: set[str], symmetric: bool) -> dict[str, frozenset[str]]:
