@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -22,10 +23,10 @@ class _Job:
 
 
 class Batcher:
-    """Calls `score` on `threads` threads, with up to `size` patches at a time."""
+    """Calls `score` on `threads` threads, with up to `size` patches at a time, or one while under `least` wait."""
 
-    def __init__(self, score: Callable[[Pixels], Scores], size: int, threads: int) -> None:
-        self._score, self._size = score, size
+    def __init__(self, score: Callable[[Pixels], Scores], size: int, threads: int, least: int = 1) -> None:
+        self._score, self._size, self._least = score, size, least
         self._waiting: deque[_Job] = deque()
         self._changed, self._closed = threading.Condition(), False
         self._threads = [threading.Thread(target=self._work, name="sentinode", daemon=True) for _ in range(threads)]
@@ -38,7 +39,7 @@ class Batcher:
         job.result.set_running_or_notify_cancel()
         with self._changed:
             self._waiting.append(job)
-            self._changed.notify(-(-len(pixels) // self._size))
+            self._changed.notify(len(pixels))
         return job.result
 
     def close(self) -> None:
@@ -65,9 +66,11 @@ class Batcher:
 
     def _take(self) -> list[tuple[_Job, int, int]]:
         """The next batch, as stretches of jobs. A job with patches left goes to the back, so that small ones pass."""
-        pieces, room = [], self._size
+        pieces = []
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closed)
+            waiting = sum(len(job.pixels) - job.taken for job in islice(self._waiting, self._least))
+            room = self._size if waiting >= self._least else 1
             while room and self._waiting:
                 job = self._waiting.popleft()
                 start, job.taken = job.taken, min(job.taken + room, len(job.pixels))

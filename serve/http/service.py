@@ -1,8 +1,11 @@
 """The model behind the routes: its start, its readiness and its queue."""
 
 import asyncio
+import timeit
 from contextlib import ExitStack
 from typing import Any
+
+import numpy as np
 
 from sentinode.arrays import Pixels
 from sentinode.data import PatchSet
@@ -35,11 +38,14 @@ class Service:
     def start(self, **engine: Any) -> None:
         """Load and check the engine that `Predictor`'s arguments choose."""
         self.predictor = self._for_one = self._checked(**engine)
+        least = 1
         runtime, size = self.predictor.engine.runtime, self.predictor.engine.plan.batch_size
         if runtime.pads_batches and size > 1:
             same = {name: self.predictor.made_with[name] for name in ("runtime", "device", "precision")}
             self._for_one = self._checked(**engine | same | {"batch_size": 1})
-        self._batcher = Batcher(self._score, size, runtime.lanes)
+            # Fewer patches than this cost less one at a time than padded out to a whole batch.
+            least = min(size, 1 + int(_seconds_a_batch(self.predictor) / _seconds_a_batch(self._for_one)))
+        self._batcher = Batcher(self._score, size, runtime.lanes, least)
         self._opened.callback(self._batcher.close)
         self._started = True
 
@@ -78,13 +84,13 @@ class Service:
     def _score(self, pixels: Pixels) -> Scores:
         self.check_ready()
         self.metrics.batch_patches.observe(len(pixels))
-        patches = PatchSet.from_array(pixels)
         try:
-            if self._for_one is self.predictor or 2 * len(pixels) > self.predictor.engine.plan.batch_size:
-                return self.predictor.score_batch(patches)
-            # Padding so few out to a whole batch would cost more than scoring them one at a time.
-            each = [self._for_one.score_batch(patches[place : place + 1], place) for place in range(len(pixels))]
+            return (self._for_one if len(pixels) == 1 else self.predictor).score_batch(PatchSet.from_array(pixels))
         except Exception as error:  # noqa: BLE001 - after any error, an engine's answers cannot be trusted
             self.fail("The engine has failed.", error)
             raise Rejected(503, self._failure) from None
-        return each[0] if len(each) == 1 else Scores.joined(self.manifest, each)
+
+
+def _seconds_a_batch(predictor: Predictor) -> float:
+    patches = PatchSet.from_array(np.zeros(predictor.engine.plan.input_shape, np.uint8))
+    return min(timeit.repeat(lambda: predictor.score_batch(patches), number=1, repeat=3))

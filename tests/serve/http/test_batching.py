@@ -25,14 +25,16 @@ def numbered(manifest, numbers):
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.lists(st.integers(1, 40), min_size=1), st.integers(1, 16), st.integers(1, 4))
-def test_every_request_gets_its_own_scores_and_refusals_in_order(predictor, counts, size, threads):
-    sizes = []
-    batcher = Batcher(lambda batch: sizes.append(len(batch)) or numbered(predictor.manifest, batch), size, threads)
+@given(st.lists(st.integers(1, 40), min_size=1), st.integers(1, 16), st.integers(1, 4), st.data())
+def test_every_request_gets_its_own_scores_and_refusals_in_order(predictor, counts, size, threads, data):
+    sizes, least = [], data.draw(st.integers(1, size))
+    batcher = Batcher(
+        lambda batch: sizes.append(len(batch)) or numbered(predictor.manifest, batch), size, threads, least
+    )
     requests = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
     futures = [batcher.submit(numbers) for numbers in requests]
     batcher.close()
-    assert max(sizes) <= size and sum(sizes) == sum(counts)
+    assert set(sizes) <= {1, *range(least, size + 1)} and sum(sizes) == sum(counts)
     for numbers, future in zip(requests, futures, strict=True):
         found, wanted = future.result(0), numbered(predictor.manifest, numbers)
         assert (found.places.tolist(), found.refused) == (wanted.places.tolist(), wanted.refused)
