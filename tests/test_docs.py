@@ -1,6 +1,7 @@
 import re
 import shlex
 
+import numpy as np
 import pytest
 import typer
 
@@ -53,8 +54,9 @@ def test_the_documented_commands_run_on_small_inputs(commands, pytestconfig, bun
     for seed, split in enumerate(("train", "valid", "test")):
         write_pcam(tmp_path / "DATA", split, *drawn(12, 20 + seed))
     write_kaggle(tmp_path / "KAGGLE_DIR", *drawn(4, 23), drawn(4, 24)[0])
-    for name, lesions in (("first", [(2, 2, 2, 2)]), ("second", [(1, 1, 2, 2)])):
-        write_slide(tmp_path / f"slides/{name}.tif", node(6, 6, lesions))
+    # Turned, so that the two slides share no patch.
+    for turns, name in enumerate(("first", "second")):
+        write_slide(tmp_path / f"slides/{name}.tif", np.rot90(node(6, 6, [(2, 2, 2, 2)]), turns))
         write_asap(tmp_path / f"annotations/{name}.xml", ("Tumor", rectangle(96, 96, 384, 384)))
     links = {"BUNDLE": bundle, "patches": folders / "test", "our-labelled-patches": folders, "data/pcam": "DATA"}
     links |= {"CAMELYON16/testing/images": "slides", "CAMELYON16/testing/lesion_annotations": "annotations"}
