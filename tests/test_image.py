@@ -27,7 +27,7 @@ wait $service
 
 
 def buildah(*arguments):
-    return subprocess.check_output(["buildah", "--storage-driver", "vfs", *arguments], text=True).strip()
+    return subprocess.check_output(["env", "STORAGE_DRIVER=vfs", "buildah", *arguments], text=True).strip()
 
 
 @pytest.fixture(scope="module")
