@@ -58,7 +58,8 @@ def demo(
 
 def _draw(folder: Path, kaggle: Path) -> Path:
     """Class folders, and their test patches again in Kaggle's layout."""
-    from sentinode.data.kaggle import SAMPLE_SUBMISSION, SUBMISSION_COLUMNS
+    from sentinode.data.kaggle import SUBMISSION_COLUMNS
+    from sentinode.data.layouts import SAMPLE_SUBMISSION
     from sentinode.data.synthetic import draw_data_set
     from sentinode.tables import write_table
 

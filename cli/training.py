@@ -149,7 +149,7 @@ def sweep(
     threads: options.Threads = None,
     workers: options.Workers = None,
     overwrite: options.Overwrite = False,
-    engines: Annotated[bool, Option(help="Export the winner, and take its test figures from its engine.")] = True,
+    engines: Annotated[bool, Option(help="Take the winners' test figures from compiled engines.")] = True,
 ) -> None:
     """Run a study. Run again, it does only what is missing."""
     from sentinode.cli.sweep_ending import conclude_sweep

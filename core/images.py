@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import simplejpeg
-from PIL import Image, TiffImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from sentinode.arrays import Pixels
 from sentinode.errors import InputError
@@ -16,7 +16,7 @@ MAX_PATCH_SIDE = 1024
 _FORMATS = ("JPEG", "TIFF", "PNG", "BMP", "WEBP")
 _GREY_MODES = ("L", "LA", "I;16", "I;16B")
 _COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "PA")
-_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, struct.error)
+_DAMAGE = (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error)
 #: Headers after which Pillow has found nothing but plain RGB bytes, as in Kaggle's TIFFs. Another file with
 #: the very same header and length can only be laid out the same.
 _RAW_HEADERS: set[tuple[bytes, "PatchShape"]] = set()
@@ -77,6 +77,8 @@ def _decode_with_pillow(content: bytes, shape: PatchShape, start: int) -> Pixels
             raise InputError(f"holds {kind} pixels. Save it as 8-bit RGB.")
         raw = getattr(image, "tile", None) == [("raw", (0, 0, *image.size), start, ("RGB", 0, 1))]
         try:
+            # Pillow turns a TIFF as its orientation tag says, and then drops the tag.
+            raw = raw and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
             pixels = _to_rgb(image)
         except _DAMAGE as error:
             raise InputError(f"is damaged or cut short ({error}).") from None

@@ -13,7 +13,7 @@ from sentinode.errors import InputError, UsageError
 def check_replaceable(result: Path, record: Path, made_with: dict[str, Any], overwrite: bool) -> None:
     """Raise if `result` exists, unless the JSON file `record` says that it was `made_with` the same."""
     if not overwrite and result.exists() and _made_with(record) != made_with:
-        raise InputError(f"{result} exists, and was not made with these settings. Change --out, or pass --overwrite.")
+        raise InputError(f"{result} exists, from other inputs or settings. Change --out, or pass --overwrite.")
 
 
 def _made_with(record: Path) -> Any:

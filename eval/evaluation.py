@@ -53,11 +53,11 @@ def evaluate(
     given = labelled_split(manifest.data, data, split, groups=groups, positive=positive, progress=predictor.progress)
     if against is not None:
         _check_comparable(predictor, against, split)
+    inputs = str(Path(data).resolve()), given.source.signature(), given.ids.tolist(), given.truth.tolist()
     made_with = predictor.made_with | {
         "split": split,
-        "inputs_sha256": hashlib.sha256(
-            ascii((str(Path(data).resolve()), given.ids.tolist(), given.truth.tolist())).encode()
-        ).hexdigest(),
+        "inputs_sha256": hashlib.sha256(ascii(inputs).encode()).hexdigest(),
+        "degrade": degrade,
         "by_slide": given.slides is not None,
         "against": against and against.made_with,
     }

@@ -20,7 +20,7 @@ def submit(predictor: Predictor, kaggle: str | Path, out: str | Path, *, overwri
             "Kaggle's test set includes PCam's validation split. If this model was chosen on that split, "
             "it has seen part of the test set, and its Kaggle score will flatter."
         )
-    made_with = predictor.made_with | {"inputs_sha256": [patches.source.names_hash()]}
+    made_with = predictor.made_with | {"inputs_sha256": [patches.source.signature()]}
     with recorded(Path(out), made_with, overwrite) as (scratch, record):
         scores = predictor.predict(patches)
         if scores.refused:

@@ -1,6 +1,6 @@
 """The predictor: the only path from pixels to scores."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 from sentinode import __version__
 from sentinode.arrays import Pixels
 from sentinode.data import PatchSet
-from sentinode.errors import Refusal
+from sentinode.errors import Refusal, UsageError
 from sentinode.formats.bundle import Bundle
 from sentinode.ordered import in_order
 from sentinode.progress import SILENT, Progress
@@ -87,7 +87,7 @@ class Predictor:
     def write_scores(self, inputs: Paths, out: str | Path, *, overwrite: bool = False) -> Written:
         """Score image files, folders and HDF5 files into the CSV file `out`, in memory that stays flat."""
         sets, refused = self._open(inputs)
-        names = [patches.source.names_hash() for patches in sets]
+        signatures = [patches.source.signature() for patches in sets]
         count = 0
 
         def rows() -> Iterator[tuple[Any, ...]]:
@@ -97,13 +97,16 @@ class Predictor:
                 count += len(scores.ids)
                 yield from scores.rows()
 
-        with recorded(Path(out), self.made_with | {"inputs_sha256": names}, overwrite) as (scratch, record):
+        with recorded(Path(out), self.made_with | {"inputs_sha256": signatures}, overwrite) as (scratch, record):
             stream_table(scratch, score_columns(self.manifest), rows())
             record.update(rows=count, refused=[refusal._asdict() for refusal in refused])
         return Written(count, tuple(refused))
 
     def _open(self, inputs: Paths) -> tuple[list[PatchSet], list[Refusal]]:
-        return open_inputs([inputs] if isinstance(inputs, str | Path) else inputs, self.manifest.data.shape)
+        paths = list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
+        if wrong := [type(path).__name__ for path in paths if not isinstance(path, str | Path)]:
+            raise UsageError(f"Give paths, or one uint8 array of shape (N, height, width, 3), not {wrong[0]}.")
+        return open_inputs(paths, self.manifest.data.shape)
 
     def stream(self, sets: Sequence[PatchSet], alter: Callable[[Pixels], None] | None = None) -> Iterator[Scores]:
         """Scores in order, a group at a time. `alter` may change each batch in place before it is scored.

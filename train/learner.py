@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import io
+import json
 import math
 import pickle
 from contextlib import nullcontext
@@ -145,7 +146,7 @@ class Learner:
 
     def _save_state(self) -> None:
         """This one file commits an epoch. After a kill, the others are written again from it."""
-        state: dict[str, Any] = {"run": self.run.model_dump_json(), "judged": self.judged.state_dict()}
+        state: dict[str, Any] = {"run": json.dumps(self.run.model_dump()), "judged": self.judged.state_dict()}
         if self.run.status == "running":
             state |= {"network": self._network.state_dict(), "optimizer": self._step.optimizer.state_dict()["state"]}
         content = io.BytesIO()
@@ -158,7 +159,7 @@ class Learner:
             state = torch.load(path, map_location="cpu", weights_only=True)
         except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
             raise InputError(f"{path} is damaged. Delete it to train this run from the start.") from None
-        self.run = Run.model_validate_json(state["run"]).model_copy(update={"data": self.run.data})
+        self.run = Run.model_validate(json.loads(state["run"])).model_copy(update={"data": self.run.data})
         self.judged.load_state_dict(state["judged"])
         if self.run.status == "running":
             self._network.load_state_dict(state["network"])

@@ -31,9 +31,12 @@ def fit(learners: list[Learner], train: PatchSet, valid: PatchSet, hardware: Har
 
         for learner in active:
             learner.begin_epoch()
+        own_seconds = dict.fromkeys(active, 0.0)
         for pixels, samples in stream.epoch(epoch):
             for learner in active:
+                fed = time.perf_counter()
                 learner.feed(pixels, samples)
+                own_seconds[learner] += time.perf_counter() - fed
             done += len(pixels)
             progress.update("Training", done, total)
             if not (active := _running(active)):
@@ -44,9 +47,9 @@ def fit(learners: list[Learner], train: PatchSet, valid: PatchSet, hardware: Har
             torch.cuda.synchronize()
 
         all_logits = hardware.logits([learner.judged for learner in active], valid, "Validating", progress)
-        seconds = (time.perf_counter() - started) / len(active)
+        shared_seconds = (time.perf_counter() - started - sum(own_seconds.values())) / len(active)
         for learner, logits in zip(active, all_logits, strict=True):
-            learner.end_epoch(logits, valid.truth, seconds)
+            learner.end_epoch(logits, valid.truth, own_seconds[learner] + shared_seconds)
             if len(learner.run.history) == epoch:
                 progress.note(_summary(learner))
 

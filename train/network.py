@@ -112,8 +112,10 @@ def _load_base(base: nn.Module, path: Path, name: str) -> None:
     try:
         pickled = path.suffix in (".pt", ".pth", ".bin")
         given = torch.load(path, map_location="cpu", weights_only=True) if pickled else load_file(path)
-    except (SafetensorError, RuntimeError, EOFError, pickle.UnpicklingError):
-        raise InputError(f"{path} is not a safetensors file or a plain PyTorch state dict.") from None
+    except (SafetensorError, RuntimeError, EOFError, LookupError, ValueError, pickle.UnpicklingError):
+        given = None
+    if not isinstance(given, dict):
+        raise InputError(f"{path} is not a safetensors file or a plain PyTorch state dict.")
     # torchvision's DenseNet file still spells `norm1` as `norm.1`.
     given = {re.sub(r"(denselayer\d+\.(?:norm|conv))\.([12])", r"\1\2", key): value for key, value in given.items()}
     wanted = {key: value for key, value in base.state_dict().items() if not key.endswith("batches_tracked")}

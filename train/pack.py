@@ -8,7 +8,8 @@ import numpy as np
 
 from sentinode.atomic import sole_writer, write_arrays
 from sentinode.data import PatchSet
-from sentinode.data.kaggle import SAMPLE_SUBMISSION, SUBMISSION_COLUMNS, official_test_patches, submission_patches
+from sentinode.data.kaggle import SUBMISSION_COLUMNS, official_test_patches, submission_patches
+from sentinode.data.layouts import SAMPLE_SUBMISSION
 from sentinode.data.splits import Split, split_again
 from sentinode.formats.data import DataRecord
 from sentinode.formats.run import Run

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from sentinode.arrays import Floats
-from sentinode.atomic import sole_writer
+from sentinode.atomic import sha256_of, sole_writer
 from sentinode.data import PatchSet
 from sentinode.data.splits import Split, split_data
 from sentinode.errors import InputError, Refusal, UnavailableError, UsageError, some
@@ -107,7 +107,7 @@ def new_run(settings: TrainSettings, split: Split, trained_on: str) -> Run:
 
 
 def existing_run(folder: Path, wanted: Run) -> Run | None:
-    """The run in `folder`, if there is one. It must have the settings and data of `wanted`."""
+    """The run in `folder`, unless there is none or its weights are gone. It must match `wanted`."""
     if not Run.is_in(folder):
         if strays := [name for name in (BEST_WEIGHTS, RESUME_STATE) if (folder / name).exists()]:
             raise InputError(f"{folder} already holds {strays[0]}. Change --out, or pass --overwrite.")
@@ -120,9 +120,14 @@ def existing_run(folder: Path, wanted: Run) -> Run | None:
         raise InputError(
             f"{folder} holds a run that differs in: {', '.join(changed)}. Change --out, or pass --overwrite."
         )
-    if found.status != "running":
-        # A kill just after the run's end leaves this behind.
-        (folder / RESUME_STATE).unlink(missing_ok=True)
+    if found.status == "running":
+        return found
+    # A kill just after the run's end leaves this behind.
+    (folder / RESUME_STATE).unlink(missing_ok=True)
+    if found.best and not (folder / BEST_WEIGHTS).exists():
+        return None
+    if found.best and sha256_of(folder / BEST_WEIGHTS) != found.weights_sha256:
+        raise InputError(f"{folder / BEST_WEIGHTS} has changed since training. Restore it, or pass --overwrite.")
     return found
 
 

@@ -63,9 +63,9 @@ def run_sweep(
     options = DataOptions.checked(**plan.options.model_dump() | given)
     with sole_writer(folder), ExitStack() as stack:
         if dry_run:
-            # A dry run deletes nothing, whatever else was asked.
+            # A dry run deletes nothing, whatever else was asked, and leaves a begun sweep's record as it is.
             sweep = _continued(folder, plan.sweep, overwrite=False)
-            sweep.write(folder)
+            (sweep.write_results if sweep.data else sweep.write)(folder)
             return Swept(sweep)
         if cluster is None:
             Hardware.choose(device, threads, workers)

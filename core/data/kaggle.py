@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sentinode.data.files import find_images, ids_of, without_suffix
-from sentinode.data.layouts import open_data
+from sentinode.data.layouts import SAMPLE_SUBMISSION, open_data
 from sentinode.data.patches import PatchSet
 from sentinode.data.sources import ImageFiles
 from sentinode.data.survey import survey
@@ -15,7 +15,6 @@ from sentinode.images import PatchShape
 from sentinode.progress import Progress
 from sentinode.tables import read_table
 
-SAMPLE_SUBMISSION = "sample_submission.csv"
 SUBMISSION_COLUMNS = ("id", "label")
 
 

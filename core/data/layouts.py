@@ -22,6 +22,7 @@ from sentinode.formats.slide import GROUPS, Extraction
 from sentinode.tables import read_table
 
 PCAM_SPACING_UM = 0.972
+SAMPLE_SUBMISSION = "sample_submission.csv"
 PCAM_SIDE = 96
 SYNTHETIC_MARKER = "SYNTHETIC.txt"
 MAX_CLASSES = 1000
@@ -126,7 +127,9 @@ def _kaggle(folder: Path) -> DataSet | None:
     splits = {"train": PatchSet.of(ImageFiles(paths), ids, labels)}
     if (folder / "test").is_dir() and (paths := find_images(folder / "test")):
         splits["test"] = PatchSet.of(ImageFiles(paths), ids_of(paths))
-    return DataSet(folder, "kaggle", classes, splits, PCAM_SPACING_UM)
+    # A site's own patches may be labelled the same way, at a spacing that only the site knows.
+    spacing_um = PCAM_SPACING_UM if (folder / SAMPLE_SUBMISSION).is_file() else None
+    return DataSet(folder, "kaggle", classes, splits, spacing_um, flat="test" not in splits)
 
 
 def _medmnist(path: Path) -> DataSet | None:

@@ -46,19 +46,12 @@ class Source(ABC):
         """The files whose change makes a cache of this source stale. None means: do not cache."""
         return ()
 
-    def names_hash(self) -> str:
-        """A hash of which files these are."""
-        digest = hashlib.sha256()
-        for name in self.files():
-            digest.update(os.fsencode(name) + b"\0")
-        return digest.hexdigest()
-
     def signature(self) -> str:
         """A hash that changes when any of the files does."""
         digest = hashlib.sha256()
         for name in self.files():
             with suppress(OSError):
-                stat = Path(name).stat()
+                stat = os.stat(name)  # noqa: PTH116 - a Path for each file slows scoring
                 digest.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
         return digest.hexdigest()
 
@@ -127,7 +120,7 @@ def array_shape(array: Any, name: str) -> PatchShape:
     """The patch shape of a uint8 array [N,H,W], [N,H,W,1] or [N,H,W,3]."""
     if array.dtype != np.uint8:
         raise InputError(f"{name} holds {array.dtype} pixels. Store them as uint8, from 0 to 255.")
-    if len(array.shape) < 3 or array.shape[3:] not in ((), (1,), (3,)):
+    if len(array.shape) < 3 or array.shape[2:] == (3,) or array.shape[3:] not in ((), (1,), (3,)):
         raise InputError(f"{name} has shape {array.shape}. Store patches as (N, height, width, 3).")
     return _within_limit(PatchShape(array.shape[1], array.shape[2], grey=array.shape[3:] != (3,)), name)
 

@@ -124,8 +124,12 @@ class Sweep(Record):
         return self.model_copy(update={"cells": cells})
 
     def write(self, folder: Path) -> None:
-        """Store the record, and the same as a table with a row for each cell."""
+        """Store the record and its table."""
         super().write(folder)
+        self.write_results(folder)
+
+    def write_results(self, folder: Path) -> None:
+        """Store the table, which has a row for each cell."""
         rows = [_row(cell) for cell in self.cells]
         write_table(folder / RESULTS, list(rows[0]), [list(row.values()) for row in rows])
 

@@ -111,6 +111,18 @@ def test_files_that_share_a_header_each_give_their_own_pixels():
         decode_patch(tiff(patch), PatchShape(48, 192))
 
 
+def test_a_turned_tiff_gives_the_same_pixels_every_time():
+    content = pillow(PATCH, "TIFF", tiffinfo={274: 2})
+    for _ in range(2):
+        np.testing.assert_array_equal(decode_patch(content, SHAPE), PATCH[:, ::-1])
+
+
+def test_a_tiff_whose_offsets_are_fractions_is_refused():
+    content = pillow(PATCH, "TIFF").replace(struct.pack("<HH", 273, 4), struct.pack("<HH", 273, 5), 1)
+    with pytest.raises(InputError, match="damaged"):
+        decode_patch(content, SHAPE)
+
+
 def test_a_jpeg_with_a_hole_is_refused():
     content = pillow(PATCH, "JPEG")
     with pytest.raises(InputError, match="damaged"):

@@ -114,3 +114,14 @@ def test_training_patches_are_refused_and_validation_patches_named_under_any_nam
     unaware.manifest = unaware.manifest.model_copy(update={"sketches": {"train": (), "valid": ()}})
     with pytest.raises(InputError, match="was trained on"):
         evaluate(unaware, tmp_path / "copied", tmp_path / "c", against=predictor)
+
+
+def test_a_sites_table_of_labels_is_all_test_at_no_assumed_spacing(predictor, tmp_path):
+    site = write_kaggle(tmp_path / "site", *drawn(10, seed=77), [])
+    assert open_data(site).spacing_um == 0.972
+    (site / "sample_submission.csv").unlink()
+    assert open_data(site).spacing_um is None
+    evaluate(predictor, site, tmp_path / "out")
+    assert len(rows_of(tmp_path / "out/scores.csv")) == 10
+    with pytest.raises(InputError, match="--overwrite"):
+        evaluate(predictor, site, tmp_path / "out", degrade=False)

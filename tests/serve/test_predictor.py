@@ -90,7 +90,7 @@ def test_other_results_are_not_overwritten(bundle, predictor, folders, tmp_path)
     predictor.write_scores(inputs, out)
     with pytest.raises(InputError, match="--overwrite"):
         Predictor(bundle, device="cpu", precision="int8").write_scores(inputs, out)
-    shutil.rmtree(inputs / "0")
+    shutil.copyfile(next((inputs / "0").iterdir()), next((inputs / "1").iterdir()))
     with pytest.raises(InputError, match="--overwrite"):
         predictor.write_scores(inputs, out)
     assert len(rows_of(out)) == 40
@@ -110,11 +110,13 @@ def test_a_score_that_is_not_finite_is_never_a_row(predictor, monkeypatch):
         (PIXELS / 255, "float64"),
         (PIXELS[:, :90], "96 x 90 px"),
         (PIXELS[..., 0], "grey"),
+        (PIXELS[0], "N, height"),
+        ([PIXELS[0]], "N, height"),
         (PIXELS.transpose(0, 3, 1, 2), "shape"),
     ],
 )
 def test_a_wrong_array_is_refused(predictor, pixels, cause):
-    with pytest.raises(InputError, match=cause):
+    with pytest.raises((InputError, UsageError), match=cause):
         predictor.predict(pixels)
 
 

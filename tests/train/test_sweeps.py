@@ -11,6 +11,7 @@ from sentinode.errors import InputError
 from sentinode.eval.sweep_report import write_sweep_report
 from sentinode.export import export_each
 from sentinode.formats.run import Run
+from sentinode.formats.sweep import Sweep
 from sentinode.isolation import JobFailed
 from sentinode.train import plan_sweep, run_sweep, sweeps
 from tests.made import command, drawn, rows_of, sentinode, write_kaggle, write_pcam
@@ -100,6 +101,17 @@ def test_finished_cells_are_never_dropped_or_shared(root, unbroken, tmp_path):
         sweep(root, folder)
     sweep(root, folder, dry_run=True)
     assert timeless(folder) == timeless(unbroken)
+
+
+def test_a_wider_dry_run_leaves_the_winner_and_lost_weights_are_trained_again(root, tmp_path):
+    only = ["kind=large-batch"]
+    finished, first = sweep(root, tmp_path, only), timeless(tmp_path)
+    sweep(root, tmp_path, dry_run=True)
+    assert [row["status"] for row in rows_of(tmp_path / "results.csv")] == ["planned", "finished", "planned"]
+    assert Sweep.read(tmp_path).winner() == finished.winner()
+    (finished.winner().folder(tmp_path) / "best.safetensors").unlink()
+    sweep(root, tmp_path, only)
+    assert timeless(tmp_path) == first
 
 
 def test_kaggle_cells_write_submissions_and_take_test_figures_only_from_pcam(root, tmp_path):

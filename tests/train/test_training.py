@@ -109,6 +109,19 @@ def test_another_run_is_kept_unless_overwritten_and_the_users_files_always(data,
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+def test_changed_weights_are_kept_unless_overwritten(data, tmp_path):
+    data = shutil.copytree(data, tmp_path / os.fsdecode(b"M\xfcller"))
+    train(data, out := tmp_path / "run", **SMALL, epochs=1)
+    first = result(out)
+    (out / "best.safetensors").write_text("error 404")
+    with pytest.raises(InputError, match="has changed"):
+        train(data, out, **SMALL, epochs=1)
+    with pytest.raises(InputError, match="plain PyTorch state dict"):
+        train(data, tmp_path / "other", weights=shutil.copy(out / "best.safetensors", tmp_path / "weights.pth"))
+    train(data, out, **SMALL, epochs=1, overwrite=True)
+    assert result(out) == first
+
+
 def test_frozen_blocks_keep_their_given_weights_and_statistics(tmp_path):
     given = torchvision.models.resnet18().state_dict()
     save_file(given, file := tmp_path / "weights.safetensors")
