@@ -110,7 +110,7 @@ def _with_data(sweep: Sweep, split: Split, official: Path | None, progress: Prog
     test = held_out_patches(split, official, limits.pop(), progress)
     described = None
     if test is not None:
-        source = "PCam's valid and test files, without duplicates" if official else "the data's own test split"
+        source = "PCam's valid and test files, without duplicates" if official else "the test split"
         described = f"{len(test):,} patches of {source}"
     fingerprint = None if test is None else survey(test, split.record.facts.shape).fingerprint()
     return sweep.model_copy(
