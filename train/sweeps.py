@@ -65,7 +65,10 @@ def run_sweep(
         if dry_run:
             # A dry run deletes nothing, whatever else was asked, and leaves a begun sweep's record as it is.
             sweep = _continued(folder, plan.sweep, overwrite=False)
-            (sweep.write_results if sweep.data else sweep.write)(folder)
+            if sweep.data is None:
+                sweep.write(folder)
+            else:
+                sweep.write_results(folder)
             return Swept(sweep)
         if cluster is None:
             Hardware.choose(device, threads, workers)

@@ -93,6 +93,10 @@ def test_other_results_are_not_overwritten(bundle, predictor, folders, tmp_path)
     shutil.copyfile(next((inputs / "0").iterdir()), next((inputs / "1").iterdir()))
     with pytest.raises(InputError, match="--overwrite"):
         predictor.write_scores(inputs, out)
+    predictor.write_scores(inputs, out, overwrite=True)
+    shutil.rmtree(inputs / "0")
+    with pytest.raises(InputError, match="--overwrite"):
+        predictor.write_scores(inputs, out)
     assert len(rows_of(out)) == 40
 
 
@@ -111,13 +115,17 @@ def test_a_score_that_is_not_finite_is_never_a_row(predictor, monkeypatch):
         (PIXELS[:, :90], "96 x 90 px"),
         (PIXELS[..., 0], "grey"),
         (PIXELS[0], "N, height"),
-        ([PIXELS[0]], "N, height"),
         (PIXELS.transpose(0, 3, 1, 2), "shape"),
     ],
 )
 def test_a_wrong_array_is_refused(predictor, pixels, cause):
-    with pytest.raises((InputError, UsageError), match=cause):
+    with pytest.raises(InputError, match=cause):
         predictor.predict(pixels)
+
+
+def test_a_list_of_arrays_is_a_usage_error(predictor):
+    with pytest.raises(UsageError, match="N, height"):
+        predictor.predict([PIXELS[0]])
 
 
 def test_quality_flags_and_colour_drift(bundle):
