@@ -1,5 +1,7 @@
 """Whether a patch looks like what the model learned from. It reads a few rows, to cost almost nothing."""
 
+from enum import IntEnum
+
 import numpy as np
 
 from sentinode.arrays import Floats, Ints, Mask, Pixels
@@ -15,6 +17,19 @@ _MIN_PATCHES_FOR_DRIFT = 32
 _MAX_DRIFT = 2.0
 
 Triple = tuple[float, float, float]
+
+
+class Quality(IntEnum):
+    """Whether the model can judge a window and, if not, why."""
+
+    OK = 0
+    #: No tissue at all.
+    BACKGROUND = 1
+    BLURRED = 2
+    #: Grey, immunohistochemistry, fluorescence, or another stain that the model fails on.
+    UNUSUAL_COLOUR = 3
+    #: Pen, on glass or over tissue.
+    INK = 4
 
 
 def describe(pixels: Pixels) -> Floats:
