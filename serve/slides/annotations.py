@@ -50,8 +50,14 @@ class Annotations:
         if not self._files:
             raise InputError(f"{self.path} has no annotations. Name ASAP's .xml or QuPath's .geojson files.")
 
-    def match(self, slides: dict[str, Path], progress: Progress) -> tuple[dict[str, Path], list[Path]]:
-        """The file of each slide that has one, and the files that belong to no slide."""
+    def match(
+        self, slides: dict[str, Path], progress: Progress, *, ignore_unmatched: bool = False
+    ) -> tuple[dict[str, Path], list[Path]]:
+        """The file of each slide that has one, and the files that belong to no slide.
+
+        `slides` has each slide's source by its name. A file with no slide beside a slide with no file may be a
+        misnamed pair, so it is an error unless `ignore_unmatched`.
+        """
         stems = {name: folded(path.stem) for name, path in slides.items()}
         found = {}
         for name, stem in stems.items():

@@ -14,7 +14,7 @@ from sentinode.progress import SILENT, Progress
 from sentinode.results import check_replaceable
 from sentinode.serve.choice import find_bundle
 from sentinode.serve.predictor import Predictor
-from sentinode.serve.slides.inputs import find_slides
+from sentinode.serve.slides.extract import named_slides
 from sentinode.serve.slides.outputs import own_record
 from sentinode.serve.slides.reader import check_spacing
 from sentinode.serve.slides.result import Scanned, SlideJob, scan_slide
@@ -65,7 +65,7 @@ def scan_slides(
     where = str(Path(bundle).resolve() if Path(bundle).exists() else bundle)
     jobs = [
         SlideJob(source, folder / name, settings, spacing_um, where, device, threads, overwrite, report)
-        for name, source in find_slides(slides).items()
+        for name, source in named_slides(slides).items()
     ]
     with sole_writer(folder):
         rows = _earlier_rows(folder, settings, jobs, overwrite)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from PIL import Image
 from pydantic import Field
 
 from sentinode.atomic import replacing, sha256_of, sole_writer
+from sentinode.data.files import ids_of
 from sentinode.data.layouts import PCAM_SIDE, PCAM_SPACING_UM
-from sentinode.errors import InputError, Refusal
+from sentinode.errors import InputError, Refusal, some
 from sentinode.formats.slide import GROUPS, MAX_SPACING_UM, MIN_SPACING_UM, Extraction
 from sentinode.formats.stored import Frozen
 from sentinode.images import MAX_PATCH_SIDE, PatchShape
@@ -24,7 +26,7 @@ from sentinode.progress import SILENT, Progress
 from sentinode.quality import describe
 from sentinode.results import check_replaceable
 from sentinode.serve.slides.annotations import Annotations
-from sentinode.serve.slides.inputs import find_slides
+from sentinode.serve.slides.inputs import find_slides, folded
 from sentinode.serve.slides.outputs import own_record
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box, Slide, check_spacing
@@ -71,7 +73,7 @@ def extract_patches(
     cutting = _Cutting.checked(
         patch_spacing_um=patch_spacing_um, size=size, stride=size if stride is None else stride, per_class=per_class
     )
-    folder, sources, marks = Path(out), find_slides(slides), Annotations(annotations, tumour, not_tumour)
+    folder, sources, marks = Path(out), named_slides(slides), Annotations(annotations, tumour, not_tumour)
     files, _ = marks.match(sources, progress)
     with sole_writer(folder):
         inputs: dict[str, Any] = {}
@@ -90,8 +92,8 @@ def extract_patches(
                 with Slide(source, spacing_um) as slide:
                     if name not in files and not unannotated_are_normal:
                         raise InputError("has no annotation file. If it has no tumour, pass --unannotated-are-normal.")
-                    if slide.warning:
-                        progress.note(f"{name}: {slide.warning}")
+                    for warning in slide.warnings:
+                        progress.note(f"{name}: {warning}")
                     marked = _marked(marks, files.get(name), slide)
                     ids = _cut(slide, marked, cutting, [folder / label / name for label in CLASSES], progress)
             except InputError as error:
@@ -101,6 +103,21 @@ def extract_patches(
             groups += [(id_, name) for members in ids for id_ in members]
         write_table(folder / GROUPS, ("id", "wsi"), groups)
     return Extracted(counts, tuple(refused))
+
+
+def named_slides(paths: Sequence[str | Path]) -> dict[str, Path]:
+    """The slides, each by a name that is safe as a folder's."""
+    found = find_slides(paths)
+    if not found:
+        raise InputError(f"No slide was found in {some(paths)}. Name slide files, or a folder that has them.")
+    slides, taken = {}, {"slides.csv", "index.html", "slides.json", "windows", "lesions"}
+    for slide, label in zip(found, ids_of([str(slide.path) for slide in found]), strict=True):
+        stem = label.replace("/", "-").lstrip(".").encode(errors="replace")[:200].decode(errors="ignore")
+        names = (f"{stem or 'slide'}{f'-{number}' if number > 1 else ''}" for number in count(1))
+        name = next(name for name in names if folded(name) not in taken)
+        taken.add(folded(name))
+        slides[name] = slide.path
+    return slides
 
 
 def _marked(marks: Annotations, file: Path | None, slide: Slide) -> shapely.Geometry:

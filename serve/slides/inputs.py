@@ -1,41 +1,45 @@
-"""From the paths that a user names to slides, each with a name that is safe as a folder's."""
+"""From the paths that a user names to slides."""
 
 import os
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import count
+from dataclasses import dataclass
 from pathlib import Path
 
 import openslide
 
-from sentinode.data.files import find_images, ids_of
+from sentinode.data.files import find_images
 from sentinode.data.sources import SLIDE_SUFFIXES
-from sentinode.errors import InputError, some
-from sentinode.formats.slide import INDEX, LESIONS, TABLE, WINDOWS, SlideBatch
+from sentinode.progress import SILENT, Progress
 
-# A slide's name is also that of its folder, and of a CSV file in it.
-_TAKEN = (TABLE, INDEX, SlideBatch.FILE, Path(WINDOWS).stem, Path(LESIONS).stem)
-_MAX_NAME_BYTES = 200
 # OpenSlide reads only some of these. The others are listed so as to be refused aloud.
 _OTHER_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".qptiff", ".avs", ".isyntax", ".vsi", ".kfb", ".sdpc")
 
 
-def find_slides(paths: Sequence[str | Path]) -> dict[str, Path]:
-    """The slides by name. A file is taken as it is, so that a wrong one is refused aloud; a folder is searched."""
+@dataclass(frozen=True)
+class FoundSlide:
+    """Something that could be a slide. Opening it tells."""
+
+    #: What `Slide` opens. It is absolute, and its links are not resolved.
+    path: Path
+    #: What people call it. It is not yet unique, or safe as a folder's name.
+    name: str
+    #: Every file that makes up the slide, in a stable order.
+    files: tuple[Path, ...]
+
+
+def find_slides(
+    paths: str | Path | Sequence[str | Path], progress: Progress = SILENT, *, exclude: Path | None = None
+) -> list[FoundSlide]:
+    """Each slide once. A file is taken as it is, so that a wrong one is refused aloud; a folder is searched."""
+    named = [paths] if isinstance(paths, str | Path) else paths
     files: list[Path] = []
-    for path in (Path(os.path.abspath(path)) for path in paths):  # noqa: PTH100 - keeps links' names
+    for path in (Path(os.path.abspath(path)) for path in named):  # noqa: PTH100 - keeps links' names
         files += _slides_in(path) if path.is_dir() else [path]
-    if not (files := list(dict.fromkeys(files))):
-        raise InputError(f"No slide was found in {some(paths)}. Name slide files, or a folder that has them.")
-    slides, taken = {}, set(_TAKEN)
-    for path, label in zip(files, ids_of([str(path) for path in files]), strict=True):
-        stem = label.replace("/", "-").lstrip(".").encode(errors="replace")[:_MAX_NAME_BYTES].decode(errors="ignore")
-        names = (f"{stem or 'slide'}{f'-{number}' if number > 1 else ''}" for number in count(1))
-        name = next(name for name in names if folded(name) not in taken)
-        taken.add(folded(name))
-        slides[name] = path
-    return slides
+    if exclude:
+        files = [path for path in files if not path.resolve().is_relative_to(exclude.resolve())]
+    return [FoundSlide(path, path.stem.removesuffix(".ome"), (path,)) for path in dict.fromkeys(files)]
 
 
 def folded(name: str) -> str:

@@ -53,7 +53,7 @@ def check_spacing(option: str, spacing_um: float | None) -> None:
 class Slide:
     """An open slide that threads may share. Its `InputError`s are the rest of a sentence about the file."""
 
-    def __init__(self, path: Path, spacing_um: float | None = None) -> None:
+    def __init__(self, path: Path, spacing_um: float | None = None, *, force_spacing: bool = False) -> None:
         self.path = path
         self._tiles = openslide.OpenSlideCache(_TILE_CACHE_BYTES)
         # A bad tile spoils the handle that read it, so each thread borrows one of its own.
@@ -62,8 +62,11 @@ class Slide:
         self._idle.put(handle)
         self._properties = dict(handle.properties)
         self.sizes, self.downsamples = handle.level_dimensions, handle.level_downsamples
+        self.warnings: tuple[str, ...] = ()
         #: Of level 0, in x and y.
-        self.spacing_um = (spacing_um, spacing_um) if spacing_um else self._recorded_spacing()
+        self.spacing_um = self._choose_spacing(spacing_um, force_spacing)
+        #: The volume levels' files, finest first. Empty unless the slide is DICOM.
+        self.dicom_files: tuple[Path, ...] = (path,) if self._properties.get("openslide.vendor") == "dicom" else ()
         whole = Box(0, 0, *self.sizes[0])._asdict().items()
         #: The part that was scanned, at level 0.
         self.bounds = Box(*(int(self._properties.get(f"openslide.bounds-{key}") or side) for key, side in whole))
@@ -106,17 +109,18 @@ class Slide:
                 raise InputError(f"records {spacing:.4g} um per pixel, which is no scanner's. {remedy}")
         return x, y
 
-    @property
-    def warning(self) -> str | None:
-        """`--mpp` is given for a whole batch, in which some slides may know better."""
-        with suppress(InputError):
-            for recorded, used in zip(self._recorded_spacing(), self.spacing_um, strict=True):
-                if not math.isclose(recorded, used, rel_tol=_SAME_SPACING):
-                    return (
-                        f"The file records {recorded:.4g} um per pixel, and was read as {used:g}, from --mpp. "
-                        "If the file is right, this result is wrong: leave --mpp out for this slide."
-                    )
-        return None
+    def _choose_spacing(self, given: float | None, force: bool) -> tuple[float, float]:
+        try:
+            recorded = self._recorded_spacing()
+        except InputError:
+            if given is None:
+                raise
+            return given, given
+        if given is None or not force:
+            return recorded
+        if not all(math.isclose(side, given, rel_tol=_SAME_SPACING) for side in recorded):
+            self.warnings += (f"The file records {recorded[0]:.4g} um per pixel, and was read as {given:g}.",)
+        return given, given
 
     def check_resolves(self, spacing_um: float) -> None:
         """Raise unless the scan is fine enough to be read at `spacing_um`."""

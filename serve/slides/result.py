@@ -165,4 +165,4 @@ def _warnings(scorer: WindowScorer, plane: Plane, scan: Scan, grid: Grid) -> tup
         row, column = divmod(cell, grid.columns)
         pixels, _ = plane.read(Box(column * scorer.stride, row * scorer.stride, width, height))
         drift.add(describe(pixels[np.newaxis]))
-    return tuple(filter(None, [plane.slide.warning, drift.warning()]))
+    return tuple(filter(None, [*plane.slide.warnings, drift.warning()]))

@@ -12,7 +12,7 @@ from sentinode.eval.slide_report import write_index
 from sentinode.formats.bundle import Manifest
 from sentinode.formats.slide import SlideResult
 from sentinode.serve.slides import scan_slides
-from sentinode.serve.slides.inputs import find_slides
+from sentinode.serve.slides.extract import named_slides as find_slides
 from sentinode.serve.slides.scan import Scan
 from tests.made import Notes, command, rows_of, sentinode
 from tests.made_slides import node, write_slide
@@ -111,11 +111,11 @@ def test_a_slide_that_gains_a_namesake_keeps_one_row(bundle, slides, tmp_path):
     assert [row["slide"] for row in rows_of(tmp_path / "out/slides.csv")] == ["a-node", "b-node"]
 
 
-def test_a_spacing_that_contradicts_the_file_is_warned_of_in_the_index(bundle, tmp_path):
+def test_a_given_spacing_does_not_override_the_files(bundle, tmp_path):
     slides = [write_slide(tmp_path / f"{um}.tif", node(4, 4, ()), um) for um in (0.486, 0.972)]
     scan_slides(bundle, slides, tmp_path / "out", spacing_um=0.5)
     index = write_index(tmp_path / "out").read_text()
-    assert "records 0.972 um per pixel" in index and "records 0.486" not in index
+    assert "um per pixel, and was read as" not in index
 
 
 def test_finished_slides_are_kept_and_stay_in_the_table(bundle, tmp_path):
