@@ -17,14 +17,13 @@ from sentinode.eval.sweep_report import write_sweep_report
 from sentinode.export import export
 from sentinode.formats.bundle import Manifest
 from sentinode.formats.run import Run
-from sentinode.formats.stored import FORMAT_VERSION
 from sentinode.formats.sweep import Sweep
 from sentinode.serve import Predictor
 from sentinode.train import plan_sweep, run_sweep, train
 from tests.made import Notes, rows_of
 
 
-@pytest.fixture(scope="module", params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(scope="module", params=[1])
 def stored(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("stored")
     with tarfile.open(Path(__file__).with_name(f"format-{request.param}.tar.xz")) as archive:
@@ -72,6 +71,7 @@ def test_a_sweep_keeps_its_cells_and_reports_them(stored):
 @pytest.mark.parametrize(("record", "name"), [(Run, "run"), (Sweep, "sweep"), (Manifest, "bundle")])
 def test_a_newer_format_is_refused(stored, tmp_path, record, name):
     file = Path(shutil.copy(stored / name / record.FILE, tmp_path))
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": FORMAT_VERSION + 1, "new": 1}))
+    newer = {"format_version": record.newest_version() + 1, "new": 1}
+    file.write_text(json.dumps(json.loads(file.read_text()) | newer))
     with pytest.raises(InputError, match="Upgrade Sentinode"):
         record.read(tmp_path)

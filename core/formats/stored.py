@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from sentinode.atomic import write_file
 from sentinode.errors import InputError, UsageError
 
-FORMAT_VERSION = 1
 _MAX_RECORD_BYTES = 64 << 20
 
 
@@ -37,12 +36,23 @@ class Frozen(BaseModel):
 
 
 class Record(Frozen):
-    """The JSON file that describes a folder. It is written last, so it never describes missing work."""
+    """The JSON file that describes a folder."""
 
     FILE: ClassVar[str]
     KIND: ClassVar[str]
 
-    format_version: int = FORMAT_VERSION
+    #: Each kind of record has its own. The default is the newest that this release reads.
+    format_version: int = 1
+
+    @classmethod
+    def newest_version(cls) -> int:
+        """The format version that this release writes."""
+        return int(cls.model_fields["format_version"].default)
+
+    @classmethod
+    def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
+        """The content of a record of an earlier format version, as the newest has it."""
+        return content
 
     @classmethod
     def is_in(cls, folder: Path) -> bool:
@@ -61,13 +71,15 @@ class Record(Frozen):
         try:
             content = json.loads(path.read_bytes())
             version = content.get("format_version") if isinstance(content, dict) else None
-            if isinstance(version, int) and version > FORMAT_VERSION:
+            newest = cls.newest_version()
+            if isinstance(version, int) and version > newest:
                 raise InputError(
-                    f"{path} has format version {version}, and this Sentinode reads up to {FORMAT_VERSION}. "
-                    "Upgrade Sentinode."
+                    f"{path} has format version {version}, and this Sentinode reads up to {newest}. Upgrade Sentinode."
                 )
+            if isinstance(version, int) and version < newest:
+                content = cls.migrated(content)
             return cls.model_validate(content)
-        except (ValueError, RecursionError) as error:
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
             cause = explain(error) if isinstance(error, ValidationError) else str(error)
             raise InputError(f"{path} is damaged ({cause}). Restore it from a copy.") from None
 
