@@ -1,48 +1,67 @@
 """Writing files so that a kill or a full disk never leaves half of one under its final name."""
 
-import glob
+import errno
 import hashlib
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from sentinode.errors import InputError, UsageError
 
 
+def real_path(path: Path) -> Path:
+    """Where `path` leads, once its links are followed. It need not exist."""
+    real = Path(os.path.realpath(path))
+    try:
+        real.stat()
+    except OSError as error:
+        if error.errno == errno.ELOOP:
+            raise UsageError(f"{path} is a link that leads back to itself. Name another place.") from None
+    return real
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` if the block ends without an error."""
-    path = path.resolve()
+    """Yield a scratch path that takes the place, and the mode, of `path` if the block ends without an error."""
+    path = real_path(path)
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a regular file. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    _remove_abandoned(path)
-    scratch = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else None
+    with _scratch_for(path) as scratch:
+        if mode is not None:
+            # A private file's new content is private from its first byte.
+            scratch.touch(mode | stat.S_IRUSR | stat.S_IWUSR)
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        if mode is not None:
+            scratch.chmod(mode)
+        scratch.replace(path)
+
+
+@contextmanager
+def _scratch_for(path: Path) -> Iterator[Path]:
+    """The first scratch name that no live writer holds. Taking it removes what a killed writer left there."""
+    for number in count():
+        scratch = path.with_name(f".{path.name}.{number}.partial")
+        lock = FileLock(f"{scratch}.lock")
+        with suppress(Timeout):
+            lock.acquire(timeout=0)
+            break
     try:
-        with FileLock(f"{scratch}.lock"):
-            yield scratch
-            with scratch.open("r+b") as file:
-                os.fsync(file.fileno())
-            scratch.replace(path)
+        scratch.unlink(missing_ok=True)
+        yield scratch
     finally:
         scratch.unlink(missing_ok=True)
-        Path(f"{scratch}.lock").unlink(missing_ok=True)
-
-
-def _remove_abandoned(path: Path) -> None:
-    """Delete the scratch files of writers that were killed: a live writer holds its lock."""
-    for scratch in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
-        try:
-            with FileLock(f"{scratch}.lock", timeout=0):
-                scratch.unlink(missing_ok=True)
-        except Timeout:
-            continue
-        Path(f"{scratch}.lock").unlink(missing_ok=True)
+        _release(lock)
 
 
 def write_file(path: Path, content: str | bytes) -> None:
@@ -60,7 +79,7 @@ def write_arrays(path: Path, **arrays: Any) -> None:
 @contextmanager
 def sole_writer(folder: Path, wait_s: float = 0) -> Iterator[None]:
     """Create `folder` and keep other Sentinode processes from writing to it. A kill frees the lock."""
-    if folder.exists() and not folder.is_dir():
+    if real_path(folder).exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Name a folder to write to.")
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / ".lock", folder, wait_s):
@@ -70,7 +89,7 @@ def sole_writer(folder: Path, wait_s: float = 0) -> Iterator[None]:
 @contextmanager
 def locked(lock_file: Path, result: Path, wait_s: float = 0) -> Iterator[None]:
     """Hold the lock that guards `result`, and leave no lock file behind."""
-    lock = FileLock(lock_file)
+    lock = FileLock(real_path(lock_file))
     try:
         lock.acquire(timeout=wait_s)
     except Timeout:
@@ -78,10 +97,14 @@ def locked(lock_file: Path, result: Path, wait_s: float = 0) -> Iterator[None]:
     try:
         yield
     finally:
-        # filelock notices a lock file that was removed under it. Windows refuses, and removes it on release.
-        with suppress(OSError):
-            lock_file.unlink()
-        lock.release()
+        _release(lock)
+
+
+def _release(lock: BaseFileLock) -> None:
+    # filelock notices a lock file that was removed under it. Windows refuses, and removes it on release.
+    with suppress(OSError):
+        Path(lock.lock_file).unlink()
+    lock.release()
 
 
 def sha256_of(path: Path) -> str:

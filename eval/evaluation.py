@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from sentinode import metrics
-from sentinode.atomic import sole_writer, write_file
+from sentinode.atomic import write_file
 from sentinode.data import PatchSet
 from sentinode.data.matching import labelled_split
 from sentinode.data.survey import survey
 from sentinode.errors import InputError, Refusal
 from sentinode.eval.figures import figures
 from sentinode.eval.robustness import robustness
-from sentinode.results import check_replaceable, write_json
+from sentinode.results import recorded_files
 from sentinode.serve import Predictor, Scores
 from sentinode.serve.scores import score_columns
-from sentinode.tables import write_table
+from sentinode.tables import stream_table
 
 METRICS, SCORES, REPORT = "metrics.json", "scores.csv", "report.html"
 # Official splits can share a few patches, and are still used as they are.
@@ -61,9 +61,7 @@ def evaluate(
         "by_slide": given.slides is not None,
         "against": against and against.made_with,
     }
-    with sole_writer(folder):
-        for name in (METRICS, SCORES, REPORT):
-            check_replaceable(folder / name, folder / METRICS, made_with, overwrite)
+    with recorded_files(folder / METRICS, (SCORES, REPORT), made_with, overwrite) as (scratches, record):
         overlaps = _overlaps(given, [predictor, *([against] if against else [])], Path(data))
         scores = predictor.predict(given)
         if not len(scores.ids):
@@ -78,17 +76,14 @@ def evaluate(
             "made_with": made_with,
         }
         report = patch_report(found, scores, patches, Path(data).resolve().name)
-        # The record comes first, so that a rerun after a kill knows the other two for its own.
-        for name in (SCORES, REPORT):
-            (folder / name).unlink(missing_ok=True)
-        write_json(folder / METRICS, found)
+        record.update(found)
         rows = (
             (*row, manifest.data.classes[label])
             for row, label in zip(scores.rows(), patches.truth.tolist(), strict=True)
         )
-        write_table(folder / SCORES, [*score_columns(manifest), "label"], rows)
-        write_file(folder / REPORT, report)
-    return Evaluation(found, folder / REPORT, scores.refused)
+        stream_table(scratches[SCORES], [*score_columns(manifest), "label"], rows)
+        write_file(scratches[REPORT], report)
+    return Evaluation(record, folder / REPORT, scores.refused)
 
 
 def _overlaps(patches: PatchSet, predictors: list[Predictor], data: Path) -> list[str]:

@@ -1,7 +1,7 @@
 import pytest
 
 from sentinode.atomic import replacing, sole_writer, write_file
-from sentinode.errors import InputError
+from sentinode.errors import InputError, UsageError
 from sentinode.machine import usable_cores
 
 
@@ -14,12 +14,28 @@ def test_a_failed_write_leaves_the_old_file_and_no_scratch(tmp_path):
 
 
 def test_a_killed_writers_scratch_goes_but_a_live_ones_stays(tmp_path):
-    (abandoned := tmp_path / ".a.0000.partial").touch()
+    (abandoned := tmp_path / ".a.0.partial").touch()
     with replacing(tmp_path / "a") as live:
         live.write_text("first")
         write_file(tmp_path / "a", "second")
     assert (tmp_path / "a").read_text() == "first"
     assert not abandoned.exists()
+
+
+def test_a_private_file_stays_private_while_and_after_it_is_replaced(tmp_path):
+    (tmp_path / "a").touch(0o600)
+    with replacing(tmp_path / "a") as scratch:
+        scratch.write_text("new")
+        assert scratch.stat().st_mode & 0o777 == 0o600
+    assert (tmp_path / "a").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_link_loop_is_named(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(UsageError, match="leads back"):
+        write_file(tmp_path / "loop/a", "text")
+    with pytest.raises(UsageError, match="leads back"), sole_writer(tmp_path / "loop"):
+        pass
 
 
 def test_a_folder_has_one_writer(tmp_path):
