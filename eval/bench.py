@@ -165,7 +165,7 @@ def _measure(trial: Trial, sizes: list[int], bundle: Bundle, runtime: Runtime, v
 
 
 def _plot(result: Bench) -> bytes:
-    from sentinode.eval.pages import plot_bytes, plotting
+    from sentinode.eval.plots import plot_bytes, plotting
 
     with plotting(8, 4) as axes:
         for number, row in enumerate(result.rows):

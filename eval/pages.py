@@ -1,65 +1,60 @@
-"""What every report shares: escaped templates, and plots and pictures held inside the page."""
+"""What every report shares: escaped templates, and pictures held inside the page."""
 
 import base64
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from functools import cache
 from typing import Any
 
-import matplotlib
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from markupsafe import Markup, escape
 from PIL import Image
 
 from sentinode import NOTICE, __version__
 from sentinode.arrays import Pixels
-from sentinode.wording import figure
-
-ACCENT = "#7a2e8e"
-_STYLE: dict[Any, Any] = {
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.color": "#eeeeee",
-    "font.size": 9,
-    "legend.frameon": False,
-    # A user's label with two dollar signs is still text.
-    "text.parse_math": False,
-    "svg.hashsalt": "sentinode",
-}
+from sentinode.wording import count, figure
 
 
 def render(template: str, **values: Any) -> str:
     """A page from `templates/`, with every value escaped."""
+    return _environment().get_template(template).render(notice=NOTICE, version=__version__, **values)
+
+
+@cache
+def _environment() -> Environment:
+    """There is one, so that each template is compiled once."""
     environment = Environment(
-        loader=PackageLoader("sentinode.eval"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("sentinode.eval"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        auto_reload=False,
     )
-    environment.filters["figure"] = figure
-    return environment.get_template(template).render(notice=NOTICE, version=__version__, **values)
+    environment.filters.update(figure=figure, counted=count, typeset=typeset)
+    return environment
 
 
-@contextmanager
-def plotting(width_in: float = 3.5, height_in: float = 3.2) -> Iterator[Axes]:
-    """Axes in the reports' style, with no global pyplot state. Finish with `plot_uri` inside the block."""
-    with matplotlib.rc_context(_STYLE):
-        yield Figure(figsize=(width_in, height_in), layout="constrained").add_subplot()
+def typeset(message: str) -> Markup:
+    """A message that was written for a terminal, as HTML: with real units, and code in place of backticks."""
+    html = str(escape(message))
+    html = re.sub(r"(?<=\d) mm2\b", " mm²", html)
+    html = re.sub(r"(?<=\d) um\b", " µm", html)
+    html = re.sub(r"`([^`]+)`", r"<code>\1</code>", html)
+    return Markup(html)
 
 
-def plot_bytes(axes: Axes, kind: str) -> bytes:
-    """The axes' figure as an `svg` or `png` file."""
-    page = axes.get_figure(root=True)
-    assert page is not None
-    page.savefig(content := io.BytesIO(), format=kind, dpi=150, metadata={"Date": None})
-    return content.getvalue()
+def data_uri(media_type: str, content: bytes) -> str:
+    """A file's content, for an image's `src`."""
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def plot_uri(axes: Axes) -> str:
-    """The axes' figure, for an image's `src`."""
-    return f"data:image/svg+xml;base64,{base64.b64encode(plot_bytes(axes, 'svg')).decode()}"
+def image_uri(image: Image.Image, kind: str = "png", **options: Any) -> str:
+    """The image as a `png` or `jpeg` file, saved with Pillow's `options`, for an image's `src`."""
+    content = io.BytesIO()
+    image.save(content, kind, **options)
+    return data_uri(f"image/{kind}", content.getvalue())
 
 
 def picture_uri(pixels: Pixels) -> str:
     """uint8 [H,W,3], for an image's `src`."""
-    Image.fromarray(pixels).save(content := io.BytesIO(), "PNG")
-    return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return image_uri(Image.fromarray(pixels))

@@ -9,7 +9,8 @@ from sentinode import metrics
 from sentinode.arrays import Ints
 from sentinode.data import PatchSet
 from sentinode.data.layouts import PCAM_SIDE
-from sentinode.eval.pages import ACCENT, picture_uri, plot_uri, plotting, render
+from sentinode.eval.pages import picture_uri, render
+from sentinode.eval.plots import ACCENT, plot_uri, plotting
 from sentinode.scores import log_odds, probabilities
 from sentinode.serve import Scores
 

@@ -16,7 +16,8 @@ from sentinode.atomic import sha256_of, sole_writer, write_file
 from sentinode.errors import InputError, Refusal, UsageError
 from sentinode.eval.evaluation import METRICS, REPORT, SCORES, Evaluation
 from sentinode.eval.froc import FALSE_POSITIVE_RATES, Hits, Truth, froc_curve, sensitivities
-from sentinode.eval.pages import ACCENT, plot_uri, plotting, render
+from sentinode.eval.pages import render
+from sentinode.eval.plots import ACCENT, plot_uri, plotting
 from sentinode.eval.slide_refit import Refit, slide_auc
 from sentinode.formats.slide import LesionRule, ScanSettings, SlideBatch, SlideResult
 from sentinode.progress import SILENT, Progress

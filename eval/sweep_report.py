@@ -14,7 +14,8 @@ from scipy.stats import rankdata
 
 from sentinode.atomic import write_file
 from sentinode.eval.findings import judge_findings
-from sentinode.eval.pages import plot_uri, plotting, render
+from sentinode.eval.pages import render
+from sentinode.eval.plots import plot_uri, plotting
 from sentinode.eval.sweep_results import Results, grouped, means
 from sentinode.formats.run import Run
 from sentinode.formats.sweep import REPORT, Cell
