@@ -18,10 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
-import tifffile
 from environments import ROOT, peer_python
-from PIL import Image
 from processes import timed
+from slide_making import make_slide
 from slide_peers import PEERS
 
 from sentinode.data import open_data
@@ -33,7 +32,7 @@ from sentinode.serve.slides import scan_slides
 from sentinode.serve.slides.windows import WindowScorer
 
 sys.path.append(str(ROOT))
-from tests.made_slides import GLASS, TILE, jpeg, mosaic, outlines_of, write_level, write_slide
+from tests.made_slides import TILE, mosaic, outlines_of, write_slide
 
 SPACING_UM, LEVELS = 0.243, 4
 # A tile of the coarsest level, 4 mm wide.
@@ -58,32 +57,6 @@ class Ran(NamedTuple):
             f"{windows:,} windows in {self.seconds:.2f} s: {windows / self.seconds:,.0f} a second, "
             f"or {windows / self.scanning_s:,.0f} after start-up"
         )
-
-
-def make_slide(path: Path, patches: Path, size: tuple[int, int], tissue: tuple[int, int]) -> Path:
-    """A slide of glass, with `tissue` pixels in its corner. 256 real patches repeat, and 16 of them are a lesion."""
-    real = open_data(patches).splits["train"].sample(1024)
-    plan = np.ones((16, 16), int)
-    plan[6:10, 6:10] = 2
-    pattern = Image.fromarray(mosaic(plan, *(real[real.truth == label].pixels() for label in (0, 1))))
-    glass = jpeg(Image.new("RGB", (TILE, TILE), (GLASS,) * 3))
-    path.parent.mkdir()
-    with tifffile.TiffWriter(path, bigtiff=True) as file:
-        for level in range(LEVELS):
-            factor = 4**level
-            image = pattern.resize((pattern.width * 4,) * 2) if level == 0 else pattern.reduce(factor // 4)
-            repeats = np.lcm(image.width, TILE) // image.width
-            image = Image.fromarray(np.tile(np.asarray(image), (repeats, repeats, 1)))
-            corners = range(0, image.width, TILE)
-            bank = {(x, y): jpeg(image.crop((x, y, x + TILE, y + TILE))) for x, y in product(corners, corners)}
-            width, height = (side // factor for side in size)
-            tiles = (
-                bank[x % image.width, y % image.width] if x * factor < tissue[0] and y * factor < tissue[1] else glass
-                for y, x in product(range(0, height, TILE), range(0, width, TILE))
-            )
-            resolution = (1e4 / SPACING_UM / factor,) * 2
-            write_level(file, level, (width, height), tiles, "jpeg", resolution=resolution, resolutionunit="CENTIMETER")
-    return path
 
 
 def ours(options: argparse.Namespace, bundle: str, slide: Path, *more: object) -> Ran:
