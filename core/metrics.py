@@ -1,6 +1,7 @@
 """Figures of merit, from logits and labels."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ from sentinode.arrays import Floats, Ints, Mask
 from sentinode.scores import log_odds, log_probabilities, probabilities
 
 _CALIBRATION_BINS = 15
+_MOST_RESAMPLES = 2000
+#: 95% of a normal distribution lies within this many deviations.
+_Z_95 = 1.959964
 
 
 class Auc:
@@ -56,16 +60,23 @@ def auc_interval(
     """The 95% bootstrap interval of the AUC, or of its lead over the logits `minus` on the same patches."""
     if slides is not None and len(set(slides)) < 2:
         return None
-    ours, theirs = Auc(logits, labels), None if minus is None else Auc(minus, labels)
-    rounds = int(np.clip(2e8 // logits.size, 200, 2000))
-    found = [
-        area - ((theirs(weights) or 0) if theirs else 0)
-        for weights in resamples(len(labels), slides, rounds)
-        if (area := ours(weights)) is not None
-    ]
-    if not found:
+    ours = Auc(logits, labels)
+    theirs = None if minus is None else Auc(minus, labels)
+    rounds = int(np.clip(2e8 // logits.size, 200, _MOST_RESAMPLES))
+    areas = []
+    for weights in resamples(len(labels), slides, rounds):
+        area = ours(weights)
+        if area is not None and theirs is not None:
+            area -= theirs(weights) or 0
+        areas.append(area)
+    return _middle_95(areas)
+
+
+def _middle_95(resampled: Sequence[float | None]) -> tuple[float, float] | None:
+    defined = [value for value in resampled if value is not None]
+    if not defined:
         return None
-    low, high = np.percentile(found, [2.5, 97.5])
+    low, high = np.percentile(defined, [2.5, 97.5])
     return float(low), float(high)
 
 
@@ -79,6 +90,37 @@ def recall(labels: Ints, decided: Ints, label: int | None = None) -> float | Non
     wanted = np.unique(labels) if label is None else np.intersect1d(labels, [label])
     shares = [np.mean(decided[labels == each] == each) for each in wanted]
     return float(np.mean(shares)) if shares else None
+
+
+def share_interval(hits: int, total: int) -> tuple[float, float] | None:
+    """Wilson's 95% interval of the share `hits / total`. Unlike a bootstrap's, it has a width at 0% and at 100%."""
+    if not total:
+        return None
+    centre = (hits + _Z_95**2 / 2) / (total + _Z_95**2)
+    spread = _Z_95 * math.sqrt(hits * (total - hits) / total + _Z_95**2 / 4) / (total + _Z_95**2)
+    low = 0.0 if hits == 0 else centre - spread
+    high = 1.0 if hits == total else centre + spread
+    return low, high
+
+
+def quadratic_kappa(labels: Ints, decided: Ints) -> float | None:
+    """Cohen's kappa with quadratic weights, for grades numbered in order. None where both give one grade only."""
+    if len({*labels.tolist(), *decided.tolist()}) < 2:
+        return None
+    observed = np.mean((labels - decided) ** 2)
+    by_chance = labels.var() + decided.var() + (labels.mean() - decided.mean()) ** 2
+    return float(1 - observed / by_chance)
+
+
+def kappa_interval(labels: Ints, decided: Ints) -> tuple[float, float] | None:
+    """The 95% bootstrap interval of `quadratic_kappa`."""
+    if quadratic_kappa(labels, decided) is None:
+        return None
+    kappas = [
+        quadratic_kappa(labels.repeat(weights), decided.repeat(weights))
+        for weights in resamples(len(labels), None, _MOST_RESAMPLES)
+    ]
+    return _middle_95(kappas)
 
 
 def log_loss(logits: Floats, labels: Ints) -> float:

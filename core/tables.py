@@ -2,9 +2,11 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
-from itertools import chain, islice
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from sentinode.atomic import replacing
 from sentinode.errors import InputError
@@ -15,28 +17,56 @@ _HEADER_WITHIN_LINES = 50
 _ESCAPED_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
+class _Header(NamedTuple):
+    delimiter: str
+    #: Counted from 0.
+    line: int
+    #: In lower case.
+    names: list[str]
+
+
 def read_table(path: Path, *columns: str) -> list[list[str]]:
     """The named columns of every row, as text. A name may list alternatives: `"wsi|slide"`."""
-    lines = list(io.StringIO(read_text(path), newline=""))
-    delimiter, start, places = _find_header(path, lines, columns)
+    lines = _lines_of(path)
+    header = _find_header(lines, columns)
+    if header is None:
+        wanted = ",".join(name.split("|")[0] for name in columns)
+        raise InputError(f"{path} has no header row with the columns {wanted}. Add one.")
+    places = []
+    for name in columns:
+        matches = _places_of(name, header.names)
+        if len(matches) > 1:
+            raise InputError(f"{path} has {len(matches)} columns named {name!r}. Keep one.")
+        places.append(matches[0])
+    names = [header.names[place] for place in places]
+
     rows = []
-    reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
-    header = _cells(lines[start], delimiter)
-    try:
-        for row in reader:
-            cells = [row[place].strip() if place < len(row) else "" for place in places]
-            if not any(cells) or [cell.lower() for cell in cells] == [header[place] for place in places]:
-                continue
-            line = start + 1 + reader.line_num
-            if not all(cells):
-                empty = header[places[cells.index("")]]
-                raise InputError(f"{path}, line {line}: the {empty!r} cell is empty. Fill it or delete the row.")
-            if any(cell.strip() for cell in row[len(header) :]):
-                raise InputError(f"{path}, line {line}: more cells than the header has. Quote any {delimiter!r}.")
-            rows.append([_unescape(cell) for cell in cells])
-    except csv.Error as error:
-        raise InputError(f"{path}, line {start + 1 + reader.line_num}: {error}. Check its quotes.") from None
+    for line, row in _rows(path, lines, header.line + 1, header.delimiter):
+        cells = [row[place] if place < len(row) else "" for place in places]
+        repeats_header = [cell.lower() for cell in cells] == names
+        if not any(cells) or repeats_header:
+            continue
+        if not all(cells):
+            empty = names[cells.index("")]
+            raise InputError(f"{path}, line {line}: the {empty!r} cell is empty. Fill it or delete the row.")
+        if any(row[len(header.names) :]):
+            raise InputError(f"{path}, line {line}: more cells than the header has. Quote any {header.delimiter!r}.")
+        rows.append([_unescape(cell) for cell in cells])
     return rows
+
+
+def has_columns(path: Path, *columns: str) -> bool:
+    """Whether the table has a header row with these columns, named as for `read_table`."""
+    return _find_header(_lines_of(path), columns) is not None
+
+
+def read_headerless_table(path: Path, first_cell: str) -> list[list[str]]:
+    """The rows from the first one that starts with a cell that fits the pattern `first_cell`, if any does."""
+    lines = _lines_of(path)
+    for delimiter, start, cells in _opening_rows(lines):
+        if len(cells) > 1 and re.fullmatch(first_cell, cells[0]):
+            return [row for _, row in _rows(path, lines, start, delimiter) if any(row)]
+    return []
 
 
 def read_text(path: Path) -> str:
@@ -51,25 +81,37 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').") from None
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    row = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), [])
-    return [cell.strip().lower() for cell in row]
+def _lines_of(path: Path) -> list[str]:
+    return list(io.StringIO(read_text(path), newline=""))
 
 
-def _find_header(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[str, int, list[int]]:
-    """The delimiter, the header's line, and where each column is."""
-    for start, line in enumerate(islice(lines, _HEADER_WITHIN_LINES)):
+def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row from `lines[start]` on, after the number of its line in the file."""
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            yield start + reader.line_num, [cell.strip() for cell in row]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {start + reader.line_num}: {error}. Check its quotes.") from None
+
+
+def _opening_rows(lines: list[str]) -> Iterator[_Header]:
+    """Each of the first lines as each delimiter splits it. Titles may stand above the header."""
+    for number, line in enumerate(lines[:_HEADER_WITHIN_LINES]):
         for delimiter in ",;\t|":
-            cells = _cells(line, delimiter)
-            found = [[i for i, cell in enumerate(cells) if cell in name.split("|")] for name in columns]
-            if not all(found):
-                continue
-            for name, places in zip(columns, found, strict=True):
-                if len(places) > 1:
-                    raise InputError(f"{path} has {len(places)} columns named {name!r}. Keep one.")
-            return delimiter, start, [places[0] for places in found]
-    wanted = ",".join(name.split("|")[0] for name in columns)
-    raise InputError(f"{path} has no header row with the columns {wanted}. Add one.")
+            reader = csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
+            yield _Header(delimiter, number, [cell.strip().lower() for cell in next(reader, [])])
+
+
+def _places_of(column: str, names: list[str]) -> list[int]:
+    return [place for place, name in enumerate(names) if name in column.split("|")]
+
+
+def _find_header(lines: list[str], columns: Sequence[str]) -> _Header | None:
+    for row in _opening_rows(lines):
+        if all(_places_of(column, row.names) for column in columns):
+            return row
+    return None
 
 
 def _unescape(cell: str) -> str:

@@ -19,7 +19,7 @@ def positive_class(classes: Sequence[str], named: str | None = None) -> int | No
         return classes.index(named)
     if len(classes) != 2:
         return None
-    first, second = map(_sign, classes)
+    first, second = map(class_sign, classes)
     if abs(first - second) != 2:
         raise UsageError(
             f"The names {classes[0]!r} and {classes[1]!r} do not say which class is positive. Name it with --positive."
@@ -29,17 +29,18 @@ def positive_class(classes: Sequence[str], named: str | None = None) -> int | No
 
 def lone_class(name: str, named: str | None) -> int:
     """The positive class's index among `name` and the absent other class."""
-    if named is None and not _sign(name):
+    if named is None and not class_sign(name):
         raise UsageError(
             f"The name {name!r} does not say whether the class is positive. Name that class with --positive."
         )
-    return 0 if name == named or (named is None and _sign(name) > 0) else 1
+    return 0 if name == named or (named is None and class_sign(name) > 0) else 1
 
 
 def looks_like_classes(names: Iterable[str]) -> bool:
     """Whether the names include a positive and a negative class."""
-    return {1, -1} <= set(map(_sign, names))
+    return {1, -1} <= set(map(class_sign, names))
 
 
-def _sign(name: str) -> int:
+def class_sign(name: str) -> int:
+    """1 for a name that means positive, -1 for one that means negative, and 0 for any other."""
     return bool(_POSITIVE.fullmatch(name.lower())) - bool(_NEGATIVE.fullmatch(name.lower()))

@@ -14,7 +14,7 @@ from sentinode.tables import read_table
 SLIDE_COLUMN = "wsi|slide|slide_id"
 
 
-def _class_number(label: str) -> str | None:
+def class_number(label: str) -> str | None:
     """The plain spelling of a label such as `1.0`, `1,0` or `1.000e+00`."""
     try:
         number = float(label.replace(",", "."))
@@ -34,7 +34,7 @@ def _by_id(path: Path, rows: Sequence[Sequence[str]], what: str) -> dict[str, st
 def read_labels(path: Path, ids: Sequence[str]) -> tuple[tuple[str, ...], Ints]:
     """The class names in an `id,label` table, and the class of each of `ids`, which it must match exactly."""
     rows = read_table(path, "id", "label")
-    spelled = {label: _class_number(label) for label in {label for _, label in rows}}
+    spelled = {label: class_number(label) for label in {label for _, label in rows}}
     names = {label: number or label for label, number in spelled.items()}
     strays = sorted(label for label, number in spelled.items() if not number)
     if strays and (len(strays) < len(spelled) or re.fullmatch(r"[-\d.,]+", strays[0])):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
+from scipy.stats import binomtest
 from sklearn import metrics as reference
 
 from sentinode import metrics
@@ -106,3 +107,20 @@ def test_the_gate_knows_when_it_cannot_judge():
     assert "too few" in Gate(logits[:199], labels[:199], 1, 0.5).cannot_judge()
     assert "decisions fall" in Gate(logits + np.array([0, 50]), labels, 1, 0.5).cannot_judge()
     assert "labels fall" in Gate(logits, labels * 0, 1, 0.5).cannot_judge()
+
+
+@pytest.mark.parametrize(("hits", "total"), [(0, 7), (1, 2), (47, 49), (80, 80)])
+def test_a_shares_interval_is_wilsons(hits, total):
+    expected = binomtest(hits, total).proportion_ci(method="wilson")
+    assert metrics.share_interval(hits, total) == pytest.approx(tuple(expected), abs=1e-6)
+
+
+def test_kappa_is_scikit_learns_even_where_a_grade_is_absent():
+    rng = np.random.default_rng(0)
+    labels = rng.choice([0, 1, 3, 4], 100)
+    decided = np.where(rng.random(100) < 0.7, labels, rng.choice([0, 3, 4], 100))
+    expected = reference.cohen_kappa_score(labels, decided, labels=range(5), weights="quadratic")
+    assert metrics.quadratic_kappa(labels, decided) == pytest.approx(expected)
+    low, high = metrics.kappa_interval(labels, decided)
+    assert expected - 0.25 < low < expected < high < expected + 0.25
+    assert metrics.quadratic_kappa(np.array([2, 2]), np.array([2, 2])) is None
