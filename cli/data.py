@@ -13,14 +13,19 @@ app.command()(slides.extract)
 
 @app.command()
 def fetch(
-    name: Annotated[str, typer.Argument(help="pcam, cifar100, or a MedMNIST set such as organsmnist.")],
+    name: Annotated[str, typer.Argument(help="pcam, camelyon16, camelyon17, cifar100, or a MedMNIST set.")],
     out: options.OutFolder,
+    slide_names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SLIDES]...", help="For CAMELYON: slides, patients, or patterns such as 'test_*'."),
+    ] = None,
     mirror: Annotated[str | None, typer.Option(help="Another base URL that holds the same files.")] = None,
 ) -> None:
     """Download a public data set and check it. Run again, it continues."""
     from sentinode.data.fetch import fetch
 
-    TERMINAL.say(f"Ready: {fetch(name, out, mirror=mirror, progress=TERMINAL)}")
+    ready = fetch(name, out, slides=slide_names or (), mirror=mirror, progress=TERMINAL)
+    TERMINAL.say(f"Ready: {ready}")
 
 
 @app.command()

@@ -19,10 +19,10 @@ def _md5_of(path: Path) -> str:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
-def download(url: str, path: Path, md5: str, progress: Progress) -> None:
-    """Make `path` the file with this MD5, which is the checksum that the publishers give."""
+def download(url: str, path: Path, md5: str | None, progress: Progress) -> None:
+    """Make `path` the file with this MD5, which is the checksum that the publishers give, if they give one."""
     if path.exists():
-        if _md5_of(path) != md5:
+        if md5 is not None and _md5_of(path) != md5:
             raise InputError(f"{path} is not the published file: its MD5 differs. Move it away, and fetch again.")
         return
     partial = path.with_name(f"{path.name}.part")
@@ -33,7 +33,7 @@ def download(url: str, path: Path, md5: str, progress: Progress) -> None:
         except (OSError, HTTPException) as error:
             if attempt == _ATTEMPTS or (isinstance(error, HTTPError) and error.code < 500):
                 raise UnavailableError(f"{url} could not be downloaded: {error}. Run again to continue.") from None
-    if _md5_of(partial) != md5:
+    if md5 is not None and _md5_of(partial) != md5:
         partial.unlink()
         raise InputError(f"{url} arrived with the wrong MD5, and was deleted. Run again to download it afresh.")
     partial.replace(path)

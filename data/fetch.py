@@ -3,7 +3,7 @@
 import gzip
 import shutil
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from sentinode.atomic import replacing, sole_writer, write_arrays
+from sentinode.data.camelyon import CHALLENGES, Challenge, fetch_slides
 from sentinode.data.download import download
-from sentinode.errors import UsageError, check_choice
+from sentinode.errors import UsageError, check_choice, some
 from sentinode.progress import SILENT, Progress
 
 
@@ -27,7 +28,8 @@ class Published:
 
 def _unpack_pcam(paths: list[Path]) -> Path:
     for path in paths:
-        if path.suffix == ".gz" and not (unpacked := path.with_suffix("")).exists():
+        unpacked = path.with_suffix("")
+        if path.suffix == ".gz" and not unpacked.exists():
             with gzip.open(path) as packed, replacing(unpacked) as scratch, scratch.open("wb") as file:
                 shutil.copyfileobj(packed, file, 1 << 22)
     return paths[0].parent
@@ -92,13 +94,28 @@ PUBLISHED = {
 }
 
 
-def fetch(name: str, out: str | Path, *, mirror: str | None = None, progress: Progress = SILENT) -> Path:
-    """Download a data set into `out`, and return the path to train on. `mirror` is another base URL."""
-    check_choice("data set", name, PUBLISHED)
+def fetch(
+    name: str, out: str | Path, *, slides: Sequence[str] = (), mirror: str | None = None, progress: Progress = SILENT
+) -> Path:
+    """Download a data set into `out`, and return the path to train on or to scan.
+
+    Of CAMELYON, only the named `slides` are fetched. `mirror` is another base URL.
+    """
+    check_choice("data set", name, [*PUBLISHED, *CHALLENGES])
     if mirror is not None and not mirror.startswith(("http://", "https://")):
         raise UsageError("--mirror must start with http:// or https://.")
-    published, folder = PUBLISHED[name], Path(out)
+    if name in CHALLENGES and not slides:
+        example = CHALLENGES[name].example
+        raise UsageError(f"All of {name} is 700 GB or more. Name the slides to fetch, such as {example}, or '*'.")
+    if name in PUBLISHED and slides:
+        raise UsageError(f"{name} has patches, not slides. Leave out {some(slides)}.")
+
+    source = CHALLENGES[name] if name in CHALLENGES else PUBLISHED[name]
+    base_url = (mirror or source.base_url).rstrip("/")
+    folder = Path(out)
     with sole_writer(folder):
-        for file, md5 in published.files.items():
-            download(f"{(mirror or published.base_url).rstrip('/')}/{file}", folder / file, md5, progress)
-        return published.prepare([folder / file for file in published.files])
+        if isinstance(source, Challenge):
+            return fetch_slides(source, base_url, slides, folder, progress)
+        for file, md5 in source.files.items():
+            download(f"{base_url}/{file}", folder / file, md5, progress)
+        return source.prepare([folder / file for file in source.files])

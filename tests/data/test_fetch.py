@@ -11,8 +11,8 @@ import pytest
 
 from sentinode.data import open_data
 from sentinode.data.fetch import PUBLISHED, fetch
-from sentinode.errors import InputError, UnavailableError
-from tests.made import drawn, write_medmnist, write_pcam
+from sentinode.errors import InputError, UnavailableError, UsageError
+from tests.made import drawn, sentinode, write_medmnist, write_pcam
 
 
 class Mirror(BaseHTTPRequestHandler):
@@ -96,3 +96,39 @@ def test_cifar100_arrives_with_its_fine_labels(tmp_path, mirror):
     data = open_data(mirror.publish("cifar100", {"cifar-100-binary.tar.gz": packed.getvalue()})(tmp_path))
     np.testing.assert_array_equal(data.splits["train"].pixels(), pixels)
     assert (len(data.classes), data.splits["test"].labels.tolist()) == (100, [99, 7])
+
+
+@pytest.fixture
+def camelyon17(mirror):
+    """The mirror's URL, with the organisers' layout."""
+    slides = ["patient_004_node_3", "patient_004_node_4", "patient_005_node_0"]
+    files = {f"images/{slide}.tif": slide.encode() for slide in slides}
+    files |= {"annotations/patient_004_node_4.xml": b"<x/>", "stages.csv": b"patient,stage", "images/../up.tif": b"!"}
+    listed = "".join(f"{hashlib.md5(content).hexdigest()} *{file}\n" for file, content in files.items())
+    mirror.files = files | {"checksums.md5": listed.encode()}
+    return f"http://127.0.0.1:{mirror.server_port}"
+
+
+@pytest.mark.parametrize("names", [["patient_004"], ["*4_node*"], ["Patient_004_node_4.tif", "patient_004_node_3"]])
+def test_named_camelyon_slides_arrive_with_their_annotations_and_diagnoses(tmp_path, camelyon17, names):
+    said = sentinode("data", "fetch", "camelyon17", *names, "--mirror", camelyon17, "--out", tmp_path)
+    assert f"Ready: {tmp_path / 'images'}" in said
+    assert sorted(path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.*")) == [
+        "annotations/patient_004_node_4.xml",
+        "checksums.md5",
+        "images/patient_004_node_3.tif",
+        "images/patient_004_node_4.tif",
+        "stages.csv",
+    ]
+    assert (tmp_path / "images/patient_004_node_4.tif").read_bytes() == b"patient_004_node_4"
+
+
+def test_no_camelyon_slide_is_fetched_unasked_or_kept_unchecked(tmp_path, mirror, camelyon17):
+    with pytest.raises(UsageError, match="Name the slides"):
+        fetch("camelyon17", tmp_path, mirror=camelyon17)
+    with pytest.raises(UsageError, match="No slide is named 'patient_4'"):
+        fetch("camelyon17", tmp_path, slides=["patient_005", "patient_4"], mirror=camelyon17)
+    mirror.files["images/patient_004_node_3.tif"] = b"spoilt"
+    with pytest.raises(InputError, match="wrong MD5"):
+        fetch("camelyon17", tmp_path, slides=["*"], mirror=camelyon17)
+    assert not list(tmp_path.rglob("*.tif*"))
