@@ -49,5 +49,5 @@ OPTIMIZERS = {
     "sgd": Optimizer(optim.SGD, 1e-2, fused_on=_ANYWHERE, capture={}),
     "momentum": Optimizer(optim.SGD, 1e-2, {"momentum": 0.9}, fused_on=_ANYWHERE, capture={}),
     "adamw": Optimizer(optim.AdamW, None, weight_decay=0.05, fused_on=_ANYWHERE),
-    "muon": Optimizer(Muon, None, weight_decay=0.1, capture=None),
+    "muon": Optimizer(Muon, None, weight_decay=0.1, capture={}),
 }

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from sentinode.train.muon import Muon
 from sentinode.train.optimizers import OPTIMIZERS
 
 EPS, B1, B2, LR = 1e-7, 0.9, 0.999, 0.01
@@ -73,3 +74,21 @@ def test_muon_moves_filters_as_pytorchs_moves_matrices_and_the_rest_as_adam(shap
     # PyTorch orthogonalises in bfloat16.
     assert (ours[0].flatten(1) - theirs[0]).norm() < 0.02 * theirs[0].norm()
     torch.testing.assert_close(ours[1], theirs[1])
+
+
+def after_muon_steps(lr, device="cpu"):
+    torch.manual_seed(0)
+    parameters = [torch.randn(size).to(device).requires_grad_() for size in ((8, 4, 3, 3), (5,))]
+    optimizer = Muon(parameters, lr, 2.0)
+    for _ in range(5):
+        for parameter in parameters:
+            parameter.grad = torch.randn(parameter.shape).to(device)
+        optimizer.step()
+    return parameters, optimizer
+
+
+def test_muon_in_the_form_that_a_cuda_graph_captures_takes_the_same_steps():
+    torch.testing.assert_close(after_muon_steps(torch.tensor(LR))[0], after_muon_steps(LR)[0])
+    # Reading a meta tensor's value raises, as reading a GPU's does during a capture.
+    parameters, optimizer = after_muon_steps(torch.tensor(LR, device="meta"), "meta")
+    assert optimizer.state[parameters[0]]["steps"].is_meta
