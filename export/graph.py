@@ -23,9 +23,29 @@ class _Dense(nn.Module):
     def __init__(self, network: Network, temperature: float, example: Tensor) -> None:
         super().__init__()
         self.network, self.temperature = network, temperature
-        self.window = tuple(network.feature_maps(example).shape[2:])
+        self.window = network.feature_maps(example).shape[2:]
+        self.unread_rows = self._unread(example, axis=1)
+        self.unread_columns = self._unread(example, axis=2)
+
+    def _unread(self, patch: Tensor, axis: int) -> int:
+        """How many of a patch's last rows or columns the strides never reach."""
+        size = patch.shape[axis]
+        for unread in range(size - 1):
+            try:
+                maps = self.network.feature_maps(patch.narrow(axis, 0, size - unread - 1))
+            except RuntimeError:  # The patch has become smaller than a kernel.
+                return unread
+            if maps.shape[2:] != self.window:
+                return unread
+        return size - 1
 
     def forward(self, image: Tensor) -> Tensor:
+        # Left in, a region's unread margin could give a row for a window that reaches past its edge.
+        image = image.float()
+        if self.unread_rows:
+            image = image[:, : -self.unread_rows]
+        if self.unread_columns:
+            image = image[:, :, : -self.unread_columns]
         pooled = functional.avg_pool2d(self.network.feature_maps(image), self.window, stride=1)
         logits: Tensor = self.network.head(pooled.permute(0, 2, 3, 1).reshape(-1, pooled.shape[1]))
         return logits / self.temperature

@@ -10,6 +10,7 @@ import onnx
 from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
 from sentinode.export.half import to_half
+from sentinode.export.head import without_gemm_head
 from sentinode.export.int8 import Quantiser
 from sentinode.export.reference import Reference
 from sentinode.formats.bundle import GateFigures, Variant
@@ -42,7 +43,8 @@ class Variants:
     ) -> None:
         self._model, self._calibration, self._probes = model, calibration, probes
         self._threads, self._progress = threads, progress
-        self._fp32 = Reference(model, threads)
+        self._fp32_model = without_gemm_head(model)
+        self._fp32 = Reference(self._fp32_model, threads)
         self._fp32_probes = self._fp32(probes)
 
     def make(self, name: str, gate: Gate, patches: PatchSet) -> Passed | str:
@@ -76,9 +78,9 @@ class Variants:
     def _attempts(self, name: str) -> Iterator[tuple[onnx.ModelProto, Reference, int]]:
         """Graphs to try, fastest first, each with the way to run it and its count of layers left in float."""
         if name == "fp32":
-            yield self._model, self._fp32, 0
+            yield self._fp32_model, self._fp32, 0
         elif name == "fp16":
-            yield to_half(self._model), Reference(to_half(self._model, emulated=True), self._threads), 0
+            yield *self._in_half(self._model), 0
         else:
             for groups in (0, *_GROUPS_IN_FLOAT):
                 in_float = [layer for group in (self._by_harm[:groups] if groups else []) for layer in group]
@@ -86,7 +88,16 @@ class Variants:
                     return
                 symmetric = name == "int8-symmetric"
                 model = self._quantiser.quantise(symmetric=symmetric, coverage=self._coverage, in_float=in_float)
-                yield model, Reference(model, self._threads, for_cpu_int8=not symmetric), len(in_float)
+                if symmetric:
+                    # What INT8 leaves in float would get no tensor cores in FP32.
+                    yield *self._in_half(model), len(in_float)
+                else:
+                    yield model, Reference(model, self._threads, for_cpu_int8=True), len(in_float)
+
+    def _in_half(self, model: onnx.ModelProto) -> tuple[onnx.ModelProto, Reference]:
+        """The graph with FP16 for its floats, and its emulation."""
+        model = without_gemm_head(model)
+        return to_half(model), Reference(to_half(model, emulated=True), self._threads)
 
     @cached_property
     def _quantiser(self) -> Quantiser:

@@ -42,7 +42,12 @@ def plan_for(bundle: Bundle, variant: str, batch_size: int, region_side: int | N
     if region_side is None:
         return Plan(graph, batch_size, facts.height, facts.width, len(facts.classes))
     rows, columns = dense_shape(bundle, region_side)
-    return Plan(graph, batch_size, region_side, region_side, len(facts.classes), rows * columns)
+    stride = bundle.manifest.dense_stride
+    assert stride is not None
+    # The input ends where its last windows do. Given a margin, release 0.1.0's graphs can add a row or a column.
+    height = (rows - 1) * stride + facts.height
+    width = (columns - 1) * stride + facts.width
+    return Plan(graph, batch_size, height, width, len(facts.classes), rows * columns)
 
 
 def dense_shape(bundle: Bundle, region_side: int) -> tuple[int, int]:
@@ -98,16 +103,17 @@ def check_engine(engine: Engine, bundle: Bundle, variant: str) -> None:
 
 def _dense_probe_logits(engine: Engine, bundle: Bundle) -> Floats:
     """The probes' logits [N,classes], from regions that have them spread from corner to corner."""
-    probes, side, stride = bundle.probes(), engine.plan.height, bundle.manifest.dense_stride
+    probes, stride = bundle.probes(), bundle.manifest.dense_stride
     assert stride is not None
-    shape, (height, width) = dense_shape(bundle, side), probes.shape[1:3]
+    height, width = probes.shape[1:3]
+    shape = (engine.plan.height - height) // stride + 1, (engine.plan.width - width) // stride + 1
     rows, columns = (
         np.linspace(0, count - 1, min(4, (count - 1) // math.ceil(size / stride) + 1)).astype(int).tolist()
         for count, size in zip(shape, (height, width), strict=True)
     )
     count = math.ceil(len(probes) / (len(rows) * len(columns)))
     places = list(product(range(count), rows, columns))[: len(probes)]
-    regions = np.full((count, side, side, 3), 255, np.uint8)
+    regions = np.full((count, *engine.plan.input_shape[1:]), 255, np.uint8)
     for probe, (region, row, column) in zip(probes, places, strict=True):
         regions[region, row * stride :, column * stride :][:height, :width] = probe
     maps = engine.logits(regions).reshape(count, *shape, -1)

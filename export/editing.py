@@ -9,8 +9,10 @@ import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, helper, numpy_helper
 
+_LAYERS = ("Conv", "Gemm", "MatMul")
 
-class Wiring:
+
+class EditableGraph:
     """An editable copy of a model. The lookups describe it as it was when copied."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
@@ -34,7 +36,17 @@ class Wiring:
     def bias_of(self, convolution: NodeProto) -> NDArray[Any]:
         """Its bias, which is zero where it has none."""
         filters = len(self.constants[convolution.input[1]])
-        return self.constants.get([*convolution.input, ""][2], np.zeros(filters, np.float32))
+        if len(convolution.input) > 2 and convolution.input[2]:
+            return self.constants[convolution.input[2]]
+        return np.zeros(filters, np.float32)
+
+    def feeding_layers(self) -> set[str]:
+        """The tensors from which a later convolution or matrix product is computed."""
+        feeding: set[str] = set()
+        for node in reversed(self.nodes):
+            if node.op_type in _LAYERS or feeding.intersection(node.output):
+                feeding.update(node.input)
+        return feeding
 
     def model(self, nodes: Iterable[NodeProto] | None = None, also_output: Iterable[str] = ()) -> onnx.ModelProto:
         """The model with `nodes`, less whatever no output needs."""
@@ -53,4 +65,4 @@ class Wiring:
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:
     """A node's attribute."""
-    return next((helper.get_attribute_value(found) for found in node.attribute if found.name == name), default)
+    return next((helper.get_attribute_value(each) for each in node.attribute if each.name == name), default)
