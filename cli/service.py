@@ -1,4 +1,4 @@
-"""`sentinode serve`."""
+"""`sentinode serve`, and the options that `review` shares with it."""
 
 import os
 import sys
@@ -12,21 +12,38 @@ from sentinode.cli import options
 from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import InputError
 
+Host = Annotated[str, Option(envvar="SENTINODE_HOST", help="The address to listen on. Any but loopback needs a token.")]
+Port = Annotated[int, Option(envvar="SENTINODE_PORT", min=0, max=65535, help="0 takes a free one.")]
+TokenFile = Annotated[
+    Path | None, Option(envvar="SENTINODE_TOKEN_FILE", help="A file that holds the token. Or set SENTINODE_TOKEN.")
+]
+AllowHost = Annotated[
+    list[str] | None, Option(envvar="SENTINODE_ALLOW_HOST", help="The name of a proxy in front. May be repeated.")
+]
+TlsCert = Annotated[Path | None, Option(envvar="SENTINODE_TLS_CERT", help="A PEM certificate chain.")]
+TlsKey = Annotated[Path | None, Option(envvar="SENTINODE_TLS_KEY", help="Its private key.")]
+
+
+def read_token(token_file: Path | None) -> str:
+    """The token in the file, or else in SENTINODE_TOKEN. It is empty if there is none."""
+    from sentinode.tables import read_text
+
+    if token_file is None:
+        return os.environ.get("SENTINODE_TOKEN", "").strip()
+    token = read_text(token_file).strip()
+    if not token:
+        raise InputError(f"{token_file} is empty. Put the token in it.")
+    return token
+
 
 def serve(
     bundle: options.Bundle,
-    host: Annotated[
-        str, Option(envvar="SENTINODE_HOST", help="The address to listen on. Any but loopback needs a token.")
-    ] = "127.0.0.1",
-    port: Annotated[int, Option(envvar="SENTINODE_PORT", min=0, max=65535, help="0 takes a free one.")] = 8000,
-    token_file: Annotated[
-        Path | None, Option(envvar="SENTINODE_TOKEN_FILE", help="A file that holds the token. Or set SENTINODE_TOKEN.")
-    ] = None,
-    allow_host: Annotated[
-        list[str] | None, Option(envvar="SENTINODE_ALLOW_HOST", help="The name of a proxy in front. May be repeated.")
-    ] = None,
-    tls_cert: Annotated[Path | None, Option(envvar="SENTINODE_TLS_CERT", help="A PEM certificate chain.")] = None,
-    tls_key: Annotated[Path | None, Option(envvar="SENTINODE_TLS_KEY", help="Its private key.")] = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    token_file: TokenFile = None,
+    allow_host: AllowHost = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
     audit_log: Annotated[Path | None, Option(help="A file to append to. [default: standard output]")] = None,
     runtime: options.Runtime = "auto",
     device: options.Device = "auto",
@@ -36,11 +53,8 @@ def serve(
 ) -> None:
     """Score patches over HTTP."""
     from sentinode.serve.http import serve
-    from sentinode.tables import read_text
 
-    token = os.environ.get("SENTINODE_TOKEN", "").strip()
-    if token_file and not (token := read_text(token_file).strip()):
-        raise InputError(f"{token_file} is empty. Put the token in it.")
+    token = read_token(token_file)
     with audit_log.open("a", encoding="utf-8") if audit_log else nullcontext(sys.stdout) as log:
         serve(
             bundle,

@@ -16,16 +16,16 @@ from sentinode import NOTICE, __version__
 from sentinode.formats.bundle import MODEL, VERSION
 from sentinode.serve.http import openapi, protocol
 from sentinode.serve.http.answers import answer_files, answer_tensor
-from sentinode.serve.http.doorway import error_reply
 from sentinode.serve.http.limits import Rejected
+from sentinode.serve.http.middleware import error_reply
 from sentinode.serve.http.service import Service
 
 _MODEL_PATHS = (f"/v2/models/{MODEL}", f"/v2/models/{MODEL}/versions/{VERSION}")
 
 
-def make_app(service: Service) -> FastAPI:
-    """The routes, with no access check: `Doorway` goes around them."""
-    app = FastAPI(
+def offline_app(**settings: Any) -> FastAPI:
+    """An app with no routes yet, which calls no other host. `settings` are FastAPI's."""
+    return FastAPI(
         title="Sentinode",
         version=__version__,
         description=NOTICE,
@@ -34,8 +34,13 @@ def make_app(service: Service) -> FastAPI:
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         redirect_slashes=False,
-        exception_handlers=dict.fromkeys((Rejected, HTTPException, RequestValidationError), _on_error),
+        **settings,
     )
+
+
+def make_app(service: Service) -> FastAPI:
+    """The routes, with no access check: `AuditMiddleware` goes around them."""
+    app = offline_app(exception_handlers=dict.fromkeys((Rejected, HTTPException, RequestValidationError), _on_error))
     page = _page()
 
     async def infer(request: Request) -> Response:

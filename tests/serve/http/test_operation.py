@@ -54,6 +54,7 @@ def wait_until(condition):
         ({"Host": "localhost:8000", "Origin": "http://localhost:3000"}, 403),
         ({"Origin": "https://elsewhere.example"}, 403),
         ({"Origin": "null"}, 403),
+        ({"X-Forwarded-For": "192.0.2.1"}, 403),
     ],
 )
 def test_host_and_origin_are_checked(service, headers, status):
@@ -70,10 +71,13 @@ def test_it_does_not_start_open_to_other_machines(bundle, tmp_path):
 
 
 def test_a_named_proxy_may_be_the_host_and_the_origin():
-    access, token = Access("127.0.0.1", "t", ["Proxy.example"]), {"authorization": "bearer t"}
-    access.check("/v2", Headers(token | {"host": "127.0.0.1:8000", "origin": "https://proxy.example"}))
+    def request(**headers):
+        return {"path": "/v2", "http_version": "1.0", "headers": Headers(headers).raw}
+
+    access = Access("127.0.0.1", "t", ["Proxy.example"])
+    access.check_sender(request(host="127.0.0.1:8000", origin="https://proxy.example"))
     with pytest.raises(Rejected, match="Host"):
-        access.check("/v2", Headers(token | {"host": "other.example"}))
+        access.check_sender(request(host="other.example"))
 
 
 def test_an_engine_that_cannot_start_ends_the_command(bundle):

@@ -6,7 +6,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sentinode.serve.http.access import HEALTH_PATHS, Access
+from sentinode.serve.http.access import HEALTH_PATHS, OPEN_PATHS, Access
 from sentinode.serve.http.limits import Rejected
 from sentinode.serve.http.monitoring import Visit
 from sentinode.serve.http.service import Service
@@ -20,7 +20,7 @@ def error_reply(error: Rejected) -> JSONResponse:
     return JSONResponse({"error": str(error)}, error.status, _ERROR_HEADERS.get(error.status))
 
 
-class Doorway:
+class AuditMiddleware:
     """ASGI middleware. The routes find the request's `Visit` in `scope["visit"]`."""
 
     def __init__(self, app: ASGIApp, service: Service, access: Access, audit: Callable[[str], None]) -> None:
@@ -37,7 +37,9 @@ class Doorway:
             await send(message)
 
         try:
-            self._access.check(scope["path"], Headers(scope=scope))
+            self._access.check_sender(scope)
+            if scope["path"] not in OPEN_PATHS:
+                self._access.check_token(Headers(scope=scope))
         except Rejected as error:
             await error_reply(error)(scope, receive, send_marked)
         else:
