@@ -1,8 +1,10 @@
 """`sentinode slide`, `data extract`, and `eval` on slides."""
 
 import shlex
+import signal
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -11,8 +13,12 @@ from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import Refusal, require
 from sentinode.wording import figure
 
-Slides = Annotated[list[Path], Argument(help="Slide files that OpenSlide reads, or folders of them.")]
-SlideSpacing = Annotated[float | None, Option("--mpp", help="The slides' microns per pixel. [default: each file's]")]
+if TYPE_CHECKING:
+    from sentinode.formats.slide import Summary
+
+Slides = Annotated[list[Path], Argument(help="Slide files, or folders of them.")]
+SlideSpacing = Annotated[float | None, Option("--mpp", help="Microns per pixel, for slides that record none.")]
+ForceSpacing = Annotated[bool, Option("--force-mpp", help="Use --mpp for slides that record their own, too.")]
 Tumour = Annotated[list[str] | None, Option(help="An annotation class that is tumour. May be repeated.")]
 NotTumour = Annotated[list[str] | None, Option(help="An annotation class that is not tumour. May be repeated.")]
 ANNOTATIONS_HELP = "A folder of ASAP .xml or QuPath .geojson files, each named after its slide."
@@ -22,12 +28,16 @@ def slide(
     bundle: options.Bundle,
     slides: Slides,
     out: options.OutFolder,
+    cases: Annotated[Path | None, Option(help="A CSV of slide,case,node, for each case's stage.")] = None,
+    watch: Annotated[bool, Option("--watch", help="Go on scanning what arrives, until stopped.")] = False,
     stride: Annotated[int, Option(help="The distance between windows, in the model's pixels.")] = 32,
     spacing_um: SlideSpacing = None,
+    force_spacing: ForceSpacing = False,
     model_spacing_um: Annotated[
         float | None, Option("--model-mpp", help="The training patches' microns per pixel, if the bundle lacks it.")
     ] = None,
     positive: Annotated[str | None, Option(help="The class of lesions, for a model with more than two.")] = None,
+    rule: Annotated[Path | None, Option(help="A lesion rule that `eval --refit` saved.")] = None,
     threshold: Annotated[float | None, Option(help="The score that a lesion reaches. [default: the bundle's]")] = None,
     smoothing_um: Annotated[float | None, Option(help="How far scores are smoothed. [default: 30]")] = None,
     min_area_mm2: Annotated[float | None, Option(help="The least area at the threshold. [default: 0.015]")] = None,
@@ -42,16 +52,23 @@ def slide(
     """Scan whole slides for lesions. Run again, it continues."""
     _require_extra()
     from sentinode.eval.slide_report import write_index, write_report
-    from sentinode.serve.slides import scan_slides
+    from sentinode.serve.slides import Watch, scan_slides
+
+    if watch:
+        # A container is stopped as Ctrl-C stops it: the work so far is saved, and the tables are rebuilt.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
     rows = scan_slides(
         bundle,
         slides,
         out,
+        cases=cases,
         stride=stride,
         spacing_um=spacing_um,
+        force_spacing=force_spacing,
         model_spacing_um=model_spacing_um,
         positive=positive,
+        rule=rule,
         threshold=threshold,
         smoothing_um=smoothing_um,
         min_area_mm2=min_area_mm2,
@@ -62,19 +79,13 @@ def slide(
         threads=threads,
         cluster=cluster,
         overwrite=overwrite,
+        watch=Watch(on_rows=_log_rows) if watch else None,
         report=write_report,
+        index=write_index,
         progress=TERMINAL,
     )
-    TERMINAL.table(
-        ["slide", "status", "probability", "lesions", "largest"],
-        (
-            [row.slide, row.status, None, None, None]
-            if row.probability is None
-            else [row.slide, row.status, figure(row.probability), row.lesions, _largest(row.category, row.largest_mm)]
-            for row in rows
-        ),
-    )
-    TERMINAL.say(f"Report: {write_index(out)}")
+    TERMINAL.table(["slide", "status", "verdict", "probability", "lesions", "largest"], map(_cells, rows))
+    TERMINAL.say(f"Report: {out / 'index.html'}")
     unfinished = [row for row in rows if row.status in ("partial", "no_tissue")]
     for row in unfinished:
         TERMINAL.note(f"{row.source} {row.reason}")
@@ -83,8 +94,15 @@ def slide(
         raise Exit(3)
 
 
-def _largest(category: str | None, diameter_mm: float | None) -> str | None:
-    return None if diameter_mm is None else f"{diameter_mm:.2f} mm, {category}".replace("_", " ")
+def _cells(row: "Summary") -> list[object]:
+    probability = None if row.probability is None else figure(row.probability)
+    largest = None if row.largest_mm is None else f"{row.largest_mm:.2f} mm, {row.category}".replace("_", " ")
+    return [row.slide, row.status, row.verdict, probability, row.lesions, largest]
+
+
+def _log_rows(rows: list["Summary"]) -> None:
+    for row in rows:
+        TERMINAL.say(f"{row.slide}: {row.status}, {row.verdict}" + (f". It {row.reason}" if row.reason else ""))
 
 
 def extract(

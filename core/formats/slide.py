@@ -1,17 +1,27 @@
-"""What a scan of slides leaves: a record for each slide and one for the batch. And what `data extract` leaves."""
+"""What a scan of slides leaves: a record in each slide's folder. And what `data extract` leaves."""
 
+import hashlib
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from sentinode.arrays import Floats, Ints
+from sentinode.formats import slide_version_1
 from sentinode.formats.stored import Frozen, Record
 
-TABLE, INDEX = "slides.csv", "index.html"
-SCAN, WINDOWS, LESIONS, OUTLINES = "scan.npz", "windows.csv", "lesions.csv", "lesions.geojson"
+#: The views of a folder of results. They are rebuilt from the slides' folders.
+TABLE, STAGES, INDEX = "slides.csv", "stages.csv", "index.html"
+#: What scoring stores.
+SCAN, OVERVIEW = "scan.npz", "overview.jpg"
+#: What interpreting stores.
+SHAPES = "outlines.json"
+#: What people and other programs read.
+WINDOWS, LESIONS, SPOTS, OUTLINES = "windows.csv", "lesions.csv", "spots.csv", "lesions.geojson"
 HEAT_MAP, REPORT = "heatmap.png", "report.html"
 GROUPS = "groups.csv"
+#: Ends a row's `source` once a different slide has taken that path.
+SUPERSEDED = " (since replaced)"
 
 #: No scanner is outside this range. A TIFF's default of 72 dpi reads as 352.8 um.
 MIN_SPACING_UM, MAX_SPACING_UM = 0.05, 50.0
@@ -19,6 +29,12 @@ MIN_SPACING_UM, MAX_SPACING_UM = 0.05, 50.0
 CATEGORIES = {"isolated_cells": 0.2, "micrometastasis": 2.0, "macrometastasis": float("inf")}
 
 Status = Literal["ok", "partial", "no_tissue", "refused", "pending"]
+Verdict = Literal["lesion", "suspicious", "clear", "incomplete"]
+
+
+def category_of(diameter_mm: float) -> str:
+    """The size class of a lesion with this longest diameter."""
+    return next(name for name, limit in CATEGORIES.items() if diameter_mm <= limit)
 
 
 class LesionRule(Frozen):
@@ -32,7 +48,7 @@ class LesionRule(Frozen):
 
 
 class ScanSettings(Frozen):
-    """What all the slides of a batch are scanned with."""
+    """What a slide is scanned with."""
 
     model_sha256: str
     model_spacing_um: float = Field(ge=MIN_SPACING_UM, le=MAX_SPACING_UM)
@@ -40,7 +56,7 @@ class ScanSettings(Frozen):
     positive: int
     stride: int = Field(ge=1, le=512)
     dense: bool
-    #: As they were asked for. Each slide's record has what `auto` came to.
+    #: As they were asked for. The record's `engine` has what `auto` came to.
     runtime: str
     precision: str
     rule: LesionRule
@@ -74,7 +90,7 @@ class Grid(Frozen):
 
 
 class Lesion(Frozen):
-    """A connected region of high scores, and where it peaks."""
+    """A connected region of high scores, and where it peaks. Lesions are numbered from 1, longest first."""
 
     probability: float
     x_level0: int
@@ -85,7 +101,21 @@ class Lesion(Frozen):
     @property
     def category(self) -> str:
         """Its size class."""
-        return next(name for name, limit in CATEGORIES.items() if self.diameter_mm <= limit)
+        return category_of(self.diameter_mm)
+
+
+class Spot(Frozen):
+    """A place to look at. Spots are ranked from 1, most likely first."""
+
+    x_level0: int
+    y_level0: int
+    probability: float
+    #: `low` spots are only the best that a slide has to show.
+    kind: Literal["lesion", "suspicious", "low"]
+    #: The number of the lesion that it is the peak of.
+    lesion: int | None = None
+    #: Across the tissue around it that scores over a half, if any does.
+    diameter_mm: float | None = None
 
 
 class Summary(Frozen):
@@ -100,36 +130,107 @@ class Summary(Frozen):
     largest_mm: float | None = None
     windows: int | None = None
     scanned_mm2: float | None = None
+    #: Tissue that could not be read or judged.
     missed_mm2: float | None = None
     #: Why the status is not `ok`, as the rest of a sentence about the file.
     reason: str | None = None
     source: str
+    model_sha256: str | None = None
+    verdict: Verdict = "incomplete"
+    warnings: tuple[str, ...] = ()
+    case: str | None = None
+    node: str | None = None
+    #: ISO 8601, with the offset from UTC.
+    scanned_at: str | None = None
+
+
+class Content(Frozen):
+    """Which slide this is, wherever its files lie."""
+
+    #: Of its files' paths, sizes and times. While this stays the same, they need not be read again.
+    stamp: str
+    size_bytes: int | None = None
+    modified_ns: int | None = None
+    #: The SHA-256 of each of its files, sorted. They are read when the slide's turn comes.
+    hashes: tuple[str, ...] = ()
+    #: OpenSlide's hash of the coarsest level, which is all that release 0.1.0 kept of the content.
+    quickhash: str | None = None
+
+    @property
+    def sha256(self) -> str | None:
+        """One hash for the whole slide. For a slide in one file, it is that file's."""
+        if len(self.hashes) > 1:
+            return hashlib.sha256("".join(self.hashes).encode()).hexdigest()
+        return self.hashes[0] if self.hashes else None
 
 
 class SlideResult(Record):
-    """`slide.json`. It claims its folder as `pending` before any result is written."""
+    """`slide.json`: the one record of a slide. A pending or refused slide has little but its summary."""
 
     FILE = "slide.json"
     KIND = "slide's result"
 
-    #: The settings, and which file this was.
-    made_with: dict[str, Any]
-    engine: dict[str, Any]
-    grid: Grid
-    level: int
+    format_version: int = 2
     summary: Summary
+    #: What the slide's file calls it. The folder's name differs where that was taken.
+    file_name: str
+    #: Its row in `slides.csv`: slides are listed in the order in which they first came.
+    position: int = 0
+    content: Content | None = None
+
+    #: Changes whenever the slide, the settings or the findings do. A review names the result that it judged by it.
+    result_id: str | None = None
+    settings: ScanSettings | None = None
+    engine: dict[str, Any] = Field(default_factory=dict)
+    grid: Grid | None = None
+    level: int | None = None
+    #: The left, top, right and bottom of `overview.jpg`.
+    overview_level0: tuple[float, float, float, float] | None = None
     lesions: tuple[Lesion, ...] = ()
-    warnings: tuple[str, ...] = ()
+    spots: tuple[Spot, ...] = ()
+    #: `missed_mm2` by cause: `blurred`, `unusual_colour`, `ink` or `unreadable`.
+    missed_mm2: dict[str, float] = Field(default_factory=dict)
+    #: False for release 0.1.0's results, which have no quality, second look, spots or overview.
+    quality_checked: bool = True
+    #: The SHA-256 of each file as Sentinode wrote it, or None where release 0.1.0 did.
+    files: dict[str, str | None] = Field(default_factory=dict)
+
+    @property
+    def is_scanned(self) -> bool:
+        """Whether it has a result, and so `result_id`, `settings` and `grid`."""
+        return self.summary.status in ("ok", "partial", "no_tissue")
+
+    @property
+    def is_superseded(self) -> bool:
+        """Whether a different slide now lies where this one's file was."""
+        return self.summary.source.endswith(SUPERSEDED)
+
+    def with_row(self, **values: object) -> "SlideResult":
+        """A copy with these values in its summary."""
+        return self.model_copy(update={"summary": self.summary.model_copy(update=values)})
+
+    @classmethod
+    def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
+        return slide_version_1.result(content)
 
 
 class SlideBatch(Record):
-    """`slides.json`."""
+    """`slides.json`. It marks a folder of slide results, and claims the views in it."""
 
     FILE = "slides.json"
     KIND = "folder of slide results"
 
-    made_with: ScanSettings
-    slides: tuple[Summary, ...]
+    format_version: int = 2
+    #: The SHA-256s that each table may have, unless someone has edited it.
+    tables: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    #: Slides that a table of cases lists, and that have not come. Their cases are not complete.
+    awaited: tuple[Summary, ...] = ()
+    #: Release 0.1.0 kept its rows here, and gave a refused slide no folder.
+    earlier_rows: tuple[Summary, ...] = ()
+
+    @classmethod
+    def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
+        return slide_version_1.batch(content)
 
 
 class Extraction(Record):

@@ -2,5 +2,7 @@
 
 from sentinode.serve.slides.batch import scan_slides
 from sentinode.serve.slides.extract import extract_patches
+from sentinode.serve.slides.stored import read_results
+from sentinode.serve.slides.watch import Watch
 
-__all__ = ["extract_patches", "scan_slides"]
+__all__ = ["Watch", "extract_patches", "read_results", "scan_slides"]

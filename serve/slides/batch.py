@@ -1,39 +1,44 @@
 """Many slides, here or on a Ray cluster, with a row for every one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from sentinode.atomic import sole_writer
-from sentinode.errors import InputError, UsageError, check_choice
-from sentinode.formats.bundle import Bundle
-from sentinode.formats.slide import INDEX, TABLE, LesionRule, ScanSettings, SlideBatch, Summary
+from sentinode.atomic import real_path
+from sentinode.errors import InputError, UsageError, some
+from sentinode.formats.slide import ScanSettings, SlideBatch, Summary
 from sentinode.isolation import JobFailed
 from sentinode.progress import SILENT, Progress
-from sentinode.results import check_replaceable
 from sentinode.serve.choice import find_bundle
-from sentinode.serve.predictor import Predictor
-from sentinode.serve.slides.extract import named_slides
-from sentinode.serve.slides.outputs import own_record
+from sentinode.serve.slides.cases import Cases, read_cases
+from sentinode.serve.slides.catalogue import WriteIndex, open_catalogue
+from sentinode.serve.slides.inputs import FoundSlide, find_slides
+from sentinode.serve.slides.job import Outcome, SlideJob, refuse, run_job
 from sentinode.serve.slides.reader import check_spacing
-from sentinode.serve.slides.result import Scanned, SlideJob, scan_slide
-from sentinode.serve.slides.windows import WindowScorer, can_run_densely
-from sentinode.tables import write_table
+from sentinode.serve.slides.scanner import open_scanner
+from sentinode.serve.slides.settings import ScanRequest, lesion_class, lesion_rule, model_spacing
+from sentinode.serve.slides.stored import StoredSlide, read_slide
+from sentinode.serve.slides.watch import Watch, keep_scanning
+from sentinode.serve.slides.windows import can_run_densely
 
-# A threshold that rounds to 1 has no log-odds.
-_MAX_THRESHOLD = 0.9999
+#: Does the jobs, and gives each with its outcome, in any order.
+RunJobs = Callable[[Sequence[SlideJob]], Iterable[tuple[SlideJob, Outcome]]]
 
 
 def scan_slides(
     bundle: str | Path,
-    slides: Sequence[str | Path],
+    slides: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
+    cases: str | Path | None = None,
     stride: int = 32,
     spacing_um: float | None = None,
+    force_spacing: bool = False,
     model_spacing_um: float | None = None,
     positive: str | None = None,
+    rule: str | Path | None = None,
     threshold: float | None = None,
     smoothing_um: float | None = None,
     min_area_mm2: float | None = None,
@@ -44,128 +49,118 @@ def scan_slides(
     threads: int | None = None,
     cluster: str | None = None,
     overwrite: bool = False,
-    report: Callable[[Scanned], None] | None = None,
+    watch: Watch | None = None,
+    report: Callable[[StoredSlide], None] | None = None,
+    index: WriteIndex | None = None,
     progress: Progress = SILENT,
 ) -> list[Summary]:
-    """Scan slide files, or folders of them, into `out`, and return their rows. `report` is called for each slide."""
-    model, folder = find_bundle(bundle), Path(out).resolve()
+    """Scan slide files, or folders of them, into `out`, and return their rows.
+
+    `report` is called for each slide, and `index` whenever the tables are rebuilt. With `watch`, it goes on scanning
+    what arrives, and returns no rows when it is stopped.
+    """
+    model = find_bundle(bundle)
+    folder = real_path(Path(out))
+    paths = [slides] if isinstance(slides, str | Path) else list(slides)
     check_spacing("--mpp", spacing_um)
-    label, threshold = _class_and_threshold(model, positive, threshold)
+    if force_spacing and spacing_um is None:
+        raise UsageError("--force-mpp needs --mpp.")
+    label = lesion_class(model, positive)
     settings = ScanSettings.checked(
         model_sha256=model.manifest.sha256,
-        model_spacing_um=_model_spacing(model, model_spacing_um),
+        model_spacing_um=model_spacing(model, model_spacing_um),
         positive=label,
         stride=stride,
         dense=dense and can_run_densely(model.manifest, stride),
         runtime=runtime,
         precision=precision,
-        rule=LesionRule.checked(threshold=threshold, smoothing_um=smoothing_um, min_area_mm2=min_area_mm2),
+        rule=lesion_rule(model, label, rule, threshold=threshold, smoothing_um=smoothing_um, min_area_mm2=min_area_mm2),
     )
     # On another machine, a shipped bundle is found by its name.
     where = str(Path(bundle).resolve() if Path(bundle).exists() else bundle)
-    jobs = [
-        SlideJob(source, folder / name, settings, spacing_um, where, device, threads, overwrite, report)
-        for name, source in named_slides(slides).items()
-    ]
-    with sole_writer(folder):
-        rows = _earlier_rows(folder, settings, jobs, overwrite)
-        with _on_cluster(jobs, cluster) if cluster else _here(jobs, progress) as ended:
-            rows |= {job.folder.name: job.summary(status="pending") for job in jobs}
-            # An old table must never stand beside the new record.
-            for name in (TABLE, INDEX):
-                (folder / name).unlink(missing_ok=True)
-            _write(folder, settings, rows)
+    request = ScanRequest(where, settings, spacing_um, force_spacing, dense, device, threads, overwrite, report)
+    table = None if cases is None else read_cases(cases)
+    found = [] if watch else find_slides(paths, progress, exclude=folder)
+    if not found and not watch:
+        raise InputError(f"No slide was found in {some(paths)}. Name slide files, or a folder that has them.")
+
+    with _on_cluster(request, cluster) if cluster else _here(request, progress) as run_jobs:
+        scan = partial(_scan_batch, folder, request, run_jobs, index, progress)
+        if watch:
+            keep_scanning(watch, paths, folder, cases, lambda *batch: scan(*batch)[0], progress)
+            return []
+        rows, outcomes = scan(found, table)
+    if outcomes and all(outcome.kept_because for outcome in outcomes):
+        raise InputError(f"{rows[0].source} {rows[0].reason}")
+    return rows
+
+
+def _scan_batch(
+    folder: Path,
+    request: ScanRequest,
+    run_jobs: RunJobs,
+    index: WriteIndex | None,
+    progress: Progress,
+    found: Sequence[FoundSlide],
+    cases: Cases | None,
+) -> tuple[list[Summary], list[Outcome]]:
+    """A row for each input, and the outcomes of those that are slides."""
+    with open_catalogue(folder, index, progress) as catalogue:
+        lost = catalogue.lost_folders(found)
+        slides = [slide for slide in found if slide not in lost]
+        jobs = catalogue.jobs_for(slides, request.settings.model_sha256, overwrite=request.overwrite)
+        catalogue.set_cases(cases)
+        catalogue.save()
+        jobs = [replace(job, stored=catalogue.record(job.stored.name)) for job in jobs]
+        outcomes: dict[FoundSlide, Outcome] = {}
+        try:
             progress.update("Slides", 0, len(jobs))
-            for done, summary in enumerate(ended, 1):
-                rows[summary.slide] = summary
-                _write(folder, settings, rows)
-                progress.update("Slides", done, len(jobs))
-    return [rows[job.folder.name] for job in jobs]
+            for job, outcome in run_jobs(jobs):
+                outcomes[job.found] = outcome
+                catalogue.note(outcome.stored)
+                progress.update("Slides", len(outcomes), len(jobs))
+        finally:
+            catalogue.write_views()
+    return [_lost_folder(slide) if slide in lost else outcomes[slide].row for slide in found], list(outcomes.values())
 
 
-def _model_spacing(bundle: Bundle, given: float | None) -> float:
-    facts = bundle.manifest.data
-    check_spacing("--model-mpp", given)
-    if facts.grey:
-        raise InputError(f"{bundle.folder} takes grey images, and slides are in colour. Use a model of stained tissue.")
-    if given and facts.spacing_um and given != facts.spacing_um:
-        raise UsageError(f"{bundle.folder} was trained at {facts.spacing_um:g} um per pixel. Leave out --model-mpp.")
-    if (spacing_um := given or facts.spacing_um) is None:
-        raise InputError(
-            f"{bundle.folder} does not record the microns per pixel of its training patches. Give them with "
-            "--model-mpp (PatchCamelyon's are 0.972), or record them with `export --mpp`."
-        )
-    return spacing_um
-
-
-def _class_and_threshold(bundle: Bundle, positive: str | None, threshold: float | None) -> tuple[int, float]:
-    facts = bundle.manifest.data
-    if positive is not None:
-        check_choice("class", positive, facts.classes)
-    label: int | None = facts.positive if positive is None else facts.classes.index(positive)
-    if label is None:
-        raise UsageError(f"{bundle.folder} has {len(facts.classes)} classes. Name the lesions' with --positive.")
-    if threshold is not None:
-        return label, threshold
-    fitted = bundle.manifest.lesion_threshold if label == facts.positive else None
-    if fitted is None:
-        raise UsageError(f"{bundle.folder} has no lesion threshold for {facts.classes[label]!r}. Give --threshold.")
-    return label, min(fitted, _MAX_THRESHOLD)
-
-
-def _earlier_rows(
-    folder: Path, settings: ScanSettings, jobs: Sequence[SlideJob], overwrite: bool
-) -> dict[str, Summary]:
-    """The slides that other commands scanned into `folder` with these settings. They stay in its table."""
-    earlier = own_record(SlideBatch, folder, (TABLE, INDEX))
-    for name in (TABLE, INDEX):
-        check_replaceable(folder / name, folder / SlideBatch.FILE, settings.model_dump(), overwrite)
-    if earlier is None or earlier.made_with != settings:
-        return {}
-    # A slide's name changes when a namesake joins it, and its old row would count it twice.
-    names = {str(job.source): job.folder.name for job in jobs}
-    kept = (row for row in earlier.slides if row.status != "refused")
-    return {row.slide: row for row in kept if names.get(row.source, row.slide) == row.slide}
-
-
-def _write(folder: Path, settings: ScanSettings, rows: dict[str, Summary]) -> None:
-    SlideBatch(made_with=settings, slides=tuple(rows.values())).write(folder)
-    table = ([*row.model_dump().values(), settings.model_sha256] for row in rows.values())
-    write_table(folder / TABLE, [*Summary.model_fields, "model_sha256"], table)
+def _lost_folder(folder: FoundSlide) -> Summary:
+    """The row for a folder that is no longer there. The tables do not get it."""
+    reason = "is out of reach. The results of the slides that it held stand."
+    return Summary(slide=folder.name, status="refused", reason=reason, source=str(folder.path))
 
 
 @contextmanager
-def _here(jobs: Sequence[SlideJob], progress: Progress) -> Iterator[Iterator[Summary]]:
-    first, settings = jobs[0], jobs[0].settings
-    with Predictor(
-        first.bundle,
-        runtime=settings.runtime,
-        device=first.device,
-        precision=settings.precision,
-        threads=first.threads,
-        progress=progress,
-    ) as predictor:
-        if predictor.manifest.sha256 != settings.model_sha256:
-            raise InputError(f"{first.bundle} is another model here than where the scan was started.")
-        with WindowScorer(predictor, settings.stride, dense=settings.dense) as scorer:
-            yield (scan_slide(job, scorer) for job in jobs)
+def _here(request: ScanRequest, progress: Progress) -> Iterator[RunJobs]:
+    with open_scanner(request, progress) as scanner:
+        yield lambda jobs: ((job, run_job(job, request, scanner)) for job in jobs)
 
 
 @contextmanager
-def _on_cluster(jobs: Sequence[SlideJob], address: str) -> Iterator[Iterator[Summary]]:
+def _on_cluster(request: ScanRequest, address: str) -> Iterator[RunJobs]:
     from sentinode.cluster import Cluster
 
-    with Cluster(address, use_gpus=jobs[0].device != "cpu", threads=jobs[0].threads) as ray:
-        yield (
-            job.summary(status="refused", reason=f"failed on its worker: {ended}")
-            if isinstance(ended, JobFailed)
-            else ended
-            for job, ended in ray.map(_scan_alone, [replace(job, threads=ray.threads) for job in jobs])
-        )
+    with Cluster(address, use_gpus=request.device != "cpu", threads=request.threads) as ray:
+        work = partial(_scan_alone, replace(request, threads=ray.threads))
+
+        def run_jobs(jobs: Sequence[SlideJob]) -> Iterator[tuple[SlideJob, Outcome]]:
+            for job, ended in ray.map(work, jobs):
+                if isinstance(ended, JobFailed):
+                    yield job, refuse(_as_stored_now(job), f"failed on its worker: {ended}.")
+                else:
+                    yield job, ended
+
+        yield run_jobs
 
 
-def _scan_alone(job: SlideJob, progress: Progress) -> Summary:
-    if not SlideBatch.is_in(job.folder.parent):
-        raise InputError(f"{job.folder.parent} is not there. Put --out on storage that all the machines share.")
-    with _here([job], progress) as ended:
-        return next(ended)
+def _scan_alone(request: ScanRequest, job: SlideJob, progress: Progress) -> Outcome:
+    results = job.stored.folder.parent
+    if not SlideBatch.is_in(results):
+        raise InputError(f"{results} is not there. Put --out on storage that all the machines share.")
+    with open_scanner(request, progress) as scanner:
+        return run_job(_as_stored_now(job), request, scanner)
+
+
+def _as_stored_now(job: SlideJob) -> SlideJob:
+    """A worker that died may have got as far as the record."""
+    return replace(job, stored=read_slide(job.stored.folder))

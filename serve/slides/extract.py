@@ -24,10 +24,9 @@ from sentinode.machine import usable_cores
 from sentinode.ordered import in_order
 from sentinode.progress import SILENT, Progress
 from sentinode.quality import describe
-from sentinode.results import check_replaceable
+from sentinode.results import Claim, Output
 from sentinode.serve.slides.annotations import Annotations
 from sentinode.serve.slides.inputs import find_slides, folded
-from sentinode.serve.slides.outputs import own_record
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box, Slide, check_spacing
 from sentinode.serve.slides.tissue import Thumbnail
@@ -129,11 +128,11 @@ def _marked(marks: Annotations, file: Path | None, slide: Slide) -> shapely.Geom
 
 def _claim(folder: Path, record: Extraction, overwrite: bool) -> None:
     """Record what is about to be cut, having deleted the patches of other settings, and no file that is not ours."""
-    earlier = own_record(
-        Extraction, folder, [GROUPS, *(f"{label}/{name}" for label in CLASSES for name in record.slides)]
-    )
-    for name in (GROUPS, *CLASSES):
-        check_replaceable(folder / name, folder / Extraction.FILE, record.made_with, overwrite)
+    earlier = Extraction.read(folder) if Extraction.is_in(folder) else None
+    claim = earlier and Claim(earlier.made_with)
+    ours = [GROUPS, *(f"{label}/{name}" for label in CLASSES for name in record.slides)]
+    Output(folder, ours, record.made_with, claim).check_ours()
+    Output(folder, (GROUPS, *CLASSES), record.made_with, claim).check_same(overwrite)
     if earlier is None or earlier.made_with != record.made_with:
         (folder / GROUPS).unlink(missing_ok=True)
         names = {*record.slides, *(earlier.slides if earlier else ())}

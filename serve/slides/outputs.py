@@ -1,20 +1,19 @@
-"""A slide's scores and lesions in the files that other programs read."""
+"""A slide's scores and findings in the files that other programs read."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import shapely
+from pydantic_core import to_json
 from shapely.geometry import mapping
 
-from sentinode.atomic import write_file
-from sentinode.errors import InputError
-from sentinode.formats.slide import CATEGORIES, HEAT_MAP, LESIONS, OUTLINES, REPORT, WINDOWS, Grid, Lesion
-from sentinode.formats.stored import Record
+from sentinode.atomic import replacing, write_file
+from sentinode.formats.slide import CATEGORIES, LESIONS, OUTLINES, SHAPES, SPOTS, WINDOWS, Grid, Lesion, Spot
 from sentinode.scores import probabilities
-from sentinode.serve.slides.lesions import Outlined
+from sentinode.serve.slides.findings import Findings
 from sentinode.serve.slides.scan import Scan
 from sentinode.tables import write_table
 
@@ -22,55 +21,58 @@ from sentinode.tables import write_table
 COLOURS = dict(zip(CATEGORIES, ((0, 170, 255), (0, 200, 80), (255, 170, 0)), strict=True))
 _ROWS_AT_ONCE = 65536
 
-R = TypeVar("R", bound=Record)
+
+def detections_file(name: str) -> str:
+    """CAMELYON's file is called after its slide."""
+    return f"{name}.csv"
 
 
-def own_record(kind: type[R], folder: Path, names: Sequence[str]) -> R | None:
-    """The record in `folder`. It is written first, so without it these files are the user's, and are never replaced."""
-    try:
-        return kind.read(folder)
-    except InputError:
-        for path in (folder / name for name in (kind.FILE, *names)):
-            if path.exists():
-                raise InputError(
-                    f"{path} is in the way, and is no result that Sentinode knows. Move it, or change --out."
-                ) from None
-        return None
+def output_files(name: str) -> list[str]:
+    """What `write_outputs` writes for a slide of this name."""
+    return [WINDOWS, LESIONS, SPOTS, OUTLINES, SHAPES, detections_file(name)]
 
 
-def result_files(folder: Path) -> list[Path]:
-    """All that a finished slide has, apart from its record and its scan. The first is CAMELYON's file."""
-    return [folder / name for name in (f"{folder.name}.csv", WINDOWS, LESIONS, OUTLINES, HEAT_MAP, REPORT)]
-
-
-def write_outputs(folder: Path, scan: Scan, grid: Grid, positive: int, found: Sequence[Outlined]) -> None:
-    """Write the windows, and the lesions as a table, as QuPath's GeoJSON and as CAMELYON's detections."""
-    write_table(folder / WINDOWS, ("x", "y", "probability"), _window_rows(scan, grid, positive))
-    lesions = [each.lesion for each in found]
+def write_outputs(folder: Path, name: str, scan: Scan, grid: Grid, positive: int, findings: Findings) -> None:
+    """Write the windows and the spots, and the lesions as a table, as QuPath's GeoJSON and as CAMELYON's detections."""
+    _write_windows(folder / WINDOWS, scan, grid, positive)
+    _write_spots(folder / SPOTS, findings.spots)
+    numbered = list(enumerate(findings.lesions, 1))
     write_table(
         folder / LESIONS,
         ("lesion", "category", "probability", "x", "y", "area_mm2", "diameter_mm"),
-        ((number, lesion.category, *lesion.model_dump().values()) for number, lesion in enumerate(lesions, 1)),
+        ((number, lesion.category, *lesion.model_dump().values()) for number, lesion in numbered),
     )
-    features = [_feature(number, *each, grid) for number, each in enumerate(found, 1)]
+    outlines = [shapely.transform(outline, lambda points: points.round(3)) for outline in findings.outlines]
+    write_file(folder / SHAPES, f"[{','.join(shapely.to_geojson(outlines))}]\n" if outlines else "[]\n")
+    features = [_feature(number, lesion, outlines[number - 1], grid) for number, lesion in numbered]
     write_file(folder / OUTLINES, json.dumps({"type": "FeatureCollection", "features": features}) + "\n")
-    detections = (f"{lesion.probability!r},{lesion.x_level0},{lesion.y_level0}\n" for lesion in lesions)
-    write_file(result_files(folder)[0], "".join(detections))
+    detections = (f"{lesion.probability!r},{lesion.x_level0},{lesion.y_level0}\n" for lesion in findings.lesions)
+    write_file(folder / detections_file(name), "".join(detections))
 
 
-def _window_rows(scan: Scan, grid: Grid, positive: int) -> Iterator[tuple[int, int, float]]:
+def _write_windows(path: Path, scan: Scan, grid: Grid, positive: int) -> None:
     order = np.argsort(scan.cells)
-    order = order[~scan.missed[order]]
-    for start in range(0, len(order), _ROWS_AT_ONCE):
-        part = order[start : start + _ROWS_AT_ONCE]
-        rows, columns = np.divmod(scan.cells[part], grid.columns)
-        x, y = grid.to_level0(np.column_stack([columns, rows])).round().astype(int).T
-        yield from zip(x.tolist(), y.tolist(), probabilities(scan.logits[part])[:, positive].tolist(), strict=True)
+    order = order[~scan.unread[order]]
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(b"x,y,probability\n")
+        for start in range(0, len(order), _ROWS_AT_ONCE):
+            part = order[start : start + _ROWS_AT_ONCE]
+            rows, columns = np.divmod(scan.cells[part], grid.columns)
+            x, y = grid.to_level0(np.column_stack([columns, rows])).round().astype(int).T
+            chances = probabilities(scan.logits[part])[:, positive]
+            # JSON's numbers are CSV's too, and its encoder is several times as fast as the csv module.
+            as_json = to_json(list(zip(x.tolist(), y.tolist(), chances.tolist(), strict=True)))
+            file.write(as_json[2:-2].replace(b"],[", b"\n") + b"\n")
+
+
+def _write_spots(path: Path, spots: Sequence[Spot]) -> None:
+    rows = ((rank, *spot.model_dump().values()) for rank, spot in enumerate(spots, 1))
+    write_table(path, ("rank", *Spot.model_fields), rows)
 
 
 def _feature(number: int, lesion: Lesion, outline: shapely.Geometry, grid: Grid) -> dict[str, Any]:
     # QuPath crops a slide to its bounds, and counts from their corner.
-    shifted = shapely.transform(outline, lambda points: (points - grid.bounds_level0[:2]).round(2))
+    shifted = shapely.transform(outline, lambda points: (points - grid.bounds_level0[:2]).round(3))
     return {
         "type": "Feature",
         "geometry": mapping(shifted),

@@ -1,120 +1,126 @@
-"""Scoring a slide's windows region by region, in a way that a kill only pauses."""
+"""What scoring stores of a slide: each window's logits and quality, and the second look."""
 
-import time
 import zipfile
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit
 
 from sentinode.arrays import Floats, Ints, Mask
 from sentinode.atomic import write_arrays
 from sentinode.errors import InputError
-from sentinode.formats.slide import SCAN, Grid
-from sentinode.ordered import in_order
-from sentinode.progress import Progress
+from sentinode.formats.slide import Grid
+from sentinode.quality import Quality
 from sentinode.scores import log_odds
-from sentinode.serve.slides.plane import Plane
-from sentinode.serve.slides.reader import Box
-from sentinode.serve.slides.windows import WindowScorer
+from sentinode.serve.slides.score_map import ScoreMap
 
-_SAVE_EVERY_S = 1.0
-_MAX_SAVING_SHARE = 0.02
+#: A window's quality where the file gave no pixels, or its turn has not come.
+UNREADABLE = 5
+#: Tissue that was not judged, by its cause.
+UNJUDGED = {
+    int(Quality.BLURRED): "blurred",
+    int(Quality.UNUSUAL_COLOUR): "unusual_colour",
+    int(Quality.INK): "ink",
+    UNREADABLE: "unreadable",
+}
+
+
+class WindowMaps(NamedTuple):
+    """A slide's windows, each as [rows,columns]."""
+
+    #: float32, with NaN where there is no judged score.
+    probability: Floats
+    #: uint8: a key of `UNJUDGED`, or 0.
+    unjudged: NDArray[np.uint8]
+
+
+class SecondLook(NamedTuple):
+    """Scores that take the place of the scan's, on the grid that lesions are measured on."""
+
+    grid: Grid
+    #: [M] places in that flattened grid.
+    cells: Ints
+    #: float32 [M] log-odds, with NaN where the window turned out not to be fit to judge.
+    odds: Floats
 
 
 @dataclass(frozen=True)
 class Scan:
-    """The windows on tissue, and their logits."""
+    """The windows on tissue."""
 
     #: [N] places in the flattened grid, region by region.
     cells: Ints
-    #: float32 [N,classes]. NaN where the window could not be read, or its turn has not come.
+    #: float32 [N,classes], with NaN where the window is `UNREADABLE`.
     logits: Floats
+    #: uint8 [N]: a `Quality`, or `UNREADABLE`.
+    quality: NDArray[np.uint8]
     #: Says what was scanned, and with what.
     key: str
+    second_look: SecondLook | None = None
+    #: What scoring noticed about the slide as a whole.
+    warnings: tuple[str, ...] = ()
 
     @classmethod
-    def read(cls, folder: Path) -> "Scan":
-        """The scan that is stored in a slide's folder."""
+    def read(cls, path: Path) -> "Scan":
+        """The scan in a `scan.npz`."""
         try:
-            with (folder / SCAN).open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
-                return cls(arrays["cells"], arrays["logits"], str(arrays["key"]))
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+                arrays = dict(archive)
+            logits = arrays["logits"]
+            if "quality" not in arrays:
+                # Format version 1 knew only whether a window could be read.
+                arrays["quality"] = np.where(np.isnan(logits[:, 0]), UNREADABLE, Quality.OK).astype(np.uint8)
+            second_look = None
+            if "look_grid" in arrays:
+                grid = Grid.model_validate_json(str(arrays["look_grid"]))
+                second_look = SecondLook(grid, arrays["look_cells"], arrays["look_odds"])
+            warnings = tuple(map(str, arrays.get("warnings", ())))
+            return cls(arrays["cells"], logits, arrays["quality"], str(arrays["key"]), second_look, warnings)
         except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, KeyError):
-            raise InputError(f"{folder / SCAN} is missing or damaged. Scan the slide again.") from None
+            raise InputError(f"{path} is missing or damaged. Scan the slide again.") from None
 
-    def write(self, folder: Path) -> None:
-        """Store the scan in a slide's folder."""
-        write_arrays(folder / SCAN, cells=self.cells, logits=self.logits, key=self.key)
+    def write(self, path: Path) -> None:
+        """Store the scan."""
+        arrays: dict[str, Any] = {"cells": self.cells, "logits": self.logits, "quality": self.quality}
+        if self.second_look is not None:
+            grid, cells, odds = self.second_look
+            arrays |= {"look_grid": grid.model_dump_json(), "look_cells": cells, "look_odds": odds}
+        write_arrays(path, key=self.key, warnings=np.array(self.warnings, str), **arrays)
 
     @property
-    def missed(self) -> Mask:
+    def unread(self) -> Mask:
         """[N]: the windows that have no score."""
-        return np.isnan(self.logits[:, 0])
+        return np.asarray(self.quality == UNREADABLE)
 
-    def log_odds_map(self, grid: Grid, positive: int) -> Floats:
-        """float32 [rows,columns], with NaN where there is no score."""
-        odds, scored = np.full(grid.rows * grid.columns, np.nan, np.float32), ~self.missed
-        odds[self.cells[scored]] = log_odds(self.logits[scored], positive)
-        return odds.reshape(grid.rows, grid.columns)
+    @property
+    def judged(self) -> Mask:
+        """[N]: the windows of tissue whose scores count."""
+        return np.asarray(self.quality == Quality.OK)
 
+    def unjudged_map(self, grid: Grid) -> NDArray[np.uint8]:
+        """uint8 [rows,columns]: a key of `UNJUDGED`, or 0."""
+        causes = np.zeros(grid.rows * grid.columns, np.uint8)
+        causes[self.cells] = np.where(self.quality == Quality.BACKGROUND, 0, self.quality)
+        return causes.reshape(grid.rows, grid.columns)
 
-def scan_windows(
-    scorer: WindowScorer, plane: Plane, wanted: Mask, folder: Path, key: str, threads: int, progress: Progress
-) -> Scan:
-    """Score the `wanted` [rows,columns] windows, going on from what `folder` has under the same `key`.
+    def first_look(self, grid: Grid, positive: int) -> ScoreMap:
+        """The judged windows' own log-odds."""
+        odds = np.full(grid.rows * grid.columns, np.nan, np.float32)
+        judged = self.judged
+        odds[self.cells[judged]] = log_odds(self.logits[judged], positive)
+        return ScoreMap(grid, odds.reshape(grid.rows, grid.columns))
 
-    Each thread reads a region and then scores it, so one's reading overlaps another's compute.
-    """
-    cells, starts = _by_region(wanted, scorer.span)
-    scan = Scan(cells, np.full((len(cells), len(scorer.predictor.manifest.data.classes)), np.nan, np.float32), key)
-    with suppress(InputError):
-        if (stored := Scan.read(folder)).key == key and np.array_equal(stored.cells, cells):
-            scan = stored
-    # What could not be read before is tried again: the fault may have been the network's.
-    missed = scan.missed
-    regions = [slice(start, end) for start, end in pairwise(starts.tolist()) if missed[start:end].any()]
-    if done := len(cells) - sum(region.stop - region.start for region in regions):
-        progress.note(f"{folder.name}: {done:,} of {len(cells):,} windows are already scored.")
+    def score_map(self, grid: Grid, positive: int) -> ScoreMap:
+        """The best that is known of each place: what lesions and spots are found in."""
+        scores = self.first_look(grid, positive)
+        if self.second_look is not None:
+            scores = scores.resampled(self.second_look.grid)
+            np.put(scores.odds, self.second_look.cells, self.second_look.odds)
+        return scores
 
-    def score(region: slice) -> tuple[slice, Floats]:
-        return region, _score_region(scorer, plane, *np.divmod(cells[region], wanted.shape[1]))
-
-    due = time.monotonic() + _SAVE_EVERY_S
-    try:
-        for region, logits in in_order(score, regions, threads):
-            scan.logits[region] = logits
-            if (now := time.monotonic()) >= due:
-                scan.write(folder)
-                due = now + max(_SAVE_EVERY_S, (time.monotonic() - now) / _MAX_SAVING_SHARE)
-            progress.update(f"Scanning {folder.name}", done := done + len(logits), len(cells))
-    finally:
-        scan.write(folder)
-    return scan
-
-
-def _by_region(wanted: Mask, span: int) -> tuple[Ints, Ints]:
-    """The wanted cells, region by region; and where each region starts among them, then their count."""
-    bands, sizes = [np.empty(0, np.int32)], [0]
-    for top in range(0, len(wanted), span):
-        rows, columns = np.nonzero(wanted[top : top + span])
-        order = np.argsort(columns // span, kind="stable")
-        bands.append(((top + rows[order]) * wanted.shape[1] + columns[order]).astype(np.int32))
-        sizes += np.unique(columns // span, return_counts=True)[1].tolist()
-    return np.concatenate(bands), np.cumsum(sizes)
-
-
-def _score_region(scorer: WindowScorer, plane: Plane, rows: Ints, columns: Ints) -> Floats:
-    stride, (height, width, _) = scorer.stride, scorer.shape
-    top, left = int(rows.min()), int(columns.min())
-    rows, columns = rows - top, columns - left
-    x, y = columns * stride, rows * stride
-    pixels, holes = plane.read(Box(left * stride, top * stride, int(x.max()) + width, int(y.max()) + height))
-    logits = scorer.logits(pixels, rows, columns)
-    if not np.isfinite(logits).all():
-        raise InputError(f"gets scores that are not finite in {scorer.predictor.variant}. Try --precision fp32.")
-    for hole in holes:
-        across = (x < hole.x + hole.width) & (x + width > hole.x)
-        logits[across & (y < hole.y + hole.height) & (y + height > hole.y)] = np.nan
-    return logits
+    def maps(self, grid: Grid, positive: int) -> WindowMaps:
+        """The scores and the unjudged tissue, for drawing."""
+        return WindowMaps(expit(self.first_look(grid, positive).odds), self.unjudged_map(grid))

@@ -1,0 +1,72 @@
+"""Knowing a slide by its bytes, wherever its files lie."""
+
+from pathlib import Path
+
+from sentinode.atomic import sha256_of
+from sentinode.data.sources import ImageFiles
+from sentinode.errors import InputError
+from sentinode.formats.slide import Content
+from sentinode.serve.slides.inputs import FoundSlide, find_slides
+
+
+def glance(found: FoundSlide) -> Content | None:
+    """What can be told without reading the slide's files, or None if they are not there."""
+    try:
+        stats = [file.stat() for file in found.files]
+    except OSError:
+        return None
+    if not stats or not all(file.is_file() for file in found.files):
+        return None
+    return Content(
+        stamp=ImageFiles([str(file.resolve()) for file in found.files]).signature(),
+        size_bytes=sum(stat.st_size for stat in stats),
+        modified_ns=max(stat.st_mtime_ns for stat in stats),
+    )
+
+
+def identify(found: FoundSlide) -> Content | None:
+    """The slide's content with its hashes, or None if its files cannot be read.
+
+    Every byte counts. A sample would miss a repaired tile, or take one patient's glass for another's.
+    """
+    content = glance(found)
+    if content is None:
+        return None
+    try:
+        return content.model_copy(update={"hashes": tuple(sorted(map(sha256_of, found.files)))})
+    except OSError:
+        return None
+
+
+def quickhash_of(found: FoundSlide) -> str | None:
+    """The hash by which release 0.1.0's results know their slides."""
+    import openslide
+
+    try:
+        with openslide.OpenSlide(found.path) as slide:
+            return slide.properties.get(openslide.PROPERTY_NAME_QUICKHASH1)
+    except (openslide.OpenSlideError, OSError, UnicodeError):
+        return None
+
+
+def is_same(found: FoundSlide, content: Content) -> bool:
+    """Whether `found` is the slide that `content` was taken from."""
+    now = glance(found)
+    if now is None:
+        return False
+    if now.stamp == content.stamp:
+        return True
+    if content.quickhash:
+        return quickhash_of(found) == content.quickhash
+    if now.size_bytes != content.size_bytes:
+        return False
+    now = identify(found)
+    return now is not None and now.hashes == content.hashes
+
+
+def is_at(path: Path, content: Content) -> bool:
+    """Whether the slide that `content` was taken from lies at `path`."""
+    try:
+        return path.is_file() and any(is_same(found, content) for found in find_slides(path))
+    except (InputError, OSError):
+        return False

@@ -1,0 +1,77 @@
+"""Scoring the windows that a wide stride skipped, around what it found, so that sizes do not depend on the stride."""
+
+import math
+
+import numpy as np
+from scipy import ndimage
+
+from sentinode.arrays import Floats, Mask
+from sentinode.ordered import in_order
+from sentinode.quality import Quality
+from sentinode.scores import log_odds
+from sentinode.serve.slides.findings import MIN_SPOTS, Regions
+from sentinode.serve.slides.plane import Plane
+from sentinode.serve.slides.score_map import MEASURING_STRIDE, ScoreMap
+from sentinode.serve.slides.scoring import score_windows
+from sentinode.serve.slides.second_look import SHARE_OF_SCAN, SMOOTHING_UM
+from sentinode.serve.slides.windows import WindowScorer
+
+# Even a scan of few windows may spend this much work on measuring what it found.
+_LEAST_MULTIPLY_ADDS = 3e11
+_LEAST_BLOCKS = 4
+# One run of the dense engine scores a block, for the price of about this many separate windows.
+_DENSE_BLOCK_CELLS, _DENSE_BLOCK_WINDOWS = 16, 64
+_BLOCK_CELLS = 8
+
+
+def fill_in(
+    scorer: WindowScorer, plane: Plane, scores: ScoreMap, positive: int, stride: int, windows_scanned: int
+) -> tuple[Mask, bool]:
+    """Replace interpolated `scores` by real ones, block by block, following each region's edge.
+
+    Returns the [rows,columns] cells that changed, and whether every edge was followed before the work ran out.
+    """
+    side = _DENSE_BLOCK_CELLS if scorer.is_dense else _BLOCK_CELLS
+    block_windows = _DENSE_BLOCK_WINDOWS if scorer.is_dense else side**2
+    windows = max(SHARE_OF_SCAN * windows_scanned, _LEAST_MULTIPLY_ADDS / scorer.predictor.manifest.multiply_adds)
+    blocks_left = max(_LEAST_BLOCKS, int(windows / block_windows))
+    # Between windows that all score high, the scan is taken at its word.
+    reach = 2 * math.ceil(stride / MEASURING_STRIDE) + 1
+    surely_inside = ndimage.minimum_filter(scores.odds > 0, reach, mode="constant")
+    filled = np.zeros(scores.odds.shape, bool)
+
+    def score(block: tuple[slice, slice]) -> Floats:
+        rows, columns = np.mgrid[block] * MEASURING_STRIDE
+        logits, quality = score_windows(scorer, plane, rows.ravel(), columns.ravel())
+        odds = np.full(len(logits), np.nan, np.float32)
+        odds[quality == Quality.OK] = log_odds(logits[quality == Quality.OK], positive)
+        return odds.reshape(rows.shape)
+
+    while True:
+        wanted = _wanted_blocks(scores, filled | surely_inside, side, with_low_peaks=not filled.any())
+        blocks = wanted[:blocks_left]
+        if not blocks:
+            return filled, not wanted
+        for block, odds in zip(blocks, in_order(score, blocks, scorer.threads), strict=True):
+            scores.odds[block] = odds
+            filled[block] = True
+        blocks_left -= len(blocks)
+
+
+def _wanted_blocks(scores: ScoreMap, known: Mask, side: int, *, with_low_peaks: bool) -> list[tuple[slice, slice]]:
+    """The blocks that have an unknown cell in or beside a region, those of the strongest regions first."""
+    regions = Regions(scores, SMOOTHING_UM)
+    inside = regions.numbers > 0
+    strengths = np.bincount(regions.numbers[inside], regions.smooth[inside] + 1, minlength=1).astype(np.float32)
+    priority = ndimage.maximum_filter(strengths[regions.numbers], 5)
+    if with_low_peaks:
+        priority.flat[regions.low_peaks(MIN_SPOTS - regions.count, ())] = 0.5
+    priority[known] = 0
+
+    rows, columns = np.nonzero(priority)
+    order = np.argsort(-priority[rows, columns], kind="stable")
+    corners = dict.fromkeys(
+        zip((rows[order] // side * side).tolist(), (columns[order] // side * side).tolist(), strict=True)
+    )
+    height, width = scores.odds.shape
+    return [(slice(top, min(top + side, height)), slice(left, min(left + side, width))) for top, left in corners]

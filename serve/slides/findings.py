@@ -1,0 +1,208 @@
+"""The lesion rule: from a map of scores to lesions, ranked spots and the slide's score.
+
+A lesion is an area that scores over a half, and in which a least area reaches the threshold.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from scipy import ndimage
+from scipy.special import expit, logit
+
+from sentinode.arrays import Floats, Ints, Mask
+from sentinode.formats.slide import Grid, Lesion, LesionRule, Spot
+from sentinode.serve.slides.outlines import area_mm2, diameter_mm, outline_of
+from sentinode.serve.slides.score_map import ScoreMap
+
+TOUCHING = np.ones((3, 3), bool)
+#: Lesions are outlined at these log-odds whatever the threshold, so that their sizes do not depend on it.
+OUTLINE_LEVEL = 0.0
+#: Beside its lesions, a slide shows at most this many suspicious spots, and never fewer spots than the least.
+MAX_SUSPICIOUS_SPOTS, MIN_SPOTS = 100, 5
+# Peaks that lie closer than this are seen in one field of view.
+_SPOT_SEPARATION_UM = 120
+
+
+class Findings(NamedTuple):
+    """What a rule finds on a slide."""
+
+    #: Longest first.
+    lesions: tuple[Lesion, ...]
+    #: The lesions' shapes at level 0.
+    outlines: list[shapely.Geometry]
+    #: Most likely first.
+    spots: tuple[Spot, ...]
+    #: The highest threshold at which the slide has a lesion, or None if no tissue was judged.
+    probability: float | None
+
+
+class Regions:
+    """The connected areas that score over a half. They are numbered from 1."""
+
+    def __init__(self, scores: ScoreMap, smoothing_um: float) -> None:
+        self.grid = scores.grid
+        self.smooth = scores.smoothed(smoothing_um)
+        self.numbers, self.count = ndimage.label(self.smooth >= OUTLINE_LEVEL, TOUCHING)
+        self._boxes = ndimage.find_objects(self.numbers) if self.count else []
+
+    def peaks(self) -> Ints:
+        """[count] places in the flattened grid: each region's highest cell."""
+        return _peaks(self.smooth, self.numbers)
+
+    def sizes(self) -> Ints:
+        """[count]: how many cells each region has."""
+        return np.bincount(self.numbers[self.numbers > 0], minlength=1)[1:]
+
+    def cells(self, number: int) -> Ints:
+        """[N,2] columns and rows of a region's cells."""
+        rows, columns = self._boxes[number - 1]
+        return np.argwhere(self.numbers[rows, columns] == number)[:, ::-1] + (columns.start, rows.start)
+
+    def outline_around(self, cell: int) -> shapely.Geometry:
+        """The level-0 shape of the region that holds this cell, or of the cell alone if it scores under a half."""
+        number = self.numbers.flat[cell]
+        if number == 0:
+            row, column = divmod(cell, self.grid.columns)
+            corners = self.grid.to_level0(np.array([[column - 0.5, row - 0.5], [column + 0.5, row + 0.5]]))
+            return shapely.box(*corners.ravel())
+        rows, columns = (slice(max(0, side.start - 1), side.stop + 1) for side in self._boxes[number - 1])
+        inside = self.numbers[rows, columns] == number
+        return outline_of(inside, self.smooth[rows, columns] - OUTLINE_LEVEL, (columns.start, rows.start), self.grid)
+
+    def describe(self, cell: int) -> dict[str, float]:
+        """The place and the probability of a cell."""
+        row, column = divmod(cell, self.grid.columns)
+        [[x, y]] = self.grid.to_level0(np.array([[column, row]])).round().astype(int).tolist()
+        return {"x_level0": x, "y_level0": y, "probability": float(expit(float(self.smooth.flat[cell])))}
+
+    def low_peaks(self, count: int, away_from: Sequence[int]) -> list[int]:
+        """The highest `count` cells outside the regions, each apart from the others and from those cells."""
+        if count <= 0:
+            return []
+        left = np.where(self.numbers == 0, self.smooth, -np.inf)
+        if self.count:
+            left[ndimage.binary_dilation(self.numbers > 0, TOUCHING, iterations=2)] = -np.inf
+        across, down = np.ceil(_SPOT_SEPARATION_UM / self.grid.cell_um).astype(int)
+
+        def strike_out(cell: int) -> None:
+            row, column = divmod(cell, self.grid.columns)
+            left[max(0, row - down) : row + down + 1, max(0, column - across) : column + across + 1] = -np.inf
+
+        for cell in away_from:
+            strike_out(cell)
+        peaks: list[int] = []
+        while len(peaks) < count and left.max(initial=-np.inf) > -np.inf:
+            peaks.append(int(left.argmax()))
+            strike_out(peaks[-1])
+        return peaks
+
+
+def interpret(scores: ScoreMap, rule: LesionRule) -> Findings:
+    """Apply the rule."""
+    regions = Regions(scores, rule.smoothing_um)
+    measured = []
+    for peak in _lesion_peaks(regions, rule):
+        outline = regions.outline_around(peak)
+        size = {"area_mm2": area_mm2(outline, scores.grid), "diameter_mm": diameter_mm(outline, scores.grid)}
+        measured.append((Lesion.model_validate(regions.describe(peak) | size), outline, peak))
+    measured.sort(key=lambda each: -each[0].diameter_mm)
+    lesions = tuple(lesion for lesion, _, _ in measured)
+    return Findings(
+        lesions=lesions,
+        outlines=[outline for _, outline, _ in measured],
+        spots=_spots(regions, lesions, [peak for _, _, peak in measured]),
+        probability=_highest_threshold(regions.smooth, scores.grid, rule.min_area_mm2),
+    )
+
+
+def slide_probability(scores: ScoreMap, rule: LesionRule) -> float | None:
+    """The highest threshold at which the slide has a lesion, or None if no tissue was judged."""
+    return _highest_threshold(scores.smoothed(rule.smoothing_um), scores.grid, rule.min_area_mm2)
+
+
+def spots_beside(
+    scores: ScoreMap, rule: LesionRule, lesions: Sequence[Lesion], outlines: Sequence[shapely.Geometry]
+) -> tuple[Spot, ...]:
+    """The spots of a slide whose lesions another rule has outlined."""
+    regions = Regions(scores, rule.smoothing_um)
+    peaks = regions.peaks()
+    places = scores.grid.to_level0(np.column_stack(np.divmod(peaks, scores.grid.columns)[::-1]))
+    within, _ = shapely.STRtree(outlines).query(shapely.points(places), predicate="intersects")
+    return _spots(regions, lesions, peaks[within].tolist())
+
+
+def _lesion_peaks(regions: Regions, rule: LesionRule) -> list[int]:
+    """The highest cell of each lesion."""
+    level = float(logit(rule.threshold))
+    cores = _large_parts(regions.smooth >= np.float64(level), _cells_in(rule.min_area_mm2, regions.grid))
+    numbers = np.unique(regions.numbers[cores])
+    peaks: list[int] = regions.peaks()[numbers[numbers > 0] - 1].tolist()
+    if level < OUTLINE_LEVEL:
+        # Under so low a threshold, a core may have no cell that scores over a half.
+        core_peaks = _peaks(regions.smooth, ndimage.label(cores, TOUCHING)[0])
+        peaks += core_peaks[regions.numbers.flat[core_peaks] == 0].tolist()
+    return peaks
+
+
+def _spots(regions: Regions, lesions: Sequence[Lesion], lesion_peaks: list[int]) -> tuple[Spot, ...]:
+    spots = [
+        Spot(kind="lesion", lesion=number, **lesion.model_dump(exclude={"area_mm2"}))
+        for number, lesion in enumerate(lesions, 1)
+    ]
+    others = np.setdiff1d(regions.peaks(), lesion_peaks)
+    suspicious = others[np.argsort(-regions.smooth.flat[others], kind="stable")][:MAX_SUSPICIOUS_SPOTS]
+    for peak in suspicious.tolist():
+        size = diameter_mm(regions.outline_around(peak), regions.grid)
+        spots.append(Spot.model_validate(regions.describe(peak) | {"kind": "suspicious", "diameter_mm": size}))
+    for peak in regions.low_peaks(MIN_SPOTS - len(spots), lesion_peaks):
+        spots.append(Spot.model_validate(regions.describe(peak) | {"kind": "low"}))
+    return tuple(sorted(spots, key=lambda spot: -spot.probability))
+
+
+def _highest_threshold(smooth: Floats, grid: Grid, min_area_mm2: float) -> float | None:
+    levels = np.unique(smooth[np.isfinite(smooth)])[::-1]
+    if not len(levels):
+        return None
+    least_cells = _cells_in(min_area_mm2, grid)
+
+    def has_core(level: float) -> bool:
+        return bool(_large_parts(_without_gaps(smooth >= level), least_cells).any())
+
+    # The answer is nearly always among the highest few levels, where few cells are left to label.
+    bound = 1
+    while bound < len(levels) and not has_core(levels[bound]):
+        bound *= 8
+    first = bisect_left(levels, True, lo=bound // 8, hi=min(bound + 1, len(levels)), key=has_core)
+    return float(expit(float(levels[first]))) if first < len(levels) else 0.0
+
+
+def _without_gaps(mask: Mask) -> Mask:
+    """Collapse runs of empty rows and columns: regions stay apart, and labelling is faster."""
+    rows = ndimage.binary_dilation(mask.any(axis=1))
+    columns = ndimage.binary_dilation(mask.any(axis=0))
+    return mask[rows][:, columns]
+
+
+def _large_parts(mask: Mask, least_cells: int) -> Mask:
+    """The connected parts of `mask` that have at least that many cells."""
+    numbers, _ = ndimage.label(mask, TOUCHING)
+    members = numbers[mask]
+    large = np.zeros_like(mask)
+    large[mask] = np.bincount(members)[members] >= least_cells
+    return large
+
+
+def _cells_in(area: float, grid: Grid) -> int:
+    return math.ceil(area / grid.cell_mm2 - 1e-9)
+
+
+def _peaks(smooth: Floats, numbers: Ints) -> Ints:
+    """The place of the highest cell of each numbered part, in the order of their numbers."""
+    cells = np.flatnonzero(numbers)
+    cells = cells[np.argsort(-smooth.flat[cells], kind="stable")]
+    _, firsts = np.unique(numbers.flat[cells], return_index=True)
+    return np.asarray(cells[firsts])

@@ -1,0 +1,251 @@
+"""One slide's way from its file to its record: score, interpret, write."""
+
+import hashlib
+import json
+import shutil
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from sentinode.atomic import sole_writer
+from sentinode.errors import InputError, UsageError
+from sentinode.formats.slide import HEAT_MAP, OVERVIEW, REPORT, SCAN, Content, ScanSettings, SlideResult, Summary
+from sentinode.results import Claim, Output
+from sentinode.serve.slides.content import identify, is_same
+from sentinode.serve.slides.findings import interpret
+from sentinode.serve.slides.inputs import FoundSlide
+from sentinode.serve.slides.outputs import output_files, write_outputs
+from sentinode.serve.slides.reader import Slide
+from sentinode.serve.slides.scan import Scan
+from sentinode.serve.slides.scanner import Scanner, Scored
+from sentinode.serve.slides.settings import ScanRequest
+from sentinode.serve.slides.staging import commit, keep_a_copy, new_draft, settle
+from sentinode.serve.slides.stored import StoredSlide
+from sentinode.serve.slides.verdict import missed_by_cause, summarise
+
+#: The scores so far of a scan that has not ended.
+UNFINISHED_SCAN = ".scanning.npz"
+# A worker that has just lost its cluster takes a moment to let go of its slide.
+_LOCK_WAIT_S = 30
+
+
+@dataclass(frozen=True)
+class SlideJob:
+    """A file, and the record that is its own."""
+
+    found: FoundSlide
+    stored: StoredSlide
+    #: Whether the file is a new version of the slide that the record has, and is to take its place.
+    replaces: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A slide's record after its job."""
+
+    stored: StoredSlide
+    #: Why the job was not done, where an earlier result still stands.
+    kept_because: str | None = None
+
+    @property
+    def row(self) -> Summary:
+        """What the caller is told of this input."""
+        if self.kept_because is None:
+            return self.stored.result.summary
+        return _bare_row(self.stored.result.summary, status="refused", reason=self.kept_because)
+
+
+def result_files(name: str, *, with_report: bool = True) -> list[str]:
+    """All that a scanned slide has, apart from its record."""
+    return [SCAN, OVERVIEW, *output_files(name), *([HEAT_MAP, REPORT] if with_report else [])]
+
+
+def run_job(job: SlideJob, request: ScanRequest, scanner: Scanner) -> Outcome:
+    """Bring the slide's folder up to date. What is wrong with the slide ends up in the outcome."""
+    with sole_writer(job.stored.folder, _LOCK_WAIT_S):
+        settle(job.stored)
+        try:
+            return Outcome(_update(job, request, scanner))
+        except (InputError, UsageError) as error:
+            settle(job.stored)
+            return refuse(job, str(error))
+
+
+def refuse(job: SlideJob, reason: str) -> Outcome:
+    """Record why the slide was not scanned. A refusal never takes the place of a result."""
+    stored = job.stored
+    if stored.result.is_scanned:
+        return Outcome(stored, f"{reason} The earlier result stands.")
+    row = _bare_row(stored.result.summary, status="refused", reason=reason)
+    result = stored.result.model_copy(update={"summary": row})
+    result.write(stored.folder)
+    return Outcome(StoredSlide(stored.folder, result))
+
+
+def _update(job: SlideJob, request: ScanRequest, scanner: Scanner) -> StoredSlide:
+    before = job.stored.result
+    has_result = before.is_scanned and not job.replaces
+    try:
+        slide = Slide(job.found.path, request.spacing_um, force_spacing=request.force_spacing)
+    except InputError as error:
+        if not has_result:
+            raise
+        scanner.progress.note(f"{job.found.path} {error} Its result stands.")
+        return _bring_up_to_date(job, request, scanner, None, str(error))
+    with slide:
+        if has_result:
+            return _bring_up_to_date(job, request, scanner, slide, "")
+        return _make_result(job, request, scanner, slide, keep_files=False)
+
+
+def _bring_up_to_date(
+    job: SlideJob, request: ScanRequest, scanner: Scanner, slide: Slide | None, why_no_slide: str
+) -> StoredSlide:
+    """For a slide that has a result: leave it, complete it, or with `overwrite` make it again."""
+    stored = job.stored
+    output = _output(stored, request, scanner, slide)
+    try:
+        output.check_same(request.overwrite)
+    except InputError as error:
+        raise InputError(f"was not scanned again: {error}") from None
+    is_version_1 = not stored.result.quality_checked
+    if is_version_1 and not request.overwrite:
+        return stored
+    if output.is_done and not (request.overwrite and (is_version_1 or output.edited)):
+        return stored
+
+    scores_stand = set(output.differences) <= {"rule"} and not is_version_1
+    scores_stand &= all((stored.folder / name).exists() for name in (SCAN, OVERVIEW))
+    if slide is None and not scores_stand:
+        raise InputError(why_no_slide)
+    if scores_stand and "unreadable" not in stored.result.missed_mm2:
+        slide = None
+    return _make_result(job, request, scanner, slide, keep_files=not request.overwrite)
+
+
+def _output(stored: StoredSlide, request: ScanRequest, scanner: Scanner, slide: Slide | None) -> Output:
+    """The result that is asked for, beside the one that is there."""
+    result = stored.result
+    had = _made_with(stored.settings, result.engine, stored.grid.spacing_um)
+    wanted = _made_with(request.settings, scanner.engine, slide.spacing_um if slide else stored.grid.spacing_um)
+    if not result.quality_checked:
+        # Release 0.1.0's rule had other defaults, which nobody chose.
+        had["rule"] = wanted["rule"] | {"threshold": stored.settings.rule.threshold}
+    # What could not be read is tried again: the fault may have been the network's.
+    claim = Claim(had, result.files, finished="unreadable" not in result.missed_mm2)
+    return Output(stored.folder, result_files(stored.name, with_report=request.report is not None), wanted, claim)
+
+
+def _made_with(settings: ScanSettings, engine: dict[str, Any], spacing_um: tuple[float, float]) -> dict[str, Any]:
+    """What decides a result. The precision is the one that ran, whatever was asked for."""
+    return {
+        "model": [settings.model_sha256, settings.model_spacing_um, settings.positive],
+        "stride": settings.stride,
+        "dense": settings.dense,
+        "runtime": settings.runtime,
+        "precision": engine["precision"],
+        "microns per pixel": [round(spacing, 6) for spacing in spacing_um],
+        "rule": settings.rule.model_dump(),
+    }
+
+
+def _make_result(
+    job: SlideJob, request: ScanRequest, scanner: Scanner, slide: Slide | None, *, keep_files: bool
+) -> StoredSlide:
+    """Score `slide` or, with none, take the stored scores; interpret them, and commit the result.
+
+    With `keep_files`, a result that comes out the same only gains the files that it lacks.
+    """
+    stored = job.stored
+    _check_nothing_in_the_way(stored, request)
+    draft = new_draft(stored.folder)
+    if slide is None:
+        content, scored = _stored_scores(stored, draft)
+    else:
+        content, scored = _new_scores(job, scanner, slide, draft)
+    result = _interpret(job, request.settings, content, scored, draft)
+    if keep_files and result.result_id == stored.result.result_id:
+        result = stored.result
+    elif keep_files:
+        Output(stored.folder, stored.result.files, {}, Claim({}, stored.result.files)).check_replaceable(False)
+    if request.report is not None:
+        request.report(StoredSlide(draft, result))
+    if result is stored.result:
+        for path in list(draft.iterdir()):
+            if (stored.folder / path.name).exists():
+                path.unlink()
+
+    if job.replaces and stored.result.is_scanned:
+        keep_a_copy(stored)
+    committed = commit(draft, result, stored)
+    (stored.folder / UNFINISHED_SCAN).unlink(missing_ok=True)
+    for warning in result.summary.warnings:
+        scanner.progress.note(f"{stored.name}: {warning}")
+    return committed
+
+
+def _check_nothing_in_the_way(stored: StoredSlide, request: ScanRequest) -> None:
+    names = result_files(stored.name, with_report=request.report is not None)
+    unclaimed = [name for name in names if name not in stored.result.files]
+    try:
+        Output(stored.folder, unclaimed, {}, None).check_ours()
+    except InputError as error:
+        raise InputError(f"was not scanned: {error}") from None
+
+
+def _stored_scores(stored: StoredSlide, draft: Path) -> tuple[Content, Scored]:
+    result = stored.result
+    assert result.content is not None
+    for name in (SCAN, OVERVIEW):
+        shutil.copyfile(stored.folder / name, draft / name)
+    return result.content, Scored(result.engine, stored.grid, result.level, result.overview_level0)
+
+
+def _new_scores(job: SlideJob, scanner: Scanner, slide: Slide, draft: Path) -> tuple[Content, Scored]:
+    stored = job.stored
+    has_result = stored.result.is_scanned and not job.replaces
+    content = stored.result.content if has_result else None
+    if content is None or not content.hashes:
+        content = identify(job.found)
+    if content is None or content.sha256 is None:
+        raise InputError("cannot be read to its end. Check its disk, and run again.")
+    earlier = [stored.folder / UNFINISHED_SCAN, stored.folder / SCAN]
+    scored = scanner.score(slide, content.sha256, stored.name, draft, earlier)
+    if not is_same(job.found, content):
+        # These scores may be of either version.
+        (stored.folder / UNFINISHED_SCAN).unlink(missing_ok=True)
+        raise InputError("changed while it was being scanned. Run again once it is whole.")
+    return content, scored
+
+
+def _interpret(job: SlideJob, settings: ScanSettings, content: Content, scored: Scored, draft: Path) -> SlideResult:
+    """The record for the scores in `draft`, whose tables are written there."""
+    before, grid = job.stored.result, scored.grid
+    scan = Scan.read(draft / SCAN)
+    findings = interpret(scan.score_map(grid, settings.positive), settings.rule)
+    write_outputs(draft, job.stored.name, scan, grid, settings.positive, findings)
+    cells = summarise(scan, grid, settings.stride, findings)
+    identity = [content.sha256, _made_with(settings, scored.engine, grid.spacing_um), cells, repr(findings.spots)]
+    scanned_at = datetime.now().astimezone().isoformat(timespec="seconds")
+    return SlideResult(
+        summary=_bare_row(before.summary, **cells, model_sha256=settings.model_sha256, scanned_at=scanned_at),
+        file_name=before.file_name,
+        position=before.position,
+        content=content,
+        result_id=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16],
+        settings=settings,
+        engine=scored.engine,
+        grid=grid,
+        level=scored.level,
+        overview_level0=scored.overview_level0,
+        lesions=findings.lesions,
+        spots=findings.spots,
+        missed_mm2=missed_by_cause(scan, grid),
+    )
+
+
+def _bare_row(row: Summary, **cells: object) -> Summary:
+    """A row for the same slide, with these cells and nothing of its earlier result."""
+    kept = row.model_dump(include={"slide", "source", "case", "node", "model_sha256"})
+    return Summary.model_validate(kept | cells)

@@ -1,0 +1,151 @@
+"""Which stored record is a file's own. A slide is known by its content, so moving or renaming it changes nothing."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from sentinode.formats.slide import Content
+from sentinode.serve.slides.content import glance, identify, is_at, quickhash_of
+from sentinode.serve.slides.inputs import FoundSlide
+from sentinode.serve.slides.stored import StoredSlide
+
+
+class Match(NamedTuple):
+    """A file's record."""
+
+    stored: StoredSlide
+    #: What the file holds now, as far as it was read. None if it is out of reach.
+    content: Content | None
+    #: Whether the record's own file is no longer where the record says.
+    has_moved: bool = False
+    #: Whether the file is a new version of the record's slide, and is to take its place.
+    replaces: bool = False
+
+
+class Matcher:
+    """Gives each file a record of its own, or none if it is a new slide. No two files share one."""
+
+    def __init__(self, records: Sequence[StoredSlide], *, overwrite: bool) -> None:
+        self._overwrite = overwrite
+        self._taken: set[str] = set()
+        self._by_source = {stored.result.summary.source: stored for stored in records}
+        self._by_key: dict[object, list[StoredSlide]] = defaultdict(list)
+        self._sizes: set[int | None] = set()
+        for stored in records:
+            content = stored.result.content
+            if content is not None:
+                self._by_key[_key_of(stored, content)].append(stored)
+                if stored.result.is_scanned:
+                    # Release 0.1.0 kept no size, so None stands for its results.
+                    self._sizes.add(content.size_bytes)
+        self._glance = cache(glance)
+        self._identify = cache(identify)
+        self._quickhash = cache(quickhash_of)
+        self._twins = cache(self._sort_twins)
+
+    def match(self, slides: Sequence[FoundSlide]) -> dict[FoundSlide, Match]:
+        """The surest ways go first, for every file, so that two files that swapped names keep their own records."""
+        matches: dict[FoundSlide, Match] = {}
+        for way in (self._unchanged, self._moved, self._new_version):
+            for found in slides:
+                match = None if found in matches else way(found)
+                if match is not None:
+                    matches[found] = match
+                    self._taken.add(match.stored.name)
+        return matches
+
+    def left_at(self, found: FoundSlide) -> StoredSlide | None:
+        """The record that names one of this slide's files, if no file has taken it."""
+        for path in (found.path, *found.files):
+            stored = self._by_source.get(str(path))
+            if stored is not None and stored.name not in self._taken:
+                return stored
+        return None
+
+    def _unchanged(self, found: FoundSlide) -> Match | None:
+        """The result for this path, unless the file is known to have changed."""
+        stored = self.left_at(found)
+        if stored is None or not stored.result.is_scanned:
+            return None
+        known = stored.result.content
+        assert known is not None
+        now = self._glance(found)
+        if now is None or now.stamp == known.stamp:
+            return Match(stored, None)
+        now = self._identify(found)
+        if now is None:
+            return Match(stored, None)
+        return Match(stored, now) if _key_of(stored, known) in self._keys(found) else None
+
+    def _moved(self, found: FoundSlide) -> Match | None:
+        """A record of this content whose file is gone, or of which this file is a copy of the same name."""
+        for key in self._keys(found):
+            orphans, by_name = self._twins(key)
+            for stored in (*by_name.get(found.name, ()), *orphans.values()):
+                if stored.name in self._taken:
+                    continue
+                has_moved = orphans.pop(stored.name, None) is not None
+                if not stored.result.is_scanned:
+                    if has_moved and self.left_at(found) is None:
+                        return Match(stored, self._glance(found), has_moved)
+                    continue
+                return Match(stored, self._identify(found) if has_moved else None, has_moved)
+        return None
+
+    def _new_version(self, found: FoundSlide) -> Match | None:
+        """The record for this path, if no result would be lost, or if replacing it was asked for."""
+        stored = self.left_at(found)
+        if stored is None:
+            return None
+        result = stored.result
+        if not result.is_scanned:
+            return Match(stored, self._glance(found))
+        was_damaged = "unreadable" in result.missed_mm2 and not result.lesions
+        if self._overwrite or was_damaged or self._has_grown(found, stored):
+            return Match(stored, None, replaces=True)
+        return None
+
+    def _has_grown(self, found: FoundSlide, stored: StoredSlide) -> bool:
+        """Whether the slide has all the files that it had, and more, as a DICOM series does while it arrives."""
+        known, now = stored.result.content, self._identify(found)
+        return known is not None and now is not None and bool(known.hashes) and set(known.hashes) < set(now.hashes)
+
+    def _keys(self, found: FoundSlide) -> list[object]:
+        """What the file's records could be filed under. It is read only if a result has its size."""
+        now = self._glance(found)
+        if now is None:
+            return []
+        keys: list[object] = []
+        identified = self._identify(found) if now.size_bytes in self._sizes else None
+        if identified is not None:
+            keys.append(identified.hashes)
+        if None in self._sizes:
+            keys += [self._quickhash(found), now.stamp]
+        return [*keys, (now.size_bytes, now.modified_ns)]
+
+    def _sort_twins(self, key: object) -> tuple[dict[str, StoredSlide], dict[str, list[StoredSlide]]]:
+        """The free records of one content: those whose file is gone, by name; and all, by their files' names."""
+        orphans: dict[str, StoredSlide] = {}
+        by_name: dict[str, list[StoredSlide]] = defaultdict(list)
+        for stored in self._by_key.get(key, ()):
+            if stored.name not in self._taken:
+                by_name[stored.result.file_name].append(stored)
+                if _is_gone(stored):
+                    orphans[stored.name] = stored
+        return orphans, by_name
+
+
+def _key_of(stored: StoredSlide, content: Content) -> object:
+    """A slide that was never scanned was never read either. Moving it keeps its size and its time."""
+    if not stored.result.is_scanned:
+        return content.size_bytes, content.modified_ns
+    return content.hashes or content.quickhash or content.stamp
+
+
+def _is_gone(stored: StoredSlide) -> bool:
+    source = Path(stored.result.summary.source)
+    content = stored.result.content
+    assert content is not None
+    return not is_at(source, content)

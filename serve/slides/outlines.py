@@ -1,0 +1,53 @@
+"""The outline and the size of a region of high scores."""
+
+import contourpy
+import numpy as np
+import shapely
+
+from sentinode.arrays import Floats, Mask
+from sentinode.formats.slide import Grid
+
+# Keeps every cell off the outline itself, so that the outline never touches itself.
+_HAIR = 1e-3
+
+
+def outline_of(inside: Mask, above_level: Floats, corner: tuple[int, int], grid: Grid) -> shapely.Geometry:
+    """The level-0 shape of the cells `inside`, drawn where the scores cross the level, between the cells' centres.
+
+    `above_level` is each cell's log-odds less the level's, and `corner` is the column and row of the first cell.
+    """
+    heights = np.where(inside, np.maximum(above_level, _HAIR), np.minimum(above_level, -_HAIR))
+    heights = np.pad(heights.astype(np.float64), 1, constant_values=-np.inf)
+    # Where the tissue ends, the outline lies half-way to the next cell.
+    no_tissue = np.isneginf(heights)
+    heights[no_tissue] = -_highest_neighbour(heights)[no_tissue].clip(_HAIR)
+
+    contours = contourpy.contour_generator(z=heights, fill_type=contourpy.FillType.ChunkCombinedOffsetOffset)
+    [points], [ring_starts], [polygon_starts] = contours.filled(0, np.inf)
+    points_level0 = grid.to_level0(np.asarray(points) + corner - 1)
+    starts = (np.asarray(ring_starts, np.int64), np.asarray(polygon_starts, np.int64))
+    polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points_level0, starts)
+    return polygons[0] if len(polygons) == 1 else shapely.multipolygons(polygons)
+
+
+def _highest_neighbour(heights: Floats) -> Floats:
+    wider = np.pad(heights, 1, constant_values=-np.inf)
+    return np.asarray(np.maximum.reduce([wider[:-2, 1:-1], wider[2:, 1:-1], wider[1:-1, :-2], wider[1:-1, 2:]]))
+
+
+def farthest_points(points: Floats) -> Floats:
+    """[2,2]: the two of the [N,2] points that lie farthest apart."""
+    hull = shapely.get_coordinates(shapely.convex_hull(shapely.linestrings(np.vstack([points[:1], points]))))
+    distances = np.linalg.norm(hull[:, np.newaxis] - hull, axis=2)
+    return np.asarray(hull[list(np.unravel_index(distances.argmax(), distances.shape))])
+
+
+def diameter_mm(outline: shapely.Geometry, grid: Grid) -> float:
+    """The longest distance across a level-0 shape."""
+    one_end, other_end = farthest_points(shapely.get_coordinates(outline.convex_hull) * grid.spacing_um)
+    return round(float(np.linalg.norm(one_end - other_end)) / 1000, 4)
+
+
+def area_mm2(outline: shapely.Geometry, grid: Grid) -> float:
+    """The area of a level-0 shape."""
+    return round(float(outline.area * np.prod(grid.spacing_um)) / 1e6, 6)

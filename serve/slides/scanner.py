@@ -1,0 +1,127 @@
+"""The step from pixels to scores: find the tissue, score it, and look again at what matters."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sentinode.errors import InputError
+from sentinode.formats.slide import OVERVIEW, SCAN, Grid, ScanSettings
+from sentinode.progress import Progress
+from sentinode.serve.predictor import Predictor
+from sentinode.serve.slides.filling import fill_in
+from sentinode.serve.slides.overview import write_overview
+from sentinode.serve.slides.plane import Plane
+from sentinode.serve.slides.reader import Slide
+from sentinode.serve.slides.scan import Scan, SecondLook
+from sentinode.serve.slides.score_map import MEASURING_STRIDE
+from sentinode.serve.slides.scoring import colour_warning, scan_windows
+from sentinode.serve.slides.second_look import SecondLooker
+from sentinode.serve.slides.settings import ScanRequest
+from sentinode.serve.slides.tissue import Thumbnail
+from sentinode.serve.slides.windows import WindowScorer, can_run_densely
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What the record says of a `scan.npz` and an `overview.jpg`."""
+
+    engine: dict[str, Any]
+    grid: Grid
+    level: int | None
+    overview_level0: tuple[float, float, float, float] | None
+
+
+class Scanner:
+    """The engines, kept open from slide to slide."""
+
+    def __init__(self, predictor: Predictor, request: ScanRequest, stack: ExitStack) -> None:
+        self.progress = predictor.progress
+        self._predictor = predictor
+        self._request = request
+        self._settings: ScanSettings = request.settings
+        self._stack = stack
+        self._scorer = self._open_scorer(self._settings.stride, self._settings.dense)
+
+    @property
+    def engine(self) -> dict[str, Any]:
+        """What a result records of the engine."""
+        return self._scorer.made_with
+
+    def score(self, slide: Slide, slide_sha256: str, name: str, folder: Path, earlier: Sequence[Path]) -> Scored:
+        """Write `scan.npz` and `overview.jpg` into `folder`. `earlier` is as for `scan_windows`."""
+        slide.check_resolves(self._settings.model_spacing_um)
+        plane = Plane(slide, self._settings.model_spacing_um)
+        grid = plane.grid(self._scorer.shape, self._settings.stride)
+        thumbnail = Thumbnail(plane, self._scorer.threads, self.progress)
+        made_with = [slide_sha256, slide.spacing_um, self._settings.model_dump(exclude={"rule"}), self.engine]
+        key = json.dumps(made_with, sort_keys=True)
+        scan = scan_windows(self._scorer, plane, thumbnail.windows_on_tissue(grid), key, earlier, name)
+        if len(scan.cells) and scan.unread.all():
+            raise InputError("is damaged: none of its tissue could be read. Copy it again.")
+
+        second_look, size_warning = self._look_again(plane, scan, grid)
+        noticed = [*slide.warnings, colour_warning(self._scorer, plane, scan, grid), size_warning]
+        if self._predictor.manifest.data.synthetic:
+            noticed.append("This model learned from drawn, synthetic patches. Its results say nothing about tissue.")
+        warnings = tuple(warning for warning in noticed if warning)
+        replace(scan, second_look=second_look, warnings=warnings).write(folder / SCAN)
+        return Scored(self.engine, grid, plane.level, write_overview(folder / OVERVIEW, thumbnail, plane))
+
+    def _look_again(self, plane: Plane, scan: Scan, grid: Grid) -> tuple[SecondLook | None, str | None]:
+        """The second look, and a warning if sizes are in doubt."""
+        if not scan.judged.any():
+            return None, None
+        positive, stride = self._settings.positive, self._settings.stride
+        approximate = "At this stride not every finding was measured, so some sizes are approximate."
+        try:
+            measuring_grid = plane.grid(self._scorer.shape, MEASURING_STRIDE)
+        except InputError:
+            return None, approximate
+        scores = scan.first_look(grid, positive).resampled(measuring_grid)
+        changed = np.empty(0, np.int64)
+        all_measured = True
+        if stride > MEASURING_STRIDE:
+            filled, all_measured = fill_in(self._measuring_scorer, plane, scores, positive, stride, len(scan.cells))
+            changed = np.flatnonzero(filled)
+        changed = np.union1d(changed, self._second_looker.look(plane, scores, len(scan.cells)))
+        return SecondLook(measuring_grid, changed, scores.odds.flat[changed]), None if all_measured else approximate
+
+    @cached_property
+    def _measuring_scorer(self) -> WindowScorer:
+        if self._settings.stride == MEASURING_STRIDE:
+            return self._scorer
+        dense = self._request.allow_dense and can_run_densely(self._predictor.manifest, MEASURING_STRIDE)
+        return self._open_scorer(MEASURING_STRIDE, dense)
+
+    @cached_property
+    def _second_looker(self) -> SecondLooker:
+        return SecondLooker(self._measuring_scorer, self._settings.positive)
+
+    def _open_scorer(self, stride: int, dense: bool) -> WindowScorer:
+        scorer = WindowScorer(self._predictor, stride, dense=dense, threads=self._request.threads)
+        return self._stack.enter_context(scorer)
+
+
+@contextmanager
+def open_scanner(request: ScanRequest, progress: Progress) -> Iterator[Scanner]:
+    """Start the engines."""
+    settings = request.settings
+    with ExitStack() as stack:
+        predictor = Predictor(
+            request.bundle,
+            runtime=settings.runtime,
+            device=request.device,
+            precision=settings.precision,
+            threads=request.threads,
+            progress=progress,
+        )
+        stack.enter_context(predictor)
+        if predictor.manifest.sha256 != settings.model_sha256:
+            raise InputError(f"{request.bundle} is another model here than where the scan was started.")
+        yield Scanner(predictor, request, stack)

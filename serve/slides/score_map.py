@@ -1,0 +1,64 @@
+"""A slide's scores as a picture, with one value for each cell of a grid."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from sentinode.arrays import Floats
+from sentinode.formats.slide import Grid
+
+#: Lesions are measured on windows this far apart, whatever the scan's stride.
+MEASURING_STRIDE = 32
+# Unlimited, one wild window would outvote all its neighbours.
+_MAX_LOG_ODDS = 6
+
+
+class ScoreMap(NamedTuple):
+    """Log-odds on a grid."""
+
+    grid: Grid
+    #: float32 [rows,columns], with NaN where there is no judged tissue.
+    odds: Floats
+
+    def smoothed(self, smoothing_um: float) -> Floats:
+        """float32 [rows,columns]: the Gaussian mean of the judged cells, with -inf elsewhere."""
+        sigma = (smoothing_um / self.grid.cell_um)[::-1]
+        judged = ~np.isnan(self.odds)
+        total = self._limited()
+        weight = judged.astype(np.float32)
+        for layer in (total, weight):
+            ndimage.gaussian_filter(layer, sigma, output=layer, mode="constant", truncate=3)
+        np.divide(total, weight, out=total, where=judged)
+        total[~judged] = -np.inf
+        return total
+
+    def resampled(self, grid: Grid) -> "ScoreMap":
+        """The scores, interpolated on another grid that starts at the same window."""
+        if grid == self.grid:
+            return self
+        across, down = np.divide(grid.step_level0, self.grid.step_level0)
+        rows = np.minimum(np.arange(grid.rows) * down, self.grid.rows - 1)
+        columns = np.minimum(np.arange(grid.columns) * across, self.grid.columns - 1)
+        judged = ~np.isnan(self.odds)
+        total = _interpolated(self._limited(), rows, columns)
+        weight = _interpolated(judged.astype(np.float32), rows, columns)
+        nearest_is_judged = judged[np.ix_(rows.round().astype(int), columns.round().astype(int))]
+        np.divide(total, weight, out=total, where=nearest_is_judged)
+        total[~nearest_is_judged] = np.nan
+        return ScoreMap(grid, total)
+
+    def _limited(self) -> Floats:
+        limited: Floats = self.odds.clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS)
+        limited[np.isnan(limited)] = 0
+        return limited
+
+
+def _interpolated(values: Floats, rows: Floats, columns: Floats) -> Floats:
+    """Bilinear, one axis at a time."""
+    for places in (rows, columns):
+        before = places.astype(int)
+        after = np.minimum(before + 1, len(values) - 1)
+        share = (places - before).astype(np.float32)[:, np.newaxis]
+        values = (values[before] * (1 - share) + values[after] * share).T
+    return np.ascontiguousarray(values)

@@ -1,0 +1,118 @@
+"""Scoring a slide's windows region by region, in a way that a kill only pauses."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sentinode.arrays import Floats, Ints, Mask
+from sentinode.errors import InputError
+from sentinode.formats.slide import Grid
+from sentinode.ordered import in_order
+from sentinode.progress import Pace
+from sentinode.quality import ColourDrift, Quality, describe
+from sentinode.serve.slides.plane import Plane
+from sentinode.serve.slides.reader import Box
+from sentinode.serve.slides.scan import UNREADABLE, Scan
+from sentinode.serve.slides.window_quality import judge_windows
+from sentinode.serve.slides.windows import WindowScorer
+
+_COLOUR_SAMPLES = 64
+
+
+def scan_windows(
+    scorer: WindowScorer, plane: Plane, wanted: Mask, key: str, earlier: Sequence[Path], name: str
+) -> Scan:
+    """Score the `wanted` [rows,columns] windows, going on from the first `earlier` scan that has the same `key`.
+
+    Until it ends, the work so far is kept in the first of those files. Each thread reads a region and then
+    scores it, so one's reading overlaps another's compute.
+    """
+    progress = scorer.predictor.progress
+    cells, starts = _by_region(wanted, scorer.span)
+    scan = _resumed(earlier, cells, key) or _unscored(cells, len(scorer.predictor.manifest.data.classes), key)
+    # What could not be read before is tried again: the fault may have been the network's.
+    unread = scan.unread
+    regions = [slice(start, end) for start, end in pairwise(starts.tolist()) if unread[start:end].any()]
+    done = len(cells) - sum(region.stop - region.start for region in regions)
+    if done:
+        progress.note(f"{name}: {done:,} of {len(cells):,} windows are already scored.")
+
+    def score(region: slice) -> tuple[Floats, NDArray[np.uint8]]:
+        rows, columns = np.divmod(cells[region], wanted.shape[1])
+        return score_windows(scorer, plane, rows * scorer.stride, columns * scorer.stride)
+
+    saving = Pace()
+    try:
+        for region, (logits, quality) in zip(regions, in_order(score, regions, scorer.threads), strict=True):
+            scan.logits[region] = logits
+            scan.quality[region] = quality
+            saving.now_and_then(lambda: scan.write(earlier[0]))
+            done += len(logits)
+            progress.update(f"Scanning {name}", done, len(cells))
+    except (KeyboardInterrupt, SystemExit):
+        scan.write(earlier[0])
+        raise
+    return scan
+
+
+def score_windows(scorer: WindowScorer, plane: Plane, tops: Ints, lefts: Ints) -> tuple[Floats, NDArray[np.uint8]]:
+    """[N,classes] logits and [N] qualities of neighbouring windows, by their corners on the plane."""
+    height, width, _ = scorer.shape
+    top, left = int(tops.min()), int(lefts.min())
+    tops, lefts = tops - top, lefts - left
+    pixels, holes = plane.read(Box(left, top, int(lefts.max()) + width, int(tops.max()) + height))
+    logits = scorer.logits(pixels, tops, lefts)
+    quality = judge_windows(pixels, tops, lefts, scorer.shape, scorer.predictor.manifest.quality)
+    for hole in holes:
+        across = (lefts < hole.x + hole.width) & (lefts + width > hole.x)
+        down = (tops < hole.y + hole.height) & (tops + height > hole.y)
+        logits[across & down] = np.nan
+        quality[across & down] = UNREADABLE
+    return logits, quality
+
+
+def colour_warning(scorer: WindowScorer, plane: Plane, scan: Scan, grid: Grid) -> str | None:
+    """One line, if windows from all over the tissue are of a strange stain."""
+    cells = scan.cells[~np.isin(scan.quality, (Quality.BACKGROUND, UNREADABLE))]
+    if not len(cells):
+        return None
+    height, width, _ = scorer.shape
+
+    def read(cell: int) -> NDArray[np.uint8]:
+        row, column = divmod(cell, grid.columns)
+        return plane.read(Box(column * scorer.stride, row * scorer.stride, width, height))[0]
+
+    sample = cells[:: max(1, len(cells) // _COLOUR_SAMPLES)].tolist()
+    drift = ColourDrift(scorer.predictor.manifest.quality)
+    drift.add(describe(np.stack([read(cell) for cell in sample])))
+    return drift.warning()
+
+
+def _resumed(paths: Sequence[Path], cells: Ints, key: str) -> Scan | None:
+    for path in paths:
+        with suppress(InputError):
+            stored = Scan.read(path)
+            if stored.key == key and np.array_equal(stored.cells, cells):
+                return Scan(cells, stored.logits, stored.quality, key)
+    return None
+
+
+def _unscored(cells: Ints, classes: int, key: str) -> Scan:
+    logits = np.full((len(cells), classes), np.nan, np.float32)
+    return Scan(cells, logits, np.full(len(cells), UNREADABLE, np.uint8), key)
+
+
+def _by_region(wanted: Mask, span: int) -> tuple[Ints, Ints]:
+    """The wanted cells, region by region; and where each region starts among them, then their count."""
+    bands = [np.empty(0, np.int32)]
+    sizes = [0]
+    for top in range(0, len(wanted), span):
+        rows, columns = np.nonzero(wanted[top : top + span])
+        order = np.argsort(columns // span, kind="stable")
+        bands.append(((top + rows[order]) * wanted.shape[1] + columns[order]).astype(np.int32))
+        sizes += np.unique(columns // span, return_counts=True)[1].tolist()
+    return np.concatenate(bands), np.cumsum(sizes)

@@ -1,0 +1,149 @@
+"""A closer look at the best candidates and at lesions' ends: half the stride, and all eight views.
+
+It knows nothing of the lesion rule, so another rule can use what it stored.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import chain, product, zip_longest
+
+import numpy as np
+
+from sentinode.arrays import Floats, Ints, Pixels
+from sentinode.ordered import in_order
+from sentinode.scores import log_odds
+from sentinode.serve.slides.findings import MIN_SPOTS, Regions
+from sentinode.serve.slides.outlines import farthest_points
+from sentinode.serve.slides.plane import Plane
+from sentinode.serve.slides.reader import Box
+from sentinode.serve.slides.score_map import MEASURING_STRIDE, ScoreMap
+from sentinode.serve.slides.views import distinct_views
+from sentinode.serve.slides.windows import WindowScorer
+
+#: The share of the scan's own work that a closer look may add.
+SHARE_OF_SCAN = 0.1
+#: Candidates are chosen on scores that are smoothed this far.
+SMOOTHING_UM = 20
+
+# A field is this many cells a side. With 96 px patches, four fields fill one run of the dense engine.
+_FIELD_CELLS = 6
+_FINE_STRIDE = MEASURING_STRIDE // 2
+_FINE_WINDOWS = 2 * _FIELD_CELLS + 1
+_FIELDS_IN_A_RUN = 4
+# A small slide still gets a few fields: as many as this work pays for, up to the most.
+_LEAST_MULTIPLY_ADDS, _MOST_FREE_FIELDS = 2e11, 8
+
+
+class SecondLooker:
+    """Looks again at slide after slide, with a scorer at the measuring stride."""
+
+    def __init__(self, scorer: WindowScorer, positive: int) -> None:
+        self._scorer = scorer
+        self._positive = positive
+        self._views = distinct_views(scorer.predictor)
+
+    def look(self, plane: Plane, scores: ScoreMap, windows_scanned: int) -> Ints:
+        """Improve `scores` in place, and return the places in its flattened grid that changed."""
+        corners = _choose_fields(scores, self._affordable_fields(windows_scanned))
+        group_size = max(1, _FIELDS_IN_A_RUN // len(self._views))
+        groups = [corners[start : start + group_size] for start in range(0, len(corners), group_size)]
+        looked = in_order(
+            lambda group: self._score_fields(plane, group), groups, min(len(groups), self._scorer.threads)
+        )
+        changed = [np.empty(0, np.int64)]
+        for (row, column), odds in zip(corners, chain.from_iterable(looked), strict=True):
+            field = scores.odds[row : row + _FIELD_CELLS, column : column + _FIELD_CELLS]
+            odds = odds[: field.shape[0], : field.shape[1]]
+            # What was not judged stays so.
+            rows, columns = np.nonzero(~np.isnan(field) & ~np.isnan(odds))
+            field[rows, columns] = odds[rows, columns]
+            changed.append((row + rows) * scores.grid.columns + column + columns)
+        return np.unique(np.concatenate(changed))
+
+    def _affordable_fields(self, windows_scanned: int) -> int:
+        manifest = self._scorer.predictor.manifest
+        windows = _FINE_WINDOWS**2 * len(self._views)
+        free = min(_MOST_FREE_FIELDS, math.ceil(_LEAST_MULTIPLY_ADDS / (windows * manifest.multiply_adds)))
+        if manifest.dense_stride is not None:
+            # Scored densely, a view of a field costs what its area would in the scan.
+            windows = (_FIELD_CELLS + 2) ** 2 * len(self._views)
+        return max(free, int(SHARE_OF_SCAN * windows_scanned / windows))
+
+    def _score_fields(self, plane: Plane, corners: Sequence[tuple[int, int]]) -> list[Floats]:
+        """Each field's [cells,cells] log-odds. They are NaN if it could not all be read."""
+        fields = [self._read_field(plane, *corner) for corner in corners]
+        pictures = [view.of(pixels) for pixels, _ in fields for view in self._views]
+        fine: list[Floats] = []
+        for start in range(0, len(pictures), _FIELDS_IN_A_RUN):
+            fine += self._score_side_by_side(pictures[start : start + _FIELDS_IN_A_RUN])
+        waiting = iter(fine)
+        results = []
+        for _, is_whole in fields:
+            mean = np.mean([view.undo(next(waiting)) for view in self._views], axis=0)
+            results.append(_cells_of(mean if is_whole else np.full_like(mean, np.nan)))
+        return results
+
+    def _read_field(self, plane: Plane, row: int, column: int) -> tuple[Pixels, bool]:
+        """The pixels of a field's fine windows, mirrored where the slide ends, and whether all could be read."""
+        height, width, _ = self._scorer.shape
+        top = row * MEASURING_STRIDE - _FINE_STRIDE
+        left = column * MEASURING_STRIDE - _FINE_STRIDE
+        bottom = top + _FIELD_CELLS * MEASURING_STRIDE + height
+        right = left + _FIELD_CELLS * MEASURING_STRIDE + width
+        x, y = max(left, 0), max(top, 0)
+        box = Box(x, y, min(right, plane.width) - x, min(bottom, plane.height) - y)
+        pixels, holes = plane.read(box)
+        beyond = ((y - top, bottom - y - box.height), (x - left, right - x - box.width), (0, 0))
+        return np.pad(pixels, beyond, "symmetric"), not holes
+
+    def _score_side_by_side(self, pictures: Sequence[Pixels]) -> list[Floats]:
+        """The [fine,fine] log-odds of up to four pictures, from one region that has them two by two."""
+        height, width, _ = pictures[0].shape
+        region = np.zeros((2 * height, 2 * width, 3), np.uint8)
+        steps = np.arange(_FINE_WINDOWS) * _FINE_STRIDE
+        tops, lefts = [], []
+        for picture, (top, left) in zip(pictures, product((0, height), (0, width)), strict=False):
+            region[top : top + height, left : left + width] = picture
+            tops.append(top + steps.repeat(_FINE_WINDOWS))
+            lefts.append(left + np.tile(steps, _FINE_WINDOWS))
+        logits = self._scorer.logits(region, np.concatenate(tops), np.concatenate(lefts))
+        return list(log_odds(logits, self._positive).reshape(-1, _FINE_WINDOWS, _FINE_WINDOWS))
+
+
+def _cells_of(fine: Floats) -> Floats:
+    """Each cell's mean of the nine fine windows that overlap it, weighted by how much they do."""
+    for _ in range(2):
+        fine = ((fine[:-2:2] + 2 * fine[1::2] + fine[2::2]) / 4).T
+    return fine
+
+
+def _choose_fields(scores: ScoreMap, count: int) -> list[tuple[int, int]]:
+    """The top-left rows and columns of up to `count` fields, the most useful first."""
+    covered = np.zeros(scores.odds.shape, bool)
+    corners: list[tuple[int, int]] = []
+    for row, column in _targets(Regions(scores, SMOOTHING_UM)):
+        if len(corners) == count:
+            break
+        if covered[max(0, row - 1) : row + 2, max(0, column - 1) : column + 2].all():
+            continue
+        top, left = (max(0, place - _FIELD_CELLS // 2) for place in (row, column))
+        covered[top : top + _FIELD_CELLS, left : left + _FIELD_CELLS] = True
+        corners.append((top, left))
+    return corners
+
+
+def _targets(regions: Regions) -> Iterator[tuple[int, int]]:
+    """Rows and columns to look at. The highest peaks take turns with the two ends of the largest regions."""
+    peaks = regions.peaks()
+    by_height = peaks[np.argsort(-regions.smooth.flat[peaks], kind="stable")].tolist()
+    sizes = regions.sizes()
+    by_size = [
+        number for number in (np.argsort(-sizes, kind="stable") + 1).tolist() if sizes[number - 1] > _FIELD_CELLS
+    ]
+    for peak, number in zip_longest(by_height, by_size):
+        yield divmod(peak, regions.grid.columns)
+        if number is not None:
+            for column, row in farthest_points(regions.cells(number).astype(float)).astype(int).tolist():
+                yield row, column
+    for peak in regions.low_peaks(MIN_SPOTS - regions.count, ()):
+        yield divmod(peak, regions.grid.columns)

@@ -1,0 +1,73 @@
+"""From a user's options to the settings of a scan."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sentinode.errors import InputError, UsageError, check_choice
+from sentinode.formats.bundle import Bundle
+from sentinode.formats.rule import read_rule
+from sentinode.formats.slide import LesionRule, ScanSettings
+from sentinode.serve.slides.reader import check_spacing
+from sentinode.serve.slides.stored import StoredSlide
+
+# A threshold that rounds to 1 has no log-odds.
+_MAX_THRESHOLD = 0.9999
+
+
+@dataclass(frozen=True)
+class ScanRequest:
+    """All that is needed to scan a slide, here or on another machine."""
+
+    #: A folder, or a shipped bundle's name.
+    bundle: str
+    settings: ScanSettings
+    #: For slides that record no plausible spacing or, with `force_spacing`, for all.
+    spacing_um: float | None
+    force_spacing: bool
+    allow_dense: bool
+    device: str
+    threads: int | None
+    overwrite: bool
+    report: Callable[[StoredSlide], None] | None
+
+
+def model_spacing(bundle: Bundle, given: float | None) -> float:
+    """The microns per pixel that the model takes."""
+    facts = bundle.manifest.data
+    check_spacing("--model-mpp", given)
+    if facts.grey:
+        raise InputError(f"{bundle.folder} takes grey images, and slides are in colour. Use a model of stained tissue.")
+    if given and facts.spacing_um and given != facts.spacing_um:
+        raise UsageError(f"{bundle.folder} was trained at {facts.spacing_um:g} um per pixel. Leave out --model-mpp.")
+    spacing_um = given or facts.spacing_um
+    if spacing_um is None:
+        raise InputError(
+            f"{bundle.folder} does not record the microns per pixel of its training patches. Give them with "
+            "--model-mpp (PatchCamelyon's are 0.972), or record them with `export --mpp`."
+        )
+    return spacing_um
+
+
+def lesion_class(bundle: Bundle, positive: str | None) -> int:
+    """The number of the class that lesions are made of."""
+    facts = bundle.manifest.data
+    if positive is not None:
+        check_choice("class", positive, facts.classes)
+        return facts.classes.index(positive)
+    if facts.positive is None:
+        raise UsageError(f"{bundle.folder} has {len(facts.classes)} classes. Name the lesions' with --positive.")
+    return facts.positive
+
+
+def lesion_rule(bundle: Bundle, label: int, rule_file: str | Path | None, **given: float | None) -> LesionRule:
+    """The rule: what is `given`, then what the file has, then the defaults."""
+    manifest = bundle.manifest
+    values = {} if rule_file is None else read_rule(rule_file, manifest.sha256).model_dump()
+    values |= {name: value for name, value in given.items() if value is not None}
+    if "threshold" not in values:
+        if label != manifest.data.positive or manifest.lesion_threshold is None:
+            name = manifest.data.classes[label]
+            raise UsageError(f"{bundle.folder} has no lesion threshold for {name!r}. Give --threshold.")
+        values["threshold"] = min(manifest.lesion_threshold, _MAX_THRESHOLD)
+    return LesionRule.checked(**values)

@@ -1,0 +1,204 @@
+"""Reading a folder of results. Nothing here scores, or changes a file."""
+
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import shapely
+from PIL import Image
+from shapely.affinity import translate
+from shapely.geometry import shape
+
+from sentinode.arrays import Floats
+from sentinode.data.files import subfolders
+from sentinode.errors import InputError
+from sentinode.formats.slide import (
+    OUTLINES,
+    OVERVIEW,
+    SCAN,
+    SHAPES,
+    Grid,
+    LesionRule,
+    ScanSettings,
+    SlideBatch,
+    SlideResult,
+    Spot,
+    Summary,
+)
+from sentinode.serve.slides.content import is_at
+from sentinode.serve.slides.findings import Findings, interpret, spots_beside
+from sentinode.serve.slides.reader import Slide
+from sentinode.serve.slides.scan import Scan, WindowMaps
+
+
+def staging_folder(folder: Path, result_id: str | None) -> Path:
+    """Where a result's files wait until its record is written."""
+    return folder / f".new-{result_id}"
+
+
+@dataclass(frozen=True)
+class StoredSlide:
+    """A slide's folder, and its record. All but `name` need `result.is_scanned`."""
+
+    folder: Path
+    result: SlideResult
+
+    @classmethod
+    def open(cls, folder: Path) -> "StoredSlide":
+        """The slide whose results are in `folder`."""
+        result = SlideResult.read(folder)
+        if result.summary.slide != folder.name:
+            # Someone renamed the folder.
+            result = result.with_row(slide=folder.name)
+        return cls(folder, result)
+
+    @property
+    def name(self) -> str:
+        """The slide's name in the tables."""
+        return self.result.summary.slide
+
+    @property
+    def grid(self) -> Grid:
+        """Where its windows lie."""
+        assert self.result.grid is not None
+        return self.result.grid
+
+    @property
+    def settings(self) -> ScanSettings:
+        """What it was scanned with."""
+        assert self.result.settings is not None
+        return self.result.settings
+
+    def path(self, name: str) -> Path:
+        """One of its files. A kill can leave it staged, until the next scan moves it in."""
+        staged = staging_folder(self.folder, self.result.result_id) / name
+        return staged if staged.exists() else self.folder / name
+
+    @cached_property
+    def scan(self) -> Scan:
+        """The windows' logits and quality, and the second look."""
+        return Scan.read(self.path(SCAN))
+
+    def maps(self) -> WindowMaps:
+        """The scores and the unjudged tissue, on `grid`."""
+        return self.scan.maps(self.grid, self.settings.positive)
+
+    def findings_under(self, rule: LesionRule) -> Findings:
+        """The lesions, spots and slide's probability that another rule gives, from the stored scores."""
+        return interpret(self.scan.score_map(self.grid, self.settings.positive), rule)
+
+    @cached_property
+    def spots(self) -> tuple[Spot, ...]:
+        """The ranked spots. Release 0.1.0 stored none, so they are found in its scores."""
+        if self.result.quality_checked:
+            return self.result.spots
+        scores = self.scan.score_map(self.grid, self.settings.positive)
+        return spots_beside(scores, self.settings.rule, self.result.lesions, self.outlines)
+
+    @cached_property
+    def outlines(self) -> list[shapely.Geometry]:
+        """Each lesion's shape at level 0, in the order of `result.lesions`."""
+        if not self.result.quality_checked:
+            return self._outlines_for_qupath()
+        path = self.path(SHAPES)
+        try:
+            return [shape(geometry) for geometry in json.loads(path.read_bytes())]
+        except (OSError, ValueError):
+            raise InputError(f"{path} is missing or damaged. Scan the slide again.") from None
+
+    def _outlines_for_qupath(self) -> list[shapely.Geometry]:
+        """Release 0.1.0 kept outlines only in the file that users edit. A lesion that it lacks gets a disc."""
+        by_name = {}
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            for feature in json.loads(self.path(OUTLINES).read_bytes())["features"]:
+                by_name[feature["properties"].get("name")] = shape(feature["geometry"])
+        outlines = []
+        for number, lesion in enumerate(self.result.lesions, 1):
+            if f"Lesion {number}" in by_name:
+                outlines.append(translate(by_name[f"Lesion {number}"], *self.grid.bounds_level0[:2]))
+            else:
+                radius = 500 * lesion.diameter_mm / max(self.grid.spacing_um)
+                outlines.append(shapely.Point(lesion.x_level0, lesion.y_level0).buffer(radius))
+        return outlines
+
+    def overview(self) -> tuple[Image.Image, Floats] | None:
+        """A picture of all the tissue, and its [2,2] top left and bottom right at level 0, if one was stored."""
+        if self.result.overview_level0 is None:
+            return None
+        try:
+            with Image.open(self.path(OVERVIEW)) as image:
+                return image.convert("RGB"), np.reshape(self.result.overview_level0, (2, 2))
+        except OSError:
+            return None
+
+    def open_slide(self) -> Slide:
+        """The slide's own pixels, at the spacing of the scan. Raises `InputError` if its file has moved or changed."""
+        source = Path(self.result.summary.source)
+        if self.result.content is None or not is_at(source, self.result.content):
+            raise InputError("has been moved or changed since it was scanned.")
+        with suppress(InputError):
+            slide = Slide(source)
+            if np.allclose(slide.spacing_um, self.grid.spacing_um):
+                return slide
+            slide.__exit__()
+        return Slide(source, self.grid.spacing_um[0], force_spacing=True)
+
+
+def read_slide(folder: Path) -> StoredSlide:
+    """The slide whose results are in `folder`. One whose record is damaged is a refused slide."""
+    try:
+        return StoredSlide.open(folder)
+    except (InputError, OSError) as error:
+        row = Summary(slide=folder.name, status="refused", source="", reason=f"has no readable record: {error}")
+        return StoredSlide(folder, SlideResult(summary=row, file_name=folder.name))
+
+
+def earlier_slides(out: str | Path) -> list[StoredSlide]:
+    """The slides that release 0.1.0 refused or never reached, and so gave a row but no folder."""
+    folder = Path(out)
+    slides = []
+    for row in read_batch(folder).earlier_rows:
+        if row.status in ("refused", "pending") and not SlideResult.is_in(folder / row.slide):
+            slides.append(StoredSlide(folder / row.slide, SlideResult(summary=row, file_name=Path(row.source).stem)))
+    return slides
+
+
+def read_results(out: str | Path) -> list[StoredSlide]:
+    """Every slide in a folder of results, in the order of `slides.csv`."""
+    folder = Path(out)
+    slides = [read_slide(below) for below in _subfolders(folder) if os.path.isfile(below / SlideResult.FILE)]  # noqa: PTH113 - an unreadable folder is no slide
+    if not slides and not SlideBatch.is_in(folder):
+        cause = f"it has no {SlideBatch.FILE}" if folder.exists() else "it does not exist"
+        raise InputError(f"{folder} is not a {SlideBatch.KIND}: {cause}.")
+    slides += earlier_slides(folder)
+    return sorted(slides, key=lambda slide: (slide.result.position, slide.name))
+
+
+def awaited_rows(out: str | Path, rows: Iterable[Summary] | None = None) -> list[Summary]:
+    """The slides that a table of cases lists and that have not come, of the cases that `rows` have begun."""
+    awaited = read_batch(Path(out)).awaited
+    if not awaited:
+        return []
+    if rows is None:
+        rows = [slide.result.summary for slide in read_results(out)]
+    return begun_cases(awaited, rows)
+
+
+def begun_cases(awaited: Iterable[Summary], rows: Iterable[Summary]) -> list[Summary]:
+    """Those of the `awaited` rows whose case has a slide among `rows`."""
+    cases = {row.case for row in rows}
+    return [row for row in awaited if row.case in cases]
+
+
+def read_batch(folder: Path) -> SlideBatch:
+    """The folder's own record, or an empty one."""
+    return SlideBatch.read(folder) if SlideBatch.is_in(folder) else SlideBatch()
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return subfolders(folder) if folder.is_dir() else []

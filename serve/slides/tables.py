@@ -1,0 +1,52 @@
+"""`slides.csv` and `stages.csv`: views of the slides' records."""
+
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from sentinode.atomic import replacing, sha256_of
+from sentinode.formats.slide import STAGES, TABLE, SlideBatch, Summary
+from sentinode.progress import Progress
+from sentinode.serve.slides.stored import StoredSlide, begun_cases
+from sentinode.stages import STAGE_COLUMNS, propose_stages
+from sentinode.tables import stream_table
+
+
+def write_tables(folder: Path, batch: SlideBatch, slides: Sequence[StoredSlide], progress: Progress) -> SlideBatch:
+    """Rebuild both tables, and return the folder's record as it was written."""
+    rows = [slide.result.summary for slide in slides]
+    stages = propose_stages([*rows, *begun_cases(batch.awaited, rows)])
+    tables = {
+        TABLE: (tuple(Summary.model_fields), [_cells(row) for row in rows]),
+        STAGES: (STAGE_COLUMNS, [stage.cells() for stage in stages]),
+    }
+    hashes = {}
+    with ExitStack() as stack:
+        for name, (header, cells) in tables.items():
+            before = _keep_if_edited(folder / name, batch, progress)
+            scratch = stack.enter_context(replacing(folder / name))
+            stream_table(scratch, header, cells)
+            # The record comes first, and knows both versions, so that a kill does not look like an edit.
+            hashes[name] = (*before, sha256_of(scratch))
+        batch = SlideBatch(tables=hashes, awaited=batch.awaited)
+        batch.write(folder)
+    return batch
+
+
+def _cells(row: Summary) -> list[object]:
+    return list((dict(row) | {"warnings": " ".join(row.warnings)}).values())
+
+
+def _keep_if_edited(path: Path, batch: SlideBatch, progress: Progress) -> tuple[str, ...]:
+    """Copy a table that someone has edited, since it is about to be rebuilt. Returns its hash, if it exists."""
+    if not path.is_file():
+        return ()
+    digest = sha256_of(path)
+    # Release 0.1.0 kept no hash of its table.
+    is_version_1 = path.name == TABLE and bool(batch.earlier_rows)
+    if digest not in batch.tables.get(path.name, ()) and not is_version_1:
+        copy = path.with_name(f"{path.stem}.edited-{digest[:8]}.csv")
+        shutil.copy2(path, copy)
+        progress.note(f"{path} had been edited. It is rebuilt, and the edited one is kept as {copy.name}.")
+    return (digest,)
