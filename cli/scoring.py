@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from sentinode.cli import options, slides
+from sentinode.cli import options, slide_evaluation, slides
 from sentinode.cli.terminal import TERMINAL
-from sentinode.errors import UsageError
-from sentinode.wording import figure
+from sentinode.errors import UsageError, require
+from sentinode.wording import count, figure, interval
 
 if TYPE_CHECKING:
     from sentinode.serve import Predictor
@@ -70,35 +70,56 @@ def submit(
 def evaluate(
     bundle: options.Bundle,
     data: Annotated[Path, Argument(help="Labelled patches, as for `train`, or a folder that `slide` wrote.")],
-    out: options.OutFolder,
+    out: options.OutFolder = Path("evaluation"),
     split: Annotated[str, Option(help="test, or valid for the model's own validation split.")] = "test",
     groups: options.Groups = None,
     positive: options.Positive = None,
     against: Annotated[Path | None, Option(help="A second bundle to compare with, on the same patches.")] = None,
     degrade: Annotated[bool, Option(help="Also measure AUC under blur, JPEG and a colour shift.")] = True,
-    annotations: Annotated[Path | None, Option(help=f"For slides. {slides.ANNOTATIONS_HELP}")] = None,
+    labels: slide_evaluation.Labels = None,
+    annotations: slide_evaluation.Annotations = None,
     tumour: slides.Tumour = None,
     not_tumour: slides.NotTumour = None,
-    refit: Annotated[bool, Option("--refit", help="Also fit the lesion rule to these slides.")] = False,
-    specificity: Annotated[float, Option(help="The share of normal slides that a refit leaves clear.")] = 0.95,
+    ignore_unmatched_annotations: slide_evaluation.IgnoreUnmatched = False,
+    exclude: slide_evaluation.Exclude = None,
+    exclude_from_froc: slide_evaluation.ExcludeFromFroc = None,
+    refit: slide_evaluation.Refit = False,
+    specificity: slide_evaluation.Specificity = 0.95,
     runtime: options.Runtime = "auto",
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     threads: options.Threads = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Measure a bundle on labelled patches or annotated slides, and write a report."""
+    """Measure a bundle on labelled patches or on diagnosed slides, and write a report."""
     from sentinode.eval import evaluate
     from sentinode.formats.slide import SlideBatch
 
-    if annotations is not None:
+    if labels or annotations:
         if against or groups or positive or split != "test":
             raise UsageError("--against, --groups, --positive and --split are for patches. Leave them out for slides.")
-        wanted = specificity if refit else None
-        slides.evaluate_slides(bundle, data, annotations, out, tumour or [], not_tumour or [], wanted, overwrite)
+        require("slide", "openslide", "scipy", "shapely")
+        from sentinode.eval.slide_evaluation import evaluate_slides
+
+        result = evaluate_slides(
+            bundle,
+            data,
+            annotations,
+            out,
+            labels=labels,
+            tumour=tumour or (),
+            not_tumour=not_tumour or (),
+            ignore_unmatched_annotations=ignore_unmatched_annotations,
+            exclude=exclude or (),
+            exclude_from_froc=exclude_from_froc or (),
+            refit_specificity=specificity if refit else None,
+            overwrite=overwrite,
+            progress=TERMINAL,
+        )
+        slide_evaluation.show(result)
         return
-    if SlideBatch.is_in(data) or refit:
-        raise UsageError("Slides are evaluated against their annotations. Name the folder with --annotations.")
+    if SlideBatch.is_in(data) or refit or exclude or exclude_from_froc:
+        raise UsageError("Slides are evaluated against what pathologists found. Give --labels, --annotations or both.")
     with (
         open_predictor(bundle, runtime, device, precision, threads) as predictor,
         open_predictor(against, runtime, device, precision, threads) if against else nullcontext() as other,
@@ -115,13 +136,10 @@ def evaluate(
             overwrite=overwrite,
         )
     found = result.metrics
-    TERMINAL.say(found["auc_undefined"] or f"AUC {found['auc']:.4f}{_interval(found['auc_interval'])}")
-    TERMINAL.say(f"Accuracy {found['accuracy']:.4f} on {found['patches']:,} patches")
-    if compared := found["comparison"]:
-        TERMINAL.say(f"Lead over {against}: {figure(compared['lead'], '+.4f')}{_interval(compared['lead_interval'])}")
+    TERMINAL.say(found["auc_undefined"] or f"AUC {found['auc']:.4f}{interval(found['auc_interval'])}")
+    TERMINAL.say(f"Accuracy {found['accuracy']:.4f} on {count(found['patches'], 'patch', 'patches')}")
+    compared = found["comparison"]
+    if compared:
+        TERMINAL.say(f"Lead over {against}: {figure(compared['lead'], '+.4f')}{interval(compared['lead_interval'])}")
     TERMINAL.say(f"Report: {result.report}")
     TERMINAL.finish(result.refused)
-
-
-def _interval(ends: tuple[float, float] | None) -> str:
-    return f" (95% interval {ends[0]:.4f} to {ends[1]:.4f})" if ends else ""

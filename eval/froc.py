@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 from scipy import ndimage
 
-from sentinode.arrays import Floats
+from sentinode.arrays import Floats, Mask
 from sentinode.formats.slide import Lesion
 
 FALSE_POSITIVE_RATES = (0.25, 0.5, 1, 2, 4, 8)
@@ -24,26 +24,32 @@ class Hits(NamedTuple):
     lesions: list[float]
     false_positives: list[float]
 
+    @property
+    def found(self) -> int:
+        """How many of the lesions have a detection."""
+        return int(np.isfinite(self.lesions).sum())
+
 
 class Truth:
     """A slide's lesions as the challenge counts them: grown, so that near ones merge, and with their holes filled."""
 
     def __init__(self, tumour: shapely.Geometry, spacing_um: tuple[float, float]) -> None:
         """`tumour` is at level 0, which has `spacing_um`."""
-        self._step, radius = _MASK_UM / np.array(spacing_um), _GROWTH_UM / _MASK_UM
-        margin = int(radius) + 2
-        low, high = np.reshape((0, 0, 0, 0) if tumour.is_empty else tumour.bounds, (2, 2)) / self._step
-        self._corner = np.floor(low) - margin
-        mask = np.zeros((np.ceil(high) + margin - self._corner).astype(int)[::-1], bool)
-        for part in () if tumour.is_empty else shapely.get_parts(tumour):
-            (left, top), (right, bottom) = (np.reshape(part.bounds, (2, 2)) / self._step - self._corner).astype(int)
-            y, x = np.ogrid[top : bottom + 1, left : right + 1]
-            x_level0, y_level0 = (
-                (steps + self._corner[axis] + 0.5) * self._step[axis] for axis, steps in enumerate((x, y))
-            )
-            mask[top : bottom + 1, left : right + 1] |= shapely.contains_xy(part, x_level0, y_level0)
-        offsets = np.arange(-int(radius), int(radius) + 1)
-        grown = ndimage.binary_dilation(mask, np.hypot(offsets, offsets[:, None]) < radius)
+        self._step_level0 = _MASK_UM / np.array(spacing_um)
+        radius_px = _GROWTH_UM / _MASK_UM
+        margin_px = int(radius_px) + 2
+        bounds = (0, 0, 0, 0) if tumour.is_empty else tumour.bounds
+        low, high = np.reshape(bounds, (2, 2)) / self._step_level0
+        # The mask covers only the tumour's surroundings. This is its corner in a mask of the whole slide.
+        self._corner = np.floor(low) - margin_px
+        width, height = (np.ceil(high) + margin_px - self._corner).astype(int)
+        mask = np.zeros((height, width), bool)
+        if not tumour.is_empty:
+            for part in shapely.get_parts(tumour):
+                self._draw(part, mask)
+
+        offsets = np.arange(-int(radius_px), int(radius_px) + 1)
+        grown = ndimage.binary_dilation(mask, np.hypot(offsets, offsets[:, None]) < radius_px)
         self._numbers, _ = ndimage.label(ndimage.binary_fill_holes(grown), np.ones((3, 3)))
         self._counted = [
             number
@@ -51,16 +57,32 @@ class Truth:
             if _major_axis(np.argwhere(self._numbers[place] == number)) * _MASK_UM >= _ISOLATED_CELLS_UM
         ]
 
+    def _draw(self, part: shapely.Geometry, mask: Mask) -> None:
+        """Set the pixels whose centres lie in `part`."""
+        corners = np.reshape(part.bounds, (2, 2)) / self._step_level0 - self._corner
+        (left, top), (right, bottom) = corners.astype(int)
+        rows, columns = np.ogrid[top : bottom + 1, left : right + 1]
+        x_level0 = (columns + self._corner[0] + 0.5) * self._step_level0[0]
+        y_level0 = (rows + self._corner[1] + 0.5) * self._step_level0[1]
+        mask[top : bottom + 1, left : right + 1] |= shapely.contains_xy(part, x_level0, y_level0)
+
+    def _lesion_under(self, detection: Lesion) -> int:
+        """Its number, or 0 if there is none."""
+        place = np.floor((detection.x_level0, detection.y_level0) / self._step_level0) - self._corner
+        column, row = place.astype(int)
+        height, width = self._numbers.shape
+        return int(self._numbers[row, column]) if 0 <= row < height and 0 <= column < width else 0
+
     def hits(self, detections: Sequence[Lesion]) -> Hits:
         """Each lesion keeps its best detection. Repeats, and detections on isolated cells, count neither way."""
-        best, false_positives = dict.fromkeys(self._counted, -np.inf), []
-        for found in detections:
-            column, row = (np.floor((found.x_level0, found.y_level0) / self._step) - self._corner).astype(int)
-            on_mask = 0 <= row < self._numbers.shape[0] and 0 <= column < self._numbers.shape[1]
-            if not (number := int(self._numbers[row, column]) if on_mask else 0):
-                false_positives.append(found.probability)
+        best = dict.fromkeys(self._counted, -np.inf)
+        false_positives = []
+        for detection in detections:
+            number = self._lesion_under(detection)
+            if number == 0:
+                false_positives.append(detection.probability)
             elif number in best:
-                best[number] = max(best[number], found.probability)
+                best[number] = max(best[number], detection.probability)
         return Hits(list(best.values()), false_positives)
 
 

@@ -1,187 +1,242 @@
-"""Evaluating scanned slides against pathologists' annotations: slide AUC and FROC."""
+"""Evaluating a folder of scanned slides against pathologists' diagnoses or annotations."""
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import shapely
-from sklearn.metrics import roc_curve
-
-from sentinode import metrics
-from sentinode.arrays import Floats, Ints
-from sentinode.atomic import sha256_of, sole_writer, write_file
-from sentinode.errors import InputError, Refusal, UsageError
+from sentinode.atomic import sha256_of, write_file
+from sentinode.errors import InputError, Refusal, UsageError, some
 from sentinode.eval.evaluation import METRICS, REPORT, SCORES, Evaluation
-from sentinode.eval.froc import FALSE_POSITIVE_RATES, Hits, Truth, froc_curve, sensitivities
 from sentinode.eval.pages import render
-from sentinode.eval.plots import ACCENT, plot_uri, plotting
-from sentinode.eval.slide_refit import Refit, slide_auc
-from sentinode.formats.slide import LesionRule, ScanSettings, SlideBatch, SlideResult
+from sentinode.eval.slide_figures import Outcome, slide_figures
+from sentinode.eval.slide_labels import NORMAL, read_slide_labels
+from sentinode.eval.slide_plots import slide_plots
+from sentinode.eval.slide_reference import DiagnosedSlide, Reference, look_up
+from sentinode.eval.slide_refit import FOLDS, refit_rule
+from sentinode.eval.slide_stages import stage_figures
+from sentinode.formats.rule import FittedRule
+from sentinode.formats.slide import Summary
 from sentinode.progress import SILENT, Progress
-from sentinode.results import check_replaceable, write_json
+from sentinode.results import recorded_files, write_json
 from sentinode.serve.choice import find_bundle
 from sentinode.serve.slides.annotations import Annotations
-from sentinode.serve.slides.lesions import find_lesions, smoothed
-from sentinode.serve.slides.scan import Scan
-from sentinode.tables import write_table
+from sentinode.serve.slides.cases import camelyon17_case
+from sentinode.serve.slides.stored import StoredSlide, awaited_rows, read_results
+from sentinode.tables import stream_table
+from sentinode.wording import count
 
-
-@dataclass(frozen=True)
-class _Case:
-    folder: Path
-    result: SlideResult
-    tumour: shapely.Geometry
-
-    def truth(self) -> Truth:
-        return Truth(self.tumour, self.result.grid.spacing_um)
-
-    def odds(self, settings: ScanSettings) -> Floats:
-        return Scan.read(self.folder).log_odds_map(self.result.grid, settings.positive)
+_COLUMNS = ("slide", "probability", "label", "lesions", "found", "false_positives", "diagnosis", "verdict", "status")
 
 
 def evaluate_slides(
     bundle: str | Path,
     results: str | Path,
-    annotations: str | Path,
-    out: str | Path,
+    annotations: str | Path | None = None,
+    out: str | Path = "evaluation",
     *,
+    labels: str | Path | None = None,
     tumour: Sequence[str] = (),
     not_tumour: Sequence[str] = (),
+    ignore_unmatched_annotations: bool = False,
+    exclude: Sequence[str] = (),
+    exclude_from_froc: Sequence[str] = (),
     refit_specificity: float | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> Evaluation:
-    """Write `metrics.json`, `scores.csv` and `report.html`. As in CAMELYON16, a slide with no annotation is normal.
+    """Write `metrics.json`, `scores.csv` and `report.html`, from a table of `labels`, `annotations` or both.
 
-    With `refit_specificity`, also fit the lesion rule under which that share of the normal slides have no lesion.
+    With `refit_specificity`, also write `rule.json`: the rule that leaves that share of normal slides with no lesion.
     """
-    folder, batch = Path(out), SlideBatch.read(Path(results))
-    settings = batch.made_with
+    if labels is None and annotations is None:
+        raise UsageError("Slides are evaluated against diagnoses or annotations. Give labels, annotations or both.")
     if refit_specificity is not None and not 0 < refit_specificity <= 1:
-        raise UsageError("--specificity is a share, above 0 and at most 1, such as 0.95.")
-    if find_bundle(bundle).manifest.sha256 != settings.model_sha256:
-        raise InputError(f"{results} was scanned with another model than {bundle}. Name the bundle that scanned it.")
-    marks = Annotations(annotations, tumour, not_tumour)
-    files, strays = marks.match({row.slide: Path(row.source) for row in batch.slides}, progress)
-    cases, refused = _cases(Path(results), batch, marks, files)
-    labels = np.array([not case.tumour.is_empty for case in cases], np.int64)
-    inputs = [batch.slides, sorted((name, sha256_of(file)) for name, file in files.items()), *tumour, 0, *not_tumour]
-    made_with = settings.model_dump() | {
-        "inputs_sha256": hashlib.sha256(ascii(inputs).encode()).hexdigest(),
+        raise UsageError("The specificity is a share, above 0 and at most 1, such as 0.95.")
+    every_slide = read_results(results)
+    excluded = _named(exclude, every_slide, progress)
+    partly_annotated = _named(exclude_from_froc, every_slide, progress)
+    slides = [slide for slide in every_slide if slide.name not in excluded]
+    example = _check_alike(slides, results, bundle)
+    reference = Reference(
+        every_slide,
+        None if labels is None else read_slide_labels(labels),
+        None if annotations is None else Annotations(annotations, tumour, not_tumour),
+        ignore_unmatched_annotations,
+        progress,
+    )
+    diagnosed, refused = _diagnose(slides, reference, partly_annotated)
+    scored = [slide for slide in diagnosed if _row(slide).probability is not None]
+    unscored_tumour = [slide.stored.name for slide in diagnosed if slide.has_tumour and _row(slide).probability is None]
+    stages = _stages(results, every_slide, excluded, reference)
+    if not scored and not stages:
+        raise InputError(f"No slide or case in {results} has both a result and a diagnosis. See its slides.csv.")
+
+    choices = [tumour, not_tumour, excluded, partly_annotated]
+    made_with = example.settings.model_dump() | {
+        "inputs_sha256": _inputs_sha256(slides, reference, choices),
         "refit_specificity": refit_specificity,
     }
-    with sole_writer(folder):
-        for name in (METRICS, SCORES, REPORT):
-            check_replaceable(folder / name, folder / METRICS, made_with, overwrite)
-        refitted = _refit(cases, labels, settings, refit_specificity, progress) if refit_specificity else None
-        hits = []
-        for case in cases:
-            hits.append(case.truth().hits(case.result.lesions))
-            progress.update("Matching lesions", len(hits), len(cases))
-        scores = [case.result.summary.probability or 0.0 for case in cases]
-        found = _figures(scores, labels, hits, settings.rule) | {
-            "refit": refitted,
-            "partly_scanned": [case.folder.name for case in cases if case.result.summary.status == "partial"],
-            "unmatched_annotations": [file.name for file in strays],
+    folder = Path(out)
+    files = [SCORES, REPORT] if refit_specificity is None else [SCORES, REPORT, FittedRule.FILE]
+    with recorded_files(folder / METRICS, files, made_with, overwrite) as (scratches, record):
+        record["refit"] = None
+        if refit_specificity is not None:
+            rule, held_out = refit_rule(scored, refit_specificity, progress)
+            fitted = FittedRule(model_sha256=example.settings.model_sha256, rule=rule)
+            write_json(scratches[FittedRule.FILE], fitted.model_dump())
+            record["refit"] = slide_figures(held_out, len(unscored_tumour)) | {
+                "folds": FOLDS,
+                "rule": rule.model_dump(),
+                "options": f"--threshold {rule.threshold!r} --smoothing-um {rule.smoothing_um!r} "
+                f"--min-area-mm2 {rule.min_area_mm2!r}",
+            }
+        outcomes = _outcomes(scored, progress)
+        record |= slide_figures(list(outcomes.values()), len(unscored_tumour))
+        record |= {
+            "rule": example.settings.rule.model_dump(),
+            "stages": stages,
+            "unscored_tumour_slides": unscored_tumour,
+            "partly_scanned": [slide.stored.name for slide in scored if _row(slide).status == "partial"],
+            "excluded": excluded,
+            "excluded_from_froc": [name for name, outcome in outcomes.items() if annotations and outcome.hits is None],
+            "unmatched_labels": list(reference.unmatched_labels),
+            "unmatched_tumour_labels": [name for name, label in reference.unmatched_labels.items() if label != NORMAL],
+            "unmatched_annotations": [file.name for file in reference.unmatched_annotations],
             "refused": [refusal._asdict() for refusal in refused],
-            "made_with": made_with,
         }
-        rows = [
-            (
-                case.folder.name,
-                score,
-                label,
-                len(hit.lesions),
-                int(np.isfinite(hit.lesions).sum()),
-                len(hit.false_positives),
-            )
-            for case, score, label, hit in zip(cases, scores, labels.tolist(), hits, strict=True)
-        ]
-        page = render("slide_evaluation.html", found=found, rows=rows, plots=_plots(scores, labels, hits))
-        # The record comes first, so that a rerun after a kill knows the other two for its own.
-        for name in (SCORES, REPORT):
-            (folder / name).unlink(missing_ok=True)
-        write_json(folder / METRICS, found)
-        write_table(folder / SCORES, ("slide", "probability", "label", "lesions", "found", "false_positives"), rows)
-        write_file(folder / REPORT, page)
-    return Evaluation(found, folder / REPORT, tuple(refused))
+        rows = [_score_row(slide, outcomes.get(slide.stored.name)) for slide in diagnosed]
+        stream_table(scratches[SCORES], _COLUMNS, ([row[column] for column in _COLUMNS] for row in rows))
+        page = render(
+            "slide_evaluation.html",
+            found=record,
+            rows=sorted(rows, key=_report_order),
+            plots=slide_plots(list(outcomes.values())),
+            is_current=example.result.quality_checked,
+        )
+        write_file(scratches[REPORT], page)
+    return Evaluation(record, folder / REPORT, tuple(refused))
 
 
-def _cases(
-    results: Path, batch: SlideBatch, marks: Annotations, files: dict[str, Path]
-) -> tuple[list[_Case], list[Refusal]]:
-    cases, refused = [], []
-    for row in batch.slides:
-        if row.probability is None:
-            refused.append(Refusal(row.source, f"has no score ({row.status}), so it is in none of the figures."))
-            continue
-        result = SlideResult.read(results / row.slide)
-        if result.summary != row:
-            raise InputError(f"{results / row.slide} is not the result that the table lists. Run the scan again.")
-        marked = marks.tumour(files[row.slide], result.grid.bounds_level0) if row.slide in files else shapely.Polygon()
-        cases.append(_Case(results / row.slide, result, marked))
-    if not cases:
+def _row(slide: DiagnosedSlide) -> Summary:
+    return slide.stored.result.summary
+
+
+def _named(written_names: Sequence[str], slides: Sequence[StoredSlide], progress: Progress) -> list[str]:
+    """The names in the results of the slides to exclude."""
+    names = look_up(written_names, slides, "The slides to exclude")
+    absent = [written for written in written_names if written not in names]
+    if absent:
+        progress.note(f"The results have no slide to exclude that is named {some(absent)}.")
+    return sorted(set(names.values()))
+
+
+def _check_alike(slides: Sequence[StoredSlide], results: str | Path, bundle: str | Path) -> StoredSlide:
+    """Raise unless the bundle scanned all the slides in one way. Returns one of them."""
+    scanned = [slide for slide in slides if slide.result.is_scanned]
+    if not any(slide.result.summary.probability is not None for slide in scanned):
         raise InputError(f"No slide in {results} has a score. Its slides.csv says why.")
-    return cases, refused
+    model_sha256 = find_bundle(bundle).manifest.sha256
+    strangers = [slide.name for slide in scanned if slide.settings.model_sha256 != model_sha256]
+    if strangers:
+        raise InputError(
+            f"{results} has {count(len(strangers), 'slide')} scanned with another model than {bundle}: "
+            f"{some(strangers)}. Name the bundle that scanned them, scan them again, or exclude them."
+        )
+    first = _how_scanned(scanned[0])
+    for slide in scanned:
+        differences = [name for name, value in _how_scanned(slide).items() if value != first[name]]
+        if differences:
+            raise InputError(
+                f"{scanned[0].name} and {slide.name} were scanned with a different {' and '.join(differences)}, so "
+                "their figures cannot be put together. Scan all the slides with the same settings, or exclude some."
+            )
+    return scanned[0]
 
 
-def _figures(scores: list[float], labels: Ints, hits: list[Hits], rule: LesionRule) -> dict[str, Any]:
-    auc, curve = slide_auc(scores, labels), froc_curve(hits)
-    decided = (np.array(scores) >= rule.threshold).astype(np.int64)
+def _how_scanned(slide: StoredSlide) -> dict[str, object]:
     return {
-        "slides": len(labels),
-        "tumour_slides": int(labels.sum()),
-        "auc": auc,
-        "auc_undefined": f"AUC is undefined: {'every' if labels[0] else 'no'} slide has tumour."
-        if auc is None
-        else None,
-        "auc_interval": metrics.auc_interval(np.column_stack([np.zeros(len(labels)), scores]), labels),
-        "sensitivity": metrics.recall(labels, decided, 1),
-        "specificity": metrics.recall(labels, decided, 0),
-        "lesions": sum(len(hit.lesions) for hit in hits),
-        "froc": curve and float(np.mean(sensitivities(curve))),
-        "froc_sensitivities": curve and dict(zip(map(str, FALSE_POSITIVE_RATES), sensitivities(curve), strict=True)),
-        "false_positives_per_slide": sum(len(hit.false_positives) for hit in hits) / len(hits),
-        "rule": rule.model_dump(),
+        "release": slide.result.quality_checked,
+        "lesion rule": slide.settings.rule,
+        "stride": slide.settings.stride,
+        "positive class": slide.settings.positive,
+        "model spacing": slide.settings.model_spacing_um,
     }
 
 
-def _refit(
-    cases: list[_Case], labels: Ints, settings: ScanSettings, specificity: float, progress: Progress
-) -> dict[str, Any]:
-    if len(set(labels.tolist())) < 2:
-        raise InputError("A refit needs slides with tumour and slides without. Scan both into one folder.")
-    refit = Refit(settings.rule)
-    for done, case in enumerate(cases, 1):
-        refit.add(case.odds(settings), case.result.grid)
-        progress.update("Refitting", done, len(cases))
-    rule, scores = refit.best(labels, specificity)
-    hits = []
-    for case in cases:
-        grid = case.result.grid
-        found = find_lesions(smoothed(case.odds(settings), grid, rule.smoothing_um), grid, rule)
-        hits.append(case.truth().hits([each.lesion for each in found]))
-    options = " ".join(f"--{name.replace('_', '-')} {value!r}" for name, value in rule.model_dump().items())
-    return _figures(scores, labels, hits, rule) | {"options": options}
+def _diagnose(
+    slides: Sequence[StoredSlide], reference: Reference, partly_annotated: Sequence[str]
+) -> tuple[list[DiagnosedSlide], list[Refusal]]:
+    """The slides that have a diagnosis, and why some slides are not in the figures."""
+    diagnosed, refused = [], []
+    for stored in slides:
+        row = stored.result.summary
+        slide = reference.diagnose(stored, partly_annotated)
+        if slide:
+            diagnosed.append(slide)
+        if row.probability is None:
+            kind = "is a tumour slide that was not scored" if slide and slide.has_tumour else "has no score"
+            refused.append(Refusal(row.source or row.slide, f"{kind} ({row.status.replace('_', ' ')})."))
+        elif slide is None and reference.diagnoses:
+            refused.append(Refusal(row.source, "has no label, so it is in none of the slides' figures."))
+    return diagnosed, refused
 
 
-def _plots(scores: list[float], labels: Ints, hits: list[Hits]) -> dict[str, str]:
-    plots = {}
-    if len(set(labels.tolist())) == 2:
-        with plotting() as axes:
-            axes.plot(*roc_curve(labels, scores)[:2], color=ACCENT)
-            axes.plot([0, 1], [0, 1], ":", color="grey")
-            axes.set(title="Slides: ROC", xlabel="1 - specificity", ylabel="Sensitivity")
-            plots["ROC"] = plot_uri(axes)
-    if curve := froc_curve(hits):
-        with plotting() as axes:
-            (rates, found), most = curve, FALSE_POSITIVE_RATES[-1]
-            axes.plot([*rates, max(most, rates[-1])], [*found, found[-1]], color=ACCENT)
-            axes.plot(FALSE_POSITIVE_RATES, sensitivities(curve), "o", color="black", markersize=3, clip_on=False)
-            axes.set(title="Lesions: FROC", xlabel="False positives a slide", ylabel="Sensitivity")
-            axes.set(xlim=(0, most), ylim=(0, 1.03))
-            plots["FROC"] = plot_uri(axes)
-    return plots
+def _stages(
+    results: str | Path, slides: Sequence[StoredSlide], excluded: Sequence[str], reference: Reference
+) -> dict[str, Any] | None:
+    if reference.labels is None:
+        return None
+    rows = []
+    for slide in slides:
+        row = slide.result.summary
+        origin = camelyon17_case(slide.result.file_name)
+        # Release 0.1.0 stored no cases.
+        rows.append(row.model_copy(update=origin._asdict()) if row.case is None and origin else row)
+    absent = [row for row in rows if row.slide in excluded]
+    absent += awaited_rows(results, rows)
+    cases_lacking = {row.case for row in absent if row.case}
+    for written in reference.unmatched_labels:
+        if origin := camelyon17_case(Path(written).stem):
+            cases_lacking.add(origin.case)
+    return stage_figures(rows, reference.diagnoses, reference.labels.stages, cases_lacking)
+
+
+def _inputs_sha256(slides: Sequence[StoredSlide], reference: Reference, choices: Sequence[Sequence[str]]) -> str:
+    inputs = [
+        [(slide.result.result_id, slide.result.summary.model_dump(exclude={"source"})) for slide in slides],
+        sorted((name, sha256_of(file)) for name, file in reference.annotation_files.items()),
+        reference.labels and (sorted(reference.labels.slides.items()), sorted(reference.labels.stages.items())),
+        [sorted(choice) for choice in choices],
+    ]
+    return hashlib.sha256(ascii(inputs).encode()).hexdigest()
+
+
+def _outcomes(scored: Sequence[DiagnosedSlide], progress: Progress) -> dict[str, Outcome]:
+    outcomes = {}
+    for slide in scored:
+        row = _row(slide)
+        hits = slide.hits(slide.stored.result.lesions)
+        outcomes[row.slide] = Outcome(slide.diagnosis, row.probability or 0, row.verdict, hits)
+        progress.update("Matching lesions", len(outcomes), len(scored))
+    return outcomes
+
+
+def _score_row(slide: DiagnosedSlide, outcome: Outcome | None) -> dict[str, Any]:
+    """A row of `scores.csv`."""
+    row = _row(slide).model_dump(include={"slide", "probability", "verdict", "status"})
+    hits = outcome.hits if outcome else None
+    return row | {
+        "label": int(slide.has_tumour),
+        "diagnosis": "normal" if slide.diagnosis == NORMAL else slide.diagnosis,
+        "lesions": len(hits.lesions) if hits else None,
+        "found": hits.found if hits else None,
+        "false_positives": len(hits.false_positives) if hits else None,
+    }
+
+
+def _report_order(row: dict[str, Any]) -> tuple[bool, float]:
+    """Tumour slides from the lowest score, then normal ones from the highest: each kind's errors come first."""
+    if row["label"]:
+        return False, -1 if row["probability"] is None else row["probability"]
+    return True, -(row["probability"] or 0)

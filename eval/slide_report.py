@@ -1,175 +1,223 @@
-"""A slide's report and heat map, and the index of a batch."""
+"""The static pages: a slide's report and heat map, and the index of a folder of results."""
 
-import base64
 import io
 import math
-from contextlib import suppress
-from pathlib import Path
-from typing import Any, NamedTuple
+import zlib
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import shapely
 from PIL import Image
-from scipy.special import expit
 
 from sentinode.arrays import Floats
-from sentinode.atomic import replacing, sole_writer, write_file
+from sentinode.atomic import write_file
 from sentinode.errors import InputError
-from sentinode.eval.pages import render
-from sentinode.formats.slide import CATEGORIES, HEAT_MAP, INDEX, REPORT, SlideBatch, SlideResult
-from sentinode.serve.slides.lesions import Outlined
-from sentinode.serve.slides.outputs import COLOURS
-from sentinode.serve.slides.plane import Plane
-from sentinode.serve.slides.reader import Box
-from sentinode.serve.slides.result import Scanned
+from sentinode.eval.pages import image_uri, render
+from sentinode.eval.slide_index import write_index
+from sentinode.eval.slide_markers import place_markers
+from sentinode.eval.slide_pictures import HEAT_RAMP, HeatMap, View, read_view
+from sentinode.formats.slide import HEAT_MAP, INDEX, REPORT, Lesion, Spot
+from sentinode.serve.slides.findings import MAX_SUSPICIOUS_SPOTS
+from sentinode.serve.slides.reader import Slide
+from sentinode.serve.slides.stored import StoredSlide
 
-_OVERVIEW_PX, _CLOSE_UP_PX = 1100, 520
-_CLOSE_UPS, _LISTED, _NUMBERED = 6, 200, 20
-# About a 20x objective's.
-_DETAIL_UM = 0.486
-#: Probability, then red, green, blue and opacity: colours that H&E does not have.
-_RAMP = np.array([(0.3, 0, 110, 255, 0), (0.55, 0, 190, 230, 100), (0.8, 40, 220, 70, 150), (1, 255, 240, 0, 185)])
-_UNSCANNED, _UNREADABLE = (128, 128, 128, 50), (255, 0, 0, 170)
+__all__ = ["write_index", "write_report"]
 
-
-class _View(NamedTuple):
-    """A picture of part of the slide."""
-
-    image: Image.Image
-    #: [2,2]: the top left and the bottom right.
-    corners_level0: Floats
-
-    def place(self, points_level0: Floats) -> Floats:
-        """[N,2] places in the picture."""
-        low, high = self.corners_level0
-        return np.asarray((points_level0 - low) / (high - low) * self.image.size)
+_OVERVIEW_PX, _CLOSE_UP_PX = 1000, 320
+#: About the field of a 20x objective's centre, and the least that shows a finding's surroundings.
+_DETAIL_UM, _SURROUNDINGS_UM = 195, 580
+#: The most lesions, and the most other spots, that get close-ups, a marker on the map, and a row in the table.
+_PICTURED, _MARKED, _LISTED = (6, 5), (40, 10), (300, 100)
+#: A marker's width and height, as shares of the map's longer side.
+_MARKER_SIZE = np.array([0.038, 0.021])
 
 
-def write_report(scanned: Scanned) -> None:
-    """Write the slide's `heatmap.png`, and its `report.html`, which needs no other file."""
-    overview = _view(scanned, _tissue_corners(scanned), _OVERVIEW_PX)
-    heat = _heat(scanned, overview)
-    blended = overview.image.copy()
-    blended.paste(heat, mask=heat)
-    with replacing(scanned.folder / HEAT_MAP) as scratch:
-        blended.save(scratch, "PNG", compress_level=1)
+@dataclass(frozen=True)
+class _Finding:
+    """A lesion, or a spot that is not in one."""
+
+    #: `L` and its number in `lesions.csv`, or `S` and its rank in `spots.csv`.
+    label: str
+    spot: Spot
+    #: In `spots.csv`.
+    rank: int
+    lesion: Lesion | None = None
+    outline: shapely.Geometry | None = None
+
+    @property
+    def peak_level0(self) -> Floats:
+        return np.array([self.spot.x_level0, self.spot.y_level0], float)
+
+    @property
+    def extent_level0(self) -> Floats:
+        """[2,2]: the top left and bottom right of its outline, or its peak twice."""
+        if self.outline is None:
+            return np.array([self.peak_level0, self.peak_level0])
+        return np.reshape(self.outline.bounds, (2, 2))
+
+
+def write_report(slide: StoredSlide) -> None:
+    """Write a scanned slide's `heatmap.png`, and its `report.html`, which needs no other file.
+
+    Close-ups come from the slide's file or, if that has gone, from the stored overview.
+    """
+    findings = _findings_of(slide)
+    heat_map = HeatMap(slide.maps(), slide.grid)
+    with ExitStack() as stack:
+        try:
+            pixels = stack.enter_context(slide.open_slide())
+        except InputError:
+            pixels = None
+        whole = _whole_slide(slide, pixels)
+        pictured = _first_of_each(findings, *_PICTURED)
+        close_ups = [_close_up(slide, finding, pixels or whole, heat_map) for finding in pictured]
+
+    overview = whole.shrunk(_OVERVIEW_PX)
+    layer = heat_map.layer(overview)
+    write_file(slide.folder / HEAT_MAP, _blended_png(overview.image, layer))
+    listed = _first_of_each(findings, *_LISTED)
     page = render(
         "slide.html",
-        result=scanned.result,
-        settings=scanned.settings,
-        manifest=scanned.manifest,
-        overview=_figure(scanned, overview, scanned.lesions[:_LISTED]),
-        heat=_uri(heat, "PNG"),
-        ramp=_RAMP.tolist(),
-        colours=COLOURS,
-        close_ups=[_close_up(scanned, each) for each in scanned.lesions[:_CLOSE_UPS]],
-        listed=_LISTED,
-        numbered=_NUMBERED,
+        name=slide.name,
+        result=slide.result,
+        findings=listed,
+        unlisted=len(findings) - len(listed),
+        suspicious_spots=sum(spot.kind == "suspicious" for spot in slide.spots),
+        most_spots=MAX_SUSPICIOUS_SPOTS,
+        overview=_figure(slide, overview, layer, listed),
+        markers=_markers(overview, listed),
+        close_ups=close_ups,
+        file_is_gone=pixels is None,
+        ramp=HEAT_RAMP,
+        index=INDEX,
     )
-    write_file(scanned.folder / REPORT, page)
+    write_file(slide.folder / REPORT, page)
 
 
-def write_index(out: str | Path) -> Path:
-    """Write the page that lists a batch: first the slides that were not wholly scanned, then the worst."""
-    folder = Path(out)
-    with sole_writer(folder):
-        batch = SlideBatch.read(folder)
-        rows = sorted(
-            batch.slides,
-            key=lambda row: (row.status == "ok", -CATEGORIES.get(row.category or "", 0), -(row.probability or 0)),
-        )
-        warnings = {}
-        for name in (row.slide for row in rows if row.probability is not None):
-            # An earlier slide's folder may have been taken away.
-            with suppress(InputError):
-                warnings[name] = SlideResult.read(folder / name).warnings
-        page = render("slide_index.html", rows=rows, warnings=warnings, settings=batch.made_with, report=REPORT)
-        write_file(folder / INDEX, page)
-    return folder / INDEX
+def _findings_of(slide: StoredSlide) -> list[_Finding]:
+    """The lesions, longest first, and then the other spots by rank."""
+    lesions, spots = [], []
+    for rank, spot in enumerate(slide.spots, 1):
+        if spot.lesion is None:
+            spots.append(_Finding(f"S{rank}", spot, rank))
+        else:
+            place = spot.lesion - 1
+            lesions.append(_Finding(f"L{spot.lesion}", spot, rank, slide.result.lesions[place], slide.outlines[place]))
+    # Release 0.1.0 did not number its lesions by length.
+    lesions.sort(key=lambda finding: (-(finding.spot.diameter_mm or 0), finding.spot.lesion))
+    return lesions + spots
 
 
-def _tissue_corners(scanned: Scanned) -> Floats:
-    plane, tissue = scanned.thumbnail.plane, scanned.thumbnail.tissue
-    if not tissue.any():
-        return plane.corners_level0(Box(0, 0, plane.width, plane.height))
-    corners = np.column_stack([np.flatnonzero(tissue.any(axis))[[0, -1]] + (0, 1) for axis in (0, 1)])
-    return plane.to_level0(corners + np.array([[-0.03], [0.03]]) * np.ptp(corners, axis=0).max())
+def _first_of_each(findings: list[_Finding], lesions: int, spots: int) -> list[_Finding]:
+    """So many of the lesions and of the other spots, and always the slide's first spot."""
+    chosen = [finding.rank for finding in findings if finding.lesion][:lesions]
+    chosen += [finding.rank for finding in findings if not finding.lesion][:spots]
+    ranks = {1, *chosen}
+    return [finding for finding in findings if finding.rank in ranks]
 
 
-def _view(scanned: Scanned, corners_level0: Floats, side_px: int) -> _View:
-    """That part of the slide, about `side_px` long, from the thumbnail where that is fine enough."""
-    plane = scanned.thumbnail.plane
-    spacing_um = float((np.ptp(corners_level0, axis=0) * plane.slide.spacing_um).max()) / side_px
-    if spacing_um < plane.spacing_um:
-        plane = Plane(plane.slide, max(spacing_um, *plane.slide.spacing_um))
-        pixels, _ = plane.read(box := plane.covering(corners_level0))
-    else:
-        pixels = scanned.thumbnail.pixels[(box := plane.covering(corners_level0)).slices]
-    image = Image.fromarray(pixels)
-    image.thumbnail((side_px + 2, side_px + 2))
-    return _View(image, plane.corners_level0(box))
+def _whole_slide(slide: StoredSlide, pixels: Slide | None) -> View:
+    stored = slide.overview()
+    if stored:
+        return View(*stored)
+    corners = _bounds_level0(slide)
+    if pixels:
+        return read_view(pixels, corners, _OVERVIEW_PX)
+    sides = np.ptp(corners, axis=0)
+    width, height = np.ceil(sides / sides.max() * _OVERVIEW_PX).astype(int)
+    return View(Image.new("RGB", (width, height), "white"), corners)
 
 
-def _heat(scanned: Scanned, view: _View) -> Image.Image:
-    """The smoothed scores as an RGBA layer for `view`."""
-    grid, scan, (width, height) = scanned.result.grid, scanned.scan, view.image.size
-    rows, columns = np.divmod(scan.cells, max(1, grid.columns))
-    colours = np.column_stack([np.interp(np.linspace(0, 1, 254), _RAMP[:, 0], part) for part in _RAMP.T[1:]])
-    palette = np.vstack([_UNSCANNED, colours, _UNREADABLE]).astype(np.uint8)
-    shades = np.where(scan.missed, 255, 1 + 253 * expit(scanned.smooth[rows, columns])).astype(np.uint8)
-    # With fewer pixels than cells, each shows its hottest, so that a small lesion does not vanish.
-    cell_px = np.diff(view.place(grid.to_level0(np.array([[0, 0], [1, 1]]))), axis=0)[0]
-    across, down = np.ceil(1 / cell_px).astype(int)
-    pooled = np.zeros((grid.rows // down + 3, grid.columns // across + 3), np.uint8)
-    np.maximum.at(pooled, (rows // down + 1, columns // across + 1), shades)
-    left, top = view.place(grid.to_level0(np.array([[-0.5, -0.5]])))[0]
-    x = np.floor((np.arange(width) + 0.5 - left) / (cell_px[0] * across)).astype(int) + 1
-    y = np.floor((np.arange(height) + 0.5 - top) / (cell_px[1] * down)).astype(int) + 1
-    layer = palette[pooled[np.ix_(y.clip(0, len(pooled) - 1), x.clip(0, pooled.shape[1] - 1))]]
-    return Image.fromarray(layer)
+def _bounds_level0(slide: StoredSlide) -> Floats:
+    """[2,2]: the top left and bottom right of the scanned part of the slide."""
+    x, y, width, height = slide.grid.bounds_level0
+    return np.array([[x, y], [x + width, y + height]], float)
 
 
-def _close_up(scanned: Scanned, found: Outlined) -> list[dict[str, Any]]:
-    """The whole lesion in its surroundings, and its peak at high power."""
-    spacing = np.array(scanned.result.grid.spacing_um)
-    around = np.array([[-0.5], [0.5]]) / spacing
-    bounds, peak = np.reshape(found.outline.bounds, (2, 2)), (found.lesion.x_level0, found.lesion.y_level0)
-    side_um = max(1.4 * (np.ptp(bounds, axis=0) * spacing).max(), 2 * _DETAIL_UM * _CLOSE_UP_PX)
-    whole = _view(scanned, bounds.mean(axis=0) + around * side_um, _CLOSE_UP_PX)
-    detail = _view(scanned, peak + around * _DETAIL_UM * _CLOSE_UP_PX, _CLOSE_UP_PX)
-    inset = whole.place(detail.corners_level0).round(1)
-    return [
-        _figure(scanned, whole, [found]) | {"inset": [*inset[0], *(inset[1] - inset[0])]},
-        _figure(scanned, detail, []),
-    ]
+def _blended_png(picture: Image.Image, layer: Image.Image) -> bytes:
+    colours = layer.convert("RGBA")
+    blended = picture.copy()
+    blended.paste(colours, mask=colours)
+    content = io.BytesIO()
+    # Tissue has few repeats to find, so looking only for runs is quicker and no larger.
+    blended.save(content, "png", compress_level=1, compress_type=zlib.Z_RLE)
+    return content.getvalue()
 
 
-def _figure(scanned: Scanned, view: _View, lesions: list[Outlined]) -> dict[str, Any]:
-    """What the template draws: a picture, outlines with a place for their numbers, and a scale bar."""
-    width, height = view.image.size
-    width_um = np.ptp(view.corners_level0[:, 0]) * scanned.result.grid.spacing_um[0]
-    decade = 10 ** math.floor(math.log10(width_um / 4))
-    bar_um = max(step * decade for step in (1, 2, 5) if step * decade <= width_um / 3.99)
-    outlines = []
-    for lesion, outline in lesions:
-        shape = shapely.transform(outline, view.place)
-        rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(shape)))
-        path = "".join("M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in ring) + "Z" for ring in rings)
-        points = shapely.get_coordinates(shape)
-        # Beside the top right of the outline, and within the picture.
-        x, y = points[(points[:, 0] - points[:, 1]).argmax()]
-        label = min(x + 3, width * 0.97), max(y - 3, height * 0.03)
-        outlines.append({"path": path, "label": label, "category": lesion.category})
+def _close_up(slide: StoredSlide, finding: _Finding, source: Slide | View, heat_map: HeatMap) -> dict[str, Any]:
+    """The finding in its surroundings with the heat map, and its peak at high power with nothing over it."""
+    spacing_um = np.array(slide.grid.spacing_um)
+    bounds = _bounds_level0(slide)
+
+    def view_around(centre_level0: Floats, side_um: float) -> View:
+        half_side = side_um / spacing_um / 2
+        # Near the slide's edge the view moves inwards, and so stays square.
+        centre = np.maximum(np.minimum(centre_level0, bounds[1] - half_side), bounds[0] + half_side)
+        corners = np.array([centre - half_side, centre + half_side])
+        if isinstance(source, View):
+            return source.cropped(corners).shrunk(_CLOSE_UP_PX)
+        return read_view(source, corners, _CLOSE_UP_PX)
+
+    extent = finding.extent_level0
+    extent_um = float((np.ptp(extent, axis=0) * spacing_um).max())
+    surroundings = view_around(extent.mean(axis=0), max(1.3 * extent_um, _SURROUNDINGS_UM))
+    detail = view_around(finding.peak_level0, _DETAIL_UM)
+    top_left, bottom_right = surroundings.place(detail.corners_level0).round(1)
     return {
-        "picture": _uri(view.image, "JPEG"),
+        "finding": finding,
+        "surroundings": _figure(slide, surroundings, heat_map.layer(surroundings), [finding]),
+        "detail": _figure(slide, detail, None, []),
+        "inset": [*top_left, *(bottom_right - top_left)],
+    }
+
+
+def _figure(slide: StoredSlide, view: View, layer: Image.Image | None, outlined: Sequence[_Finding]) -> dict[str, Any]:
+    """What the template draws: a picture, its heat map, outlines and a scale bar."""
+    width, height = view.image.size
+    width_um = float(np.ptp(view.corners_level0[:, 0])) * slide.grid.spacing_um[0]
+    bar_um = _round_length(width_um / 2.5)
+    return {
+        "picture": image_uri(view.image, "jpeg", quality=85),
+        "heat": layer and image_uri(layer, compress_level=1),
         "width": width,
         "height": height,
-        "outlines": outlines,
+        "outlines": "".join(_svg_path(finding.outline, view) for finding in outlined if finding.outline),
         "bar_share": bar_um / width_um,
         "bar": f"{bar_um / 1000:g} mm" if bar_um >= 1000 else f"{bar_um:g} µm",
     }
 
 
-def _uri(image: Image.Image, kind: str) -> str:
-    image.save(content := io.BytesIO(), kind, quality=88, compress_level=3)
-    return f"data:image/{kind.lower()};base64,{base64.b64encode(content.getvalue()).decode()}"
+def _round_length(most: float) -> float:
+    """The largest of 1, 2, 5, 10, 20 and so on that is no more than `most`."""
+    decade = 10.0 ** math.floor(math.log10(most))
+    return max(step * decade for step in (0.5, 1, 2, 5) if step * decade <= most)
+
+
+def _svg_path(outline: shapely.Geometry, view: View) -> str:
+    shape = shapely.transform(outline, view.place).simplify(0.3)
+    path = ""
+    for ring in shapely.get_rings(shapely.get_parts(shape)):
+        points = shapely.get_coordinates(ring).tolist()
+        path += "M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in points) + "Z"
+    return path
+
+
+def _markers(overview: View, findings: list[_Finding]) -> dict[str, Any]:
+    """A numbered marker for the first findings, each with a line to its peak."""
+    marked = _first_of_each(findings, *_MARKED)
+    size = np.array(overview.image.size)
+    marker_size = _MARKER_SIZE * size.max()
+    # A narrow map has room for markers beside it, and a flat one is given some above and below.
+    margin = np.maximum(0, size.max() * np.array([0.8, 0.2]) - size) / 2
+    peaks = overview.place(np.reshape([finding.peak_level0 for finding in marked], (-1, 2)))
+    extents = overview.place(np.reshape([finding.extent_level0 for finding in marked], (-1, 2, 2)))
+    centres = place_markers(peaks, extents, marker_size, np.array([-margin, size + margin]))
+    placed = [
+        {"finding": finding, "peak": peak.round(1), "centre": centre.round(1)}
+        for finding, peak, centre in zip(marked, peaks, centres, strict=True)
+        if not np.isnan(centre).any()
+    ]
+    return {"width": marker_size[0].round(1), "height": marker_size[1].round(1), "margin": margin, "placed": placed}

@@ -36,7 +36,7 @@ class SlideNames(NamedTuple):
     source: str | Path
 
 
-def look_up_slides(written_names: Iterable[str], slides: Sequence[NamedSlide], table: Path) -> dict[str, str]:
+def look_up_slides(written_names: Iterable[str], slides: Sequence[NamedSlide], table: Path | str) -> dict[str, str]:
     """The unique name of the slide that each name in `table` means. A name that fits no slide is left out.
 
     A name may be the slide's name in the results, its file's name, or the end of its path, with or without an
