@@ -1,4 +1,4 @@
-"""`sentinode slide`, `data extract`, and `eval` on slides."""
+"""`sentinode slide` and `data extract`."""
 
 import shlex
 import signal
@@ -144,42 +144,6 @@ def extract(
         TERMINAL.table(["slide", "normal", "tumour"], ([name, *counts] for name, counts in cut.counts.items()))
         TERMINAL.say(f"Train with: sentinode train {shlex.quote(str(out))} --out RUN")
     TERMINAL.finish(cut.refused)
-
-
-def evaluate_slides(
-    bundle: Path,
-    results: Path,
-    annotations: Path,
-    out: Path,
-    tumour: list[str],
-    not_tumour: list[str],
-    refit_specificity: float | None,
-    overwrite: bool,
-) -> None:
-    """`sentinode eval`, where its data is what `sentinode slide` wrote."""
-    _require_extra()
-    from sentinode.eval.slide_evaluation import evaluate_slides
-
-    result = evaluate_slides(
-        bundle,
-        results,
-        annotations,
-        out,
-        tumour=tumour,
-        not_tumour=not_tumour,
-        refit_specificity=refit_specificity,
-        overwrite=overwrite,
-        progress=TERMINAL,
-    )
-    found = result.metrics
-    slides = f"{found['slides']} slides, {found['tumour_slides']} with annotated tumour"
-    TERMINAL.say(found["auc_undefined"] or f"Slide AUC {found['auc']:.4f} on {slides}")
-    TERMINAL.say(f"FROC {figure(found['froc'])} on {found['lesions']} lesions")
-    if refit := found["refit"]:
-        TERMINAL.say(f"Refitted: slide AUC {figure(refit['auc'])}, FROC {figure(refit['froc'])} on these same slides")
-        TERMINAL.say(f"Scan with: {refit['options']}")
-    TERMINAL.say(f"Report: {result.report}")
-    TERMINAL.finish(result.refused)
 
 
 def _require_extra() -> None:
