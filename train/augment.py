@@ -8,32 +8,9 @@ import albumentations as A
 import cv2
 import numpy as np
 
-from sentinode.arrays import Pixels
-
-# Optical density of haematoxylin, eosin and a residual, in red, green and blue (Ruifrok and Johnston, 2001).
-_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
-_UNMIX = np.linalg.inv(_STAINS)
-_DENSITY = (-np.log((np.arange(256) + 1) / 256)).astype(np.float32)
-
-
-class StainJitter(A.ImageOnlyTransform):  # type: ignore[misc]
-    """Scale and shift each stain's amount (Tellez et al., 2018).
-
-    Unmixing, jitter and remixing are all linear in optical density, so they fold into one 3 x 4 matrix.
-    """
-
-    def __init__(self, scale: float, shift: float, p: float) -> None:
-        super().__init__(p=p)
-        self.scale, self.shift = scale, shift
-
-    def get_params(self) -> dict[str, Any]:
-        gain, offset = self.random_generator.uniform(-1, 1, (2, 3))
-        mixing = _UNMIX * (1 + self.scale * gain) @ _STAINS
-        return {"matrix": -np.column_stack([mixing.T, self.shift * offset @ _STAINS])}
-
-    def apply(self, img: Pixels, matrix: Any, **params: Any) -> Any:
-        light = cv2.exp(cv2.transform(cv2.LUT(img, _DENSITY), matrix))
-        return cv2.convertScaleAbs(light, alpha=256, beta=-1)
+from sentinode.arrays import Mask, Pixels
+from sentinode.train.composites import Partners, add_artefact, paste_other_tissue
+from sentinode.train.scanner_effects import Defocus, SensorNoise, StainJitter, StainStrength, UnsharpMask
 
 
 def _affine(**ranges: Any) -> Any:
@@ -65,26 +42,45 @@ AUGMENTATIONS: dict[str, Callable[[], list[Any]]] = {
         )
     ],
     "stain": lambda: [StainJitter(scale=0.2, shift=0.05, p=0.8)],
+    "wide_stain": lambda: [StainJitter(scale=0.3, shift=0.05, p=0.8), StainStrength(0.45, 1.5, p=0.25)],
     "colour": lambda: [A.ColorJitter(brightness=0.2, contrast=0.2, saturation=0.3, hue=0.04, p=0.8)],
     "blur": lambda: [A.GaussianBlur(sigma_limit=(0.3, 1.2), p=0.15)],
+    "defocus": lambda: [Defocus(least_px=0.4, most_px=3.2, p=0.3)],
+    "sharpen": lambda: [UnsharpMask(p=0.12)],
+    "noise": lambda: [SensorNoise(most_levels=14, p=0.15)],
     "jpeg": lambda: [A.ImageCompression(quality_range=(50, 95), p=0.25)],
 }
+
+#: These read the labels, so they need two classes of which one is tumour.
+COMPOSITES = {"paste": paste_other_tissue, "artefacts": add_artefact}
 
 
 class Augmenter:
     """Applies the named augmentations in turn."""
 
     def __init__(self, names: Sequence[str], seed: int) -> None:
-        self._steps = [step for name in names for step in AUGMENTATIONS[name]()]
+        self._steps: list[Any] = []
+        for name in names:
+            self._steps += [COMPOSITES[name]] if name in COMPOSITES else AUGMENTATIONS[name]()
         self._seed = seed
 
-    def __call__(self, pixels: Pixels, epoch: int, samples: Sequence[int]) -> None:
-        """Augment uint8 [N,H,W,3] in place. Each patch's draws depend on the seed, epoch and sample alone."""
-        for place, sample in enumerate(samples if self._steps else ()):
+    def __call__(self, pixels: Pixels, epoch: int, samples: Sequence[int], tumour: Mask | None = None) -> None:
+        """Augment uint8 [N,H,W,3] in place. Each patch's draws depend on the seed, epoch and sample alone.
+
+        Composites need to know which patches are `tumour`, and take their parts from these same patches.
+        """
+        if not self._steps:
+            return
+        partners = None if tumour is None else Partners(pixels.copy(), tumour)
+        for row, sample in enumerate(samples):
             numbers = np.random.default_rng((self._seed, epoch, sample))
             choices = random.Random(int(numbers.integers(2**62)))
-            image = pixels[place]
+            image = pixels[row]
             for step in self._steps:
-                step.set_random_state(numbers, choices)
-                image = step(image=image)["image"]
-            pixels[place] = image
+                if isinstance(step, A.BasicTransform):
+                    step.set_random_state(numbers, choices)
+                    image = step(image=image)["image"]
+                else:
+                    assert partners is not None
+                    image = step(image, partners.tumour[row], partners, numbers)
+            pixels[row] = image

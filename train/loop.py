@@ -20,7 +20,8 @@ def one_hot(labels: Ints, classes: int) -> Floats:
 
 def fit(learners: list[Learner], train: PatchSet, valid: PatchSet, hardware: Hardware, progress: Progress) -> None:
     """Train until every learner has finished or diverged. They must share a `stream_key`."""
-    stream = Stream(train, learners[0].run.settings, hardware)
+    first = learners[0].run
+    stream = Stream(train, first.settings, hardware, first.data.facts.positive)
     while running := _running(learners):
         # After a kill some may be an epoch behind. They catch up first.
         epoch = min(learner.next_epoch for learner in running)

@@ -9,19 +9,24 @@ from sentinode.atomic import sha256_of
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.formats.run import TrainSettings
 from sentinode.formats.stored import explain
-from sentinode.train.augment import AUGMENTATIONS
+from sentinode.train.augment import AUGMENTATIONS, COMPOSITES
 from sentinode.train.backbones import BACKBONES
 from sentinode.train.optimizers import OPTIMIZERS
 
+_GEOMETRY = ("turns", "centred_warp")
+_SCANNERS = ("wide_stain", "colour", "defocus", "sharpen", "noise", "jpeg")
+_ROBUST = {
+    "optimizer": "adamw",
+    "augmentations": (*_GEOMETRY, *_SCANNERS),
+    "schedule": "cosine",
+    "warmup_epochs": 0.25,
+    "average_weights": True,
+    "stopping": {"watch": "auc"},
+}
+
 RECIPES: dict[str, dict[str, Any]] = {
-    "robust": {
-        "optimizer": "adamw",
-        "augmentations": ("turns", "centred_warp", "stain", "colour", "blur", "jpeg"),
-        "schedule": "cosine",
-        "warmup_epochs": 0.25,
-        "average_weights": True,
-        "stopping": {"watch": "auc"},
-    },
+    "robust": _ROBUST,
+    "whole-slide": _ROBUST | {"augmentations": (*_GEOMETRY, "paste", "artefacts", *_SCANNERS)},
     "paper": {"optimizer": "adam", "augmentations": ("flips", "paper_warp"), "dropout": 0.5},
     "small-image": {"optimizer": "momentum", "augmentations": ("mirror", "small_warp")},
     "plain": {"optimizer": "momentum", "augmentations": ()},
@@ -54,7 +59,7 @@ def resolve(**chosen: Any) -> TrainSettings:
     check_choice("backbone", values["backbone"], BACKBONES)
     check_choice("optimizer", values["optimizer"], OPTIMIZERS)
     for name in values["augmentations"]:
-        check_choice("augmentation", name, AUGMENTATIONS)
+        check_choice("augmentation", name, [*AUGMENTATIONS, *COMPOSITES])
     backbone, optimizer = BACKBONES[values["backbone"]], OPTIMIZERS[values["optimizer"]]
     values.setdefault("lr", optimizer.lr or backbone.adamw_lr)
     values.setdefault("weight_decay", optimizer.weight_decay)

@@ -52,17 +52,18 @@ class _Turned(nn.Module):
         return whole[: len(whole) // 4].clone()
 
 
-def student() -> list[nn.Module]:
+def student(widths: tuple[int, int, int, int, int] = (48, 64, 128, 160, 224)) -> list[nn.Module]:
     """Seven plain convolutions with no padding and a total stride of 16.
 
     A 96 px patch leaves a 2 x 2 map, whose cells are centred on the 32 px that the label speaks for. Tissue has
     no up or down, so filters are tied across turns while they train, and each patch teaches all four.
     """
+    stem, second, third, fourth, last = widths
     blocks: list[nn.Module] = [
-        _unit(3, 48, kernel=4, stride=2),
-        nn.Sequential(_unit(48, 64, stride=2), _unit(64, 64)),
-        nn.Sequential(_unit(64, 128, stride=2), _unit(128, 128)),
-        nn.Sequential(_unit(128, 160), _unit(160, 224, kernel=4, stride=2)),
+        _unit(3, stem, kernel=4, stride=2),
+        nn.Sequential(_unit(stem, second, stride=2), _unit(second, second)),
+        nn.Sequential(_unit(second, third, stride=2), _unit(third, third)),
+        nn.Sequential(_unit(third, fourth), _unit(fourth, last, kernel=4, stride=2)),
     ]
     for layer in [layer for block in blocks for layer in block.modules()]:
         for name, parameter in list(layer.named_parameters(recurse=False)):

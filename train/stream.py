@@ -23,28 +23,30 @@ def stream_key(settings: TrainSettings) -> tuple[object, ...]:
 
 
 class _Chunks(Dataset[tuple[Tensor, Tensor]]):
-    def __init__(self, patches: PatchSet, settings: TrainSettings) -> None:
-        self._patches = patches
+    def __init__(self, patches: PatchSet, settings: TrainSettings, positive: int | None) -> None:
+        self._patches, self._positive = patches, positive
         self._augment = Augmenter(settings.augmentations, settings.seed)
 
     def __getitem__(self, key: tuple[int, Ints]) -> tuple[Tensor, Tensor]:
         # A patch is too small to share among threads, and the cores are spoken for.
         cv2.setNumThreads(0)
         epoch, samples = key
-        pixels = self._patches[samples].pixels()
-        self._augment(pixels, epoch, samples.tolist())
+        chunk = self._patches[samples]
+        pixels = chunk.pixels()
+        tumour = None if self._positive is None else chunk.truth == self._positive
+        self._augment(pixels, epoch, samples.tolist(), tumour)
         return torch.from_numpy(pixels), torch.tensor(samples)
 
 
 class Stream:
     """Shuffled, augmented patches. The order depends on the seed and the epoch alone."""
 
-    def __init__(self, patches: PatchSet, settings: TrainSettings, hardware: Hardware) -> None:
+    def __init__(self, patches: PatchSet, settings: TrainSettings, hardware: Hardware, positive: int | None = None) -> None:
         self._count, self._seed, self._device = len(patches), settings.seed, hardware.device
         self._keys: list[tuple[int, Ints]] = []
         workers = min(hardware.workers, len(patches) // CHUNK)
         self._loader = DataLoader(
-            _Chunks(patches, settings),
+            _Chunks(patches, settings, positive),
             batch_size=None,
             sampler=self._keys,
             num_workers=workers,
