@@ -13,13 +13,19 @@ from sentinode.wording import figure
 if TYPE_CHECKING:
     from sentinode.train.runs import Trained
 
+Recipe = Annotated[str, Option(help="robust, whole-slide, paper, small-image or plain.")]
+Weights = Annotated[
+    str | None, Option(help="What to start from: imagenet, none, a run, a bundle, or a file of weights for the base.")
+]
+
 
 def train(
     data: options.Data,
     out: options.OutFolder,
     backbone: Annotated[
-        str, Option(help="vgg16, inception_v3, resnet50, densenet121, resnet18, or one of the small networks.")
-    ] = "resnet18",
+        str | None,
+        Option(help="vgg16, inception_v3, resnet50, densenet121, resnet18, or a small network. [default: resnet18]"),
+    ] = None,
     optimizer: Annotated[
         str | None,
         Option(
@@ -29,8 +35,8 @@ def train(
     lr: options.Rate = None,
     batch_size: options.TrainBatch = None,
     epochs: options.Epochs = 10,
-    recipe: Annotated[str, Option(help="robust, paper, small-image or plain.")] = "robust",
-    weights: Annotated[str | None, Option(help="imagenet, none, or a file of weights for the base.")] = None,
+    recipe: Recipe = "robust",
+    weights: Weights = None,
     weight_decay: Annotated[float | None, Option(help="[default: 0.05 for adamw, otherwise 0]")] = None,
     train_blocks: Annotated[int | None, Option(help="Train only the head and this many of the last blocks.")] = None,
     stopping: Annotated[str, Option(help="early, lrbs or fixed.")] = "early",
@@ -78,9 +84,13 @@ def train(
 
 
 def distill(
-    teachers: Annotated[list[Path], Argument(help="Runs or sweeps that share one split.")],
+    teachers: Annotated[list[Path], Argument(help="Runs or sweeps that share one split, or bundles.")],
     out: options.OutFolder,
-    data: options.MovedData = None,
+    data: Annotated[
+        Path | None, Option(help="The runs' data, if it has moved. For bundles, any labelled data.")
+    ] = None,
+    recipe: Recipe = "robust",
+    weights: Weights = None,
     epochs: options.Epochs = 40,
     lr: options.Rate = None,
     batch_size: options.TrainBatch = None,
@@ -100,6 +110,8 @@ def distill(
         out,
         data=data,
         groups=groups,
+        recipe=recipe,
+        weights=weights,
         epochs=epochs,
         lr=lr,
         batch_size=batch_size,

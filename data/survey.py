@@ -50,6 +50,11 @@ class Survey:
         return hashlib.sha256(pairs[:, np.lexsort(pairs)].tobytes()).hexdigest()
 
 
+def merged_sketch(sketches: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """The sketch of several sets together, from the sketch of each."""
+    return tuple(sorted({digest for sketch in sketches for digest in sketch})[:_SKETCHED])
+
+
 def survey(
     patches: PatchSet, shape: PatchShape | None = None, *, cache: bool = False, progress: Progress = SILENT
 ) -> Survey:

@@ -1,16 +1,19 @@
-"""The model card."""
+"""The model card, and the other Markdown that is written with a bundle."""
+
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sentinode import NOTICE, metrics
 from sentinode.arrays import Floats, Ints
+from sentinode.export.degradations import FAILING_LOSS, Robustness
 from sentinode.formats.bundle import Manifest
 from sentinode.scores import decisions
 from sentinode.wording import figure
 
 
-def model_card(manifest: Manifest, logits: Floats, labels: Ints) -> str:
-    """Markdown, from the manifest and the checkpoint's validation logits."""
+def markdown(template: str, **values: Any) -> str:
+    """One of this package's templates, filled in."""
     environment = Environment(
         loader=PackageLoader("sentinode.export", ""),
         undefined=StrictUndefined,
@@ -20,15 +23,24 @@ def model_card(manifest: Manifest, logits: Floats, labels: Ints) -> str:
     environment.filters["figure"] = figure
     # Class names are the user's text, so they stand in code spans, where Markdown and HTML do nothing.
     environment.filters["code"] = lambda text: "`" + " ".join(text.replace("`", "'").split()) + "`"
+    return environment.get_template(template).render(notice=NOTICE, **values)
+
+
+def model_card(
+    manifest: Manifest, logits: Floats, labels: Ints, robustness: Robustness | None, site_report: str = ""
+) -> str:
+    """Markdown, from the manifest and the validation logits. An adapted model's are those of the site's patches."""
     positive = manifest.data.positive
     decided = decisions(logits, positive, manifest.threshold)
-    return environment.get_template("model-card.md.jinja").render(
+    return markdown(
+        "model-card.md.jinja",
         manifest=manifest,
         data=manifest.data,
-        notice=NOTICE,
-        notes=manifest.notes,
         patches=len(labels),
         auc=metrics.auc(logits, labels),
         sensitivity=metrics.recall(labels, decided, positive),
         specificity=None if positive is None else metrics.recall(labels, decided, 1 - positive),
+        robustness=robustness,
+        failing_loss=FAILING_LOSS,
+        site_report=site_report,
     )

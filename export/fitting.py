@@ -1,14 +1,15 @@
 """The temperature and the thresholds, fitted on validation logits."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 
 from sentinode.arrays import Floats, Ints
-from sentinode.errors import InputError
+from sentinode.errors import InputError, UsageError
 from sentinode.metrics import log_loss
-from sentinode.scores import probabilities
+from sentinode.scores import log_probabilities, probabilities
 
 # A validation set that separates perfectly, or not at all, would otherwise drive it to zero or infinity.
 _TEMPERATURE_RANGE = (0.25, 20.0)
@@ -22,6 +23,63 @@ def fit_temperature(logits: Floats, labels: Ints) -> float:
     return round(math.exp(found.x), 4)
 
 
+@dataclass(frozen=True)
+class Calibration:
+    """A divisor for the logits, and then an offset for each class."""
+
+    temperature: float
+    offsets: Floats
+
+    def __call__(self, logits: Floats) -> Floats:
+        return np.asarray(logits / self.temperature + self.offsets)
+
+
+def fit_calibration(logits: Floats, labels: Ints) -> Calibration:
+    """The calibration that minimises cross-entropy with every class weighted alike.
+
+    A site's classes are in whatever proportion was convenient to label, and that must not move the scores.
+    """
+
+    def cost(values: Floats) -> float:
+        calibrated = Calibration(math.exp(values[0]), values[1:])(logits)
+        # A weak pull towards no change keeps the fit finite where the classes separate perfectly.
+        return class_mean(patch_losses(calibrated, labels), labels) + float(values @ values) / len(labels)
+
+    logits = logits.astype(np.float64)
+    classes = logits.shape[1]
+    bounds = [np.log(_TEMPERATURE_RANGE), *[(None, None)] * classes]
+    found = minimize(cost, np.zeros(1 + classes), bounds=bounds).x
+    return Calibration(round(math.exp(found[0]), 4), found[1:])
+
+
+def patch_losses(logits: Floats, labels: Ints) -> Floats:
+    """[N] cross-entropies."""
+    return np.asarray(-log_probabilities(logits)[np.arange(len(labels)), labels])
+
+
+def class_mean(values: Floats, labels: Ints, weights: Ints | None = None) -> float:
+    """The mean over the classes of each one's mean value, with each patch counted `weights` times."""
+    counted = np.ones(len(labels)) if weights is None else weights
+    counts = np.bincount(labels, counted)
+    sums = np.bincount(labels, counted * values)
+    return float(np.mean(sums[counts > 0] / counts[counts > 0]))
+
+
+def check_sensitivity(sensitivity: float | None, positive: int | None) -> None:
+    """Raise unless a threshold can be fitted to `sensitivity`, or none is asked for."""
+    if sensitivity is not None and not 0 < sensitivity <= 1:
+        raise UsageError("--sensitivity is a share, above 0 and at most 1, such as 0.95.")
+    if sensitivity is not None and positive is None:
+        raise UsageError("--sensitivity needs a model with two classes.")
+
+
+def patch_threshold(logits: Floats, labels: Ints, positive: int | None, sensitivity: float | None) -> float:
+    """A half, unless a sensitivity is asked for."""
+    if sensitivity is None or positive is None:
+        return 0.5
+    return threshold_for_sensitivity(logits, labels, positive, sensitivity)
+
+
 def threshold_for_sensitivity(logits: Floats, labels: Ints, positive: int, sensitivity: float) -> float:
     """The highest threshold that finds at least this share of the positives."""
     found = np.sort(probabilities(logits)[labels == positive, positive])[::-1]
@@ -31,7 +89,9 @@ def threshold_for_sensitivity(logits: Floats, labels: Ints, positive: int, sensi
     return float(found[math.ceil(round(sensitivity * len(found), 9)) - 1]) * (1 - 1e-4)
 
 
-def lesion_threshold(logits: Floats, labels: Ints, positive: int) -> float | None:
+def lesion_threshold(logits: Floats, labels: Ints, positive: int | None) -> float | None:
     """The probability that few negatives reach. It is never under a half."""
+    if positive is None:
+        return None
     negatives = probabilities(logits)[labels != positive, positive]
     return max(0.5, float(np.quantile(negatives, LESION_SPECIFICITY))) if len(negatives) else None

@@ -89,4 +89,5 @@ BACKBONES = {
     "vgg16_small": Backbone(_of_blocks(small_networks.vgg16), 512),
     "mobilenet_small": Backbone(_of_blocks(small_networks.mobilenet), 1024),
     "student": Backbone(_of_blocks(small_networks.student), 224, min_side=80, adamw_lr=3e-3, dense_stride=16),
+    "student_wide": Backbone(_of_blocks(small_networks.wide_student), 320, min_side=80, adamw_lr=3e-3, dense_stride=16),
 }

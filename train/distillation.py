@@ -1,29 +1,25 @@
 """Distillation: the one training loop, with the teachers' opinions mixed into its targets."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from sentinode.arrays import Floats
-from sentinode.data import PatchSet
 from sentinode.progress import SILENT, Progress
-from sentinode.scores import probabilities
+from sentinode.train.checkpoints import Models, read_checkpoints
 from sentinode.train.hardware import Hardware
-from sentinode.train.members import load_members, split_of
-from sentinode.train.network import Ensemble
-from sentinode.train.recipes import resolve, weights_file
+from sentinode.train.members import check_together, shared_split
+from sentinode.train.network import Ensemble, scoring_network
+from sentinode.train.recipes import resolve, weights_path
 from sentinode.train.runs import Trained, train_run
 
-# Teachers are nearly certain of patches that they trained on. Softening brings out which of those are hard.
-_TEMPERATURE = 2.0
 _TEACHERS_SHARE = 0.7
 _DEFAULTS = {"backbone": "student", "optimizer": "muon", "epochs": 40}
 
 
 def distill(
-    teachers: str | Path | Sequence[str | Path],
+    teachers: Models,
     out: str | Path,
     *,
     data: str | Path | None = None,
@@ -35,19 +31,20 @@ def distill(
     progress: Progress = SILENT,
     **settings: Any,
 ) -> Trained:
-    """Train a student on the teachers' split. They score each patch once, unaugmented."""
-    runs, networks = load_members(teachers)
+    """Train a student on the teachers' split. They score each patch as the student sees it, after augmentation."""
+    checkpoints = read_checkpoints(teachers)
+    check_together(checkpoints)
     chosen = _DEFAULTS | {name: value for name, value in settings.items() if value is not None}
-    resolved = resolve(**chosen, teachers=[run.weights_sha256 for run in runs])
+    resolved = resolve(**chosen, teachers=[checkpoint.weights_sha256 for checkpoint in checkpoints])
     hardware = Hardware.choose(device, threads, workers)
-    split = split_of(runs[0], data, groups, progress)
+    split = shared_split(checkpoints, data, groups, progress)
+    ensemble = Ensemble([scoring_network(checkpoint, split.record.facts) for checkpoint in checkpoints], views=1)
+    hardware.place(ensemble)
 
-    def soften(patches: PatchSet, targets: Floats) -> Floats:
-        ensemble = Ensemble(networks, views=1)
-        hardware.place(ensemble)
-        [logits] = hardware.logits([ensemble], patches, "Asking the teachers", progress)
-        mixed = _TEACHERS_SHARE * probabilities(logits / _TEMPERATURE) + (1 - _TEACHERS_SHARE) * targets
-        return mixed.astype(np.float32)
+    def teach(pixels: Tensor, labelled: Tensor) -> Tensor:
+        with torch.no_grad(), hardware.autocast():
+            opinion = ensemble(pixels).softmax(dim=1)
+        return labelled.lerp(opinion, _TEACHERS_SHARE)
 
-    weights = weights_file(settings.get("weights"))
-    return train_run(Path(out), resolved, split, hardware, weights, overwrite, progress, soften)
+    weights = weights_path(settings.get("weights"))
+    return train_run(Path(out), resolved, split, hardware, weights, overwrite, progress, teach)

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import pickle
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,9 @@ from sentinode.atomic import write_file
 from sentinode.errors import InputError
 from sentinode.formats.run import BEST_WEIGHTS, RESUME_STATE, Epoch, Run
 from sentinode.scores import decisions
+from sentinode.train.checkpoints import Checkpoint
 from sentinode.train.hardware import Hardware
-from sentinode.train.network import Network
+from sentinode.train.network import starting_network
 from sentinode.train.step import Step
 from sentinode.train.stopping import Verdict, judge, scheduled_rate, watched
 
@@ -30,14 +32,26 @@ _AVERAGE_EVERY_STEPS = 4
 _AVERAGED_SHARE = 0.1
 _CHECK_EVERY_STEPS = 100
 
+#: Gives a batch's targets, from its augmented pixels and its labels' [n,classes] probabilities.
+Teach = Callable[[Tensor, Tensor], Tensor]
+
 
 class Learner:
     """Fed an epoch's stream, it trains. It shares nothing with other learners but what it is fed."""
 
-    def __init__(self, folder: Path, run: Run, targets: Floats, hardware: Hardware, start_from: Path | None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        run: Run,
+        targets: Floats,
+        hardware: Hardware,
+        start_from: Path | Checkpoint | None,
+        teach: Teach | None = None,
+    ) -> None:
         """`targets` are float32 [N,classes] probabilities. Any saved state in `folder` is resumed."""
         self.folder, self.run, self._hardware = folder, run, hardware
-        self._network = Network(run.settings, targets.shape[1], start_from)
+        self._teach = teach
+        self._network = starting_network(run.settings, run.data.facts, start_from)
         hardware.place(self._network)
         #: The network that is validated and kept.
         self.judged = copy.deepcopy(self._network) if run.settings.average_weights else self._network
@@ -91,7 +105,10 @@ class Learner:
             len(self.run.history) + seen / len(self._targets) for seen in (self._seen, self._seen + len(pixels))
         )
         self._lr = scheduled_rate(self.run.settings, start, stop) * self._verdict.rate_factor
-        self._step(pixels, self._targets[samples], self._lr, usual_size=len(pixels) == self._verdict.batch_size)
+        targets = self._targets[samples]
+        if self._teach is not None:
+            targets = self._teach(pixels, targets)
+        self._step(pixels, targets, self._lr, usual_size=len(pixels) == self._verdict.batch_size)
         self._seen, self._steps = self._seen + len(pixels), self._steps + 1
         last = self._seen == len(self._targets)
         if self.judged is not self._network and (last or self._steps % _AVERAGE_EVERY_STEPS == 0):

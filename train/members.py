@@ -1,40 +1,66 @@
-"""Finished runs that are used together: an ensemble's members, or a student's teachers."""
+"""The data for checkpoints that are used together: an ensemble's members, or a student's teachers."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
-from sentinode.data.splits import Split, split_again
+from sentinode.data.splits import Split, split_again, split_data
+from sentinode.data.survey import survey
 from sentinode.errors import InputError, UsageError
+from sentinode.formats.bundle import Manifest
+from sentinode.formats.data import DataOptions
 from sentinode.formats.run import Run
-from sentinode.formats.sweep import Sweep
 from sentinode.progress import Progress
-from sentinode.train.network import Network, load_run
+from sentinode.train.checkpoints import Checkpoint
+
+# Official splits can share a few patches, and are still used as they are.
+_MAX_TRAINED_SHARE = 0.1
 
 
-def load_members(paths: str | Path | Sequence[str | Path]) -> tuple[list[Run], list[Network]]:
-    """Load runs that share a split. A sweep stands for its winner."""
-    named = [Path(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
-    if not named:
-        raise UsageError("Name at least one run.")
-    folders = [Sweep.read(path).winner().folder(path) if Sweep.is_in(path) else path for path in named]
-    runs, networks = zip(*map(load_run, folders), strict=True)
-    first = runs[0].data.facts
-    for folder, run in zip(folders, runs, strict=True):
-        facts = run.data.facts
-        if (facts.fingerprint, facts.positive, len(facts.classes)) != (
-            first.fingerprint,
-            first.positive,
-            len(first.classes),
-        ):
+def check_together(checkpoints: Sequence[Checkpoint]) -> None:
+    """Raise unless they score the same patches and classes, and the runs among them share a split."""
+    runs = [checkpoint for checkpoint in checkpoints if isinstance(checkpoint.record, Run)]
+    for run in runs:
+        first = runs[0]
+        if (run.facts.fingerprint, run.facts.positive) != (first.facts.fingerprint, first.facts.positive):
             raise InputError(
-                f"{folder} and {folders[0]} differ in their split or classes, so one could be validated on the "
+                f"{run.folder} and {first.folder} differ in their split or classes, so one could be validated on the "
                 "other's training patches. Train them on the same data."
             )
-    return list(runs), list(networks)
+    for checkpoint in checkpoints:
+        checkpoint.check_scores(checkpoints[0].facts)
 
 
-def split_of(run: Run, data: str | Path | None, groups: str | Path | None, progress: Progress) -> Split:
-    """The run's own split, from where its data was or from `data`."""
-    if data is None and not Path(run.data.path).exists():
-        raise InputError(f"The run's data is no longer at {run.data.path}. Say where it is with --data.")
-    return split_again(run.data.facts, data or run.data.path, groups or run.data.groups, cache=True, progress=progress)
+def shared_split(
+    checkpoints: Sequence[Checkpoint], data: str | Path | None, groups: str | Path | None, progress: Progress
+) -> Split:
+    """The runs' own split, from where its data was or from `data`. Bundles alone take any `data` that fits them."""
+    runs = [checkpoint.record for checkpoint in checkpoints if isinstance(checkpoint.record, Run)]
+    if runs:
+        recorded = runs[0].data
+        if data is None and not Path(recorded.path).exists():
+            raise InputError(f"The run's data is no longer at {recorded.path}. Say where it is with --data.")
+        split = split_again(
+            recorded.facts, data or recorded.path, groups or recorded.groups, cache=True, progress=progress
+        )
+    elif data is None:
+        raise UsageError("A bundle does not say where its data is. Name labelled patches with --data.")
+    else:
+        facts = checkpoints[0].facts
+        split = split_data(
+            data, DataOptions(valid_fraction=facts.options.valid_fraction), groups=groups, progress=progress
+        )
+    for checkpoint in checkpoints:
+        if isinstance(checkpoint.record, Manifest):
+            checkpoint.check_scores(split.record.facts)
+            checkpoint.facts.check_spacing(split.record.facts.spacing_um, Path(split.record.path))
+            _check_unseen(split, checkpoint.record, checkpoint.folder)
+    return split
+
+
+def _check_unseen(split: Split, manifest: Manifest, folder: Path) -> None:
+    share = survey(split.valid).share_in(manifest.sketches["train"])
+    if share > _MAX_TRAINED_SHARE:
+        raise InputError(
+            f"{folder} was trained on about {share:.0%} of the validation patches of {split.record.path}. "
+            "Name data whose validation patches it has not seen."
+        )

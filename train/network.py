@@ -11,10 +11,11 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from sentinode.atomic import sha256_of
 from sentinode.errors import InputError, UnavailableError, UsageError, some
-from sentinode.formats.run import BEST_WEIGHTS, Run, TrainSettings
+from sentinode.formats.data import DataFacts
+from sentinode.formats.run import Run, TrainSettings
 from sentinode.train.backbones import BACKBONES
+from sentinode.train.checkpoints import Checkpoint, read_checkpoints, run_checkpoint
 
 
 class Network(nn.Module):
@@ -90,10 +91,10 @@ class Ensemble(nn.Module):
         return logits / (len(self.members) * self.temperature)
 
 
-def starting_weights(settings: TrainSettings, file: Path | None = None) -> Path | None:
-    """The file to start from: the user's, ImageNet's (downloaded once) or none."""
+def starting_weights(settings: TrainSettings, given: Path | None = None) -> Path | Checkpoint | None:
+    """What to start from: the user's file, run or bundle, ImageNet's file (downloaded once), or nothing."""
     if settings.weights != "imagenet":
-        return file
+        return given if given is None or given.is_file() else read_checkpoints(given)[0]
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     hub_id = str(BACKBONES[settings.backbone].hub_id)
@@ -124,20 +125,27 @@ def _load_base(base: nn.Module, path: Path, name: str) -> None:
     base.load_state_dict({key: given[key] for key in wanted}, strict=False)
 
 
-def load_run(folder: Path) -> tuple[Run, Network]:
-    """A run's record, and its best epoch's network ready to score."""
-    run = Run.read(folder)
-    if run.status == "running":
-        raise InputError(f"{folder} has not finished. Run its command again to continue it.")
-    if run.best is None:
-        raise InputError(f"{folder} diverged in its first epoch, so it has no weights. Train with a lower --lr.")
-    path = folder / BEST_WEIGHTS
-    if not path.is_file() or sha256_of(path) != run.weights_sha256:
-        raise InputError(f"{path} is missing or changed since training. Restore it, or train again.")
-    network = Network(run.settings, len(run.data.facts.classes))
-    network.load_state_dict(load_file(path))
+def starting_network(settings: TrainSettings, facts: DataFacts, start_from: Path | Checkpoint | None) -> Network:
+    """A network to train. It keeps a checkpoint's head too, if that is for the same classes."""
+    if not isinstance(start_from, Checkpoint):
+        return Network(settings, len(facts.classes), start_from)
+    network = Network(settings, len(facts.classes))
+    network.load_state_dict(network.state_dict() | start_from.state(facts))
+    return network
+
+
+def scoring_network(checkpoint: Checkpoint, facts: DataFacts | None = None) -> Network:
+    """A checkpoint's network, ready to score or export. Its outputs are in the order of `facts`' classes."""
+    network = starting_network(checkpoint.settings, facts or checkpoint.facts, checkpoint)
     # Weights that were tied for training become plain ones.
     for layer in list(network.modules()):
         for name in list(getattr(layer, "parametrizations", ())):
             parametrize.remove_parametrizations(layer, name)
-    return run, network.eval()
+    return network.eval()
+
+
+def load_run(folder: Path) -> tuple[Run, Network]:
+    """A run's record, and its best epoch's network ready to score."""
+    checkpoint = run_checkpoint(folder)
+    assert isinstance(checkpoint.record, Run)
+    return checkpoint.record, scoring_network(checkpoint)

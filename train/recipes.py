@@ -7,10 +7,12 @@ from pydantic import BaseModel, Field, ValidationError
 
 from sentinode.atomic import sha256_of
 from sentinode.errors import InputError, UsageError, check_choice
+from sentinode.formats.bundle import bundle_folder
 from sentinode.formats.run import TrainSettings
 from sentinode.formats.stored import explain
 from sentinode.train.augment import AUGMENTATIONS, COMPOSITES
 from sentinode.train.backbones import BACKBONES
+from sentinode.train.checkpoints import Checkpoint, read_checkpoints
 from sentinode.train.optimizers import OPTIMIZERS
 
 _GEOMETRY = ("turns", "centred_warp")
@@ -23,6 +25,10 @@ _ROBUST = {
     "average_weights": True,
     "stopping": {"watch": "auc"},
 }
+# What `robust` stood for in release 0.1.0.
+_NARROW_ROBUST = (*_GEOMETRY, "stain", "colour", "blur", "jpeg")
+# A network that has already learned the task needs smaller steps than one that has not.
+_FURTHER_RATE_FACTOR = 0.1
 
 RECIPES: dict[str, dict[str, Any]] = {
     "robust": _ROBUST,
@@ -45,14 +51,16 @@ class _Chosen(BaseModel, extra="allow"):
 
 
 def resolve(**chosen: Any) -> TrainSettings:
-    """Complete settings from some of `TrainSettings`' fields. `weights` may be a file; None means default."""
+    """Complete settings from some of `TrainSettings`' fields. None means default."""
     try:
         chosen = _Chosen.model_validate(_given(chosen)).model_dump(exclude_unset=True)
     except ValidationError as error:
         raise UsageError(f"Invalid setting. {explain(error)}.") from None
     recipe = chosen.setdefault("recipe", "robust")
     check_choice("recipe", recipe, RECIPES)
-    values = {"backbone": "resnet18"} | RECIPES[recipe] | chosen
+    path = weights_path(chosen.get("weights"))
+    start = _only_checkpoint(path) if path and path.is_dir() else None
+    values = {"backbone": start.settings.backbone if start else "resnet18"} | RECIPES[recipe] | chosen
     stopping = _given(chosen.get("stopping", {}))
     # LRBS watches accuracy, as its paper does, under any recipe.
     values["stopping"] = ({} if stopping.get("rule") == "lrbs" else RECIPES[recipe].get("stopping", {})) | stopping
@@ -61,23 +69,40 @@ def resolve(**chosen: Any) -> TrainSettings:
     for name in values["augmentations"]:
         check_choice("augmentation", name, [*AUGMENTATIONS, *COMPOSITES])
     backbone, optimizer = BACKBONES[values["backbone"]], OPTIMIZERS[values["optimizer"]]
-    values.setdefault("lr", optimizer.lr or backbone.adamw_lr)
+    if start and start.settings.backbone != values["backbone"]:
+        raise UsageError(f"{path} holds weights for {start.settings.backbone}, not for {values['backbone']}.")
+    values.setdefault("lr", (optimizer.lr or backbone.adamw_lr) * (_FURTHER_RATE_FACTOR if start else 1))
     values.setdefault("weight_decay", optimizer.weight_decay)
     values.setdefault("weights", "imagenet" if backbone.hub_id else "none")
     if values["weights"] == "imagenet" and not backbone.hub_id:
         raise UsageError(f"{values['backbone']} has no ImageNet weights. Leave --weights out.")
-    if (file := weights_file(values["weights"])) is not None:
-        values["weights"] = sha256_of(file)
+    if path is not None:
+        values["weights"] = start.weights_sha256 if start else sha256_of(path)
     return TrainSettings.checked(**values)
 
 
-def weights_file(weights: str | Path | None) -> Path | None:
-    """The file that a `weights` choice names, if it names one."""
+def as_begun(wanted: TrainSettings, stored: TrainSettings) -> TrainSettings:
+    """`wanted`, with the augmentations that `stored` has if it was begun under an earlier `robust` recipe."""
+    if stored.augmentations == _NARROW_ROBUST and wanted.augmentations == _ROBUST["augmentations"]:
+        return wanted.model_copy(update={"augmentations": _NARROW_ROBUST})
+    return wanted
+
+
+def weights_path(weights: str | Path | None) -> Path | None:
+    """The file, run or bundle that a `weights` choice names, if it names one."""
     if weights is None or weights in ("imagenet", "none"):
         return None
-    if not Path(weights).is_file():
-        raise InputError(f"{weights} is not a file. --weights takes a file, `imagenet` or `none`.")
-    return Path(weights).resolve()
+    path = bundle_folder(weights)
+    if not path.exists():
+        raise InputError(f"{weights} does not exist. --weights takes a file, a run, a bundle, `imagenet` or `none`.")
+    return path.resolve()
+
+
+def _only_checkpoint(folder: Path) -> Checkpoint:
+    checkpoints = read_checkpoints(folder)
+    if len(checkpoints) > 1:
+        raise UsageError(f"{folder} averages {len(checkpoints)} networks, and training starts from one. Name its run.")
+    return checkpoints[0]
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,26 +1,27 @@
 """Starting, continuing and refusing to overwrite a run."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from sentinode.arrays import Floats
 from sentinode.atomic import sha256_of, sole_writer
-from sentinode.data import PatchSet
 from sentinode.data.splits import Split, split_data
 from sentinode.errors import InputError, Refusal, UnavailableError, UsageError, some
 from sentinode.formats.data import DataOptions
 from sentinode.formats.run import BEST_WEIGHTS, RESUME_STATE, Run, TrainSettings
 from sentinode.progress import SILENT, Progress
+from sentinode.results import Claim, Output
+from sentinode.train.augment import COMPOSITES
 from sentinode.train.backbones import BACKBONES
 from sentinode.train.hardware import Hardware
-from sentinode.train.learner import Learner
+from sentinode.train.learner import Learner, Teach
 from sentinode.train.loop import fit, one_hot
-from sentinode.train.network import Network, starting_weights
-from sentinode.train.recipes import resolve, weights_file
+from sentinode.train.network import starting_network, starting_weights
+from sentinode.train.recipes import as_begun, resolve, weights_path
+
+_RUN_FILES = (Run.FILE, RESUME_STATE, BEST_WEIGHTS)
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def train(
     resolved = resolve(**settings)
     hardware = Hardware.choose(device, threads, workers)
     split = split_data(data, options, groups=groups, progress=progress)
-    return train_run(Path(out), resolved, split, hardware, weights_file(settings.get("weights")), overwrite, progress)
+    return train_run(Path(out), resolved, split, hardware, weights_path(settings.get("weights")), overwrite, progress)
 
 
 def train_run(
@@ -59,9 +60,9 @@ def train_run(
     weights: Path | None,
     overwrite: bool,
     progress: Progress,
-    soften: Callable[[PatchSet, Floats], Floats] | None = None,
+    teach: Teach | None = None,
 ) -> Trained:
-    """Bring the run in `folder` to its end. `soften` may replace the training patches' one-hot targets."""
+    """Bring the run in `folder` to its end."""
     run = new_run(settings, split, str(hardware))
     with sole_writer(folder):
         try:
@@ -70,7 +71,7 @@ def train_run(
             if not overwrite:
                 raise
             # Whatever can still be refused is refused before anything is deleted.
-            Network(settings, 2, starting_weights(settings, weights))
+            starting_network(settings, run.data.facts, starting_weights(settings, weights))
             remove_run(folder)
             found = None
         if found and found.status != "running":
@@ -78,9 +79,7 @@ def train_run(
             return Trained(found, split.refused)
         patches, valid = split.train.sample(settings.limit), split.valid.sample(settings.limit)
         targets = one_hot(patches.truth, len(run.data.facts.classes))
-        if soften is not None:
-            targets = soften(patches, targets)
-        learner = Learner(folder, run, targets, hardware, starting_weights(settings, weights))
+        learner = Learner(folder, run, targets, hardware, starting_weights(settings, weights), teach)
         progress.note(
             f"Training {settings.backbone} on {len(patches):,} patches from epoch {learner.next_epoch} ({hardware})."
         )
@@ -103,23 +102,22 @@ def new_run(settings: TrainSettings, split: Split, trained_on: str) -> Run:
         raise UsageError(
             f"{settings.backbone} needs at least {least} px, and the patches are {shape}. Try resnet18_small."
         )
+    composites = [name for name in settings.augmentations if name in COMPOSITES]
+    if composites and split.record.facts.positive is None:
+        raise UsageError(
+            f"The augmentation {composites[0]} needs two classes, one of them tumour. Use --recipe robust."
+        )
     return Run(settings=settings, data=split.record, trained_on=trained_on)
 
 
 def existing_run(folder: Path, wanted: Run) -> Run | None:
     """The run in `folder`, unless there is none or its weights are gone. It must match `wanted`."""
-    if not Run.is_in(folder):
-        if strays := [name for name in (BEST_WEIGHTS, RESUME_STATE) if (folder / name).exists()]:
-            raise InputError(f"{folder} already holds {strays[0]}. Change --out, or pass --overwrite.")
+    found = Run.read(folder) if Run.is_in(folder) else None
+    settings = as_begun(wanted.settings, found.settings) if found else wanted.settings
+    claim = Claim(dict(found.settings, data=found.data.facts)) if found else None
+    Output(folder, _RUN_FILES, dict(settings, data=wanted.data.facts), claim).check_same(overwrite=False)
+    if found is None:
         return None
-    found = Run.read(folder)
-    changed = [name for name, value in wanted.settings if getattr(found.settings, name) != value]
-    if found.data.facts != wanted.data.facts:
-        changed.append("data")
-    if changed:
-        raise InputError(
-            f"{folder} holds a run that differs in: {', '.join(changed)}. Change --out, or pass --overwrite."
-        )
     if found.status == "running":
         return found
     # A kill just after the run's end leaves this behind.
@@ -133,5 +131,5 @@ def existing_run(folder: Path, wanted: Run) -> Run | None:
 
 def remove_run(folder: Path) -> None:
     """Delete a run's own files, and nothing else."""
-    for name in (Run.FILE, RESUME_STATE, BEST_WEIGHTS):
+    for name in _RUN_FILES:
         (folder / name).unlink(missing_ok=True)

@@ -45,8 +45,13 @@ class StainStrength(A.ImageOnlyTransform):  # type: ignore[misc]
         return {"strength": self.random_generator.uniform(self.weakest, self.strongest)}
 
     def apply(self, img: Pixels, strength: float, **params: Any) -> Any:
-        levels = 256 * np.exp(-strength * _DENSITY) - 1
-        return cv2.LUT(img, levels.round().clip(0, 255).astype(np.uint8))
+        return with_density(img, strength)
+
+
+def with_density(image: Pixels, factor: float) -> Pixels:
+    """The image with its optical density multiplied by `factor`."""
+    levels = 256 * np.exp(-factor * _DENSITY) - 1
+    return np.asarray(cv2.LUT(image, levels.round().clip(0, 255).astype(np.uint8)))
 
 
 class Defocus(A.ImageOnlyTransform):  # type: ignore[misc]
@@ -61,13 +66,14 @@ class Defocus(A.ImageOnlyTransform):  # type: ignore[misc]
         numbers = self.random_generator
         long_px = numbers.uniform(self.least_px, self.most_px)
         short_px = long_px * numbers.uniform(0.2, 1) if numbers.random() < 0.25 else long_px
-        return {"kernel": _kernel(long_px, short_px, numbers.uniform(0, np.pi), disc=numbers.random() < 0.4)}
+        return {"kernel": blur_kernel(long_px, short_px, numbers.uniform(0, np.pi), disc=numbers.random() < 0.4)}
 
     def apply(self, img: Pixels, kernel: Floats, **params: Any) -> Any:
         return cv2.filter2D(img, -1, kernel)
 
 
-def _kernel(long_px: float, short_px: float, angle: float, *, disc: bool) -> Floats:
+def blur_kernel(long_px: float, short_px: float, angle: float, *, disc: bool) -> Floats:
+    """A Gaussian or a disc with these standard deviations along `angle` and across it."""
     reach = int(np.ceil(2.5 * long_px))
     y, x = np.ogrid[-reach : reach + 1, -reach : reach + 1]
     along = x * np.cos(angle) + y * np.sin(angle)
@@ -86,7 +92,12 @@ class UnsharpMask(A.ImageOnlyTransform):  # type: ignore[misc]
         return {"sigma_px": self.random_generator.uniform(0.6, 2), "amount": self.random_generator.uniform(0.3, 1.5)}
 
     def apply(self, img: Pixels, sigma_px: float, amount: float, **params: Any) -> Any:
-        return cv2.addWeighted(img, 1 + amount, cv2.GaussianBlur(img, (0, 0), sigma_px), -amount, 0)
+        return sharpened(img, amount, sigma_px)
+
+
+def sharpened(image: Pixels, amount: float, sigma_px: float = 1) -> Pixels:
+    """The image plus `amount` times what a Gaussian blur takes from it."""
+    return np.asarray(cv2.addWeighted(image, 1 + amount, cv2.GaussianBlur(image, (0, 0), sigma_px), -amount, 0))
 
 
 class SensorNoise(A.ImageOnlyTransform):  # type: ignore[misc]

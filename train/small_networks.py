@@ -69,3 +69,8 @@ def student(widths: tuple[int, int, int, int, int] = (48, 64, 128, 160, 224)) ->
         for name, parameter in list(layer.named_parameters(recurse=False)):
             parametrize.register_parametrization(layer, name, _Turned(reads_pixels=parameter.shape[1:2] == (3,)))
     return blocks
+
+
+def wide_student() -> list[nn.Module]:
+    """The student at about one and a half times the width, and twice the work: a teacher for it."""
+    return student(widths=(64, 96, 192, 256, 320))

@@ -41,7 +41,9 @@ class _Chunks(Dataset[tuple[Tensor, Tensor]]):
 class Stream:
     """Shuffled, augmented patches. The order depends on the seed and the epoch alone."""
 
-    def __init__(self, patches: PatchSet, settings: TrainSettings, hardware: Hardware, positive: int | None = None) -> None:
+    def __init__(
+        self, patches: PatchSet, settings: TrainSettings, hardware: Hardware, positive: int | None = None
+    ) -> None:
         self._count, self._seed, self._device = len(patches), settings.seed, hardware.device
         self._keys: list[tuple[int, Ints]] = []
         workers = min(hardware.workers, len(patches) // CHUNK)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sentinode.atomic import sole_writer, write_arrays
+from sentinode.atomic import real_path, sole_writer, write_arrays
 from sentinode.cluster import Cluster
 from sentinode.data import PatchSet
 from sentinode.data.splits import Split, split_data
@@ -19,9 +19,11 @@ from sentinode.formats.run import BEST_WEIGHTS
 from sentinode.formats.sweep import LABELS, LOGITS, REPORT, RESULTS, SLIDES, SUBMISSION, Cell, Outcome, Sweep
 from sentinode.isolation import JobFailed, call_isolated
 from sentinode.progress import SILENT, Progress
+from sentinode.results import Output
 from sentinode.train.hardware import Hardware
 from sentinode.train.network import starting_weights
 from sentinode.train.pack import Pack, held_out_patches, patches_to_submit, run_pack
+from sentinode.train.recipes import as_begun
 from sentinode.train.runs import new_run, remove_run
 from sentinode.train.stream import stream_key
 from sentinode.train.study import Plan
@@ -58,7 +60,7 @@ def run_sweep(
     progress: Progress = SILENT,
 ) -> Swept:
     """Run the cells of `plan` that `out` lacks, `pack` at a time. Failed ones are tried again."""
-    folder = Path(out).resolve()
+    folder = real_path(Path(out))
     given = {name: value for name, value in (("positive", positive), ("spacing_um", spacing_um)) if value is not None}
     options = DataOptions.checked(**plan.options.model_dump() | given)
     with sole_writer(folder), ExitStack() as stack:
@@ -124,10 +126,11 @@ def _with_data(sweep: Sweep, split: Split, official: Path | None, progress: Prog
 def _continued(folder: Path, sweep: Sweep, overwrite: bool) -> Sweep:
     """`sweep` with the outcomes that `folder` already has. Work that does not fit it is kept unless `overwrite`."""
     if not Sweep.is_in(folder):
-        if not overwrite and (strays := [name for name in (RESULTS, REPORT) if (folder / name).exists()]):
-            raise InputError(f"{folder} already holds {strays[0]}. Change --out, or pass --overwrite.")
+        Output(folder, (RESULTS, REPORT), {}, claim=None).check_same(overwrite)
         return sweep
     old = Sweep.read(folder)
+    if old.data is not None:
+        sweep = _as_begun(sweep, old)
     if sweep.data is None:
         sweep = sweep.model_copy(
             update={name: getattr(old, name) for name in ("data", "test_patches", "test_fingerprint")}
@@ -155,6 +158,18 @@ def _continued(folder: Path, sweep: Sweep, overwrite: bool) -> Sweep:
         or all((cell.folder(folder) / name).exists() for name in (BEST_WEIGHTS, LOGITS))
     ]
     return sweep.with_outcomes({cell.name: cell.outcome for cell in intact})
+
+
+def _as_begun(sweep: Sweep, old: Sweep) -> Sweep:
+    """All of a sweep's cells keep to the recipe as it was when the sweep began, so that they can be compared."""
+    cells = list(sweep.cells)
+    planned = {cell.name: cell.settings for cell in cells}
+    for stored in old.cells:
+        wanted = planned.get(stored.name)
+        if wanted is not None and as_begun(wanted, stored.settings) != wanted:
+            cells = [cell.model_copy(update={"settings": as_begun(cell.settings, stored.settings)}) for cell in cells]
+            break
+    return sweep.model_copy(update={"cells": tuple(cells)})
 
 
 def _write_labels(folder: Path, valid: PatchSet, test: PatchSet | None) -> None:

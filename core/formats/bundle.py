@@ -3,16 +3,17 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, ValidationError, field_validator
 
 from sentinode.arrays import Pixels
 from sentinode.atomic import sha256_of
 from sentinode.errors import InputError
-from sentinode.formats.data import DataFacts
+from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.run import TrainSettings
 from sentinode.formats.stored import Frozen, Record
 from sentinode.quality import QualityLimits
@@ -29,6 +30,22 @@ FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 def graph_file(variant: str) -> str:
     """The name of a variant's ONNX file."""
     return f"model.{variant}.onnx"
+
+
+def weights_file(member: int) -> str:
+    """The name of the file with a member's weights, from which it can be trained further."""
+    return f"weights.{member}.safetensors"
+
+
+def bundle_folder(name: str | Path) -> Path:
+    """The folder `name` or, where there is none, the shipped bundle of that name."""
+    serve = find_spec("sentinode.serve")
+    assert serve is not None and serve.origin is not None
+    if not Path(name).exists():
+        for shipped in Path(serve.origin).parent.glob("bundles/*"):
+            if shipped.name == str(name):
+                return shipped
+    return Path(name)
 
 
 class GateFigures(Frozen):
@@ -58,20 +75,34 @@ class Variant(Frozen):
     float_layers: int = 0
 
 
-class Member(Frozen):
-    """A run that went into the bundle."""
+class RecordedSettings(Frozen, extra="allow"):
+    """A member's `TrainSettings`. Scoring needs none of them, so those of a newer release are no obstacle to it."""
 
-    settings: TrainSettings
+    backbone: str
+
+    def for_training(self) -> TrainSettings | None:
+        """The settings, if this release knows them all."""
+        try:
+            return TrainSettings.model_validate(self.model_dump())
+        except ValidationError:
+            return None
+
+
+class Member(Frozen, extra="ignore"):
+    """A network that went into the bundle."""
+
+    settings: RecordedSettings
     weights_sha256: str
     best_epoch: int
 
 
-class Manifest(Record):
-    """`manifest.json`."""
+class Manifest(Record, extra="ignore"):
+    """`manifest.json`. Unknown fields are passed over: one that changes the scores needs a new format version."""
 
     FILE = "manifest.json"
     KIND = "bundle"
 
+    format_version: int = 2
     #: Of everything else in the manifest, and so of every file. Results carry it as the model's hash.
     sha256: str = ""
     made_by: str
@@ -96,6 +127,15 @@ class Manifest(Record):
     variants: dict[FileName, Variant]
     left_out: dict[str, str]
     files: dict[FileName, str]
+    #: The hashes of the bundles that `adapt` made this one from, oldest first.
+    adapted_from: tuple[str, ...] = ()
+
+    @field_validator("data", mode="before")
+    @classmethod
+    def _without_unknown_data_options(cls, data: Any) -> Any:
+        if not (isinstance(data, dict) and isinstance(data.get("options"), dict)):
+            return data
+        return _known(data, DataFacts) | {"options": _known(data["options"], DataOptions)}
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -108,10 +148,16 @@ class Manifest(Record):
 
     def sealed(self) -> "Manifest":
         """A copy whose `sha256` matches its content."""
-        # Only what was stored counts, so that a field added by a later release leaves old hashes as they are.
-        content = self.model_dump(exclude={"sha256"}, exclude_unset=bool(self.sha256))
-        digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-        return self.model_copy(update={"sha256": digest})
+        return self.model_copy(update={"sha256": _content_hash(self.model_dump())})
+
+
+def _known(content: dict[str, Any], model: type[Frozen]) -> dict[str, Any]:
+    return {name: value for name, value in content.items() if name in model.model_fields}
+
+
+def _content_hash(content: dict[str, Any]) -> str:
+    hashed = {name: value for name, value in content.items() if name != "sha256"}
+    return hashlib.sha256(json.dumps(hashed, sort_keys=True).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -125,12 +171,12 @@ class Bundle:
     def open(cls, folder: Path) -> "Bundle":
         """Read and verify the bundle in `folder`."""
         manifest = Manifest.read(folder)
-        changed = [] if manifest.sealed().sha256 == manifest.sha256 else [Manifest.FILE]
-        changed += [
-            name
-            for name in (MODEL_CARD, PROBES, *map(graph_file, manifest.variants))
-            if not (folder / name).is_file() or sha256_of(folder / name) != manifest.files.get(name)
-        ]
+        # The hash is of what was stored, which may have more or fewer fields than this release knows.
+        stored = json.loads((folder / Manifest.FILE).read_bytes())
+        changed = [] if _content_hash(stored) == manifest.sha256 else [Manifest.FILE]
+        for name in dict.fromkeys((MODEL_CARD, PROBES, *map(graph_file, manifest.variants), *manifest.files)):
+            if not _matches(folder / name, manifest.files.get(name)):
+                changed.append(name)
         if changed:
             raise InputError(
                 f"{folder / changed[0]} does not match its SHA-256: it is missing, changed or cut short. "
@@ -142,3 +188,12 @@ class Bundle:
         """The drawn patches, uint8 [N,H,W,3], on which every new engine is checked."""
         pixels: Pixels = np.load(self.folder / PROBES)
         return pixels
+
+
+def _matches(path: Path, sha256: str | None) -> bool:
+    if not path.is_file():
+        return False
+    if sha256_of(path) == sha256:
+        return True
+    # git may check a text file out with Windows's line ends.
+    return path.name == MODEL_CARD and hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest() == sha256

@@ -1,11 +1,16 @@
 """What runs and bundles remember about their data."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from sentinode.errors import InputError
 from sentinode.formats.stored import Frozen
 from sentinode.images import PatchShape
+
+# Training zooms by this much.
+_SPACING_TOLERANCE = 0.1
 
 
 class DataOptions(Frozen):
@@ -41,6 +46,14 @@ class DataFacts(Frozen):
     def shape(self) -> PatchShape:
         """The shape of the patches."""
         return PatchShape(self.height, self.width, self.grey)
+
+    def check_spacing(self, spacing_um: float | None, data: Path) -> None:
+        """Raise if `data`, whose patches have this spacing, is known to be of another magnification."""
+        if spacing_um and self.spacing_um and abs(spacing_um / self.spacing_um - 1) > _SPACING_TOLERANCE:
+            raise InputError(
+                f"{data} has patches at {spacing_um:g} µm per pixel, and the model takes {self.spacing_um:g}. "
+                "Extract them again at the model's spacing."
+            )
 
 
 class DataRecord(Frozen):

@@ -96,7 +96,7 @@ def test_a_file_cut_short_is_refused_by_its_hash(bundle, tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"), [({"threshold": 0.1}, "does not match"), ({"format_version": 2}, "Upgrade")]
+    ("change", "cause"), [({"threshold": 0.1}, "does not match"), ({"format_version": 99}, "Upgrade")]
 )
 def test_an_edited_or_newer_manifest_is_refused(bundle, tmp_path, change, cause):
     path = shutil.copytree(bundle, tmp_path / "copy") / "manifest.json"

@@ -3,9 +3,10 @@ import pytest
 import torch
 
 from sentinode.data import PatchSet
-from sentinode.train.augment import AUGMENTATIONS, Augmenter, StainJitter
+from sentinode.train.augment import AUGMENTATIONS, Augmenter
 from sentinode.train.hardware import Hardware
 from sentinode.train.recipes import RECIPES, resolve
+from sentinode.train.scanner_effects import StainJitter
 from sentinode.train.stream import Stream
 from tests.made import drawn
 

@@ -8,11 +8,12 @@ import torchvision
 from safetensors.torch import load_file, save_file
 from sklearn.metrics import log_loss
 
+from sentinode.atomic import sha256_of
 from sentinode.data import open_data
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.run import Run
 from sentinode.scores import probabilities
-from sentinode.train import distill, distillation, train
+from sentinode.train import distill, train
 from sentinode.train.hardware import Hardware
 from sentinode.train.network import Network, load_run
 from sentinode.train.optimizers import OPTIMIZERS
@@ -143,16 +144,18 @@ def test_bases_have_the_published_sizes(name, parameters):
     assert sum(each.numel() for each in Network(resolve(backbone=name), 2).blocks.parameters()) == parameters
 
 
-def test_the_student_learns_from_its_teacher(run, folders, tmp_path, monkeypatch):
+def test_the_student_learns_from_its_teacher(run, folders, tmp_path):
     settings = {"epochs": 3, "limit": 96, "batch_size": 8, "augmentations": [], "stopping": {"watch": "loss"}}
     # A teacher that says the opposite of every label.
     teacher = shutil.copytree(run, tmp_path / "teacher")
-    record, network = load_run(teacher)
-    network.head.weight.data *= -8
-    network.head.bias.data *= -8
-    monkeypatch.setattr(distillation, "load_members", lambda _: ([record], [network]))
+    state = load_file(teacher / "best.safetensors")
+    state["head.weight"] *= -8
+    state["head.bias"] *= -8
+    save_file(state, teacher / "best.safetensors")
+    sha256 = sha256_of(teacher / "best.safetensors")
+    Run.read(teacher).model_copy(update={"weights_sha256": sha256}).write(teacher)
     student = distill(teacher, tmp_path / "student", **settings).run
-    assert student.settings.teachers == (record.weights_sha256,)
+    assert student.settings.teachers == (sha256,)
     assert student.history[-1].valid_auc < 0.3
     other = write_folders(tmp_path / "other", *drawn(20, seed=9))
     with pytest.raises(InputError, match="does not give the split"):

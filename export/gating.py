@@ -1,0 +1,99 @@
+"""From one FP32 graph to the graphs of a bundle: every variant is made, and those that pass the gate are kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from sentinode.arrays import Floats, Pixels
+from sentinode.data import PatchSet
+from sentinode.data.synthetic import draw_patch
+from sentinode.errors import SentinodeError
+from sentinode.export.reference import Reference
+from sentinode.export.variants import Passed, Variants
+from sentinode.formats.bundle import Bundle, graph_file
+from sentinode.formats.data import DataFacts
+from sentinode.gate import Gate
+from sentinode.progress import Progress
+from sentinode.quality import describe
+
+_DESCRIBED_PATCHES = 4096
+_CALIBRATION_PATCHES = 256
+_PARITY_PATCHES = 256
+_PROBES = 16
+
+
+@dataclass(frozen=True)
+class Graphs:
+    """The variants that passed, why the others did not, and the probes that their engines are checked on."""
+
+    passed: dict[str, Passed]
+    left_out: dict[str, str]
+    probes: Pixels
+
+    @classmethod
+    def of(cls, bundle: Bundle) -> "Graphs":
+        """The graphs that a bundle holds."""
+        passed = {
+            name: Passed(onnx.load_from_string((bundle.folder / graph_file(name)).read_bytes()), variant)
+            for name, variant in bundle.manifest.variants.items()
+        }
+        return cls(passed, bundle.manifest.left_out, bundle.probes())
+
+    @property
+    def fastest(self) -> str:
+        """The variant that a CPU would serve."""
+        return "int8" if "int8" in self.passed else "fp32"
+
+    def scorer(self, name: str, threads: int) -> Reference:
+        """A variant, as a function from pixels to logits."""
+        return Reference(self.passed[name].model, threads, for_cpu_int8=name == "int8")
+
+
+def gate_graphs(
+    model: onnx.ModelProto,
+    names: Sequence[str],
+    *,
+    facts: DataFacts,
+    threshold: float,
+    calibrate_on: PatchSet,
+    judge_on: PatchSet,
+    logits: Floats,
+    threads: int,
+    progress: Progress,
+) -> Graphs:
+    """Make the variants `names` of `model`. Each is held to `logits`, the right answers for the patches `judge_on`."""
+    probes = _probes(facts)
+    variants = Variants(model, _calibration_patches(calibrate_on), probes, threads, progress)
+    passed, left_out = {}, {}
+    for name in names:
+        count = _PARITY_PATCHES if name == "fp32" else len(judge_on)
+        rows = np.unique(np.linspace(0, len(judge_on) - 1, count).astype(np.int64))
+        gate = Gate(logits[rows], judge_on.truth[rows], facts.positive, threshold)
+        obstacle = "drawn patches cannot judge it" if facts.synthetic else gate.cannot_judge()
+        outcome = variants.make(name, gate, judge_on[rows]) if name == "fp32" or obstacle is None else obstacle
+        if isinstance(outcome, Passed):
+            passed[name] = outcome
+            progress.note(f"{name} passed the gate.")
+        elif name == "fp32":
+            raise SentinodeError(f"The FP32 graph does not match the checkpoint: {outcome}.")
+        else:
+            left_out[name] = outcome
+            progress.note(f"{name} is left out: {outcome}.")
+    return Graphs(passed, left_out, probes)
+
+
+def _calibration_patches(patches: PatchSet) -> Pixels:
+    """Patches that run evenly from the bluest stain to the reddest."""
+    pool = patches.sample(_DESCRIBED_PATCHES)
+    described = np.concatenate([describe(pool[start : start + 256].pixels()) for start in range(0, len(pool), 256)])
+    by_hue = np.argsort(described[:, 2] - described[:, 3])
+    chosen = np.unique(by_hue[np.linspace(0, len(pool) - 1, _CALIBRATION_PATCHES).astype(np.int64)])
+    return pool[chosen].pixels()
+
+
+def _probes(facts: DataFacts) -> Pixels:
+    rng = np.random.default_rng(0)
+    drawn = np.stack([draw_patch(rng, bool(index % 2), facts.height, facts.width) for index in range(_PROBES)])
+    return np.repeat(drawn[..., 1:2], 3, axis=3) if facts.grey else drawn

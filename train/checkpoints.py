@@ -1,0 +1,116 @@
+"""Trained weights and what they were trained with, from a run, a sweep's winner or a bundle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors.torch import load
+from torch import Tensor
+
+from sentinode.atomic import sha256_of
+from sentinode.errors import InputError, UsageError, some
+from sentinode.formats.bundle import Bundle, Manifest, bundle_folder, weights_file
+from sentinode.formats.data import DataFacts
+from sentinode.formats.run import BEST_WEIGHTS, Run, TrainSettings
+from sentinode.formats.sweep import Sweep
+from sentinode.train.backbones import BACKBONES
+
+Models = str | Path | Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """One network's weights, as a safetensors file's bytes."""
+
+    folder: Path
+    settings: TrainSettings
+    facts: DataFacts
+    weights: bytes
+    weights_sha256: str
+    best_epoch: int
+    #: The record of the folder that they came from.
+    record: Run | Manifest
+
+    def state(self, facts: DataFacts | None = None) -> dict[str, Tensor]:
+        """The state dict, with the head's rows in the order of `facts`' classes. For other classes, it has no head."""
+        state = load(self.weights)
+        rows = self.rows_for(facts or self.facts)
+        for name in ("head.weight", "head.bias"):
+            if rows is None:
+                del state[name]
+            else:
+                state[name] = state[name][rows]
+        return state
+
+    def rows_for(self, facts: DataFacts) -> list[int] | None:
+        """Which of this network's outputs stands for each of `facts`' classes, if they are the same classes."""
+        if facts.positive is not None and self.facts.positive is not None:
+            return [0, 1] if facts.positive == self.facts.positive else [1, 0]
+        if set(facts.classes) == set(self.facts.classes):
+            return [self.facts.classes.index(name) for name in facts.classes]
+        return None
+
+    def check_scores(self, facts: DataFacts) -> None:
+        """Raise unless this network scores the patches and classes that `facts` describes."""
+        if self.rows_for(facts) is None or self.facts.shape != facts.shape:
+            raise InputError(
+                f"{self.folder} takes patches of {self.facts.shape} in the classes {some(self.facts.classes)}, "
+                f"not of {facts.shape} in {some(facts.classes)}."
+            )
+
+
+def read_checkpoints(models: Models) -> list[Checkpoint]:
+    """The checkpoint of each run, the winner of each sweep, and every member of each bundle."""
+    names = [models] if isinstance(models, str | Path) else models
+    if not names:
+        raise UsageError("Name at least one run.")
+    checkpoints = []
+    for folder in map(bundle_folder, names):
+        if Sweep.is_in(folder):
+            checkpoints.append(run_checkpoint(Sweep.read(folder).winner().folder(folder)))
+        elif Manifest.is_in(folder) and not Run.is_in(folder):
+            checkpoints += bundle_checkpoints(Bundle.open(folder))
+        else:
+            checkpoints.append(run_checkpoint(folder))
+    return checkpoints
+
+
+def run_checkpoint(folder: Path) -> Checkpoint:
+    """A finished run's best epoch."""
+    run = Run.read(folder)
+    if run.status == "running":
+        raise InputError(f"{folder} has not finished. Run its command again to continue it.")
+    if run.best is None:
+        raise InputError(f"{folder} diverged in its first epoch, so it has no weights. Train with a lower --lr.")
+    path = folder / BEST_WEIGHTS
+    if not path.is_file() or sha256_of(path) != run.weights_sha256:
+        raise InputError(f"{path} is missing or changed since training. Restore it, or train again.")
+    return Checkpoint(folder, run.settings, run.data.facts, path.read_bytes(), run.weights_sha256, run.best.epoch, run)
+
+
+def bundle_checkpoints(bundle: Bundle) -> list[Checkpoint]:
+    """The members of a bundle that can be trained further."""
+    if reason := why_not_trainable(bundle):
+        raise InputError(f"{bundle.folder} {reason}")
+    manifest = bundle.manifest
+    checkpoints = []
+    for number, member in enumerate(manifest.members):
+        settings = member.settings.for_training()
+        assert settings is not None
+        weights = (bundle.folder / weights_file(number)).read_bytes()
+        checkpoints.append(
+            Checkpoint(
+                bundle.folder, settings, manifest.data, weights, member.weights_sha256, member.best_epoch, manifest
+            )
+        )
+    return checkpoints
+
+
+def why_not_trainable(bundle: Bundle) -> str | None:
+    """Why this release can only score with `bundle`, and the remedy. The sentence lacks its subject."""
+    if weights_file(0) not in bundle.manifest.files:
+        return "carries no weights to train from. Export its run again, with --overwrite, to get a bundle that does."
+    for member in bundle.manifest.members:
+        if member.settings.for_training() is None or member.settings.backbone not in BACKBONES:
+            return "was trained with settings that this release does not know. Upgrade Sentinode."
+    return None
