@@ -1,0 +1,35 @@
+"""`sentinode review`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from sentinode.cli.service import AllowHost, Host, Port, TlsCert, TlsKey, TokenFile, read_token
+from sentinode.cli.terminal import TERMINAL
+from sentinode.errors import require
+
+
+def review(
+    results: Annotated[Path, Argument(help="The folder that `sentinode slide` wrote, or is writing.")],
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    token_file: TokenFile = None,
+    allow_host: AllowHost = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+) -> None:
+    """Look at each finding in a browser, decide, and sign off."""
+    require("server", "fastapi", "uvicorn", "xstatic", "openslide", "shapely", "highdicom")
+    from sentinode.review.server import review
+
+    review(
+        results,
+        host=host,
+        port=port,
+        token=read_token(token_file),
+        allow_hosts=allow_host or (),
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        progress=TERMINAL,
+    )

@@ -1,0 +1,141 @@
+"""A DICOM slide's findings as Microscopy Bulk Simple Annotations, which a PACS files beside the slide."""
+
+import io
+from collections import defaultdict
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import highdicom
+import numpy as np
+import pydicom
+import shapely
+from pydicom.sr.coding import Code
+from pydicom.uid import generate_uid
+
+from sentinode import NOTICE, __version__
+from sentinode.errors import InputError
+from sentinode.review.cases import CaseReview
+from sentinode.review.exports import shape_of
+from sentinode.review.slides import ReviewedFinding, SlideReview
+
+_ABNORMAL_STRUCTURE = Code("49755003", "SCT", "Morphologically abnormal structure")
+_METASTASIS = Code("14799000", "SCT", "Neoplasm, Secondary")
+_ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
+_LONG_AXIS = Code("103339001", "SCT", "Long axis")
+_MILLIMETRE = Code("mm", "UCUM", "mm")
+_GRAPHIC_TYPES = {"Polygon": "POLYGON", "LineString": "POLYLINE", "Point": "POINT"}
+#: The slide must have these for an annotation to refer to it.
+_IDENTIFIERS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID")
+#: These may be empty, and anonymisers delete them.
+_MAY_BE_EMPTY = (
+    "PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID", "StudyDate",
+    "StudyTime", "FrameOfReferenceUID",
+)  # fmt: skip
+#: Late in a study's list of series, after the scanner's own.
+_SERIES_NUMBER = 900
+
+
+class _Group(NamedTuple):
+    """What the annotations of one group must share."""
+
+    label: str
+    generation_type: str
+    graphic_type: str
+
+
+def annotations(case: CaseReview, slide: SlideReview, image_file: Path) -> bytes:
+    """The findings that count towards the stage, in the pixels of `image_file`, the slide's finest level."""
+    shapes: dict[_Group, list[tuple[shapely.Geometry, float | None]]] = defaultdict(list)
+    for reviewed in slide.findings:
+        if reviewed.counts and reviewed.finding.x_level0 is not None:
+            for part in shapely.get_parts(shape_of(reviewed, slide)):
+                shapes[_group_of(reviewed, part)].append((part, reviewed.diameter_mm))
+    if not shapes:
+        raise InputError("The slide has no tumour to outline, and DICOM does not allow an empty set of annotations.")
+
+    image = _read_header(image_file)
+    # The same review always has the same identifiers, so a PACS keeps one copy however often it is sent.
+    entries = case.history
+    identity = [image.SOPInstanceUID, case.revision, entries[-1].key if entries else ""]
+    changed_at = entries[-1].at if entries else slide.summary.scanned_at
+    changed = datetime.fromisoformat(changed_at).astimezone() if changed_at else datetime.now()
+    algorithm = highdicom.AlgorithmIdentificationSequence(
+        name="Sentinode", family=_ARTIFICIAL_INTELLIGENCE, version=slide.stored.settings.model_sha256
+    )
+    groups = [
+        _annotation_group(number, group, members, algorithm, generate_uid(entropy_srcs=[*identity, str(number)]))
+        for number, (group, members) in enumerate(shapes.items(), 1)
+    ]
+    dataset = highdicom.ann.MicroscopyBulkSimpleAnnotations(
+        source_images=[image],
+        annotation_coordinate_type="2D",
+        annotation_groups=groups,
+        series_instance_uid=generate_uid(entropy_srcs=[image.SeriesInstanceUID, "Sentinode"]),
+        series_number=_SERIES_NUMBER,
+        series_description="Sentinode review",
+        sop_instance_uid=generate_uid(entropy_srcs=identity),
+        instance_number=len(entries) + 1,
+        manufacturer="Sentinode",
+        manufacturer_model_name="Sentinode",
+        software_versions=__version__,
+        device_serial_number="none",
+        content_label="SIGNED_OFF" if case.state == "signed" else "NOT_SIGNED_OFF",
+        content_description=NOTICE,
+        content_date=changed.date(),
+        content_time=changed.time(),
+    )
+    content = io.BytesIO()
+    dataset.save_as(content, enforce_file_format=True)
+    return content.getvalue()
+
+
+def _group_of(reviewed: ReviewedFinding, shape: shapely.Geometry) -> _Group:
+    graphic_type = _GRAPHIC_TYPES[shape.geom_type]
+    if reviewed.state == "undecided":
+        return _Group("Proposed by the model, not reviewed", "AUTOMATIC", graphic_type)
+    if reviewed.finding.kind == "marked":
+        return _Group("Tumour, marked by the reviewer", "MANUAL", graphic_type)
+    return _Group("Tumour, accepted by the reviewer", "SEMIAUTOMATIC", graphic_type)
+
+
+def _read_header(image_file: Path) -> pydicom.Dataset:
+    image = pydicom.dcmread(image_file, stop_before_pixels=True)
+    for keyword in _IDENTIFIERS:
+        if not image.get(keyword):
+            raise InputError(f"The slide has no {keyword}, so an annotation cannot refer to it.")
+    for keyword in _MAY_BE_EMPTY:
+        if keyword not in image:
+            setattr(image, keyword, None)
+    return image
+
+
+def _annotation_group(
+    number: int,
+    group: _Group,
+    members: list[tuple[shapely.Geometry, float | None]],
+    algorithm: highdicom.AlgorithmIdentificationSequence,
+    uid: str,
+) -> highdicom.ann.AnnotationGroup:
+    diameters_mm = np.array([diameter_mm for _, diameter_mm in members], float)
+    return highdicom.ann.AnnotationGroup(
+        number=number,
+        uid=uid,
+        label=group.label,
+        annotated_property_category=_ABNORMAL_STRUCTURE,
+        annotated_property_type=_METASTASIS,
+        graphic_type=group.graphic_type,
+        graphic_data=[_points(shape) for shape, _ in members],
+        algorithm_type=group.generation_type,
+        algorithm_identification=None if group.generation_type == "MANUAL" else algorithm,
+        measurements=[highdicom.ann.Measurements(_LONG_AXIS, diameters_mm, _MILLIMETRE)],
+    )
+
+
+def _points(shape: shapely.Geometry) -> np.ndarray:
+    """float32 [N,2]. A polygon of DICOM's has no holes, does not repeat its first point, and runs clockwise."""
+    if shape.geom_type != "Polygon":
+        return np.asarray(shapely.get_coordinates(shape), np.float32)
+    # Rows count downwards, so what is anticlockwise to shapely is clockwise on the screen.
+    edge = shapely.orient_polygons(shape).exterior
+    return np.asarray(shapely.get_coordinates(edge)[:-1], np.float32)

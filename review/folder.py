@@ -1,0 +1,92 @@
+"""Following a folder of results while a scan adds to it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from sentinode.errors import InputError
+from sentinode.formats.slide import SlideBatch, SlideResult
+from sentinode.review.cases import CaseKey
+from sentinode.serve.slides.stored import StoredSlide, awaited_rows, earlier_slides, read_slide
+
+#: A file's inode, size and times.
+Stamp = tuple[int, int, int, int]
+
+
+def stamp_of(path: str | Path) -> Stamp | None:
+    """What changes when a file does. None if it is not there."""
+    try:
+        stat = os.stat(path)  # noqa: PTH116 - a Path for each of thousands of slides would double the time
+    except (OSError, ValueError):
+        return None
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+class ResultsFolder:
+    """The slides' records, each read again only when its file has changed. Threads need a lock, except for `stamps`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.slides: dict[str, StoredSlide] = {}
+        self.cases: dict[CaseKey, set[str]] = defaultdict(set)
+        #: The cases whose slides have changed. Whoever deals with them empties it.
+        self.changed: set[CaseKey] = set()
+        self._stamps: dict[str, Stamp] = {}
+        self._batch_stamp: Stamp | None = None
+        #: The slides that have a row but no folder.
+        self._folderless: set[str] = set()
+
+    def stamps(self, names: Iterable[str] | None = None) -> dict[str, Stamp | None]:
+        """The stamps of these slides' records, or of all that are in the folder or were."""
+        if names is None:
+            try:
+                names = {*os.listdir(self.path), *list(self._stamps)}  # noqa: PTH208 - only the names are needed
+            except OSError as error:
+                raise InputError(f"{self.path} cannot be read: {error.strerror}.") from None
+        return {name: stamp_of(f"{self.path}/{name}/{SlideResult.FILE}") for name in names if not name.startswith(".")}
+
+    def update(self, stamps: dict[str, Stamp | None]) -> None:
+        """Read the records whose stamps have changed."""
+        for name, stamp in stamps.items():
+            if stamp == self._stamps.get(name):
+                continue
+            self._folderless.discard(name)
+            if stamp is None:
+                del self._stamps[name]
+                self._put(name, None)
+            else:
+                self._stamps[name] = stamp
+                self._put(name, read_slide(self.path / name))
+        batch_stamp = stamp_of(self.path / SlideBatch.FILE)
+        if self.changed or batch_stamp != self._batch_stamp:
+            self._update_folderless()
+            self._batch_stamp = batch_stamp
+
+    def _update_folderless(self) -> None:
+        """A slide that a case still waits for keeps the case from being taken for complete."""
+        slides = {slide.name: slide for slide in earlier_slides(self.path)}
+        rows = [self.slides[name].result.summary for name in self._stamps]
+        for row in awaited_rows(self.path, rows):
+            slides[row.slide] = StoredSlide(self.path / row.slide, SlideResult(summary=row, file_name=row.slide))
+        slides = {name: slide for name, slide in slides.items() if name not in self._stamps}
+
+        for name in self._folderless | set(slides):
+            if slides.get(name) != self.slides.get(name):
+                self._put(name, slides.get(name))
+        self._folderless = set(slides)
+
+    def _put(self, name: str, slide: StoredSlide | None) -> None:
+        if name in self.slides:
+            key = CaseKey.of(self.slides[name].result.summary)
+            self.cases[key].discard(name)
+            if not self.cases[key]:
+                del self.cases[key]
+            self.changed.add(key)
+        if slide is None:
+            self.slides.pop(name, None)
+        else:
+            key = CaseKey.of(slide.result.summary)
+            self.slides[name] = slide
+            self.cases[key].add(name)
+            self.changed.add(key)

@@ -1,0 +1,144 @@
+"""Pictures of a whole slide and of a finding, and the layers that lie over them."""
+
+import io
+import math
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
+from PIL import Image
+
+from sentinode.arrays import Floats, Pixels
+from sentinode.errors import InputError
+from sentinode.review.entries import Finding
+from sentinode.review.pyramid import TILE_PX, OpenSlides
+from sentinode.review.shapes import model_outlines, outline_of, rings
+from sentinode.serve.slides.stored import StoredSlide
+
+OVERVIEW_PX = 2048
+_MAX_LAYER_PX = 4096
+#: A close-up shows at least this much, and so a spot's surroundings.
+_MIN_FIELD_UM = 250
+#: Probability, then red, green, blue and opacity. H&E has none of these colours.
+_HEAT_COLOURS = np.array(
+    [
+        [0.00, 0, 150, 255, 0],
+        [0.15, 0, 150, 255, 0],
+        [0.40, 0, 190, 220, 110],
+        [0.65, 255, 225, 0, 150],
+        [1.00, 255, 90, 0, 175],
+    ]
+)
+
+
+class Placed(NamedTuple):
+    """A picture, and its [2,2] top left and bottom right at level 0."""
+
+    pixels: Pixels
+    corners_level0: Floats
+
+
+def geometry_view(stored: StoredSlide, slides: OpenSlides) -> dict[str, Any]:
+    """What the viewer needs to place a result's tiles, layers and outlines, and why its file cannot be shown."""
+    grid = stored.grid
+    has_overview = stored.result.overview_level0 is not None
+    view: dict[str, Any] = {
+        "bounds": grid.bounds_level0,
+        "spacing_um": grid.spacing_um,
+        "tile_px": TILE_PX,
+        "overview": _overview_corners(stored).tolist(),
+        "layers": _layer_corners(stored).tolist(),
+        "has_unjudged": bool(stored.result.summary.missed_mm2),
+        "outlines": {id_: rings(outline) for id_, outline in model_outlines(stored).items()},
+    }
+    try:
+        pyramid = slides.pyramid(stored)
+    except InputError as error:
+        return view | {"problem": str(error), "has_overview": has_overview}
+    # Beyond this the viewer has the overview, which for release 0.1.0's results is made from the file.
+    return view | {"max_zoom_out": pyramid.max_quick_zoom_out, "is_dicom": bool(pyramid.slide.dicom_files)}
+
+
+def _overview_corners(stored: StoredSlide) -> Floats:
+    if stored.result.overview_level0 is not None:
+        return np.reshape(stored.result.overview_level0, (2, 2))
+    left, top, width, height = stored.grid.bounds_level0
+    return np.array([[left, top], [left + width, top + height]], float)
+
+
+def overview(stored: StoredSlide, slides: OpenSlides, max_side_px: int = OVERVIEW_PX) -> Placed:
+    """All the tissue: the stored picture if there is one, since it outlives the slide's file."""
+    corners = _overview_corners(stored)
+    kept = stored.overview()
+    if kept is not None:
+        image, _ = kept
+        image.thumbnail((max_side_px, max_side_px))
+        return Placed(np.asarray(image), corners)
+    size_um = (corners[1] - corners[0]) * stored.grid.spacing_um
+    spacing_um = max(size_um.max() / max_side_px, *stored.grid.spacing_um)
+    width, height = np.maximum(1, (size_um / spacing_um).round()).astype(int).tolist()
+    return Placed(slides.pyramid(stored).picture(corners[0], spacing_um, width, height), corners)
+
+
+def close_up(finding: Finding, stored: StoredSlide, slides: OpenSlides, side_px: int) -> Placed:
+    """A square around a finding. If the slide's file has moved, it is cut from the overview."""
+    outline = outline_of(finding, stored)
+    shape = shapely.Point(finding.x_level0, finding.y_level0) if outline is None else outline
+    extent = np.reshape(shape.bounds, (2, 2))
+    longest_um = max(*(extent[1] - extent[0]) * stored.grid.spacing_um, 1000 * (finding.diameter_mm or 0))
+    field_um = max(_MIN_FIELD_UM, 1.25 * longest_um)
+    reach_level0 = field_um / 2 / np.array(stored.grid.spacing_um)
+    corners = extent.mean(axis=0) + np.array([-reach_level0, reach_level0])
+    with suppress(InputError):
+        return Placed(slides.pyramid(stored).picture(corners[0], field_um / side_px, side_px, side_px), corners)
+
+    whole = overview(stored, slides)
+    top_left, bottom_right = whole.corners_level0
+    box = (corners - top_left) / (bottom_right - top_left) * whole.pixels.shape[1::-1]
+    cut = Image.fromarray(whole.pixels).transform(
+        (side_px, side_px), Image.Transform.EXTENT, box.ravel().tolist(), Image.Resampling.BICUBIC, fillcolor="white"
+    )
+    return Placed(np.asarray(cut), corners)
+
+
+def heat_layer(stored: StoredSlide) -> bytes:
+    """The windows' probabilities as a PNG, a pixel for each."""
+    levels = (np.nan_to_num(stored.maps().probability) * 255).round().astype(np.uint8)
+    steps = np.linspace(0, 1, 256)
+    palette = np.column_stack([np.interp(steps, _HEAT_COLOURS[:, 0], channel) for channel in _HEAT_COLOURS.T[1:]])
+    return _png(_pooled(levels, _pooling(stored)), palette)
+
+
+def unjudged_layer(stored: StoredSlide) -> bytes:
+    """A PNG that is opaque where the model could not judge the tissue."""
+    unjudged = (stored.maps().unjudged > 0).astype(np.uint8)
+    return _png(_pooled(unjudged, _pooling(stored)), np.array([[0, 0, 0, 0], [0, 0, 0, 255]]))
+
+
+def _pooling(stored: StoredSlide) -> int:
+    """How many windows lie along a side of a layer's pixel."""
+    return max(1, math.ceil(max(stored.grid.rows, stored.grid.columns) / _MAX_LAYER_PX))
+
+
+def _layer_corners(stored: StoredSlide) -> Floats:
+    grid, pooling = stored.grid, _pooling(stored)
+    cells = np.ceil(np.array([grid.columns, grid.rows]) / pooling) * pooling
+    return grid.to_level0(np.array([[0, 0], cells]) - 0.5)
+
+
+def _pooled(levels: Pixels, pooling: int) -> Pixels:
+    """The highest of each block, so that one hot window is never averaged away."""
+    if not levels.size:
+        return np.zeros((1, 1), np.uint8)
+    for axis in (0, 1):
+        levels = np.maximum.reduceat(levels, np.arange(0, levels.shape[axis], pooling), axis)
+    return levels
+
+
+def _png(levels: Pixels, palette: Floats) -> bytes:
+    image = Image.fromarray(levels)
+    image.putpalette(palette.round().astype(np.uint8).tobytes(), "RGBA")
+    content = io.BytesIO()
+    image.save(content, "PNG", compress_level=1)
+    return content.getvalue()

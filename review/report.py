@@ -1,0 +1,92 @@
+"""A case's report: one page that holds its own pictures, for printing or keeping."""
+
+import base64
+import io
+from datetime import UTC, datetime
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+from PIL import Image, ImageDraw
+
+from sentinode import NOTICE, __version__
+from sentinode.errors import InputError
+from sentinode.review.cases import CaseReview, category_name, model_limits, slide_conclusion
+from sentinode.review.exports import listed, shape_of
+from sentinode.review.pictures import Placed, close_up, overview
+from sentinode.review.pyramid import OpenSlides
+from sentinode.review.slides import ReviewedFinding, SlideReview
+
+_PICTURE_PX = 420
+_CLOSE_UPS = 3
+#: It shows on H&E, and prints dark.
+_LINE_COLOUR = (0, 110, 60)
+
+
+class Figure(NamedTuple):
+    """A picture in the report."""
+
+    uri: str
+    caption: str
+
+
+def case_report(case: CaseReview, slides: OpenSlides) -> str:
+    """The report's HTML."""
+    return _template().render(
+        case=case,
+        figures={slide.name: _figures(slide, slides) for slide in case.slides},
+        undone={entry.undoes for entry in case.history},
+        earlier=case.earlier_entries,
+        now=datetime.now(UTC).isoformat(),
+    )
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(
+        loader=PackageLoader("sentinode.review"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.filters.update(moment=_moment, category=category_name, conclusion=slide_conclusion)
+    environment.globals.update(notice=NOTICE, version=__version__, listed=listed, model_limits=model_limits)
+    return environment.get_template("report.html")
+
+
+def _moment(iso: str) -> str:
+    return datetime.fromisoformat(iso).astimezone().strftime("%Y-%m-%d %H:%M %Z")
+
+
+def _figures(slide: SlideReview, slides: OpenSlides) -> list[Figure]:
+    """The whole slide, and its largest tumour. A slide with none, or with no pixels to be had, gets no pictures."""
+    tumour = [each for each in slide.findings if each.counts and each.finding.x_level0 is not None]
+    tumour.sort(key=lambda each: -(each.diameter_mm or 0))
+    if not tumour:
+        return []
+    try:
+        figures = [Figure(_drawn(overview(slide.stored, slides, _PICTURE_PX), tumour, slide), "The slide")]
+        for each in tumour[:_CLOSE_UPS]:
+            picture = close_up(each.finding, slide.stored, slides, _PICTURE_PX)
+            figures.append(Figure(_drawn(picture, [each], slide), f"{each.finding.name}, {each.diameter_mm:g} mm"))
+    except InputError:
+        return []
+    return figures
+
+
+def _drawn(picture: Placed, findings: list[ReviewedFinding], slide: SlideReview) -> str:
+    """The picture with the findings' shapes on it, for an image's `src`."""
+    image = Image.fromarray(picture.pixels)
+    top_left, bottom_right = picture.corners_level0
+    scale = np.array(image.size) / (bottom_right - top_left)
+    pen = ImageDraw.Draw(image)
+    for each in findings:
+        shape = shapely.transform(shape_of(each, slide), lambda points: (points - top_left) * scale)
+        # A ring around what would be too small to see.
+        if shape.length < 24:
+            shape = shape.centroid.buffer(6)
+        lines = [shape] if shape.geom_type == "LineString" else shapely.get_rings(shapely.get_parts(shape))
+        for line in lines:
+            pen.line(shapely.get_coordinates(line).ravel().tolist(), _LINE_COLOUR, width=2)
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

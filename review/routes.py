@@ -1,0 +1,261 @@
+"""The workstation's routes. Names travel in the query and are only looked up, so no request names a file."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, FastAPI, Query, Request
+from fastapi.exceptions import RequestValidationError
+from pydantic import AwareDatetime, ValidationError
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import FileResponse, HTMLResponse, Response
+from starlette.staticfiles import StaticFiles
+from xstatic.pkg import leaflet
+
+from sentinode import NOTICE
+from sentinode.errors import InputError, SentinodeError, UnavailableError, UsageError
+from sentinode.formats.stored import explain
+from sentinode.review import exports, pictures
+from sentinode.review.actions import Action, ConflictError
+from sentinode.review.cases import CaseReview
+from sentinode.review.pyramid import OpenSlides, jpeg
+from sentinode.review.report import case_report
+from sentinode.review.sessions import start_session
+from sentinode.review.slides import SlideReview
+from sentinode.review.views import case_view
+from sentinode.review.worklist import select
+from sentinode.review.workstation import NotFoundError, Workstation
+from sentinode.serve.http.access import HEALTH_PATHS, Access
+from sentinode.serve.http.body import length_header
+from sentinode.serve.http.limits import Rejected
+from sentinode.serve.http.routes import offline_app
+from sentinode.serve.slides.stored import StoredSlide
+
+MAX_BODY_BYTES = 256 << 10
+_STATIC = Path(__file__).with_name("static")
+_THUMBNAIL_PX = 160
+_STATUSES = {UsageError: 400, NotFoundError: 404, ConflictError: 409, InputError: 422, UnavailableError: 503}
+
+_Index = Annotated[int, Query(ge=0, le=1 << 20)]
+
+
+def make_app(workstation: Workstation, access: Access) -> FastAPI:
+    """The routes, with no access check: `AccessMiddleware` goes around them."""
+    errors = (SentinodeError, OSError, HTTPException, RequestValidationError)
+    app = offline_app(openapi_url=None, exception_handlers=dict.fromkeys(errors, _on_error))
+    slides = OpenSlides()
+    app.include_router(_page_routes(access))
+    app.include_router(_decision_routes(workstation), prefix="/api")
+    app.include_router(_picture_routes(workstation, slides), prefix="/api")
+    app.include_router(_export_routes(workstation, slides), prefix="/export")
+    app.mount("/static/leaflet", StaticFiles(directory=leaflet.BASE_DIR))
+    # An editable install links its files.
+    app.mount("/static", StaticFiles(directory=_STATIC, follow_symlink=True))
+    return app
+
+
+def _page_routes(access: Access) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.get("/")
+    async def page() -> Response:
+        return FileResponse(_STATIC / "index.html")
+
+    @routes.post("/api/session")
+    async def session(request: Request) -> Response:
+        # A cookie must not be able to renew itself.
+        access.check_token(request.headers)
+        reply = _json({})
+        start_session(access, request, reply)
+        return reply
+
+    async def health() -> Response:
+        return _json({"ready": True})
+
+    # The service's paths, so that the image's health check serves both.
+    for path in HEALTH_PATHS:
+        routes.get(path)(health)
+    return routes
+
+
+def _decision_routes(workstation: Workstation) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.get("/worklist")
+    def worklist(show: str = "open", search: str = "", since: AwareDatetime | None = None, limit: _Index = 100) -> Any:
+        chosen = select(workstation.worklist(), show, search, since, limit)
+        return _json(chosen | {"problem": workstation.problem, "notice": NOTICE})
+
+    @routes.get("/case")
+    def one_case(case: str | None = None, slide: str | None = None) -> Response:
+        return _json(case_view(workstation.case(case, slide)))
+
+    @routes.post("/decisions")
+    async def decide(request: Request) -> Response:
+        action = await _read_action(request)
+
+        def record() -> Response:
+            entry = workstation.record(action)
+            return _json({"number": entry.number, "case": case_view(workstation.case(action.case, action.slide))})
+
+        return await run_in_threadpool(record)
+
+    return routes
+
+
+def _picture_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
+    routes = APIRouter()
+
+    def shown(slide: str, result: str | None) -> StoredSlide:
+        return _checked(workstation.slide(slide).stored, result)
+
+    @routes.get("/geometry")
+    def geometry(slide: str, result: str | None = None) -> Response:
+        return _json(pictures.geometry_view(shown(slide, result), slides))
+
+    @routes.get("/tile")
+    def tile(slide: str, zoom_out: _Index, column: _Index, row: _Index, result: str | None = None) -> Response:
+        stored = _checked(workstation.stored(slide), result)
+        with _about_the_file():
+            pixels = slides.pyramid(stored).tile(zoom_out, column, row)
+        if pixels is None:
+            raise NotFoundError("The slide has no such tile.")
+        return Response(jpeg(pixels), media_type="image/jpeg")
+
+    @routes.get("/overview")
+    def overview(slide: str, result: str | None = None, small: bool = False) -> Response:
+        stored = _checked(workstation.stored(slide), result)
+        with _about_the_file():
+            picture = pictures.overview(stored, slides, 2 * _THUMBNAIL_PX if small else pictures.OVERVIEW_PX)
+        return Response(jpeg(picture.pixels), media_type="image/jpeg")
+
+    @routes.get("/heat")
+    def heat(slide: str, result: str | None = None) -> Response:
+        return Response(pictures.heat_layer(shown(slide, result)), media_type="image/png")
+
+    @routes.get("/unjudged")
+    def unjudged(slide: str, result: str | None = None) -> Response:
+        return Response(pictures.unjudged_layer(shown(slide, result)), media_type="image/png")
+
+    @routes.get("/thumbnail")
+    def thumbnail(slide: str, finding: str) -> Response:
+        review = workstation.slide(slide)
+        for each in review.findings:
+            if each.finding.id == finding and each.finding.x_level0 is not None:
+                with _about_the_file():
+                    picture = pictures.close_up(each.finding, review.stored, slides, _THUMBNAIL_PX)
+                return Response(jpeg(picture.pixels), media_type="image/jpeg")
+        raise NotFoundError("The slide has no such finding.")
+
+    return routes
+
+
+def _export_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
+    routes = APIRouter()
+
+    def scanned(name: str) -> tuple[CaseReview, SlideReview]:
+        case = workstation.case(None, name)
+        slide = case.slide(name)
+        _checked(slide.stored, None)
+        return case, slide
+
+    @routes.get("/report.html")
+    def report(case: str | None = None, slide: str | None = None) -> Response:
+        page = case_report(workstation.case(case, slide), slides)
+        return HTMLResponse(page.encode(errors="backslashreplace"))
+
+    @routes.get("/findings.csv")
+    def findings(case: str | None = None, slide: str | None = None) -> Response:
+        if case is None and slide is None:
+            return _download(exports.findings_csv(workstation.cases()), "findings.csv", "text/csv")
+        chosen = workstation.case(case, slide)
+        return _download(exports.findings_csv([chosen]), f"{chosen.key.name}-findings.csv", "text/csv")
+
+    @routes.get("/cases.csv")
+    def cases() -> Response:
+        return _download(exports.cases_csv(workstation.cases()), "cases.csv", "text/csv")
+
+    @routes.get("/decisions.csv")
+    def decisions() -> Response:
+        return _download(exports.entries_csv(workstation.entries()), "decisions.csv", "text/csv")
+
+    @routes.get("/findings.geojson")
+    def outlines(slide: str) -> Response:
+        content = json.dumps(exports.findings_geojson(scanned(slide)[1]))
+        return _download(content.encode(), f"{slide}-reviewed.geojson", "application/geo+json")
+
+    @routes.get("/annotations.dcm")
+    def annotations(slide: str) -> Response:
+        # highdicom takes a second to import.
+        from sentinode.review import dicom
+
+        case, review = scanned(slide)
+        with _about_the_file():
+            files = slides.pyramid(review.stored).slide.dicom_files
+        if not files:
+            raise InputError("The slide is not DICOM, so there is no series for annotations to refer to.")
+        return _download(dicom.annotations(case, review, files[0]), f"{slide}-annotations.dcm", "application/dicom")
+
+    return routes
+
+
+def _checked(stored: StoredSlide, result_id: str | None) -> StoredSlide:
+    """The slide, unless it has no result, or the page asks for one that has since been replaced."""
+    if not stored.result.is_scanned:
+        raise NotFoundError("The slide has not been scanned.")
+    if result_id not in (None, stored.result.result_id):
+        raise ConflictError("The slide has been scanned again.")
+    return stored
+
+
+@contextmanager
+def _about_the_file() -> Iterator[None]:
+    """The reader's errors are the rest of a sentence."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"The slide's file {error}") from None
+
+
+async def _read_action(request: Request) -> Action:
+    # Another site's page cannot send this type without asking first, and is never told yes.
+    if request.headers.get("content-type", "").partition(";")[0] != "application/json":
+        raise Rejected(415, "Send the decision as application/json.")
+    length = length_header(request, "Content-Length")
+    if length is None or "transfer-encoding" in request.headers:
+        raise Rejected(411, "Send a Content-Length.")
+    if length > MAX_BODY_BYTES:
+        raise Rejected(413, f"The body is over the limit of {MAX_BODY_BYTES >> 10} kB.")
+    try:
+        return Action.model_validate_json(await request.body())
+    except ClientDisconnect:
+        raise Rejected(400, "The connection closed before the body was whole.") from None
+    except ValidationError as error:
+        raise UsageError(f"The decision is not valid. {explain(error)}.") from None
+
+
+def _json(content: object, status: int = 200) -> Response:
+    # In ASCII, since a file's name need not be valid UTF-8.
+    return Response(json.dumps(content, separators=(",", ":")), status, media_type="application/json")
+
+
+def _download(content: bytes, name: str, media_type: str) -> Response:
+    disposition = f"attachment; filename*=UTF-8''{quote(name, safe='', errors='replace')}"
+    return Response(content, headers={"Content-Disposition": disposition}, media_type=media_type)
+
+
+async def _on_error(request: Request, error: Any) -> Response:
+    if isinstance(error, HTTPException):
+        return _json({"error": f"{error.detail}."}, error.status_code)
+    if isinstance(error, RequestValidationError):
+        problem = error.errors()[0]
+        return _json({"error": f"{problem['loc'][-1]}: {problem['msg']}."}, 400)
+    if isinstance(error, OSError):
+        return _json({"error": f"{error.filename or 'A file'} cannot be used: {error.strerror}."}, 503)
+    status = error.status if isinstance(error, Rejected) else _STATUSES.get(type(error), 500)
+    return _json({"error": str(error)}, status)

@@ -1,0 +1,83 @@
+"""The service's access rules, for a browser: the token is given once, and a cookie then stands for it."""
+
+import hmac
+import time
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import HTTPConnection
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from sentinode.serve.http.access import OPEN_PATHS, Access
+from sentinode.serve.http.limits import Rejected
+from sentinode.serve.http.middleware import error_reply
+
+SESSION_S = 12 * 3600
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' blob: data:; "
+    "connect-src 'self'; form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
+)
+_EVERY_REPLY = {
+    # Patients' pixels stay out of the browser's cache on disk. The viewer keeps its own, in memory.
+    "cache-control": "no-store",
+    "content-security-policy": _POLICY,
+    "cross-origin-opener-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+}
+
+
+def _cookie_name(access: Access) -> str:
+    # A browser shares cookies between a machine's ports, and another workstation there may have another token.
+    return f"sentinode-{access.signature('cookie')[:8]}"
+
+
+def start_session(access: Access, request: HTTPConnection, reply: Response) -> None:
+    """Give a browser that has shown the token a cookie. It is signed and not stored, so it outlives a restart."""
+    if not access.needs_token:
+        return
+    ends = str(int(time.time()) + SESSION_S)
+    # Behind a proxy, only the page's origin says that the browser speaks TLS.
+    is_https = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
+    cookie = f"{ends}.{access.signature(ends)}"
+    reply.set_cookie(_cookie_name(access), cookie, httponly=True, samesite="strict", secure=is_https)
+
+
+def _has_session(access: Access, request: HTTPConnection) -> bool:
+    ends, _, signature = request.cookies.get(_cookie_name(access), "").partition(".")
+    return hmac.compare_digest(signature.encode(), access.signature(ends).encode()) and int(ends) > time.time()
+
+
+class AccessMiddleware:
+    """Every request passes through this, tiles too. Only the empty page and its scripts are open to all."""
+
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app = app
+        self._access = access
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_EVERY_REPLY)
+            await send(message)
+
+        try:
+            self._check(scope)
+        except Rejected as error:
+            await error_reply(error)(scope, receive, send_with_headers)
+        else:
+            await self._app(scope, receive, send_with_headers)
+
+    def _check(self, scope: Scope) -> None:
+        self._access.check_sender(scope)
+        if scope["path"] in OPEN_PATHS or scope["path"].startswith("/static/"):
+            return
+        headers = Headers(scope=scope)
+        # An image or a link on another site's page sends no Origin.
+        if headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+            raise Rejected(403, "Requests from another site's page are refused.")
+        if "referer" in headers:
+            self._access.check_page(headers["referer"], headers.get("host", ""))
+        if self._access.needs_token and not _has_session(self._access, HTTPConnection(scope)):
+            self._access.check_token(headers)

@@ -1,0 +1,197 @@
+"""A slide as its reviewers leave it: the model's findings, with the log's entries laid over them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from sentinode.formats.slide import Spot, Summary, category_of
+from sentinode.review.entries import Entry, Finding, Measurement, standing
+from sentinode.serve.slides.stored import StoredSlide
+
+#: The order of the gallery.
+_KINDS = ("lesion", "marked", "suspicious", "low")
+_CONFIRMING = ("accept", "measure", "mark")
+#: Findings of two results that peak this near are probably the same tissue.
+_SAME_PLACE_UM = 150
+
+
+@dataclass
+class ReviewedFinding:
+    """A finding, and the standing entries about it, oldest first."""
+
+    finding: Finding
+    #: Whether it comes from an earlier result of the same file.
+    is_earlier: bool = False
+    entries: list[Entry] = field(default_factory=list)
+
+    @property
+    def decisions(self) -> list[Entry]:
+        """The entries that say whether it is tumour."""
+        return [entry for entry in self.entries if entry.kind != "note"]
+
+    @property
+    def notes(self) -> list[Entry]:
+        """The entries that only comment on it."""
+        return [entry for entry in self.entries if entry.kind == "note"]
+
+    @property
+    def state(self) -> str:
+        """`accepted`, `rejected` or `undecided`. The latest decision stands, and to measure is to accept."""
+        if not self.decisions:
+            return "undecided"
+        return "rejected" if self.decisions[-1].kind == "reject" else "accepted"
+
+    @property
+    def is_disputed(self) -> bool:
+        """Whether one reviewer's last word is to accept it, and another's to reject it."""
+        rejects = {entry.reviewer: entry.kind == "reject" for entry in self.decisions}
+        return len(set(rejects.values())) > 1
+
+    @property
+    def measurement(self) -> Measurement | None:
+        """The latest line that was drawn across it."""
+        return next((entry.measurement for entry in reversed(self.entries) if entry.measurement), None)
+
+    @property
+    def diameter_mm(self) -> float | None:
+        """The reviewer's size, or else the model's."""
+        return self.measurement.diameter_mm if self.measurement else self.finding.diameter_mm
+
+    @property
+    def category(self) -> str | None:
+        """Its size class, if it counts towards the stage."""
+        return category_of(self.diameter_mm) if self.counts and self.diameter_mm is not None else None
+
+    @property
+    def counts(self) -> bool:
+        """Whether it counts towards the stage. A lesion does until it is rejected; a spot only once accepted."""
+        return self.state == "accepted" or (self.state == "undecided" and self.finding.kind == "lesion")
+
+    @property
+    def needs_decision(self) -> bool:
+        """Whether it is a lesion or a suspicious spot that nobody has decided on."""
+        return self.state == "undecided" and self.finding.kind != "low"
+
+
+class SlideReview:
+    """A slide's result, and all the log's entries about it. `spots` are the result's own, unless given."""
+
+    def __init__(self, stored: StoredSlide, entries: list[Entry], spots: Sequence[Spot] | None = None) -> None:
+        self.stored = stored
+        self.name = stored.name
+        self.result = stored.result
+        self.entries = entries
+        self.standing = [entry for entry in standing(entries) if entry.kind != "sign_off"]
+        #: The standing entries that were made on these pixels, by this result or an earlier one.
+        self.on_this_file = [entry for entry in self.standing if entry.is_about_file_of(self.result)]
+        #: Those that were made when a different file had this name. They count for nothing here.
+        self.on_other_file = [entry for entry in self.standing if not entry.is_about_file_of(self.result)]
+
+        by_id = {finding.id: ReviewedFinding(finding) for finding in self._model_findings(spots)}
+        for entry in self.on_this_file:
+            if entry.finding is None:
+                continue
+            if entry.finding.id not in by_id:
+                is_earlier = entry.finding.result_id != self.result.result_id
+                by_id[entry.finding.id] = ReviewedFinding(entry.finding, is_earlier)
+            by_id[entry.finding.id].entries.append(entry)
+
+        #: Every finding that anyone judged on these pixels, and the rest of the model's.
+        self.all_findings = list(by_id.values())
+        shown = [each for each in self.all_findings if self._is_shown(each)]
+        #: The gallery. Tumour that a reviewer confirmed stays in it, and in the stage, through a rescan.
+        self.findings = sorted(shown, key=lambda each: (_KINDS.index(each.finding.kind), each.is_earlier))
+
+    @staticmethod
+    def _is_shown(reviewed: ReviewedFinding) -> bool:
+        was_confirmed = any(entry.kind in _CONFIRMING for entry in reviewed.entries)
+        if reviewed.finding.kind == "marked":
+            # With its mark taken back, it is gone, unless someone else has accepted it since.
+            return was_confirmed
+        return was_confirmed or not reviewed.is_earlier
+
+    def _model_findings(self, spots: Sequence[Spot] | None) -> Iterator[Finding]:
+        result_id = self.result.result_id
+        for number, lesion in enumerate(self.result.lesions, 1):
+            yield Finding(
+                id=lesion_id(result_id, number),
+                name=f"Lesion {number}",
+                kind="lesion",
+                result_id=result_id,
+                x_level0=lesion.x_level0,
+                y_level0=lesion.y_level0,
+                probability=lesion.probability,
+                diameter_mm=lesion.diameter_mm,
+            )
+        for rank, spot in enumerate(self.result.spots if spots is None else spots, 1):
+            if spot.kind != "lesion":
+                yield Finding(
+                    id=f"{result_id}/spot-{rank}",
+                    name=f"Spot {rank}",
+                    kind=spot.kind,
+                    result_id=result_id,
+                    x_level0=spot.x_level0,
+                    y_level0=spot.y_level0,
+                    probability=spot.probability,
+                    diameter_mm=spot.diameter_mm or None,
+                )
+
+    @property
+    def read_by(self) -> list[Entry]:
+        """The entries which say that someone read the whole slide, on screen or under the microscope."""
+        return [entry for entry in self.on_this_file if entry.kind == "read"]
+
+    @property
+    def notes(self) -> list[Entry]:
+        """The notes on the slide as a whole."""
+        return [entry for entry in self.on_this_file if entry.kind == "note" and entry.finding is None]
+
+    @property
+    def is_reviewed(self) -> bool:
+        """Whether anyone has decided anything on this result, or read the slide."""
+        return bool(self.read_by) or any(each.decisions and not each.is_earlier for each in self.findings)
+
+    @cached_property
+    def summary(self) -> Summary:
+        """Its row of `slides.csv`, as the decisions change it."""
+        model = self.result.summary
+        sizes_mm = [each.diameter_mm for each in self.findings if each.counts and each.diameter_mm is not None]
+        status = "ok" if self.read_by else model.status
+        if sizes_mm:
+            verdict = "lesion"
+        elif any(each.needs_decision for each in self.findings):
+            verdict = "suspicious"
+        else:
+            verdict = "clear" if status == "ok" else "incomplete"
+        changes = {
+            "status": status,
+            "verdict": verdict,
+            "category": category_of(max(sizes_mm)) if sizes_mm else "none",
+            "lesions": len(sizes_mm),
+            "largest_mm": max(sizes_mm, default=None),
+        }
+        return model.model_copy(update=changes)
+
+    def earlier_decision_near(self, reviewed: ReviewedFinding) -> Entry | None:
+        """The latest decision that was made at this finding's place on an earlier result."""
+        if reviewed.is_earlier:
+            return None
+        near = [
+            other.decisions[-1]
+            for other in self.all_findings
+            if other.is_earlier and other.decisions and self._are_near(reviewed.finding, other.finding)
+        ]
+        return max(near, key=lambda entry: entry.number, default=None)
+
+    def _are_near(self, one: Finding, other: Finding) -> bool:
+        if one.x_level0 is None or one.y_level0 is None or other.x_level0 is None or other.y_level0 is None:
+            return False
+        across_um, down_um = self.stored.grid.spacing_um
+        distance_um = math.hypot((one.x_level0 - other.x_level0) * across_um, (one.y_level0 - other.y_level0) * down_um)
+        return distance_um <= _SAME_PLACE_UM
+
+
+def lesion_id(result_id: str | None, number: int) -> str:
+    """The id of a result's lesion."""
+    return f"{result_id}/lesion-{number}"

@@ -1,0 +1,50 @@
+// Questions that stop the work until they are answered.
+
+import { button, element } from "./dom.js";
+
+/** Resolves to whether it was confirmed. If `onConfirm` throws, the dialog stays open with the message. */
+export function dialog({ title, body, confirm, onConfirm, canCancel = true, style = "" }) {
+  const problem = element("p.problem", { role: "alert" });
+  const cancel = canCancel && button(confirm ? "Cancel" : "Close", null, () => box.close());
+  const submit = confirm && element("button.primary", { type: "submit" }, confirm);
+  const content = element("div.dialog-body", null, body);
+  const form = element("form", null, element("h2", null, title), content, problem, element("footer", null, cancel, submit));
+  const box = element(`dialog.${style}`, { "aria-label": title }, form);
+
+  form.addEventListener("submit", async (event) => {
+    event.preventDefault();
+    try {
+      await onConfirm?.();
+      box.close("confirmed");
+    } catch (error) {
+      problem.textContent = error.message;
+    }
+  });
+  form.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing || !event.target.matches("textarea")) return;
+    event.preventDefault();
+    form.requestSubmit();
+  });
+
+  document.body.append(box);
+  box.showModal();
+  return new Promise((resolve) => {
+    box.addEventListener("close", () => {
+      const isConfirmed = box.returnValue === "confirmed";
+      if (!isConfirmed && !canCancel) return box.showModal();
+      box.remove();
+      resolve(isConfirmed);
+    });
+  });
+}
+
+export function askForToken(giveToken) {
+  const token = element("input", { type: "password", required: true, autofocus: true });
+  return dialog({
+    title: "Sign in to Sentinode",
+    body: [element("label", null, "Token", token)],
+    confirm: "Sign in",
+    onConfirm: () => giveToken(token.value.trim()),
+    canCancel: false,
+  });
+}

@@ -1,0 +1,54 @@
+// Building the page. Strings always become text nodes, so a name or a note can never become markup.
+
+/** An element. `tag` may carry classes, as in "div.card.wide". Properties with a hyphen are attributes. */
+export function element(tag, properties, ...children) {
+  const [name, ...classes] = tag.split(".");
+  const made = document.createElement(name);
+  made.classList.add(...classes.filter(Boolean));
+  for (const [key, value] of Object.entries(properties ?? {})) {
+    if (value === undefined || value === null) continue;
+    if (key.includes("-")) made.setAttribute(key, value);
+    else made[key] = value;
+  }
+  fill(made, ...children);
+  return made;
+}
+
+/** Replace what an element holds. Lists are flattened, and what is empty or false is left out. */
+export function fill(parent, ...children) {
+  parent.replaceChildren(...children.flat(Infinity).filter(Boolean));
+}
+
+/** A button that shows its key, if it has one. */
+export function button(label, key, onclick, { style = "", ...properties } = {}) {
+  const hint = key && element("kbd", { "aria-hidden": "true" }, key);
+  return element(`button.${style}`, { type: "button", onclick, ...properties }, label, hint);
+}
+
+/** A button that opens a list of links. Each is a label and the link's properties. */
+export function menu(label, links) {
+  const items = links.map(([text, properties]) => element("a", properties, text));
+  const list = element("div.menu-list", { onclick: () => (details.open = false) }, items);
+  const details = element("details.menu", null, element("summary.button", null, label), list);
+  return details;
+}
+
+document.addEventListener("pointerdown", (event) => {
+  for (const open of document.querySelectorAll(".menu[open]")) open.open = open.contains(event.target);
+});
+
+let toastTimer;
+
+/** Say something for a few seconds. */
+export function toast(text) {
+  const box = document.getElementById("toast");
+  box.textContent = text;
+  box.classList.add("shown");
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => box.classList.remove("shown"), 2500);
+}
+
+/** Whether a key press belongs to a field or a dialog, and so is no command. */
+export function isTyping(event) {
+  return event.target.matches("input, textarea, select") || document.querySelector("dialog[open]") !== null;
+}

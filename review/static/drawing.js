@@ -1,0 +1,82 @@
+// Dragging on the slide: a straight line to measure, or a freehand outline to mark.
+
+import { element } from "./dom.js";
+import { toLatLng } from "./geometry.js";
+import { edgedLine, label } from "./outlines.js";
+import { size } from "./wording.js";
+
+const MIN_STEP_PX = 4;
+const MAX_POINTS = 2000;
+
+export class Drawing {
+  #map;
+  #geometry;
+  #isFreehand;
+  #resolve;
+  #listening = new AbortController();
+  #sketch = L.layerGroup();
+  #points = [];
+  #lastPlace = null;
+
+  /** `done` resolves to the points at level 0, or to null if it is cancelled. */
+  constructor(map, geometry, isFreehand) {
+    this.#map = map;
+    this.#geometry = geometry;
+    this.#isFreehand = isFreehand;
+    this.done = new Promise((resolve) => (this.#resolve = resolve));
+
+    const surface = map.getContainer();
+    const { signal } = this.#listening;
+    surface.addEventListener("pointerdown", (event) => this.#begin(event), { signal });
+    surface.addEventListener("pointermove", (event) => this.#points.length && this.#extend(event), { signal });
+    surface.addEventListener("pointerup", () => this.#end(), { signal });
+    surface.addEventListener("pointercancel", () => this.finish(null), { signal });
+    surface.classList.add("drawing");
+    map.dragging.disable();
+    this.#sketch.addTo(map);
+  }
+
+  finish(points) {
+    if (this.#listening.signal.aborted) return;
+    this.#listening.abort();
+    this.#sketch.remove();
+    this.#map.getContainer().classList.remove("drawing");
+    this.#map.dragging.enable();
+    this.#resolve(points);
+  }
+
+  #begin(event) {
+    if (event.button !== 0) return;
+    this.#map.getContainer().setPointerCapture(event.pointerId);
+    this.#points = [this.#pointOf(event)];
+    this.#lastPlace = L.point(event.clientX, event.clientY);
+  }
+
+  #extend(event) {
+    const place = L.point(event.clientX, event.clientY);
+    const isUnderWay = !this.#isFreehand && this.#points.length > 1;
+    if (!isUnderWay && place.distanceTo(this.#lastPlace) < MIN_STEP_PX) return;
+    this.#lastPlace = place;
+    const point = this.#pointOf(event);
+    this.#points = this.#isFreehand ? [...this.#points, point] : [this.#points[0], point];
+    if (this.#points.length > MAX_POINTS) this.#points = this.#points.filter((_, index) => index % 2 === 0);
+
+    this.#sketch.clearLayers();
+    this.#sketch.addLayer(edgedLine(L.polyline, this.#points.map(toLatLng), "ruler"));
+    if (!this.#isFreehand) {
+      const length = size(Number(this.#geometry.distanceMm(...this.#points).toFixed(3)));
+      this.#sketch.addLayer(label(toLatLng(point), element("span.length", null, length)));
+    }
+  }
+
+  /** A click that went nowhere starts nothing. */
+  #end() {
+    if (this.#points.length > 1) this.finish(this.#points);
+    this.#points = [];
+  }
+
+  #pointOf(event) {
+    const { lng, lat } = this.#map.mouseEventToLatLng(event);
+    return [lng, lat];
+  }
+}

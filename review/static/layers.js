@@ -1,0 +1,86 @@
+// Leaflet layers: the slide's tiles, and a picture that is stretched over the slide.
+
+import { toLatLng } from "./geometry.js";
+import { load, VISIBLE } from "./images.js";
+
+const ANY_ZOOM = { minZoom: -30, maxZoom: 30 };
+const PICTURE_TILE_PX = 512;
+const HATCH_PX = 16;
+
+export const TissueLayer = L.GridLayer.extend({
+  initialize(geometry) {
+    this.geometry = geometry;
+    L.setOptions(this, {
+      ...ANY_ZOOM,
+      className: "tissue",
+      zIndex: 2,
+      tileSize: geometry.tileSize,
+      bounds: geometry.extent,
+      minZoom: geometry.tileZooms.min - 0.5,
+      maxNativeZoom: geometry.tileZooms.max,
+      updateWhenZooming: false,
+      updateInterval: 80,
+    });
+  },
+
+  createTile(coordinates, done) {
+    const image = new Image();
+    image.alt = "";
+    const show = async () => {
+      const source = await load(this.geometry.tileAddress(coordinates), VISIBLE, () => image.isConnected);
+      if (source === null) return;
+      image.src = source;
+      await image.decode();
+    };
+    // Leaflet would take word of a tile that it has dropped for word of the one that replaced it.
+    const finish = (error) => image.isConnected && done(error, image);
+    show().then(() => finish(null), finish);
+    return image;
+  },
+});
+
+/** `corners` are the picture's at level 0. A hatched layer shows stripes wherever the picture is opaque. */
+export const PictureLayer = L.GridLayer.extend({
+  initialize(picture, corners, options) {
+    this.picture = picture;
+    this.corners = corners.map(toLatLng);
+    L.setOptions(this, { ...ANY_ZOOM, tileSize: PICTURE_TILE_PX, bounds: L.latLngBounds(this.corners), ...options });
+  },
+
+  createTile(coordinates) {
+    const origin = coordinates.scaleBy(this.getTileSize());
+    const [start, end] = this.corners.map((corner) => this._map.project(corner, coordinates.z).subtract(origin));
+    const enlargement = (end.x - start.x) / this.picture.width;
+    // A picture that is much enlarged has no detail to lose on a smaller canvas.
+    const shrinking = enlargement > 8 && !this.options.isHatched ? 4 : 1;
+    const canvas = document.createElement("canvas");
+    canvas.width = canvas.height = PICTURE_TILE_PX / shrinking;
+
+    const pen = canvas.getContext("2d");
+    pen.scale(1 / shrinking, 1 / shrinking);
+    pen.imageSmoothingEnabled = !this.options.isHatched || enlargement < 1;
+    pen.imageSmoothingQuality = enlargement < 1 ? "high" : "low";
+    pen.drawImage(this.picture, start.x, start.y, end.x - start.x, end.y - start.y);
+    if (this.options.isHatched) {
+      pen.globalCompositeOperation = "source-in";
+      pen.fillStyle = pen.createPattern(stripes(), "repeat");
+      pen.fillRect(0, 0, PICTURE_TILE_PX, PICTURE_TILE_PX);
+    }
+    return canvas;
+  },
+});
+
+function stripes() {
+  const canvas = new OffscreenCanvas(HATCH_PX, HATCH_PX);
+  const pen = canvas.getContext("2d");
+  pen.fillStyle = "rgb(20 30 50 / 0.14)";
+  pen.fillRect(0, 0, HATCH_PX, HATCH_PX);
+  pen.strokeStyle = "rgb(20 30 50 / 0.6)";
+  pen.lineWidth = 1.5;
+  for (const offset of [-HATCH_PX, 0, HATCH_PX]) {
+    pen.moveTo(offset, HATCH_PX);
+    pen.lineTo(offset + HATCH_PX, 0);
+  }
+  pen.stroke();
+  return canvas;
+}

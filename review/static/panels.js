@@ -1,0 +1,201 @@
+// The parts of the case's page around the viewer. Each is drawn from the case as the server last described it.
+
+import { address } from "./api.js";
+import { button, element, menu } from "./dom.js";
+import { pictureAddress } from "./geometry.js";
+import { BACKGROUND, load } from "./images.js";
+import { reviewerBadge } from "./reviewer.js";
+import { categoryName, count, moment, shortName, size, tone } from "./wording.js";
+
+const SECTIONS = { lesion: "Lesions", marked: "Marked by a reviewer", suspicious: "Suspicious spots", low: "Next-best spots" };
+const STATES = { accepted: "Accepted", rejected: "Rejected", undecided: "Undecided" };
+
+/** Small pictures, each fetched when it first scrolls into view, and kept while the panels are drawn again. */
+export class Thumbnails {
+  #images = new Map();
+  #observer = new IntersectionObserver((changes) => {
+    for (const { target } of changes.filter((change) => change.isIntersecting)) this.#fetch(target);
+  });
+
+  /** `source` is the slide's file: a picture of it is made again once it has been found. */
+  get(url, source) {
+    const key = `${url}#${encodeURIComponent(source.toWellFormed())}`;
+    if (!this.#images.has(key)) {
+      this.#images.set(key, element("img", { alt: "", "data-url": key }));
+      this.#observer.observe(this.#images.get(key));
+    }
+    return this.#images.get(key);
+  }
+
+  async #fetch(image) {
+    // The viewer says why a slide's pictures fail.
+    const source = await load(image.dataset.url, BACKGROUND, () => image.isConnected).catch(() => null);
+    if (source === null) return;
+    image.src = source;
+    this.#observer.unobserve(image);
+  }
+
+  close() {
+    this.#observer.disconnect();
+  }
+}
+
+export function reportAddress(shown) {
+  return address("/export/report.html", { case: shown.case, slide: shown.slide });
+}
+
+export function header(shown, run) {
+  const nodes = shown.nodes && `${shown.positive_nodes} of ${count(shown.nodes, "node")} positive`;
+  const title = element("div.title", null, element("h1", null, shown.case ?? shown.slide), element("small", null, nodes || "A slide with no case"));
+  const stages = element(
+    "div.stages",
+    null,
+    element("div.reviewed", null, element("small", null, shown.case === null ? "Finding" : "Stage"), element("output", { id: "conclusion" }, shown.conclusion)),
+    element("div.proposed", null, element("small", null, "The model proposed"), element("output", { id: "proposed" }, shown.proposed)),
+  );
+  const isSigned = shown.state === "signed";
+  return [
+    button("‹ Worklist", "W", run.worklist, { style: "quiet" }),
+    title,
+    stages,
+    shown.state === "changed" && element("span.state", { "data-state": "changed" }, "Changed since sign-off"),
+    element("span.spacer"),
+    reviewerBadge(),
+    button("Keys", null, run.keys, { style: "quiet" }),
+    button("History", null, run.history, { style: "quiet" }),
+    element("span.exports"),
+    isSigned ? button("Next case", "↵", run.nextCase, { style: "primary" }) : button("Sign off", "S", run.signOff, { style: "primary" }),
+  ];
+}
+
+export function exportMenu(shown, slide, isDicom) {
+  const download = (path, parameters) => ({ href: address(`/export/${path}`, parameters), download: "" });
+  const links = [
+    ["Report, for printing", { href: reportAddress(shown), target: "_blank" }],
+    ["Findings (CSV)", download("findings.csv", { case: shown.case, slide: shown.slide })],
+  ];
+  if (slide.is_scanned) links.push(["This slide, for QuPath (GeoJSON)", download("findings.geojson", { slide: slide.name })]);
+  const hasOutlines = slide.findings.some((finding) => finding.category && finding.x !== null);
+  if (isDicom && hasOutlines) links.push(["This slide, for the PACS (DICOM)", download("annotations.dcm", { slide: slide.name })]);
+  return menu("Export", links);
+}
+
+export function slideList(shown, current, thumbnails, onChoose) {
+  return shown.slides.map((slide) => {
+    const undecided = slide.findings.filter((finding) => finding.needs_decision).length;
+    const picture = slide.is_scanned && thumbnails.get(pictureAddress("overview", slide, { small: true }), slide.source);
+    const progress = undecided ? element("span.count", { title: "Undecided" }, String(undecided)) : slide.is_reviewed && element("span.count.done", { title: "Reviewed" }, "✓");
+    const parts = [
+      element("span.picture", null, picture, progress),
+      element("b", null, `Node ${slide.node}`),
+      element("small", null, slide.name),
+      element("span.verdict", null, element("i.dot", { "data-tone": tone(slide) }), slide.conclusion),
+    ];
+    return button(parts, null, () => onChoose(slide), { style: "slide", title: slide.name, "aria-current": slide === current });
+  });
+}
+
+function notes(entries) {
+  return entries.map((entry) => element("p.note", null, element("b", null, `${entry.reviewer}: `), entry.text));
+}
+
+export function slideSummary(slide, isSigned, run) {
+  const largest = slide.largest_mm && `, ${size(slide.largest_mm)}`;
+  const actions = [
+    button(slide.is_scanned ? "Mark tumour" : "Add tumour", "T", run.mark),
+    !slide.read_by.length && button("Read it all", null, run.read, { title: "I have read the whole slide, here or under the microscope" }),
+    button("Note", null, run.slideNote, { "aria-label": "Note on the slide" }),
+  ];
+  return [
+    element("h2", null, slide.name),
+    element(
+      "p",
+      null,
+      element("span.chip", { "data-tone": tone(slide) }, slide.conclusion, largest),
+      slide.proposed !== slide.conclusion && element("small", null, `Model: ${slide.proposed}`),
+    ),
+    slide.limits.length > 0 && element("ul.limits", null, slide.limits.map((limit) => element("li", null, limit))),
+    slide.earlier_decisions > 0 &&
+      element("p.muted", null, `${count(slide.earlier_decisions, "decision")} made on an earlier result: see History.`),
+    slide.read_by.map((entry) => element("p.muted", null, `${entry.reviewer} read the whole slide.`)),
+    notes(slide.notes),
+    !isSigned && element("div.actions", null, actions),
+  ];
+}
+
+export function gallery(slide, current, thumbnails, onChoose) {
+  return Object.entries(SECTIONS).map(([kind, title]) => {
+    const findings = slide.findings.filter((finding) => finding.kind === kind);
+    const decided = findings.filter((finding) => finding.state !== "undecided").length;
+    const cards = findings.map((finding) => card(slide, finding, finding === current, thumbnails, onChoose));
+    const heading = element("h3", null, title, element("span", null, `${decided} of ${findings.length} decided`));
+    return findings.length > 0 && [heading, element("div.cards", null, cards)];
+  });
+}
+
+function card(slide, finding, isCurrent, thumbnails, onChoose) {
+  const url = address("/api/thumbnail", { slide: slide.name, finding: finding.id });
+  const isSpot = !finding.category && ["suspicious", "low"].includes(finding.kind);
+  const parts = [
+    element("span.picture", null, finding.x !== null && thumbnails.get(url, slide.source)),
+    element("span.caption", null, element("b", null, shortName(finding)), isSpot ? finding.probability.toFixed(2) : size(finding.diameter_mm)),
+  ];
+  return button(parts, null, () => onChoose(finding.id), {
+    style: "card",
+    "aria-label": `${finding.name}${finding.is_earlier ? " of an earlier result" : ""}, ${finding.state}`,
+    "aria-current": isCurrent,
+    "data-state": finding.state,
+  });
+}
+
+function findingFacts(finding) {
+  const isMeasured = finding.proposed_mm !== null && finding.proposed_mm !== finding.diameter_mm;
+  const facts = [
+    size(finding.diameter_mm) + (isMeasured ? ` (model: ${size(finding.proposed_mm)})` : ""),
+    categoryName(finding.category),
+    finding.probability !== null && `score ${finding.probability.toFixed(2)}`,
+  ];
+  const said = (entry) => `${entry.kind === "reject" ? "Rejected" : "Accepted"} by ${entry.reviewer}`;
+  const lastWords = new Map(finding.decisions.map((entry) => [entry.reviewer, entry]));
+  const decisions = [...lastWords.values()].map((entry) => `${said(entry)}, ${moment(entry.at)}`);
+  if (finding.earlier_decision) decisions.push(`${said(finding.earlier_decision)} on an earlier result`);
+  return element(
+    "div.facts",
+    null,
+    element(
+      "h2",
+      null,
+      element("span", { id: "finding" }, finding.name),
+      element("span.tag", { "data-state": finding.state }, STATES[finding.state]),
+      finding.is_earlier && element("span.tag", null, "Earlier result"),
+      finding.is_disputed && element("span.tag", { "data-state": "disputed" }, "Reviewers disagree"),
+    ),
+    element("p", null, [...facts, ...decisions].filter(Boolean).join(" · ")),
+    notes(finding.notes),
+  );
+}
+
+export function decisionBar(shown, finding, run) {
+  const steps = element(
+    "div.actions",
+    null,
+    button("‹", null, run.previous, { "aria-label": "Previous finding", title: "Previous (K)" }),
+    button("›", null, run.next, { "aria-label": "Next finding", title: "Next (J)" }),
+  );
+  const facts = finding ? findingFacts(finding) : element("div.facts", null, element("p", null, "This slide has no findings."));
+  let actions;
+  if (shown.state === "signed") {
+    const signature = `Signed off by ${shown.signed.reviewer}, ${moment(shown.signed.at)}`;
+    const report = element("a.button", { href: reportAddress(shown), target: "_blank" }, "Report");
+    actions = [element("span.state", { "data-state": "signed" }, signature), report, button("Reopen", null, run.reopen)];
+  } else {
+    const decisions = [
+      button("Accept", "A", run.accept, { style: "accept" }),
+      button("Reject", "R", run.reject, { style: "reject" }),
+      button("Measure", "M", run.measure),
+      button("Note", "N", run.note),
+    ];
+    actions = [finding && decisions, button("Undo", "U", run.undo, { style: "quiet" })];
+  }
+  return [steps, facts, element("div.actions", null, actions)];
+}

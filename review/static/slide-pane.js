@@ -1,0 +1,138 @@
+// The middle of the case's page: the viewer of the current slide, its switches, and why a slide cannot be shown.
+
+import { RequestFailed } from "./api.js";
+import { button, element, fill } from "./dom.js";
+import { identity, loadGeometry, pictureAddress } from "./geometry.js";
+import { load, NEXT } from "./images.js";
+import { Viewer } from "./viewer.js";
+
+const LAYERS = [
+  { name: "outlines", label: "Outlines", key: "O" },
+  { name: "heat", label: "Heat map", key: "H" },
+  { name: "unjudged", label: "Unjudged", key: "G" },
+];
+/** They outlast the page, from one case to the next. */
+const switches = { outlines: true, heat: false, unjudged: true };
+
+export class SlidePane {
+  viewer = null;
+  #container = element("div.viewer", { role: "img", "aria-label": "The slide" });
+  #tools = element("div.tools");
+  #message = element("div.message");
+  #onChoose;
+  #onOpen;
+  #slide = null;
+  #finding = null;
+  /** The identity of the slide that is shown, or on its way. */
+  #opened = null;
+  #attempt = null;
+  #upcoming = [];
+
+  constructor({ onChoose, onOpen }) {
+    this.#onChoose = onChoose;
+    this.#onOpen = onOpen;
+    this.element = element("div.slide-pane", null, this.#container, this.#tools, this.#message);
+  }
+
+  close() {
+    this.#attempt = null;
+    this.#upcoming = [];
+    this.viewer?.close();
+    this.viewer = null;
+  }
+
+  /** Show a slide's findings. The view moves only if `move` says so, or the slide is another. */
+  show(slide, finding, { move }) {
+    this.#slide = slide;
+    this.#finding = finding;
+    if (identity(slide) !== this.#opened) return this.#open();
+    if (move) {
+      this.viewer?.cancelDrawing();
+      this.viewer?.frame(finding);
+    }
+    this.viewer?.showFindings(slide.findings, finding?.id);
+  }
+
+  async #open() {
+    this.viewer?.close();
+    this.viewer = null;
+    const slide = this.#slide;
+    const attempt = Symbol();
+    this.#attempt = attempt;
+    this.#opened = identity(slide);
+    for (const part of [this.#container, this.#tools, this.#message]) fill(part);
+    this.#container.setAttribute("aria-busy", slide.is_scanned);
+    if (!slide.is_scanned) {
+      return this.#say("This slide cannot be shown", slide.limits.join(" "), "Read it under the microscope, and record that on the right.");
+    }
+
+    const geometry = await loadGeometry(slide).catch((error) => error);
+    if (attempt !== this.#attempt) return;
+    if (geometry instanceof Error) return this.#lose(geometry.message);
+    this.viewer = new Viewer(this.#container, geometry, { onChoose: this.#onChoose, onProblem: (text) => this.#lose(text) });
+    this.viewer.frame(this.#finding);
+    this.viewer.showFindings(this.#slide.findings, this.#finding?.id);
+    this.#showSwitches();
+    if (geometry.problem) this.#explainMissingFile(geometry);
+    this.#onOpen();
+  }
+
+  #say(title, ...paragraphs) {
+    const parts = paragraphs.map((part) => (typeof part === "string" ? element("p", null, part) : part));
+    fill(this.#message, element("strong", null, title), parts);
+  }
+
+  #lose(text) {
+    this.#container.setAttribute("aria-busy", false);
+    this.#say("What is shown is not whole", text, button("Try again", null, () => this.#open()));
+  }
+
+  #explainMissingFile(geometry) {
+    this.#say(
+      geometry.has_overview ? "Only the stored overview can be shown" : "The tissue cannot be shown",
+      `${this.#slide.source} ${geometry.problem}`,
+      "To point to where it is now, run this. It knows the slide by its content, and does not scan it again.",
+      element("code", null, "sentinode slide BUNDLE NEW_PATH --out RESULTS"),
+      button("Try again", null, () => this.#open()),
+    );
+  }
+
+  toggle(name) {
+    switches[name] = !switches[name];
+    this.#showSwitches();
+  }
+
+  #showSwitches() {
+    const { viewer } = this;
+    if (!viewer) return;
+    viewer.showLayers(switches);
+    const layers = LAYERS.filter(({ name }) => name !== "unjudged" || viewer.geometry.has_unjudged);
+    const toggles = layers.map(({ name, label, key }) => button(label, key, () => this.toggle(name), { "aria-pressed": switches[name] }));
+    const zooms = [
+      button("−", null, () => viewer.zoomBy(-1), { "aria-label": "Zoom out" }),
+      button("+", null, () => viewer.zoomBy(1), { "aria-label": "Zoom in" }),
+      button("Whole slide", "F", () => viewer.frame(null)),
+      button("Full detail", "Z", () => viewer.togglePeak(this.#finding)),
+    ];
+    fill(this.#tools, element("div.group", null, toggles), element("div.group", null, zooms));
+  }
+
+  /** Fetch the views that the reader is likely to want next. Each is a slide and a finding. */
+  async prepare(upcoming) {
+    this.#upcoming = upcoming;
+    const isWanted = () => this.#upcoming === upcoming;
+    const size = L.point(this.#container.clientWidth, this.#container.clientHeight);
+    try {
+      for (const { slide, finding } of upcoming.filter((each) => each.slide.is_scanned)) {
+        if (!isWanted()) return;
+        const geometry = await loadGeometry(slide);
+        const addresses = geometry.tileAddresses(geometry.framing(finding, size), size);
+        if (!geometry.problem) addresses.push(pictureAddress("overview", slide));
+        await Promise.all(addresses.map((url) => load(url, NEXT, isWanted)));
+      }
+    } catch (error) {
+      // It will be reported if the reader goes there.
+      if (!(error instanceof RequestFailed)) throw error;
+    }
+  }
+}

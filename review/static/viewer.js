@@ -1,0 +1,171 @@
+// One slide on a Leaflet map, with its layers.
+
+import { element, fill } from "./dom.js";
+import { Drawing } from "./drawing.js";
+import { pictureAddress, toLatLng } from "./geometry.js";
+import { loadImage, NEXT, VISIBLE } from "./images.js";
+import { Overview, scaleBar } from "./instruments.js";
+import { PictureLayer, TissueLayer } from "./layers.js";
+import { Outlines } from "./outlines.js";
+
+const MAX_ZOOM = 2;
+
+export class Viewer {
+  #map;
+  #tissue = null;
+  #outlines;
+  #overview;
+  #resizing;
+  #onProblem;
+  #drawing = null;
+  #isClosed = false;
+  /** The heat map and the unjudged tissue, once they have come. */
+  #layers = {};
+  #switches = {};
+
+  /** `onProblem` gets a sentence when a picture cannot be loaded. */
+  constructor(container, geometry, { onChoose, onProblem }) {
+    this.geometry = geometry;
+    this.container = container;
+    this.#onProblem = onProblem;
+    const surface = element("div.surface");
+    fill(container, surface);
+    this.#map = L.map(surface, {
+      crs: geometry.crs,
+      minZoom: Math.min(0, geometry.framing(null, this.size).zoom) - 2,
+      maxZoom: MAX_ZOOM,
+      maxBounds: geometry.extent.pad(1),
+      zoomSnap: 0.25,
+      wheelPxPerZoomLevel: 90,
+      wheelDebounceTime: 15,
+      zoomControl: false,
+      attributionControl: false,
+      keyboard: false,
+      fadeAnimation: false,
+    });
+    this.#overview = new Overview(this.#map, geometry);
+    container.append(this.#overview.element, scaleBar(this.#map, geometry));
+    this.#resizing = new ResizeObserver(() => this.#map.invalidateSize());
+    this.#resizing.observe(surface);
+    this.#outlines = new Outlines(this.#map, geometry, onChoose);
+    if (!geometry.problem) this.#addTissue();
+    this.#addPictures();
+  }
+
+  get size() {
+    return L.point(Math.max(1, this.container.clientWidth), Math.max(1, this.container.clientHeight));
+  }
+
+  close() {
+    this.#isClosed = true;
+    this.cancelDrawing();
+    this.#resizing.disconnect();
+    // Leaflet ends a zoom on a timer, which fails on a map that is gone.
+    const map = this.#map;
+    map.getContainer().remove();
+    setTimeout(() => map.remove(), 500);
+  }
+
+  #addTissue() {
+    this.#tissue = new TissueLayer(this.geometry).addTo(this.#map);
+    this.#tissue.on("loading load", () => this.#showBusy());
+    this.#tissue.on("tileerror", ({ error }) => {
+      // 404 is a tile that only touches the slide's edge.
+      if (error.status !== 404) this.#report("Part of the slide", error);
+    });
+  }
+
+  #addPictures() {
+    const { geometry } = this;
+    if (!geometry.problem || geometry.has_overview) {
+      this.#load("overview", "The overview", VISIBLE, (picture) => {
+        new PictureLayer(picture, geometry.overview, { zIndex: 1 }).addTo(this.#map);
+        this.#overview.paint(picture, geometry.overview, { isUnder: true });
+      });
+    }
+    this.#load("heat", "The heat map", NEXT, (picture) => {
+      this.#layers.heat = new PictureLayer(picture, geometry.layers, { zIndex: 3, className: "overlay heat" });
+      this.#overview.paint(picture, geometry.layers, { isUnder: false });
+    });
+    if (geometry.has_unjudged) {
+      this.#load("unjudged", "The unjudged tissue", NEXT, (picture) => {
+        const options = { zIndex: 4, className: "overlay unjudged", isHatched: true };
+        this.#layers.unjudged = new PictureLayer(picture, geometry.layers, options);
+      });
+    }
+  }
+
+  async #load(path, name, priority, use) {
+    let picture;
+    try {
+      picture = await loadImage(pictureAddress(path, this.geometry.slide), priority);
+    } catch (error) {
+      return this.#report(name, error);
+    }
+    if (this.#isClosed) return;
+    use(picture);
+    this.showLayers(this.#switches);
+  }
+
+  #report(name, error) {
+    if (!this.#isClosed) this.#onProblem(`${name} could not be loaded. ${error.message}`);
+  }
+
+  #showBusy() {
+    if (!this.#isClosed) this.container.setAttribute("aria-busy", Boolean(this.#tissue?.isLoading()));
+  }
+
+  /** `switches` says which of heat, unjudged and outlines are on. */
+  showLayers(switches) {
+    this.#switches = switches;
+    this.container.classList.toggle("no-outlines", !switches.outlines);
+    for (const [name, layer] of Object.entries(this.#layers)) {
+      if (switches[name]) layer.addTo(this.#map);
+      else layer.remove();
+    }
+  }
+
+  showFindings(findings, currentId) {
+    this.#outlines.show(findings, currentId);
+  }
+
+  /** Go straight to a finding, or with none to all the tissue. Flying there would only keep the reader waiting. */
+  frame(finding) {
+    const { centre, zoom } = this.geometry.framing(finding, this.size);
+    this.#jump(centre, zoom);
+  }
+
+  /** Go to the finding's peak at the scanner's full resolution, or back from there. */
+  togglePeak(finding) {
+    if (this.#map.getZoom() >= 0) return this.frame(finding);
+    const isPlaced = finding && finding.x !== null;
+    this.#jump(isPlaced ? toLatLng([finding.x, finding.y]) : this.#map.getCenter(), 0);
+  }
+
+  #jump(centre, zoom) {
+    // A zoom that is under way would end at its own goal, and leave the reader looking at the wrong finding.
+    if (this.#map._animatingZoom) this.#map._onZoomTransitionEnd();
+    this.#map.setView(centre, zoom, { reset: true });
+    this.#showBusy();
+  }
+
+  zoomBy(steps) {
+    this.#map.setZoom(Math.round(this.#map.getZoom()) + steps);
+  }
+
+  /** Move by shares of the field of view. */
+  panBy(across, down) {
+    this.#map.panBy([across * this.size.x, down * this.size.y], { duration: 0.15 });
+  }
+
+  /** Resolves to the points that the reviewer drags, or to null. */
+  draw(isFreehand) {
+    this.cancelDrawing();
+    this.#drawing = new Drawing(this.#map, this.geometry, isFreehand);
+    return this.#drawing.done;
+  }
+
+  cancelDrawing() {
+    this.#drawing?.finish(null);
+  }
+}

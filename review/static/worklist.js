@@ -1,0 +1,165 @@
+// The worklist. The server sorts, searches and counts, so the page holds only the rows that are shown.
+
+import { address, Poller, requestJson } from "./api.js";
+import { button, element, fill, isTyping, menu } from "./dom.js";
+import { reviewerBadge } from "./reviewer.js";
+import { count, moment, size, tone } from "./wording.js";
+
+const ROWS_AT_ONCE = 100;
+const MAX_DOTS = 12;
+const TABS = {
+  open: "To review",
+  changed: "Changed since sign-off",
+  lesion: "With a lesion",
+  suspicious: "Suspicious",
+  incomplete: "Incomplete",
+  clear: "No lesion found",
+  pending: "Waiting for scan",
+  signed: "Signed off",
+  all: "All",
+};
+const RARE_TABS = ["changed", "pending"];
+/** Each with how many days it goes back before today. */
+const PERIODS = { "Any date": "", "Scanned today": "0", "Last 7 days": "6", "Last 30 days": "29" };
+const STATES = { new: "Not started", started: "In progress", changed: "Changed since sign-off", signed: "Signed off" };
+const TONES = ["macrometastasis", "micrometastasis", "isolated_cells", "suspicious", "incomplete", "clear"];
+const COLUMNS = ["Case", "Stage or finding", "Slides", "Largest", "Undecided", "Scanned", "Review"];
+
+/** It outlasts the page, so that coming back from a case shows the same list. */
+const filter = { show: "open", search: "", daysBack: "", limit: ROWS_AT_ONCE };
+
+export function linkTo(row) {
+  return address("", { case: row.case, slide: row.slide }).replace("?", "#");
+}
+
+/** The worklist as it is filtered now, with some of the filter changed. */
+export function requestWorklist(changes = {}) {
+  const { daysBack, ...parameters } = { ...filter, ...changes };
+  if (daysBack !== "") {
+    const since = new Date();
+    since.setDate(since.getDate() - Number(daysBack));
+    since.setHours(0, 0, 0, 0);
+    parameters.since = since.toISOString();
+  }
+  return requestJson(address("/api/worklist", parameters));
+}
+
+export class WorklistPage {
+  #tabs = element("nav.tabs", { "aria-label": "Show" });
+  #rows = element("tbody");
+  #end = element("div.list-end");
+  #search = element("input", { type: "search", placeholder: "Search cases, slides and signers", "aria-label": "Search" });
+  #poller = new Poller(() => this.#load());
+  #requests = 0;
+  #shown = "";
+
+  constructor(root) {
+    document.title = "Worklist · Sentinode";
+    this.#search.value = filter.search;
+    this.#search.oninput = () => this.#change({ search: this.#search.value });
+    const options = Object.entries(PERIODS).map(([text, daysBack]) => new Option(text, daysBack));
+    const period = element("select", { "aria-label": "Date" }, options);
+    period.value = filter.daysBack;
+    period.onchange = () => this.#change({ daysBack: period.value });
+    const exports = menu("Export", [
+      ["Cases and stages (CSV)", { href: "/export/cases.csv", download: "" }],
+      ["Findings (CSV)", { href: "/export/findings.csv", download: "" }],
+      ["Every decision (CSV)", { href: "/export/decisions.csv", download: "" }],
+    ]);
+
+    const brand = element("div.brand", null, element("img", { src: "/static/icon.svg", alt: "" }), "Sentinode");
+    const head = element("thead", null, element("tr", null, COLUMNS.map((name) => element("th", null, name))));
+    const main = element(
+      "main",
+      null,
+      element("div.list-title", null, element("h1", null, "Worklist"), this.#search, period, exports),
+      this.#tabs,
+      element("div.sheet", null, element("table", null, head, this.#rows)),
+      this.#end,
+    );
+    fill(root, element("div.worklist", null, element("header.bar", null, brand, reviewerBadge()), main));
+    this.#poller.poll();
+  }
+
+  close() {
+    this.#poller.stop();
+  }
+
+  onKeyDown(event) {
+    const leavesSearch = event.target === this.#search && ["ArrowDown", "Enter"].includes(event.key);
+    if ((isTyping(event) && !leavesSearch) || event.ctrlKey || event.metaKey || event.altKey) return;
+    const links = [...this.#rows.querySelectorAll("a")];
+    const place = links.indexOf(document.activeElement);
+    if (event.key === "/") this.#search.focus();
+    else if (["j", "ArrowDown"].includes(event.key) || leavesSearch) links[place + 1]?.focus();
+    else if (["k", "ArrowUp"].includes(event.key)) links[place - 1]?.focus();
+    else if (event.key === "Enter" && event.target === document.body) links[0]?.click();
+    else return;
+    event.preventDefault();
+  }
+
+  #change(changes) {
+    Object.assign(filter, { limit: ROWS_AT_ONCE }, changes);
+    this.#poller.poll();
+  }
+
+  async #load() {
+    const number = ++this.#requests;
+    const list = await requestWorklist();
+    const shown = JSON.stringify([filter, list]);
+    if (number !== this.#requests || shown === this.#shown) return;
+    this.#shown = shown;
+    this.#showTabs(list.counts);
+
+    const focused = document.activeElement.hash;
+    fill(this.#rows, list.rows.map(row));
+    [...this.#rows.querySelectorAll("a")].find((link) => link.hash === focused)?.focus({ preventScroll: true });
+
+    const more = () => this.#change({ limit: filter.limit + 4 * ROWS_AT_ONCE });
+    fill(
+      this.#end,
+      list.problem && element("p.problem", null, `New results are not being shown. ${list.problem}`),
+      list.matching === 0 && element("p.empty", null, emptyText(list)),
+      list.matching > list.rows.length && button("Show more", null, more),
+      list.matching > 0 && element("p", null, `${count(list.matching, "row")}, ${count(list.slides, "slide")}`),
+      element("p", null, list.notice),
+    );
+  }
+
+  #showTabs(counts) {
+    const names = Object.keys(TABS).filter((name) => counts[name] || !RARE_TABS.includes(name) || name === filter.show);
+    const tabs = names.map((name) => {
+      const label = [TABS[name], element("b", null, (counts[name] ?? 0).toLocaleString("en"))];
+      const properties = { "aria-pressed": name === filter.show, "data-group": name };
+      return button(label, null, () => this.#change({ show: name }), properties);
+    });
+    fill(this.#tabs, tabs);
+  }
+}
+
+function emptyText(list) {
+  if (list.counts.all) return filter.show === "open" ? "Everything is signed off." : "Nothing is in this group.";
+  return filter.search || filter.daysBack ? "Nothing matches." : "No slides yet. They appear here as they are scanned.";
+}
+
+function row(item) {
+  const link = element("a", { href: linkTo(item) }, item.case ?? item.slide);
+  const worst = TONES.find((name) => item.slides.some((slide) => tone(slide) === name));
+  const conclusion = [
+    element("span.chip", { "data-tone": worst }, item.conclusion),
+    item.proposed !== item.conclusion && element("small", null, `Model: ${item.proposed}`),
+  ];
+  const dots = item.slides.slice(0, MAX_DOTS).map((slide) => element("i.dot", { "data-tone": tone(slide), title: slide.name }));
+  const slides = [
+    element("span.dots", null, dots, item.slides.length > MAX_DOTS && `+${item.slides.length - MAX_DOTS}`),
+    item.incomplete > 0 && element("small", null, `${item.incomplete} not wholly judged`),
+  ];
+  const review = [
+    element("span.state", { "data-state": item.state }, STATES[item.state]),
+    item.signed && element("small", null, `${item.signed.reviewer} · ${moment(item.signed.at)}`),
+  ];
+  const name = [link, element("small", null, item.case === null ? "A slide with no case" : count(item.slides.length, "slide"))];
+  const cells = [name, conclusion, slides, size(item.largest_mm), String(item.undecided || ""), moment(item.scanned_at), review];
+  const open = (event) => event.target === link || link.click();
+  return element("tr", { onclick: open }, cells.map((cell) => element("td", null, cell)));
+}

@@ -1,0 +1,93 @@
+"""A case, as the page's scripts get it."""
+
+from typing import Any
+
+from sentinode.review.cases import CaseReview, model_limits, slide_conclusion
+from sentinode.review.entries import Entry
+from sentinode.review.shapes import outline_of, rings
+from sentinode.review.slides import ReviewedFinding, SlideReview
+
+
+def case_view(case: CaseReview) -> dict[str, Any]:
+    """All that changes with a decision. The model's outlines do not, and come with the slide's geometry."""
+    stage = case.reviewed.stage
+    undone = {entry.undoes for entry in case.history}
+    earlier = case.earlier_entries
+    return {
+        "case": case.key.case,
+        "slide": case.key.slide,
+        "revision": case.revision,
+        "state": case.state,
+        "conclusion": case.reviewed.text,
+        "proposed": case.proposed.text,
+        "nodes": stage and stage.nodes,
+        "positive_nodes": stage and stage.positive_nodes,
+        "signed": case.signed and _entry_view(case.signed),
+        "open_points": [{"slide": name, "text": text} for name, text in case.open_points],
+        "slides": [_slide_view(slide) for slide in case.slides],
+        "history": [
+            _entry_view(entry) | {"is_undone": entry.number in undone, "is_earlier": entry.number in earlier}
+            for entry in case.history
+        ],
+    }
+
+
+def _slide_view(slide: SlideReview) -> dict[str, Any]:
+    return {
+        "name": slide.name,
+        "node": slide.summary.node,
+        "result_id": slide.result.result_id,
+        "source": slide.summary.source,
+        "is_scanned": slide.result.is_scanned,
+        "status": slide.summary.status,
+        "verdict": slide.summary.verdict,
+        "category": slide.summary.category,
+        "largest_mm": slide.summary.largest_mm,
+        "conclusion": slide_conclusion(slide.summary),
+        "proposed": slide_conclusion(slide.result.summary),
+        "is_reviewed": slide.is_reviewed,
+        "earlier_decisions": sum(entry.result_id != slide.result.result_id for entry in slide.standing),
+        "limits": list(model_limits(slide)),
+        "read_by": [_entry_view(entry) for entry in slide.read_by],
+        "notes": [_entry_view(entry) for entry in slide.notes],
+        "findings": [_finding_view(each, slide) for each in slide.findings],
+    }
+
+
+def _finding_view(reviewed: ReviewedFinding, slide: SlideReview) -> dict[str, Any]:
+    finding = reviewed.finding
+    outline = outline_of(finding, slide.stored) if finding.outline else None
+    earlier_decision = slide.earlier_decision_near(reviewed)
+    return {
+        "id": finding.id,
+        "name": finding.name,
+        "kind": finding.kind,
+        "x": finding.x_level0,
+        "y": finding.y_level0,
+        "probability": finding.probability,
+        "proposed_mm": None if finding.kind == "marked" else finding.diameter_mm,
+        "diameter_mm": reviewed.diameter_mm,
+        "category": reviewed.category,
+        "state": reviewed.state,
+        "needs_decision": reviewed.needs_decision,
+        "is_earlier": reviewed.is_earlier,
+        "is_disputed": reviewed.is_disputed,
+        "outline": None if outline is None else rings(outline),
+        "line": reviewed.measurement and reviewed.measurement.ends_level0,
+        "decisions": [_entry_view(entry) for entry in reviewed.decisions],
+        "notes": [_entry_view(entry) for entry in reviewed.notes],
+        "earlier_decision": earlier_decision and _entry_view(earlier_decision),
+    }
+
+
+def _entry_view(entry: Entry) -> dict[str, Any]:
+    return {
+        "number": entry.number,
+        "at": entry.at,
+        "reviewer": entry.reviewer,
+        "kind": entry.kind,
+        "slide": entry.slide,
+        "finding": entry.finding and entry.finding.id,
+        "description": entry.describe(),
+        "text": entry.text,
+    }

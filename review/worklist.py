@@ -1,0 +1,87 @@
+"""The worklist: a row for each case, with what needs attention first."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sentinode.review.cases import CaseReview
+from sentinode.serve.slides.inputs import folded
+
+#: Why a row needs attention, most urgent first.
+GROUPS = ("changed", "lesion", "suspicious", "incomplete", "clear", "pending", "signed")
+
+
+class WorklistRow(NamedTuple):
+    """A case, as the worklist sorts, searches and shows it."""
+
+    group: str
+    order: tuple[int, float, float, str]
+    #: The names of the case, its slides and whoever signed it, with no capitals.
+    searched_text: str
+    scanned_at: datetime | None
+    shown: dict[str, Any]
+
+
+def worklist_row(case: CaseReview) -> WorklistRow:
+    """A case's row."""
+    rows = [slide.summary for slide in case.slides]
+    group = _group(case)
+    largest_mm = max((row.largest_mm or 0.0 for row in rows), default=0.0)
+    probability = max((row.probability or 0.0 for row in rows), default=0.0)
+    scanned_at = max((datetime.fromisoformat(row.scanned_at) for row in rows if row.scanned_at), default=None)
+    signed = case.signed
+    if signed is not None and group == "signed":
+        order = (GROUPS.index(group), -float(signed.number), 0.0, case.key.name)
+    else:
+        order = (GROUPS.index(group), -largest_mm, -probability, case.key.name)
+
+    findings = [each for slide in case.slides for each in slide.findings]
+    shown = {
+        "case": case.key.case,
+        "slide": case.key.slide,
+        "group": group,
+        "state": case.state,
+        "conclusion": case.reviewed.text,
+        "proposed": case.proposed.text,
+        "slides": [{"name": row.slide, "verdict": row.verdict, "category": row.category} for row in rows],
+        "largest_mm": largest_mm or None,
+        "lesions": sum(each.counts for each in findings),
+        "undecided": sum(each.needs_decision for each in findings),
+        "incomplete": sum(row.status != "ok" for row in rows),
+        "scanned_at": scanned_at and scanned_at.isoformat(),
+        "signed": signed and {"reviewer": signed.reviewer, "at": signed.at},
+    }
+    names = [case.key.name, *(row.slide for row in rows), signed.reviewer if signed else ""]
+    return WorklistRow(group, order, folded("\n".join(names)), scanned_at, shown)
+
+
+def _group(case: CaseReview) -> str:
+    if case.state in ("signed", "changed"):
+        return case.state
+    groups = ["pending" if slide.summary.status == "pending" else slide.summary.verdict for slide in case.slides]
+    if "pending" in groups and set(groups) != {"pending"}:
+        groups.append("incomplete")
+    return min(groups, key=GROUPS.index)
+
+
+def select(rows: list[WorklistRow], show: str, search: str, since: datetime | None, limit: int) -> dict[str, Any]:
+    """The first rows that match, and how many each group has. `show` is a group, `open` or `all`."""
+    for word in folded(search).split():
+        rows = [row for row in rows if word in row.searched_text]
+    if since is not None:
+        # A slide that has not been scanned has no date, and must not be hidden by one.
+        rows = [row for row in rows if row.scanned_at is None or row.scanned_at >= since]
+    counts = Counter(row.group for row in rows)
+    counts.update(all=len(rows), open=len(rows) - counts["signed"])
+
+    if show == "open":
+        rows = [row for row in rows if row.group != "signed"]
+    elif show != "all":
+        rows = [row for row in rows if row.group == show]
+    rows = sorted(rows, key=lambda row: row.order)
+    return {
+        "counts": counts,
+        "matching": len(rows),
+        "slides": sum(len(row.shown["slides"]) for row in rows),
+        "rows": [row.shown for row in rows[:limit]],
+    }

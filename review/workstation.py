@@ -1,0 +1,198 @@
+"""The results and the decisions together, kept up to date for the threads that answer requests."""
+
+import re
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from sentinode.errors import InputError, SentinodeError
+from sentinode.formats.slide import SlideBatch, SlideResult
+from sentinode.review.actions import Action, entry_for
+from sentinode.review.cases import CaseKey, CaseReview
+from sentinode.review.entries import Entry
+from sentinode.review.folder import ResultsFolder
+from sentinode.review.log import FILE, DecisionLog
+from sentinode.review.slides import SlideReview
+from sentinode.review.worklist import WorklistRow, worklist_row
+from sentinode.serve.slides.stored import StoredSlide
+
+#: How many slides keep their outlines and scores in memory.
+_SLIDES_IN_USE = 16
+_REFRESH_EVERY_S = 1.0
+_MAX_WAIT_S = 10.0
+
+
+class NotFoundError(SentinodeError):
+    """The results have no such case, slide or picture."""
+
+
+class Workstation:
+    """A folder of results under review. Threads may share it."""
+
+    def __init__(self, results: Path) -> None:
+        _check_is_results(results)
+        self._lock = threading.RLock()
+        self._folder = ResultsFolder(results)
+        self._log = DecisionLog(results)
+        self._rows: dict[CaseKey, WorklistRow] = {}
+        #: The last entry that the rows have taken in.
+        self._last_entry: Entry | None = None
+        self._in_use: dict[str, StoredSlide] = {}
+        #: Why the folder could not be followed, the last time that it was tried.
+        self.problem: str | None = None
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Look through the whole folder for results that have come, changed or gone."""
+        stamps = self._folder.stamps()
+        with self._lock:
+            self._log.catch_up()
+            self._folder.update(stamps)
+            self._update_rows()
+
+    def follow(self, stopping: threading.Event) -> None:
+        """Refresh every second until `stopping` is set; less often where that would take over a tenth of the time."""
+        wait_s = _REFRESH_EVERY_S
+        while not stopping.wait(wait_s):
+            started = time.monotonic()
+            try:
+                self.refresh()
+                self.problem = None
+            except (SentinodeError, OSError) as error:
+                self.problem = str(error)
+            wait_s = min(max(_REFRESH_EVERY_S, 10 * (time.monotonic() - started)), _MAX_WAIT_S)
+
+    def worklist(self) -> list[WorklistRow]:
+        """A row for each case, and for each slide that has no case."""
+        with self._lock:
+            self._log.catch_up()
+            self._update_rows()
+            return list(self._rows.values())
+
+    def case(self, case: str | None, slide: str | None) -> CaseReview:
+        """The case of this name, or else the one that this slide is in, as it stands now."""
+        with self._lock:
+            self._log.catch_up()
+            return self._current_case(case, slide)
+
+    def slide(self, name: str) -> SlideReview:
+        """A slide as it stands now."""
+        return self.case(None, name).slide(name)
+
+    def slides(self) -> list[SlideReview]:
+        """Every slide, with no more of release 0.1.0's spots than were decided on."""
+        return [slide for case in self.cases() for slide in case.slides]
+
+    def cases(self) -> list[CaseReview]:
+        """Every case, in the order of their names."""
+        self.refresh()
+        with self._lock:
+            keys = sorted(self._folder.cases, key=lambda key: _natural(key.name))
+            return [self._review(key, in_full=False) for key in keys]
+
+    def entries(self) -> list[Entry]:
+        """The whole log."""
+        with self._lock:
+            self._log.catch_up()
+            return list(self._log.entries)
+
+    def stored(self, name: str) -> StoredSlide:
+        """A slide's result. It takes no lock, so that tiles never wait for a decision to reach the disk."""
+        stored = self._folder.slides.get(name)
+        if stored is None:
+            raise NotFoundError("The results have no slide of that name.")
+        return stored
+
+    def record(self, action: Action) -> Entry:
+        """Save what a reviewer did. Once this returns, it is on the disk."""
+        if action.kind == "sign_off":
+            # A slide may have joined the case within the last second.
+            self.refresh()
+
+        def make_entry(number: int) -> Entry:
+            return entry_for(action, self._current_case(action.case, action.slide), number)
+
+        with self._lock:
+            return self._log.add(action.key, make_entry)
+
+    def _current_case(self, case: str | None, slide: str | None) -> CaseReview:
+        names = self._folder.cases[self._key(case, slide)]
+        self._folder.update(self._folder.stamps(names))
+        return self._review(self._key(case, slide), in_full=True)
+
+    def _key(self, case: str | None, slide: str | None) -> CaseKey:
+        key = CaseKey.of(self.stored(slide or "").result.summary) if case is None else CaseKey(case, None)
+        if key not in self._folder.cases:
+            raise NotFoundError("The results have no case of that name.")
+        return key
+
+    def _review(self, key: CaseKey, *, in_full: bool) -> CaseReview:
+        """`in_full` reads more than the records: release 0.1.0's spots are found in its scores."""
+        results = [self._folder.slides[name] for name in self._folder.cases[key]]
+        results.sort(key=lambda stored: (_natural(stored.result.summary.node or ""), _natural(stored.name)))
+        slides = []
+        for stored in results:
+            spots = None
+            if in_full and stored.result.is_scanned:
+                stored = self._for_use(stored)
+                # With its scores damaged it still has its lesions, and the viewer says what is wrong.
+                with suppress(InputError):
+                    spots = stored.spots
+            slides.append(SlideReview(stored, self._entries_about(stored), spots))
+        entries = slides[0].entries if key.case is None else list(self._log.by_case.get(key.case, ()))
+        return CaseReview(key, slides, entries)
+
+    def _for_use(self, stored: StoredSlide) -> StoredSlide:
+        """A copy, since a `StoredSlide` keeps all that it reads, and only the latest few should."""
+        copy = self._in_use.pop(stored.name, None)
+        if copy is None or copy.result is not stored.result:
+            copy = replace(stored)
+        self._in_use[stored.name] = copy
+        if len(self._in_use) > _SLIDES_IN_USE:
+            del self._in_use[next(iter(self._in_use))]
+        return copy
+
+    def _entries_about(self, stored: StoredSlide) -> list[Entry]:
+        """Those under its name, and under a name that it had before someone renamed its folder."""
+        names = self._log.slides_of_result.get(stored.result.result_id or "", set())
+        former_names = {name for name in names if name not in self._folder.slides}
+        entries = [entry for name in {stored.name, *former_names} for entry in self._log.by_slide.get(name, ())]
+        return sorted(entries, key=lambda entry: entry.number)
+
+    def _update_rows(self) -> None:
+        for key in self._folder.changed | self._cases_with_new_entries():
+            if key in self._folder.cases:
+                self._rows[key] = worklist_row(self._review(key, in_full=False))
+            else:
+                self._rows.pop(key, None)
+        self._folder.changed.clear()
+
+    def _cases_with_new_entries(self) -> set[CaseKey]:
+        entries, last_entry = self._log.entries, self._last_entry
+        self._last_entry = entries[-1] if entries else None
+        keys = set()
+        for entry in reversed(entries):
+            if entry is last_entry:
+                return keys
+            keys.add(CaseKey(entry.case, None) if entry.case is not None else CaseKey(None, entry.slide))
+        # The log is new, or was read again from its start.
+        return keys if last_entry is None else set(self._folder.cases)
+
+
+def _check_is_results(results: Path) -> None:
+    """An empty folder will do, since a scan that starts at the same time may not have written yet."""
+    if not results.is_dir():
+        cause = "it is a file" if results.exists() else "it does not exist"
+        raise InputError(f"{results} is not a {SlideBatch.KIND}: {cause}. Name the --out of `sentinode slide`.")
+    below = [path for path in results.iterdir() if not path.name.startswith(".") and path.name != "lost+found"]
+    is_ours = SlideBatch.is_in(results) or (results / FILE).exists() or any(map(SlideResult.is_in, below))
+    if below and not is_ours:
+        remedy = "Name the folder above it" if SlideResult.is_in(results) else "Name the --out of `sentinode slide`"
+        raise InputError(f"{results} is not a {SlideBatch.KIND}: it has no {SlideBatch.FILE}. {remedy}.")
+
+
+def _natural(name: str) -> str:
+    """A key that puts node 2 before node 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold())
