@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from sentinode.cli import options, slides
+from sentinode.cli import extract, options
 from sentinode.cli.terminal import TERMINAL
 
 app = typer.Typer(help="Download or inspect a data set, or cut one from slides.", no_args_is_help=True)
-app.command()(slides.extract)
+app.command()(extract.extract)
 
 
 @app.command()

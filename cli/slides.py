@@ -1,6 +1,5 @@
-"""`sentinode slide` and `data extract`."""
+"""`sentinode slide`."""
 
-import shlex
 import signal
 import sys
 from pathlib import Path
@@ -103,47 +102,6 @@ def _cells(row: "Summary") -> list[object]:
 def _log_rows(rows: list["Summary"]) -> None:
     for row in rows:
         TERMINAL.say(f"{row.slide}: {row.status}, {row.verdict}" + (f". It {row.reason}" if row.reason else ""))
-
-
-def extract(
-    slides: Slides,
-    annotations: Annotated[Path, Option(help=ANNOTATIONS_HELP)],
-    out: options.OutFolder,
-    spacing_um: SlideSpacing = None,
-    patch_spacing_um: Annotated[float, Option("--patch-mpp", help="The patches' microns per pixel.")] = 0.972,
-    size: Annotated[int, Option(help="The patches' side in pixels.")] = 96,
-    stride: Annotated[int | None, Option(help="The distance between patches. [default: their side]")] = None,
-    per_class: Annotated[int, Option(help="The most patches of each class from one slide.")] = 1000,
-    tumour: Tumour = None,
-    not_tumour: NotTumour = None,
-    unannotated_are_normal: Annotated[
-        bool, Option("--unannotated-are-normal", help="A slide with no annotation file has no tumour.")
-    ] = False,
-    overwrite: options.Overwrite = False,
-) -> None:
-    """Cut labelled patches from annotated slides. Run again, it continues."""
-    _require_extra()
-    from sentinode.serve.slides import extract_patches
-
-    cut = extract_patches(
-        slides,
-        annotations,
-        out,
-        spacing_um=spacing_um,
-        patch_spacing_um=patch_spacing_um,
-        size=size,
-        stride=stride,
-        per_class=per_class,
-        tumour=tumour or (),
-        not_tumour=not_tumour or (),
-        unannotated_are_normal=unannotated_are_normal,
-        overwrite=overwrite,
-        progress=TERMINAL,
-    )
-    if cut.counts:
-        TERMINAL.table(["slide", "normal", "tumour"], ([name, *counts] for name, counts in cut.counts.items()))
-        TERMINAL.say(f"Train with: sentinode train {shlex.quote(str(out))} --out RUN")
-    TERMINAL.finish(cut.refused)
 
 
 def _require_extra() -> None:
