@@ -1,0 +1,82 @@
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from sentinode.atomic import sole_writer
+from sentinode.serve.slides import Watch, scan_slides
+from sentinode.serve.slides.watch import Inbox
+from tests.made import Notes, command, rows_of
+from tests.made_slides import node, write_slide
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def statuses(out):
+    return (
+        {row["slide"]: row["status"] for row in rows_of(out / "slides.csv")} if (out / "slides.csv").exists() else None
+    )
+
+
+@contextmanager
+def watching(bundle, inbox, out, **options):
+    watch = Watch(settle_s=0.05, poll_s=0.02)
+    with ThreadPoolExecutor(1) as pool:
+        ended = pool.submit(scan_slides, bundle, inbox, out, watch=watch, **options)
+        try:
+            yield
+        finally:
+            watch.stop.set()
+        ended.result()
+
+
+def test_a_file_is_taken_only_once_it_has_stopped_changing(tmp_path, monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    inbox = Inbox([tmp_path], tmp_path / "out", settle_s=5)
+    taken = []
+    for clock[0], size in [(0, 1), (4, 2), (8, None), (9, None), (20, None), (21, 3), (26, None)]:
+        if size:
+            (tmp_path / "node.svs").write_bytes(b"x" * size)
+        slides = inbox.settled()
+        inbox.mark_handled(slides)
+        taken += [clock[0]] * len(slides)
+    assert taken == [9, 26]
+
+
+def test_it_lives_through_an_empty_folder_a_bad_file_a_rival_and_a_restart(bundle, tmp_path):
+    (inbox := tmp_path / "inbox").mkdir()
+    out, notes = tmp_path / "out", Notes()
+    with watching(bundle, inbox, out, progress=notes):
+        wait_until(lambda: "Watching" in notes)
+        assert statuses(out) == {}
+        with sole_writer(out):
+            (inbox / "bad.svs").write_text("no slide")
+            wait_until(lambda: "Another process" in notes)
+        write_slide(tmp_path / "first.tif", node()).rename(inbox / "first.tif")
+        wait_until(lambda: statuses(out) == {"bad": "refused", "first": "ok"})
+    written = (out / "first/slide.json").stat().st_mtime_ns
+    write_slide(inbox / "second.tif", node(lesions=()))
+    with watching(bundle, inbox, out):
+        wait_until(lambda: statuses(out) == {"bad": "refused", "first": "ok", "second": "ok"})
+    assert (out / "first/slide.json").stat().st_mtime_ns == written
+
+
+@pytest.mark.slow
+def test_the_command_ends_cleanly_on_sigterm(bundle, tmp_path):
+    write_slide(tmp_path / "inbox/node.tif", node())
+    arguments = command("slide", bundle, tmp_path / "inbox", "--watch", "--out", tmp_path / "out")
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline() == "node: ok, lesion\n"
+        finally:
+            process.send_signal(signal.SIGTERM)
+    assert process.returncode == 0 and (tmp_path / "out/node/report.html").exists()
