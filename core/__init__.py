@@ -2,7 +2,7 @@
 
 import os
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 NOTICE = "Sentinode is research software, not a cleared medical device."
 

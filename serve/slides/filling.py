@@ -12,7 +12,7 @@ from sentinode.scores import log_odds
 from sentinode.serve.slides.findings import MIN_SPOTS, Regions
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.score_map import MEASURING_STRIDE, ScoreMap
-from sentinode.serve.slides.scoring import score_windows
+from sentinode.serve.slides.scoring import beside_blur, score_windows
 from sentinode.serve.slides.second_look import SHARE_OF_SCAN, SMOOTHING_UM
 from sentinode.serve.slides.windows import WindowScorer
 
@@ -44,7 +44,8 @@ def fill_in(
         rows, columns = np.mgrid[block] * MEASURING_STRIDE
         logits, quality = score_windows(scorer, plane, rows.ravel(), columns.ravel())
         odds = np.full(len(logits), np.nan, np.float32)
-        odds[quality == Quality.OK] = log_odds(logits[quality == Quality.OK], positive)
+        judged = (quality == Quality.OK) & ~beside_blur(quality.reshape(rows.shape), scorer).ravel()
+        odds[judged] = log_odds(logits[judged], positive)
         return odds.reshape(rows.shape)
 
     while True:
@@ -70,8 +71,8 @@ def _wanted_blocks(scores: ScoreMap, known: Mask, side: int, *, with_low_peaks: 
 
     rows, columns = np.nonzero(priority)
     order = np.argsort(-priority[rows, columns], kind="stable")
-    corners = dict.fromkeys(
-        zip((rows[order] // side * side).tolist(), (columns[order] // side * side).tolist(), strict=True)
-    )
+    tops = rows[order] // side * side
+    lefts = columns[order] // side * side
+    corners = dict.fromkeys(zip(tops.tolist(), lefts.tolist(), strict=True))
     height, width = scores.odds.shape
     return [(slice(top, min(top + side, height)), slice(left, min(left + side, width))) for top, left in corners]

@@ -19,6 +19,8 @@ from sentinode.serve.slides.score_map import ScoreMap
 
 #: A window's quality where the file gave no pixels, or its turn has not come.
 UNREADABLE = 5
+#: A window that passed as sharp, but overlaps an area that is out of focus. It counts as blurred.
+BESIDE_BLUR = 6
 #: Tissue that was not judged, by its cause.
 UNJUDGED = {
     int(Quality.BLURRED): "blurred",
@@ -55,7 +57,7 @@ class Scan:
     cells: Ints
     #: float32 [N,classes], with NaN where the window is `UNREADABLE`.
     logits: Floats
-    #: uint8 [N]: a `Quality`, or `UNREADABLE`.
+    #: uint8 [N]: a `Quality`, `UNREADABLE` or `BESIDE_BLUR`.
     quality: NDArray[np.uint8]
     #: Says what was scanned, and with what.
     key: str
@@ -100,10 +102,18 @@ class Scan:
         """[N]: the windows of tissue whose scores count."""
         return np.asarray(self.quality == Quality.OK)
 
+    @property
+    def causes(self) -> NDArray[np.uint8]:
+        """uint8 [N]: why each window's tissue was not judged, as a key of `UNJUDGED`, or 0."""
+        causes = self.quality.copy()
+        causes[self.quality == Quality.BACKGROUND] = 0
+        causes[self.quality == BESIDE_BLUR] = Quality.BLURRED
+        return causes
+
     def unjudged_map(self, grid: Grid) -> NDArray[np.uint8]:
         """uint8 [rows,columns]: a key of `UNJUDGED`, or 0."""
         causes = np.zeros(grid.rows * grid.columns, np.uint8)
-        causes[self.cells] = np.where(self.quality == Quality.BACKGROUND, 0, self.quality)
+        causes[self.cells] = self.causes
         return causes.reshape(grid.rows, grid.columns)
 
     def first_look(self, grid: Grid, positive: int) -> ScoreMap:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from sentinode.arrays import Floats, Ints, Mask
 from sentinode.errors import InputError
@@ -16,7 +17,7 @@ from sentinode.progress import Pace
 from sentinode.quality import ColourDrift, Quality, describe
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box
-from sentinode.serve.slides.scan import UNREADABLE, Scan
+from sentinode.serve.slides.scan import BESIDE_BLUR, UNREADABLE, Scan
 from sentinode.serve.slides.window_quality import judge_windows
 from sentinode.serve.slides.windows import WindowScorer
 
@@ -56,7 +57,22 @@ def scan_windows(
     except (KeyboardInterrupt, SystemExit):
         scan.write(earlier[0])
         raise
+    if (scan.quality == Quality.BLURRED).any():
+        quality = np.full(wanted.shape, Quality.BACKGROUND, np.uint8)
+        quality.flat[cells] = scan.quality
+        scan.quality[beside_blur(quality, scorer).flat[cells]] = BESIDE_BLUR
     return scan
+
+
+def beside_blur(quality: NDArray[np.uint8], scorer: WindowScorer) -> Mask:
+    """[rows,columns]: the windows that passed, but overlap an area that is out of focus.
+
+    Half sharp and half blurred, they can score as tumour, and would ring the area with a lesion.
+    """
+    reach = (max(scorer.shape[:2]) - 1) // scorer.stride
+    # A stray window is no area.
+    areas = ndimage.binary_opening(quality == Quality.BLURRED, np.ones((3, 3)))
+    return np.asarray(ndimage.maximum_filter(areas, 2 * reach + 1) & (quality == Quality.OK))
 
 
 def score_windows(scorer: WindowScorer, plane: Plane, tops: Ints, lefts: Ints) -> tuple[Floats, NDArray[np.uint8]]:

@@ -29,7 +29,8 @@ _REMEDIES = {"unreadable": "Copy the file again.", "blurred": "Scan the glass ag
 
 def missed_by_cause(scan: Scan, grid: Grid) -> dict[str, float]:
     """The mm2 of unjudged tissue for each cause that has any, the largest first."""
-    counts = {cause: int((scan.quality == code).sum()) for code, cause in UNJUDGED.items()}
+    causes = scan.causes
+    counts = {cause: int((causes == code).sum()) for code, cause in UNJUDGED.items()}
     ranked = sorted(counts.items(), key=lambda item: -item[1])
     return {cause: round(count * grid.cell_mm2, 6) for cause, count in ranked if count}
 
@@ -75,7 +76,7 @@ def _status(scan: Scan, grid: Grid, missed: Mapping[str, float], findings: Findi
 
 
 def _largest_unjudged_mm2(scan: Scan, grid: Grid) -> float:
-    if not np.isin(scan.quality, list(UNJUDGED)).any():
+    if not scan.causes.any():
         return 0
     unjudged = scan.unjudged_map(grid) > 0
     numbers, _ = ndimage.label(unjudged, TOUCHING)
