@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sentinode import NOTICE, __version__
-from sentinode.cli import data, demo, engines, scoring, service, slides, training
+from sentinode.cli import adapting, data, demo, engines, review, scoring, service, slides, training
 from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import SentinodeError, UsageError
 
@@ -27,9 +27,11 @@ for command in (
     training.sweep,
     training.distill,
     engines.export,
+    adapting.adapt,
     scoring.predict,
     scoring.submit,
     slides.slide,
+    review.review,
     service.serve,
     engines.bench,
     engines.doctor,

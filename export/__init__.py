@@ -1,9 +1,10 @@
-"""From runs to a bundle. Needs the `train` extra, and `cpu` or `cuda`."""
+"""From runs to a bundle, and from a bundle to one for a site. Needs the `train` extra, and `cpu` or `cuda`."""
 
 from sentinode.errors import require
 
 require("train,cpu", "torch", "onnx", "onnxscript", "onnxruntime")
 
+from sentinode.export.adaptation import adapt  # noqa: E402
 from sentinode.export.bundling import export, export_each  # noqa: E402
 
-__all__ = ["export", "export_each"]
+__all__ = ["adapt", "export", "export_each"]

@@ -1,0 +1,95 @@
+"""A site's labelled patches, for fitting a model to that site, and their folds."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from sentinode.arrays import Ints
+from sentinode.data.layouts import open_data
+from sentinode.data.matching import with_model_classes
+from sentinode.data.patches import PatchSet
+from sentinode.data.survey import Survey, survey
+from sentinode.errors import InputError
+from sentinode.formats.data import DataFacts
+from sentinode.gate import MAX_PATCHES, MIN_PATCHES_A_SIDE
+from sentinode.progress import Progress
+from sentinode.wording import count
+
+_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Site:
+    """Distinct, readable patches, labelled with a model's class numbers. Their pixels are in memory."""
+
+    survey: Survey
+    classes: tuple[str, ...]
+
+    @property
+    def patches(self) -> PatchSet:
+        """The patches."""
+        return self.survey.patches
+
+    @property
+    def class_counts(self) -> list[int]:
+        """How many patches each class has."""
+        return list(np.bincount(self.patches.truth, minlength=len(self.classes)).tolist())
+
+    @property
+    def slide_count(self) -> int | None:
+        """How many slides the patches come from, if that is known."""
+        return None if self.patches.slides is None else len(set(self.patches.slides))
+
+    def why_too_little(self) -> str | None:
+        """Why no model could be fitted to these patches and then judged on them, if none could."""
+        slides = self.patches.slides
+        for label, patches in enumerate(self.class_counts):
+            if patches < MIN_PATCHES_A_SIDE:
+                return f"one class has {count(patches, 'patch', 'patches')}, and each needs {MIN_PATCHES_A_SIDE}"
+            if slides is not None and len(set(slides[self.patches.truth == label])) < 2:
+                return "all of one class comes from one slide, and judging by slide needs each class on two"
+        return None
+
+    def folds(self) -> list[Ints]:
+        """The rows of each fold. No slide is in two folds, and no fold has all of a class."""
+        labels, slides = self.patches.truth, self.patches.slides
+        group = np.arange(len(labels)) if slides is None else np.unique(slides.astype(str), return_inverse=True)[1]
+        shares = np.zeros((group.max() + 1, len(self.classes)))
+        np.add.at(shares, (group, labels), 1)
+        shares /= shares.sum(axis=0)
+        # The largest group goes first, each to the fold that so far has the least of its classes.
+        held = np.zeros((_FOLDS, len(self.classes)))
+        fold_of = np.empty(len(shares), np.int64)
+        for member in np.argsort(-shares.sum(axis=1), kind="stable"):
+            fold_of[member] = np.lexsort([held.sum(axis=1), held @ shares[member]])[0]
+            held[fold_of[member]] += shares[member]
+        return [np.flatnonzero(fold_of[group] == fold) for fold in np.unique(fold_of)]
+
+
+def open_site(
+    path: str | Path, facts: DataFacts, groups: str | Path | None, positive: str | None, progress: Progress
+) -> Site:
+    """The patches at `path`, for a model trained on `facts`. A test split is left alone, to evaluate on."""
+    data = open_data(path, groups)
+    facts.check_spacing(data.spacing_um, data.path)
+    splits = [data.splits[name] for name in ("train", "valid") if name in data.splits]
+    if not splits:
+        raise InputError(f"{data.path} has only a test split, which is kept for `eval`. Name other patches.")
+    whole = splits[0] if len(splits) == 1 else PatchSet.joined(splits)
+    if len(whole) > MAX_PATCHES:
+        progress.note(f"Using {MAX_PATCHES:,} of the {len(whole):,} patches.")
+    labelled = with_model_classes(whole.sample(MAX_PATCHES), data, facts, positive)
+    found = survey(labelled, facts.shape, progress=progress)
+    if not len(found.patches):
+        raise InputError(f"No patch could be used. {found.refused[0].source} {found.refused[0].reason}")
+
+    # A copy in another fold would leak. The digests' order also makes the result independent of the files' names.
+    digests, rows = np.unique(found.digests, return_index=True)
+    if len(rows) < len(found.patches):
+        progress.note(f"Leaving out {count(len(found.patches) - len(rows), 'copy', 'copies')} of other patches.")
+    distinct = found.patches[rows]
+    pixels = np.empty((len(distinct), facts.height, facts.width, 3), np.uint8)
+    distinct.source.read(distinct.rows, pixels, facts.shape)
+    in_memory = replace(PatchSet.from_array(pixels, distinct.truth), slides=distinct.slides)
+    return Site(Survey(in_memory, digests, found.refused), facts.classes)

@@ -1,0 +1,257 @@
+"""Adapting a bundle to one site. The model in use is kept unless cross-validation shows a real gain."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sentinode import NOTICE, __version__
+from sentinode.atomic import real_path, sole_writer, write_file
+from sentinode.data.site import Site, open_site
+from sentinode.data.survey import merged_sketch
+from sentinode.errors import InputError, Refusal, UsageError
+from sentinode.export import candidates, fitting
+from sentinode.export.card import model_card
+from sentinode.export.comparison import Choice, Comparison, HeldOut
+from sentinode.export.degradations import measure_robustness
+from sentinode.export.gating import Graphs, gate_graphs
+from sentinode.export.quality_limits import fit_quality_limits
+from sentinode.export.site_report import SiteReport, report_without_figures, site_report
+from sentinode.export.writing import (
+    ADAPTATION_RECORD,
+    ADAPTATION_REPORT,
+    bundle_files,
+    copy_bundle,
+    is_cut_short,
+    write_bundle,
+)
+from sentinode.formats.bundle import Bundle, Manifest, bundle_folder
+from sentinode.machine import usable_cores
+from sentinode.progress import SILENT, Progress
+from sentinode.results import Claim, Output, write_json
+from sentinode.train.checkpoints import Checkpoint, bundle_checkpoints, why_not_trainable
+from sentinode.train.hardware import Hardware
+from sentinode.train.tuning import fine_tune
+
+_QUALITY_PATCHES = 1024
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """The bundle for the site, what was found, and the files that could not be read and were left out."""
+
+    bundle: Bundle
+    report: SiteReport
+    refused: tuple[Refusal, ...]
+
+
+def adapt(
+    bundle: str | Path | Bundle,
+    data: str | Path,
+    out: str | Path,
+    *,
+    groups: str | Path | None = None,
+    positive: str | None = None,
+    sensitivity: float | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+) -> Adapted:
+    """Write to `out` the best bundle for the site whose labelled patches are in `data`, and a report beside it."""
+    source = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle_folder(bundle))
+    folder = Path(out)
+    if real_path(folder) == real_path(source.folder):
+        raise UsageError(f"{folder} is the bundle to adapt, which is kept as it is. Name another folder with --out.")
+    fitting.check_sensitivity(sensitivity, source.manifest.data.positive)
+    hardware = Hardware.choose(device, threads)
+    site = open_site(data, source.manifest.data, groups, positive, progress)
+    made_with = {
+        "model_sha256": source.manifest.sha256,
+        "patches_sha256": site.survey.fingerprint(),
+        "folds_sha256": hashlib.sha256(np.concatenate(site.folds()).tobytes()).hexdigest(),
+        "sensitivity": sensitivity,
+    }
+    with sole_writer(folder):
+        done = None if overwrite else _already_there(folder, made_with)
+        if done is not None:
+            progress.note(f"{folder} already holds this bundle.")
+            return Adapted(*done, site.survey.refused)
+        adaptation = _Adaptation(source, site, sensitivity, hardware, threads or usable_cores(), progress)
+        adapted, report = adaptation.write(folder)
+        write_file(folder / ADAPTATION_REPORT, f"# Adaptation to a site\n\n{NOTICE}\n\n{report.markdown()}")
+        record = {"made_with": made_with, "model_sha256": adapted.manifest.sha256, "report": report.model_dump()}
+        write_json(folder / ADAPTATION_RECORD, record)
+    return Adapted(adapted, report, site.survey.refused)
+
+
+def _already_there(folder: Path, made_with: dict[str, Any]) -> tuple[Bundle, SiteReport] | None:
+    """What `folder` holds, if it is whole and what was asked for. Another bundle is not ours to replace."""
+    if is_cut_short(folder):
+        return None
+    try:
+        record = json.loads((folder / ADAPTATION_RECORD).read_bytes())
+        claim, report = Claim(dict(record["made_with"])), SiteReport.model_validate(record["report"])
+    except (OSError, ValueError, LookupError, TypeError):
+        claim = report = None
+    names = [*bundle_files(folder), ADAPTATION_RECORD, ADAPTATION_REPORT]
+    Output(folder, names, made_with, claim).check_same(overwrite=False)
+    try:
+        return None if report is None else (Bundle.open(folder), report)
+    except InputError:
+        return None
+
+
+class _Adaptation:
+    """One bundle and one site: the comparison of the candidates, and the making of the chosen one."""
+
+    def __init__(
+        self,
+        source: Bundle,
+        site: Site,
+        sensitivity: float | None,
+        hardware: Hardware,
+        threads: int,
+        progress: Progress,
+    ) -> None:
+        self._source, self._manifest, self._graphs = source, source.manifest, Graphs.of(source)
+        self._site, self._patches = site, site.patches
+        self._sensitivity = sensitivity
+        self._hardware, self._threads, self._progress = hardware, threads, progress
+        self._checkpoints = [] if why_not_trainable(source) else bundle_checkpoints(source)
+
+    def write(self, folder: Path) -> tuple[Bundle, SiteReport]:
+        """Write the bundle that the evidence calls for. Without evidence, that is a copy of the one in use."""
+        warnings = self._warnings()
+        unfitted = [] if self._sensitivity is None else ["The threshold was not fitted to the sensitivity asked for."]
+        too_little = self._site.why_too_little()
+        if too_little is not None:
+            conclusion = f"The model is unchanged. The data is too little to tell: {too_little}."
+            return copy_bundle(self._source, folder), report_without_figures(self._site, conclusion, unfitted)
+
+        comparison = self._compare()
+        doubt = comparison.why_labels_are_doubtful()
+        if doubt is not None:
+            report = site_report(
+                self._site,
+                comparison,
+                Choice.UNCHANGED,
+                self._manifest,
+                self._manifest.threshold,
+                warnings + unfitted,
+                conclusion=f"The model is unchanged. {doubt}",
+            )
+            return copy_bundle(self._source, folder), report
+        return self._write_choice(folder, comparison, warnings)
+
+    def _warnings(self) -> list[str]:
+        warnings = []
+        if not self._checkpoints:
+            warnings.append(f"The bundle can only be recalibrated: it {why_not_trainable(self._source)}")
+        if self._site.slide_count is None:
+            warnings.append(
+                "Slide ids are unknown, so patches of one slide may be in several folds, "
+                "which flatters fine-tuning. Give them with --groups."
+            )
+        seen = self._site.survey.share_in(self._manifest.sketches["train"])
+        if seen:
+            warnings.append(f"The model was trained on about {seen:.0%} of these patches, which flatters its figures.")
+        return warnings
+
+    def _compare(self) -> Comparison:
+        logits = self._graphs.scorer("fp32", self._threads)(self._patches.pixels())
+        if not np.isfinite(logits).all():
+            raise InputError(f"{self._source.folder} gives scores that are not finite for some of these patches.")
+        folds = self._site.folds()
+        held_out = {
+            Choice.UNCHANGED: HeldOut(logits, logits),
+            Choice.RECALIBRATED: candidates.recalibrated_by_fold(logits, self._patches.truth, folds),
+        }
+        if self._checkpoints:
+            self._progress.note(f"Fine-tuning on {len(self._patches):,} patches, in {len(folds)} folds.")
+            tuned = candidates.fine_tuned_by_fold(
+                self._manifest, self._checkpoints, self._patches, folds, self._hardware, self._progress
+            )
+            if tuned is not None:
+                held_out[Choice.FINE_TUNED] = tuned
+        return Comparison(self._patches, self._manifest.data.positive, held_out)
+
+    def _write_choice(self, folder: Path, comparison: Comparison, warnings: list[str]) -> tuple[Bundle, SiteReport]:
+        choice = comparison.best()
+        held_out, labels = comparison.candidates[choice], self._patches.truth
+        manifest, graphs = self._manifest, self._graphs
+        checkpoints: Sequence[Checkpoint] = self._checkpoints
+        if choice != Choice.UNCHANGED or self._sensitivity is not None:
+            manifest, made = self._refitted(choice, held_out)
+            checkpoints = made.checkpoints
+            graphs = gate_graphs(
+                made.model,
+                [*manifest.variants, *manifest.left_out],
+                facts=manifest.data,
+                threshold=manifest.threshold,
+                calibrate_on=self._patches,
+                judge_on=self._patches,
+                logits=made.logits,
+                threads=self._threads,
+                progress=self._progress,
+            )
+        for name in self._manifest.variants:
+            if name not in graphs.passed:
+                warnings.append(f"The new bundle has no {name} graph, and may be slower: {graphs.left_out[name]}.")
+
+        score = graphs.scorer(graphs.fastest, self._threads)
+        sample = self._patches.sample(_QUALITY_PATCHES)
+        pixels = sample.pixels()
+        # `eval` refuses patches that a model has learned from, and notes those that only set its thresholds.
+        seen_as = "train" if choice == Choice.FINE_TUNED else "valid"
+        sketch = merged_sketch([manifest.sketches[seen_as], self._site.survey.sketch()])
+        manifest = manifest.model_copy(
+            update={
+                "made_by": f"sentinode {__version__}",
+                "quality": fit_quality_limits(pixels, pixels, sample.truth, score, manifest.multiply_adds),
+                "sketches": manifest.sketches | {seen_as: sketch},
+                "variants": {name: passed.variant for name, passed in graphs.passed.items()},
+                "left_out": graphs.left_out,
+                "adapted_from": (*manifest.adapted_from, self._manifest.sha256),
+            }
+        )
+        report = site_report(self._site, comparison, choice, self._manifest, manifest.threshold, warnings)
+        robustness = measure_robustness(manifest, self._patches, score)
+        card = model_card(manifest, held_out.calibrated, labels, robustness, report.markdown())
+        return write_bundle(folder, manifest, graphs, [each.weights for each in checkpoints], card), report
+
+    def _refitted(self, choice: Choice, held_out: HeldOut) -> tuple[Manifest, candidates.Made]:
+        """The chosen model, fitted to all the patches. Its calibration and thresholds come from held-out scores."""
+        manifest, labels, positive = self._manifest, self._patches.truth, self._manifest.data.positive
+        calibration = fitting.Calibration(1, np.zeros(len(manifest.data.classes)))
+        if choice != Choice.UNCHANGED:
+            calibration = fitting.fit_calibration(held_out.raw, labels)
+        checkpoints = self._checkpoints
+        if choice == Choice.FINE_TUNED:
+            self._progress.note("Fine-tuning on all the patches.")
+            checkpoints = [fine_tune(checkpoint, self._patches, self._hardware) for checkpoint in checkpoints]
+        members = manifest.members
+        if checkpoints:
+            made = candidates.from_weights(manifest, checkpoints, calibration, self._patches, self._hardware)
+            members = tuple(
+                member.model_copy(update={"weights_sha256": checkpoint.weights_sha256})
+                for member, checkpoint in zip(members, made.checkpoints, strict=True)
+            )
+        else:
+            made = candidates.from_graph(self._graphs.passed["fp32"].model, calibration, held_out.raw)
+
+        # A bundle that was made to reach a sensitivity must still reach it.
+        sensitivity = self._sensitivity or manifest.target_sensitivity
+        logits = calibration(held_out.raw)
+        changes = {
+            "members": members,
+            "temperature": round(manifest.temperature * calibration.temperature, 4),
+            "threshold": fitting.patch_threshold(logits, labels, positive, sensitivity),
+            "target_sensitivity": sensitivity,
+            "lesion_threshold": fitting.lesion_threshold(logits, labels, positive),
+        }
+        return manifest.model_copy(update=changes), made
