@@ -14,8 +14,8 @@ from sentinode.errors import InputError
 MAX_PATCH_BYTES = 32 << 20
 MAX_PATCH_SIDE = 1024
 _FORMATS = ("JPEG", "TIFF", "PNG", "BMP", "WEBP")
-_GREY_MODES = ("L", "LA", "I;16", "I;16B")
-_COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "PA")
+GREY_MODES = ("L", "LA", "I;16", "I;16B")
+COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "PA")
 _DAMAGE = (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error)
 #: Headers after which Pillow has found nothing but plain RGB bytes, as in Kaggle's TIFFs. Another file with
 #: the very same header and length can only be laid out the same.
@@ -48,7 +48,7 @@ class PatchShape(NamedTuple):
 def shape_of(content: bytes) -> PatchShape:
     """The shape that an image file's header declares."""
     with _open(content) as image:
-        return PatchShape(image.height, image.width, image.mode in _GREY_MODES)
+        return PatchShape(image.height, image.width, image.mode in GREY_MODES)
 
 
 def decode_patch(content: bytes, shape: PatchShape) -> Pixels:
@@ -69,17 +69,17 @@ def decode_patch(content: bytes, shape: PatchShape) -> Pixels:
 
 def _decode_with_pillow(content: bytes, shape: PatchShape, start: int) -> Pixels:
     with _open(content) as image:
-        grey = image.mode in _GREY_MODES
+        grey = image.mode in GREY_MODES
         # A grey picture is often saved with three channels, so a grey model has to look at the pixels.
         shape.check(PatchShape(image.height, image.width, grey or shape.grey))
-        if not grey and image.mode not in _COLOUR_MODES:
+        if not grey and image.mode not in COLOUR_MODES:
             kind = {"F": "floating-point", "I": "signed or 32-bit", "1": "1-bit"}.get(image.mode, image.mode)
             raise InputError(f"holds {kind} pixels. Save it as 8-bit RGB.")
         raw = getattr(image, "tile", None) == [("raw", (0, 0, *image.size), start, ("RGB", 0, 1))]
         try:
             # Pillow turns a TIFF as its orientation tag says, and then drops the tag.
             raw = raw and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-            pixels = _to_rgb(image)
+            pixels = to_rgb(image)
         except _DAMAGE as error:
             raise InputError(f"is damaged or cut short ({error}).") from None
     if shape.grey:
@@ -116,9 +116,10 @@ def _why_unidentified(content: bytes) -> str:
     return "is a TIFF whose samples are not plain RGB. Save it as 8-bit RGB."
 
 
-def _to_rgb(image: Image.Image) -> Pixels:
+def to_rgb(image: Image.Image) -> Pixels:
+    """An open picture as uint8 [H,W,3], on white where it is transparent."""
     if getattr(image, "is_animated", False):
-        raise InputError("holds several pages or frames. Save each patch as its own file.")
+        raise InputError("holds several pages or frames. Save each as its own file.")
     deep = _is_16_bit(image)
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -9,7 +9,7 @@ from sentinode.arrays import Floats, Pixels
 from sentinode.errors import InputError
 from sentinode.formats.slide import Grid
 from sentinode.images import PatchShape
-from sentinode.serve.slides.reader import Box, Slide
+from sentinode.serve.slides.reader import LEVEL_TOLERANCE, Box, Slide
 
 MAX_WINDOWS = 40_000_000
 # A scale this near a whole number is that number: resampling 4.0003 to 4 would only blur.
@@ -24,18 +24,30 @@ class Plane:
     def __init__(self, slide: Slide, spacing_um: float, level: int | None = None) -> None:
         self.slide, self.spacing_um = slide, spacing_um
         self.level = slide.level_for(spacing_um) if level is None else level
-        factor = slide.downsamples[self.level]
+        self._source = source = slide.levels[self.level]
+        factor = source.downsample
         scale = spacing_um / np.array(slide.spacing_um) / factor
         self._whole = bool(np.allclose(scale, scale.round(), rtol=_SCALE_TOLERANCE))
-        self._scale: Floats = scale.round() if self._whole else scale
-        self._origin = (np.array(slide.bounds[:2]) / factor).round()
-        self.origin_level0: Floats = self._origin * factor
+        if self._whole:
+            scale = scale.round()
+        origin = (np.array(slide.bounds[:2]) / factor).round()
+        self.origin_level0: Floats = origin * factor
         #: The level-0 pixels in one of this plane's.
-        self.step_level0: Floats = self._scale * factor
-        size = np.minimum((np.array(slide.bounds[2:]) / factor).round(), slide.sizes[self.level] - self._origin)
-        self.width, self.height = (max(1, int(side + 1e-6)) for side in size / self._scale)
+        self.step_level0: Floats = scale * factor
+        size = np.minimum((np.array(slide.bounds[2:]) / factor).round(), source.size - origin)
+        self.width, self.height = (max(1, int(side + 1e-6)) for side in size / scale)
+        # The decoder does as much of the shrinking as it can. What follows counts in the pixels that it returns.
+        self._reduction = max(each for each in source.reductions if self._can_reduce(each, scale, origin))
+        self._scale: Floats = scale / self._reduction
+        self._origin: Floats = origin / self._reduction
+        self._source_size = np.array(source.size) // self._reduction
         #: A square of this side takes one read.
         self.block = max(1, int(_BLOCK_PX / self._scale.max()))
+
+    def _can_reduce(self, reduction: int, scale: Floats, origin: Floats) -> bool:
+        if self._whole:
+            return not (scale % reduction).any() and not (origin % reduction).any()
+        return reduction == 1 or bool(reduction <= scale.min() * LEVEL_TOLERANCE)
 
     def grid(self, shape: PatchShape, stride: int) -> Grid:
         """The windows of `shape` that lie wholly on the plane, at multiples of `stride`."""
@@ -68,38 +80,57 @@ class Plane:
         low, high = self.from_level0(corners_level0)
         low = np.floor(low).clip(0, (self.width - 1, self.height - 1))
         high = np.ceil(high).clip(low + 1, (self.width, self.height))
-        return Box(*map(int, (*low, *(high - low))))
+        return _box_between(low, high)
 
     def corners_level0(self, box: Box) -> Floats:
         """The [2,2] top left and bottom right corners of `box`."""
         return self.to_level0(np.array([box[:2], np.add(box[:2], box[2:])], float))
 
     def read(self, box: Box) -> tuple[Pixels, list[Box]]:
-        """uint8 [height,width,3], and the parts that could not be read, counted from the box's corner."""
-        pixels, missed = np.empty((box.height, box.width, 3), np.uint8), []
+        """A new uint8 [height,width,3] array, and the parts that could not be read, counted from the box's corner."""
+        if max(box.width, box.height) <= self.block:
+            return self._read_block(box)
+        pixels, holes = np.empty((box.height, box.width, 3), np.uint8), []
         for piece in Box(0, 0, box.width, box.height).tiles(self.block, self.block):
-            image, holes = self._read_block(piece._replace(x=box.x + piece.x, y=box.y + piece.y))
-            pixels[piece.slices] = np.asarray(image)
-            for hole in holes:
-                corners = (np.array([hole[:2], np.add(hole[:2], hole[2:])]) - self._origin) / self._scale - box[:2]
-                low, high = np.floor(corners[0]).clip(0, box[2:]), np.ceil(corners[1]).clip(0, box[2:])
-                if (high > low).all():
-                    missed.append(Box(*map(int, (*low, *(high - low)))))
-        return pixels, missed
+            pixels[piece.slices], in_piece = self._read_block(piece.moved(box.x, box.y))
+            holes += [hole.moved(piece.x, piece.y) for hole in in_piece]
+        return pixels, holes
 
-    def _read_block(self, box: Box) -> tuple[Image.Image, list[Box]]:
+    def _read_block(self, box: Box) -> tuple[Pixels, list[Box]]:
         start = self._origin + self._scale * box[:2]
         end = start + self._scale * box[2:]
-        if self._whole:
-            image, holes = self.slide.read(self.level, Box(*map(int, (*start, *(end - start)))))
-            across, down = map(int, self._scale)
-            return image if across == down == 1 else image.reduce((across, down)), holes
+        pixels, holes = self._read_averaged(start, end) if self._whole else self._read_resampled(start, end, box)
+        if self.slide.to_srgb is not None:
+            pixels = np.array(self.slide.to_srgb.apply(Image.fromarray(pixels)))
+        on_plane = (self._on_plane(hole).overlap(box) for hole in holes)
+        return pixels, [hole.moved(-box.x, -box.y) for hole in on_plane if hole]
+
+    def _read_averaged(self, start: Floats, end: Floats) -> tuple[Pixels, list[Box]]:
+        pixels, holes = self._source.read(_box_between(start, end), self._reduction)
+        across, down = map(int, self._scale)
+        if across > 1 or down > 1:
+            pixels = np.array(Image.fromarray(pixels).reduce((across, down)))
+        return pixels, holes
+
+    def _read_resampled(self, start: Floats, end: Floats, box: Box) -> tuple[Pixels, list[Box]]:
         # With the filter's reach read too, a pixel does not depend on the block that it is in.
         reach = 2 * math.ceil(self._scale.max())
-        low = np.floor(start - reach).clip(0)
-        high = np.maximum(np.ceil(end - 1e-6), np.minimum(np.ceil(end + reach), self.slide.sizes[self.level]))
-        image, holes = self.slide.read(self.level, Box(*map(int, (*low, *(high - low)))))
-        (left, top), (right, bottom) = start - low, np.minimum(end, high) - low
+        low = np.minimum(np.floor(start), np.floor(start - reach).clip(0))
+        high = np.maximum(np.ceil(end - 1e-6), np.minimum(np.ceil(end + reach), self._source_size))
+        pixels, holes = self._source.read(_box_between(low, high), self._reduction)
+        left, top = start - low
+        right, bottom = np.minimum(end, high) - low
         # When shrinking, Hamming is as sharp as bicubic at half the cost. When enlarging it is blocky.
         method = Image.Resampling.HAMMING if self._scale.min() >= 1.5 else Image.Resampling.BICUBIC
-        return image.resize((box.width, box.height), method, (left, top, right, bottom)), holes
+        image = Image.fromarray(pixels).resize((box.width, box.height), method, (left, top, right, bottom))
+        return np.array(image), holes
+
+    def _on_plane(self, hole: Box) -> Box:
+        """The plane's pixels that a box of decoded pixels touches."""
+        start = (np.array(hole[:2]) - self._origin) / self._scale
+        return _box_between(np.floor(start), np.ceil(start + hole[2:] / self._scale))
+
+
+def _box_between(low: Floats, high: Floats) -> Box:
+    """The box with these whole-numbered corners."""
+    return Box(int(low[0]), int(low[1]), int(high[0] - low[0]), int(high[1] - low[1]))

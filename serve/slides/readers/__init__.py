@@ -1,0 +1,70 @@
+"""One reader for each family of slide formats. A file's suffix and first bytes choose it, never a trial."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from sentinode.errors import InputError
+from sentinode.serve.slides.readers.interface import CONVERT, Pyramid
+
+#: Formats that are spread over several files, or that only OpenSlide puts together rightly.
+OPENSLIDE_SUFFIXES = (".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi", ".avs")
+TIFF_SUFFIXES = (".svs", ".tif", ".tiff", ".btf", ".tf2", ".tf8", ".ptif", ".qptiff")
+DICOM_SUFFIXES = (".dcm", ".dicom")
+FLAT_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp")
+#: These are listed as slides, so that they are refused aloud.
+UNSUPPORTED_FORMATS = {
+    ".isyntax": "Philips iSyntax",
+    ".i2syntax": "Philips iSyntax",
+    ".vsi": "Olympus VSI",
+    ".kfb": "KFBIO",
+    ".sdpc": "Sqray SDPC",
+    ".mds": "Motic",
+    ".mdsx": "Motic",
+    ".nd2": "Nikon ND2",
+    ".lif": "Leica LIF",
+    ".zarr": "Zarr",
+    ".jp2": "plain JPEG 2000",
+    ".jxl": "JPEG XL",
+    ".avif": "AVIF",
+    ".heic": "HEIC",
+}
+HEAD_BYTES = 132
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_FLAT_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"BM", b"RIFF")
+
+
+def is_dicom(head: bytes) -> bool:
+    """Whether a file's first bytes are DICOM's. Some DICOM files start as a TIFF too."""
+    return head[128:HEAD_BYTES] == b"DICM"
+
+
+def is_tiff(head: bytes) -> bool:
+    """Whether a file's first bytes are a TIFF's."""
+    return head.startswith(_TIFF_STARTS)
+
+
+def reader_for(path: Path, head: bytes) -> Callable[[Path, ExitStack], Pyramid]:
+    """The function that opens this file. Only its library is imported."""
+    suffix = path.suffix.lower()
+    if not head:
+        raise InputError("is empty. Copy it again.")
+    if suffix in UNSUPPORTED_FORMATS:
+        raise InputError(f"is in the {UNSUPPORTED_FORMATS[suffix]} format, which is not supported. {CONVERT}")
+    if suffix in OPENSLIDE_SUFFIXES:
+        from sentinode.serve.slides.readers.vendors import open_with_openslide
+
+        return open_with_openslide
+    if is_dicom(head):
+        from sentinode.serve.slides.readers.dicom import open_dicom
+
+        return open_dicom
+    if is_tiff(head):
+        from sentinode.serve.slides.readers.tiff import open_tiff
+
+        return open_tiff
+    if head.startswith(_FLAT_STARTS):
+        from sentinode.serve.slides.readers.flat import open_flat
+
+        return open_flat
+    raise InputError(f"is not a slide in a known format, or its start is damaged. Copy it again, or convert it to OME-TIFF.")

@@ -1,0 +1,134 @@
+"""Which DICOM files of a folder make up one slide. Each level, the label and the overview is a file."""
+
+import os
+import struct
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from sentinode.data.files import is_clutter
+from sentinode.serve.slides.readers import DICOM_SUFFIXES, HEAD_BYTES, is_dicom
+
+WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
+#: What pydicom raises for a header that is damaged. It parses a value only when that is asked for.
+BAD_HEADER = (ValueError, LookupError, TypeError, AttributeError, EOFError, RuntimeError, struct.error, zlib.error)
+_MATRIX_ROWS_TAG = 0x00480007
+# A folder's time of change is this coarse on some file systems.
+_SETTLED_NS = 2_000_000_000
+_MAX_REMEMBERED_FOLDERS = 64
+
+
+@dataclass(frozen=True)
+class Instance:
+    """What the start of a DICOM file says of it."""
+
+    series: str
+    #: As against a report, a segmentation or another kind of examination.
+    is_microscopy: bool
+    #: The width of a level. It is 0 for a label or an overview.
+    volume_width: int
+
+
+class SeriesInFolder:
+    """A folder's microscopy series. Each lists its finest level first, and its label and overview last."""
+
+    def __init__(self, folder: Path) -> None:
+        self._made_ns, self._folder_changed_ns = time.time_ns(), folder.stat().st_mtime_ns
+        #: None for a file whose header is damaged.
+        self.instances: dict[Path, Instance | None] = {}
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if may_be_dicom(entry.name) and not is_clutter(entry.name):
+                    self.instances[Path(entry.path)] = read_instance(Path(entry.path))
+        self._unread = [path for path, instance in self.instances.items() if instance is None]
+        members = defaultdict(list)
+        for path, instance in self.instances.items():
+            if instance is not None and instance.is_microscopy:
+                members[instance.series].append((-instance.volume_width, path.is_symlink(), path))
+        self.series = {uid: _without_links([path for *_, path in sorted(files)]) for uid, files in members.items()}
+
+    def is_current(self, folder: Path) -> bool:
+        """Whether no file has come, gone or become readable since it was listed."""
+        had_settled = self._made_ns - self._folder_changed_ns > _SETTLED_NS
+        if not had_settled or folder.stat().st_mtime_ns != self._folder_changed_ns:
+            return False
+        return not any(map(read_instance, self._unread))
+
+
+_folders: dict[Path, SeriesInFolder] = {}
+
+
+def list_series(folder: Path) -> SeriesInFolder:
+    """The folder as it is now. It is remembered, so that opening each of its slides does not list it again."""
+    if len(_folders) >= _MAX_REMEMBERED_FOLDERS:
+        _folders.clear()
+    listed = _folders[folder] = SeriesInFolder(folder)
+    return listed
+
+
+def series_of(path: Path) -> tuple[Path, ...]:
+    """The files beside `path` that are of its series, itself among them."""
+    instance = read_instance(path)
+    if instance is None:
+        return (path,)
+    with suppress(OSError):
+        listed = _folders.get(path.parent)
+        if listed is None or not listed.is_current(path.parent) or listed.instances.get(path, instance) != instance:
+            listed = list_series(path.parent)
+        files = listed.series.get(instance.series, ())
+        return files if path in listed.instances and files else (path, *files)
+    return (path,)
+
+
+def may_be_dicom(name: str) -> bool:
+    """An archive names its files `IM000001`, or by a UID, whose last number looks like a suffix."""
+    suffix = os.path.splitext(name)[1].lower()  # noqa: PTH122 - a Path for each file slows listing
+    return suffix in ("", ".dic", ".ima", *DICOM_SUFFIXES) or suffix[1:].isdigit()
+
+
+def read_instance(path: Path) -> Instance | None:
+    """None unless the file is DICOM with a readable header. An unchanged file is not read again."""
+    try:
+        status = path.stat()
+        return _read_instance(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if path.is_file() else None
+    except OSError:
+        return None
+
+
+@lru_cache(maxsize=1 << 17)
+def _read_instance(path: Path, *_version: int) -> Instance | None:
+    with path.open("rb") as file:
+        if not is_dicom(file.read(HEAD_BYTES)):
+            return None
+        from pydicom.errors import BytesLengthException, InvalidDicomError
+        from pydicom.filereader import read_partial
+
+        file.seek(0)
+        try:
+            header = read_partial(file, stop_when=lambda tag, *_: tag > _MATRIX_ROWS_TAG)
+            kind = header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID
+            is_microscopy = kind == WHOLE_SLIDE_CLASS or header.get("Modality") in ("SM", "GM")
+            if not is_microscopy:
+                return Instance("", False, 0)
+            width = int(header.get("TotalPixelMatrixColumns") or 0) if is_volume(header.get("ImageType")) else 0
+            return Instance(str(header.SeriesInstanceUID), True, width)
+        except (*BAD_HEADER, BytesLengthException, InvalidDicomError):
+            return None
+
+
+def is_volume(image_type: Sequence[str] | None) -> bool:
+    """Whether DICOM's Image Type is that of a level of the scan."""
+    return image_type is not None and "VOLUME" in image_type
+
+
+def _without_links(files: list[Path]) -> tuple[Path, ...]:
+    """Each real file once."""
+    by_target: dict[str, Path] = {}
+    for path in files:
+        by_target.setdefault(os.path.realpath(path) if len(files) > 1 else "", path)
+    return tuple(by_target.values())

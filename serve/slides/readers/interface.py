@@ -1,0 +1,111 @@
+"""What every reader returns: a pyramid of levels that give 8-bit RGB pixels."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, product
+from pathlib import Path
+from typing import NamedTuple
+
+from sentinode.arrays import Pixels
+from sentinode.errors import InputError
+
+WHITE = 255
+CONVERT = "Convert it to an RGB OME-TIFF with JPEG tiles, with the scanner's software or QuPath's `convert-ome`."
+NEEDS_COLOUR = "The model needs a brightfield scan in 8-bit colour."
+
+#: A width and a height.
+Size = tuple[int, int]
+#: Microns per pixel, in x and y.
+Spacing = tuple[float, float]
+
+
+class Box(NamedTuple):
+    """A rectangle of pixels."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        """Its rows and columns in an array."""
+        return slice(self.y, self.y + self.height), slice(self.x, self.x + self.width)
+
+    def moved(self, right: int, down: int) -> "Box":
+        """The same rectangle in another place."""
+        return Box(self.x + right, self.y + down, self.width, self.height)
+
+    def overlap(self, other: "Box") -> "Box | None":
+        """The part that it shares with `other`."""
+        left, top = max(self.x, other.x), max(self.y, other.y)
+        right = min(self.x + self.width, other.x + other.width)
+        bottom = min(self.y + self.height, other.y + other.height)
+        if right <= left or bottom <= top:
+            return None
+        return Box(left, top, right - left, bottom - top)
+
+    def tiles(self, width: int, height: int) -> Iterator["Box"]:
+        """Its pieces, row by row, cut at multiples of `width` and `height`."""
+        rows = pairwise(_cuts(self.y, self.height, height))
+        columns = pairwise(_cuts(self.x, self.width, width))
+        for (top, bottom), (left, right) in product(rows, columns):
+            yield Box(left, top, right - left, bottom - top)
+
+
+def _cuts(start: int, length: int, step: int) -> list[int]:
+    first_multiple = (start // step + 1) * step
+    return [start, *range(first_multiple, start + length, step), start + length]
+
+
+class Level(ABC):
+    """The slide at one magnification. Threads may share it."""
+
+    size: Size
+    #: The level-0 pixels along one of this level's.
+    downsample: float = 1.0
+    #: The factors, in rising order, by which it can shrink its pixels as it decodes them.
+    reductions: tuple[int, ...] = (1,)
+
+    @abstractmethod
+    def read(self, box: Box, reduction: int) -> tuple[Pixels, list[Box]]:
+        """A new uint8 [height,width,3] array, and the parts that are unreadable and left white.
+
+        Boxes count in the level's pixels divided by `reduction`. What was never scanned is white too.
+        """
+
+
+@dataclass(frozen=True)
+class Pyramid:
+    """A slide as its file describes it."""
+
+    #: Finest first.
+    levels: Sequence[Level]
+    #: Of level 0, as recorded. It may be absurd.
+    spacing_um: Spacing | None
+    #: The part that was scanned, at level 0. None means all of it.
+    bounds: Box | None = None
+    icc_profile: bytes | None = None
+    warnings: tuple[str, ...] = ()
+    dicom_files: tuple[Path, ...] = ()
+
+
+def damaged(cause: object) -> InputError:
+    """The refusal of a file whose structure cannot be read."""
+    return InputError(f"is damaged or cut short ({cause}). Copy it again.")
+
+
+def unsupported_compression(name: str) -> InputError:
+    """The refusal of a sound file that no decoder here reads."""
+    return InputError(f"is compressed with {name}, which is not supported. {CONVERT}")
+
+
+def several_regions(count: int) -> InputError:
+    """The refusal of a file of which any one image would leave tissue out."""
+    return InputError(f"holds {count} separate images. Export each as a file of its own, so that none is passed over.")
+
+
+def one_focal_plane(count: int) -> tuple[str, ...]:
+    """The warning, if any, for a file with `count` focal planes."""
+    return (f"The file has {count} focal planes, and only one was read.",) if count > 1 else ()

@@ -1,0 +1,140 @@
+"""Hamamatsu, MIRAX, Leica, Ventana, Zeiss and other scanners' own formats, through OpenSlide."""
+
+import math
+import queue
+import re
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import numpy as np
+import openslide
+
+from sentinode.arrays import Pixels
+from sentinode.errors import InputError
+from sentinode.serve.slides.readers.interface import (
+    CONVERT,
+    WHITE,
+    Box,
+    Level,
+    Pyramid,
+    Spacing,
+    damaged,
+    unsupported_compression,
+)
+from sentinode.serve.slides.readers.samples import on_white
+from sentinode.serve.slides.readers.stored_bytes import StoredBytes
+from sentinode.serve.slides.readers.tiles import CACHE_BYTES
+
+_USUAL_TILE_PX, _MIN_TILE_PX = 256, 64
+_COMPRESSION = re.compile(r"(.+) compression is not supported|Unsupported (TIFF compression: \d+)")
+_UNSUPPORTED = re.compile(r"unsupported|not supported|can(no|')t handle", re.IGNORECASE)
+
+
+class Handles:
+    """OpenSlide handles on one file. A bad tile spoils the handle that read it, so each thread borrows its own."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._tiles = openslide.OpenSlideCache(CACHE_BYTES)
+        self._idle: queue.LifoQueue[openslide.OpenSlide] = queue.LifoQueue()
+
+    def borrow(self) -> openslide.OpenSlide:
+        """A sound handle, to be given back or closed."""
+        with suppress(queue.Empty):
+            return self._idle.get_nowait()
+        try:
+            handle = openslide.OpenSlide(self._path)
+        except UnicodeError:
+            raise InputError("has a name that is not UTF-8, which OpenSlide cannot open. Rename it.") from None
+        except openslide.OpenSlideUnsupportedFormatError:
+            raise InputError(
+                "is not a slide that OpenSlide reads, or is cut short. Copy it again with any files that belong to "
+                "it, or convert it to OME-TIFF."
+            ) from None
+        except openslide.OpenSlideError as error:
+            _check_supported(error)
+            raise damaged(error) from None
+        handle.set_cache(self._tiles)
+        return handle
+
+    def give_back(self, handle: openslide.OpenSlide) -> None:
+        """Keep a sound handle for the next read."""
+        self._idle.put(handle)
+
+    def close(self) -> None:
+        """Close every handle."""
+        while not self._idle.empty():
+            self._idle.get_nowait().close()
+
+
+class OpenSlideLevel(Level):
+    """A level that OpenSlide decodes at full size."""
+
+    def __init__(self, handles: Handles, handle: openslide.OpenSlide, number: int, ends_in_zeros: bool) -> None:
+        self._handles, self._number, self._ends_in_zeros = handles, number, ends_in_zeros
+        self.size, self.downsample = handle.level_dimensions[number], handle.level_downsamples[number]
+        sides = (handle.properties.get(f"openslide.level[{number}].tile-{side}") for side in ("width", "height"))
+        self._tile = [max(_MIN_TILE_PX, math.ceil(float(side or _USUAL_TILE_PX))) for side in sides]
+
+    def read(self, box: Box, reduction: int) -> tuple[Pixels, list[Box]]:
+        if not self._ends_in_zeros:
+            with suppress(openslide.OpenSlideError):
+                return self._read(box), []
+        pixels, holes = np.full((box.height, box.width, 3), WHITE, np.uint8), []
+        for piece in box.tiles(*self._tile):
+            try:
+                part = self._read(piece)
+            except openslide.OpenSlideError as error:
+                _check_supported(error)
+                holes.append(piece)
+                continue
+            # An uncompressed tile that the copy never reached ends in black.
+            if self._ends_in_zeros and not part[-1].any():
+                holes.append(piece)
+            else:
+                pixels[piece.moved(-box.x, -box.y).slices] = part
+        return pixels, holes
+
+    def _read(self, box: Box) -> Pixels:
+        handle = self._handles.borrow()
+        corner_level0 = (round(box.x * self.downsample), round(box.y * self.downsample))
+        try:
+            image = handle.read_region(corner_level0, self._number, (box.width, box.height))
+        except openslide.OpenSlideError:
+            handle.close()
+            raise
+        self._handles.give_back(handle)
+        return on_white(image)
+
+
+def open_with_openslide(path: Path, resources: ExitStack) -> Pyramid:
+    """The slide in a scanner's own format."""
+    with closing(StoredBytes(path)) as file:
+        ends_in_zeros = file.is_lost(file.size)
+    handles = resources.enter_context(closing(Handles(path)))
+    handle = handles.borrow()
+    handles.give_back(handle)
+    levels = [OpenSlideLevel(handles, handle, number, ends_in_zeros) for number in range(handle.level_count)]
+    whole = Box(0, 0, *handle.dimensions)._asdict()
+    bounds = Box(*(int(handle.properties.get(f"openslide.bounds-{key}") or side) for key, side in whole.items()))
+    profile = None
+    with suppress(OSError):
+        profile = handle.color_profile
+    return Pyramid(levels, _spacing(handle), bounds, profile.tobytes() if profile else None)
+
+
+def _spacing(handle: openslide.OpenSlide) -> Spacing | None:
+    try:
+        return float(handle.properties["openslide.mpp-x"]), float(handle.properties["openslide.mpp-y"])
+    except (KeyError, ValueError):
+        return None
+
+
+def _check_supported(error: openslide.OpenSlideError) -> None:
+    """OpenSlide has one error for a sound file that it cannot read and for a damaged one. Only the text differs."""
+    compression = _COMPRESSION.search(str(error))
+    if compression:
+        raise unsupported_compression(compression[1] or compression[2]) from None
+    # libjpeg calls the garbage in a corrupt tile an unsupported marker or process.
+    if _UNSUPPORTED.search(str(error)) and not re.search("marker|JPEG process", str(error)):
+        raise InputError(f"is of a kind that OpenSlide does not read ({error}). {CONVERT}") from None
