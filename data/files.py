@@ -1,10 +1,12 @@
-"""Finding patch files in folders, and naming them."""
+"""Walking folders, finding the patch files in them, and naming those."""
 
 import os
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from sentinode.data.sources import SLIDE_SUFFIXES
 from sentinode.errors import InputError
@@ -12,41 +14,73 @@ from sentinode.errors import InputError
 PATCH_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".webp")
 # Pictures in other formats are listed too, so that they are refused aloud and not passed over.
 _PICTURE_SUFFIXES = (*PATCH_SUFFIXES, *SLIDE_SUFFIXES, ".jfif", ".gif", ".jp2", ".heic", ".avif", ".jxl")
+_CLUTTER = ("__MACOSX", "@eaDir", "#recycle", "#snapshot", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
 def is_clutter(name: str) -> bool:
     """Whether a file or folder is one that operating systems and archivers leave behind."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+    return name.startswith(".") or name in _CLUTTER
 
 
 def subfolders(folder: Path) -> list[Path]:
     """The folders directly in `folder`, by name."""
     with os.scandir(folder) as entries:
-        return sorted(Path(entry) for entry in entries if entry.is_dir() and not is_clutter(entry.name))
+        return sorted(Path(entry) for entry in entries if _is_folder(entry) and not is_clutter(entry.name))
 
 
-def find_images(
-    folder: Path, *, nested: bool = True, also: tuple[str, ...] = (), _above: tuple[Path, ...] = ()
-) -> list[str]:
-    """The pictures under `folder`, and files ending in `also`, in order. Links are followed, but not in circles."""
-    if (real := folder.resolve()) in _above:
-        return []
-    found, folders, suffixes = [], [], _PICTURE_SUFFIXES + also
+class Listing(NamedTuple):
+    """A folder's entries by name, less its clutter and the subfolders that are entered; or why it has none."""
+
+    folder: Path
+    files: list[os.DirEntry[str]]
+    error: OSError | None = None
+
+
+def walk(root: Path, enter: Callable[[str], bool] = lambda name: True) -> list[Listing]:
+    """`root` and each real folder under it, once and in order. Links are followed last, so a folder keeps its name."""
+    listings, seen = [], set()
+    waiting = deque([(root, os.path.realpath(root))])
+    while waiting:
+        folder, real = waiting.popleft()
+        if real in seen:
+            continue
+        seen.add(real)
+        try:
+            with os.scandir(folder) as scanned:
+                entries = sorted((entry for entry in scanned if not is_clutter(entry.name)), key=attrgetter("name"))
+        except OSError as error:
+            listings.append(Listing(folder, [], error))
+            continue
+        files = []
+        for entry in entries:
+            if not _is_folder(entry) or not enter(entry.name):
+                files.append(entry)
+            elif entry.is_symlink():
+                waiting.append((folder / entry.name, os.path.realpath(entry.path)))
+            else:
+                waiting.appendleft((folder / entry.name, os.path.join(real, entry.name)))  # noqa: PTH118 - quicker
+        listings.append(Listing(folder, files))
+    return sorted(listings, key=lambda listing: listing.folder.parts)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """A link to itself is no folder, and no reason to stop."""
     try:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if is_clutter(entry.name):
-                    continue
-                if entry.is_dir():
-                    folders.append(entry.path)
-                elif entry.name.lower().endswith(suffixes) and (entry.is_file() or entry.is_symlink()):
-                    found.append(entry.path)
-    except OSError as error:
-        raise InputError(f"{folder} cannot be listed: {error.strerror}.") from None
-    found.sort()
-    for below in sorted(folders) if nested else ():
-        found += find_images(Path(below), also=also, _above=(*_above, real))
-    return found
+        return entry.is_dir()
+    except OSError:
+        return False
+
+
+def find_images(folder: Path, *, nested: bool = True, also: tuple[str, ...] = ()) -> list[str]:
+    """The pictures under `folder`, and files ending in `also`, in order."""
+    paths, suffixes = [], _PICTURE_SUFFIXES + also
+    for listing in walk(folder, enter=lambda name: nested):
+        if listing.error is not None:
+            raise InputError(f"{listing.folder} cannot be listed: {listing.error.strerror}.")
+        for entry in listing.files:
+            if entry.name.lower().endswith(suffixes) and (entry.is_symlink() or entry.is_file()):
+                paths.append(entry.path)
+    return paths
 
 
 def without_suffix(name: str) -> str:

@@ -1,27 +1,46 @@
-"""From the paths that a user names to slides."""
+"""From the paths that a user names to slides: each real file or series once."""
 
 import os
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import openslide
-
-from sentinode.data.files import find_images
-from sentinode.data.sources import SLIDE_SUFFIXES
+from sentinode.data.files import walk
+from sentinode.formats.slide import HEAT_MAP, SlideResult
 from sentinode.progress import SILENT, Progress
+from sentinode.serve.slides.readers import (
+    DICOM_SUFFIXES,
+    FLAT_SUFFIXES,
+    HEAD_BYTES,
+    PYRAMID_SUFFIXES,
+    UNSUPPORTED_FORMATS,
+    is_dicom,
+    is_tiff,
+)
+from sentinode.serve.slides.readers.dicom_series import (
+    SeriesInFolder,
+    list_series,
+    may_be_dicom,
+    read_instance,
+    series_beside,
+    series_of,
+)
 
-# OpenSlide reads only some of these. The others are listed so as to be refused aloud.
-_OTHER_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8", ".qptiff", ".avs", ".isyntax", ".vsi", ".kfb", ".sdpc")
+_SUFFIXES = (*PYRAMID_SUFFIXES, *UNSUPPORTED_FORMATS, *FLAT_SUFFIXES, *DICOM_SUFFIXES)
+_SUFFIX = re.compile(r"(\.ome)?(" + "|".join(map(re.escape, _SUFFIXES)) + ")$", re.IGNORECASE)
+# Scanners leave these beside their slides. A label shows a patient's name, and must not reach a report.
+_PHOTOGRAPH = re.compile(r"(^|[\W_])(label|macro|overview|preview|thumb|thumbnail)$", re.IGNORECASE)
+_MAX_INDEX_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class FoundSlide:
     """Something that could be a slide. Opening it tells."""
 
-    #: What `Slide` opens. It is absolute, and its links are not resolved.
+    #: What `Slide` opens: for a DICOM series, its finest level. It is absolute, and its links are not resolved.
     path: Path
     #: What people call it. It is not yet unique, or safe as a folder's name.
     name: str
@@ -32,14 +51,26 @@ class FoundSlide:
 def find_slides(
     paths: str | Path | Sequence[str | Path], progress: Progress = SILENT, *, exclude: Path | None = None
 ) -> list[FoundSlide]:
-    """Each slide once. A file is taken as it is, so that a wrong one is refused aloud; a folder is searched."""
+    """Each slide once. A file is taken as it is, so that a wrong one is refused aloud; a folder is searched.
+
+    `exclude` is the results folder. The pictures in its subfolders are our own.
+    """
     named = [paths] if isinstance(paths, str | Path) else paths
-    files: list[Path] = []
+    by_target: dict[str, FoundSlide] = {}
+    real_folders: dict[Path, str] = {}
     for path in (Path(os.path.abspath(path)) for path in named):  # noqa: PTH100 - keeps links' names
-        files += _slides_in(path) if path.is_dir() else [path]
-    if exclude:
-        files = [path for path in files if not path.resolve().is_relative_to(exclude.resolve())]
-    return [FoundSlide(path, path.stem.removesuffix(".ome"), (path,)) for path in dict.fromkeys(files)]
+        is_folder = os.path.isdir(path) and path.suffix != ".zarr"  # noqa: PTH112 - a Path raises if it may not look
+        for slide in _slides_under(path, exclude, progress) if is_folder else [_named_slide(path)]:
+            target = _real_path(slide.path, real_folders)
+            # The file's own name outranks a link's.
+            if target not in by_target or target == str(slide.path):
+                by_target[target] = slide
+    return list(by_target.values())
+
+
+def slide_name(file_name: str) -> str:
+    """What people call the slide in this file: `node` for node.ome.tif. Accents are composed."""
+    return unicodedata.normalize("NFC", _SUFFIX.sub("", file_name))
 
 
 def folded(name: str) -> str:
@@ -47,17 +78,113 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _slides_in(folder: Path) -> list[Path]:
-    by_series: dict[object, Path] = {}
-    for name in find_images(folder, also=_OTHER_SUFFIXES):
-        if name.lower().endswith(SLIDE_SUFFIXES + _OTHER_SUFFIXES):
-            by_series.setdefault(_series(Path(name)), Path(name))
-    return list(by_series.values())
+def _real_path(path: Path, real_folders: dict[Path, str]) -> str:
+    """`os.path.realpath`, with each folder resolved only once."""
+    if os.path.islink(path):  # noqa: PTH114 - a Path raises if it may not look
+        return os.path.realpath(path)
+    folder = path.parent
+    if folder not in real_folders:
+        real_folders[folder] = os.path.realpath(folder)
+    return os.path.join(real_folders[folder], path.name)  # noqa: PTH118 - a Path for each file slows listing
 
 
-def _series(path: Path) -> object:
-    """Each level of a DICOM slide is a file, and any of them opens the whole."""
-    if path.suffix.lower() == ".dcm":
-        with suppress(openslide.OpenSlideError, UnicodeError), openslide.OpenSlide(path) as slide:
-            return path.parent, slide.properties.get("dicom.SeriesInstanceUID", path.name)
-    return path
+def _named_slide(path: Path) -> FoundSlide:
+    instance = None if path.name.lower().endswith(PYRAMID_SUFFIXES) else read_instance(path)
+    if instance is not None and instance.is_microscopy:
+        with suppress(OSError):
+            return _series_slide(series_of(path), series_beside(path))
+    return _file_slide(path)
+
+
+def _series_slide(files: tuple[Path, ...], folder: SeriesInFolder) -> FoundSlide:
+    finest = files[0]
+    return FoundSlide(finest, slide_name(finest.parent.name if folder.holds_one_slide else finest.name), files)
+
+
+def _file_slide(path: Path) -> FoundSlide:
+    return FoundSlide(path, slide_name(path.name), (path, *_parts_of(path)))
+
+
+def _parts_of(path: Path) -> list[Path]:
+    """The other files of a format that is spread over several."""
+    suffix = path.suffix.lower()
+    with suppress(OSError):
+        if suffix == ".mrxs":
+            return sorted(part for part in path.with_suffix("").iterdir() if part.suffix.lower() in (".dat", ".ini"))
+        if suffix in (".vms", ".vmu") and path.is_file():
+            # Hamamatsu's index has lines such as ImageFile(1,0)=node(1,0).jpg.
+            with path.open("rb") as file:
+                values = re.findall(rb"^\w*(?:File|Image)[^=\n]*=([^/\r\n]+)", file.read(_MAX_INDEX_BYTES), re.M)
+            return sorted({path.parent / os.fsdecode(value.strip()) for value in values})
+    return []
+
+
+def _slides_under(root: Path, results: Path | None, progress: Progress) -> Iterator[FoundSlide]:
+    ours = os.path.realpath(results) + os.sep if results else None
+    if ours and (os.path.realpath(root) + os.sep).startswith(ours):
+        # The user keeps slides among the results, so only the heat maps are ours.
+        ours = None
+    parts: set[Path] = set()
+    photographs = []
+    for listing in walk(root, enter=lambda folder: not folder.endswith(".zarr")):
+        folder = listing.folder
+        if listing.error is not None:
+            yield FoundSlide(folder, folder.name, (folder,))
+            continue
+        slides = _slides_among(folder, listing.files)
+        parts.update(part for slide in slides for part in slide.files[1:])
+        has_pyramids = any(not _is_flat(slide) for slide in slides)
+        for slide in slides:
+            if slide.path in parts:
+                continue
+            if not _is_flat(slide):
+                yield slide
+            elif has_pyramids and _PHOTOGRAPH.search(slide.name):
+                photographs.append(slide.path)
+            elif not _is_result(slide.path, ours):
+                yield slide
+    if photographs:
+        progress.note(f"Left out {len(photographs)} labels or overviews beside slides, such as {photographs[0]}.")
+
+
+def _slides_among(folder: Path, files: list[os.DirEntry[str]]) -> list[FoundSlide]:
+    """The slides directly in a folder, by name."""
+    slides, maybe_dicom = [], []
+    for entry in files:
+        if may_be_dicom(entry.name):
+            maybe_dicom.append(folder / entry.name)
+        elif entry.name.lower().endswith(_SUFFIXES):
+            slides.append(_file_slide(folder / entry.name))
+    if maybe_dicom:
+        listed = list_series(folder, files)
+        slides += [_series_slide(series, listed) for series in listed.series.values()]
+        slides += [_file_slide(path) for path in maybe_dicom if not listed.instances[path] and _could_be_slide(path)]
+    return sorted(slides, key=lambda slide: slide.path.name)
+
+
+def _could_be_slide(path: Path) -> bool:
+    """For a file whose name says little, and which is not sound DICOM."""
+    if path.suffix.lower() in DICOM_SUFFIXES:
+        return True
+    try:
+        if not path.is_file():
+            # A link to nothing may be a lost mount. A link to itself raises.
+            return path.is_symlink() and not path.resolve().exists()
+        with path.open("rb") as file:
+            head = file.read(HEAD_BYTES)
+    except PermissionError:
+        return True
+    except (OSError, RuntimeError):
+        return False
+    return is_dicom(head) or is_tiff(head)
+
+
+def _is_flat(slide: FoundSlide) -> bool:
+    return slide.path.name.lower().endswith(FLAT_SUFFIXES)
+
+
+def _is_result(picture: Path, results: str | None) -> bool:
+    """Whether a scan drew this picture, for these results or for earlier ones."""
+    if picture.name == HEAT_MAP and SlideResult.is_in(picture.parent):
+        return True
+    return results is not None and os.path.realpath(picture.parent).startswith(results)

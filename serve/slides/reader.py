@@ -33,15 +33,17 @@ def check_spacing(option: str, spacing_um: float | None) -> None:
 class Slide:
     """An open slide that threads may share. Its `InputError`s are the rest of a sentence about the file.
 
-    `spacing_um` fills in where the file records no plausible spacing. With `force_spacing` it overrides any.
+    `spacing_um`, one figure or x and y, fills in where the file records none that is plausible. With `force_spacing`
+    it overrides any.
     """
 
-    def __init__(self, path: Path, spacing_um: float | None = None, *, force_spacing: bool = False) -> None:
+    def __init__(self, path: Path, spacing_um: float | Spacing | None = None, *, force_spacing: bool = False) -> None:
         self.path = path
+        given = (spacing_um, spacing_um) if isinstance(spacing_um, int | float) else spacing_um
         with ExitStack() as resources:
             pyramid = _open(path, resources)
             #: Of level 0, in x and y.
-            self.spacing_um, doubts = _choose_spacing(pyramid.spacing_um, spacing_um, force_spacing)
+            self.spacing_um, doubts = _choose_spacing(pyramid.spacing_um, given, force_spacing)
             self._resources = resources.pop_all()
         self.levels = pyramid.levels
         self.sizes = tuple(level.size for level in self.levels)
@@ -112,18 +114,18 @@ def _open(path: Path, resources: ExitStack) -> Pyramid:
         raise InputError(f"cannot be read: {error.strerror or error}.") from None
 
 
-def _choose_spacing(recorded: Spacing | None, given: float | None, force: bool) -> tuple[Spacing, tuple[str, ...]]:
+def _choose_spacing(recorded: Spacing | None, given: Spacing | None, force: bool) -> tuple[Spacing, tuple[str, ...]]:
     """The spacing to use, and any warning about it."""
     if recorded is None or not all(MIN_SPACING_UM <= side <= _MAX_RECORDED_UM for side in recorded):
         if given is not None:
-            return (given, given), ()
+            return given, ()
         cause = "does not record its microns per pixel"
         if recorded is not None:
             cause = f"records {recorded[0]:.4g} um per pixel, which is no scanner's"
         raise InputError(f"{cause}. Give the scanner's figure with --mpp.")
     if given is None or not force:
         return recorded, ()
-    if all(math.isclose(side, given, rel_tol=_SAME_SPACING) for side in recorded):
-        return (given, given), ()
-    warning = f"The file records {recorded[0]:.4g} um per pixel, and was read as {given:g}."
-    return (given, given), (f"{warning} If the file is right, this result is wrong.",)
+    if all(math.isclose(*sides, rel_tol=_SAME_SPACING) for sides in zip(recorded, given, strict=True)):
+        return given, ()
+    warning = f"The file records {recorded[0]:.4g} um per pixel, and was read as {given[0]:g}."
+    return given, (f"{warning} If the file is right, this result is wrong.",)

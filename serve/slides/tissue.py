@@ -1,16 +1,19 @@
 """Telling tissue from glass on a thumbnail. What is in doubt is tissue."""
 
 import math
+from functools import reduce
 
 import numpy as np
 from scipy import ndimage
 
 from sentinode.arrays import Mask, Pixels
+from sentinode.errors import InputError
 from sentinode.formats.slide import Grid
 from sentinode.ordered import in_order
 from sentinode.progress import Progress
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box, Slide
+from sentinode.serve.slides.readers.interface import NEEDS_COLOUR
 
 _SPACING_UM = 16 * 0.972
 _MAX_PIXELS = 24_000_000
@@ -21,6 +24,11 @@ _GLASS_LEVEL = 200
 _BLACK_LEVEL = 8
 # Smoothing spreads one stained pixel over nine, so this drops only the faintest specks.
 _MIN_PIXELS = 6
+# Even a solid lymph node is far brighter than this, in its brightest channel.
+_DARK_FIELD_LEVEL = 50
+_MIN_GLASS_SHARE = 0.01
+# Small enough to keep every thread busy on a slide with no coarse level.
+_PIECE_PX = 256
 
 
 class Thumbnail:
@@ -32,23 +40,26 @@ class Thumbnail:
         self._spare = Plane(detail.slide, plane.spacing_um, detail.level)
         self.pixels: Pixels = np.empty((plane.height, plane.width, 3), np.uint8)
         self._unreadable = np.zeros((plane.height, plane.width), bool)
-        side = min(plane.block, 1024)
+        side = min(plane.block, _PIECE_PX)
         pieces = list(Box(0, 0, plane.width, plane.height).tiles(side, side))
         for done, _ in enumerate(in_order(self._fill, pieces, threads), 1):
             progress.update("Finding tissue", done, len(pieces))
+        _check_brightfield(self.pixels)
         self.tissue: Mask = _stained(self.pixels) | self._unreadable
 
     def _fill(self, piece: Box) -> None:
         self.pixels[piece.slices], holes = self.plane.read(piece)
         for hole in holes:
-            box = hole._replace(x=piece.x + hole.x, y=piece.y + hole.y)
+            box = hole.moved(piece.x, piece.y)
             self.pixels[box.slices], still = self._spare.read(box)
             for part in still:
                 self._unreadable[box.slices][part.slices] = True
 
     def windows_on_tissue(self, grid: Grid) -> Mask:
         """[rows,columns]: the windows whose cell is on tissue, or within a thumbnail's pixel of it."""
-        across, down = np.ceil(grid.step_level0 / self.plane.step_level0).astype(int) // 2 * 2 + 3
+        cell_px = np.ceil(grid.step_level0 / self.plane.step_level0).astype(int)
+        # Odd, so that it is centred, with a pixel to spare on each side.
+        across, down = cell_px // 2 * 2 + 3
         near = ndimage.maximum_filter(self.tissue, (down, across))
         steps = np.arange(max(grid.rows, grid.columns))
         centres = self.plane.from_level0(grid.to_level0(np.column_stack([steps, steps]))).astype(int)
@@ -65,15 +76,41 @@ def _spacing_um(slide: Slide) -> float:
     return level_um * max(1, round(wanted / level_um))
 
 
+def _check_brightfield(pixels: Pixels) -> None:
+    """Raise if the slide glows on a dark ground, as fluorescence does when it is saved as RGB."""
+    red, green, blue = (pixels[::2, ::2, channel] for channel in range(3))
+    brightness = reduce(np.maximum, (red, green, blue))
+    lit = brightness[brightness > _BLACK_LEVEL]
+    shows_glass = (green >= _GLASS_LEVEL).sum() > _MIN_GLASS_SHARE * len(lit)
+    if len(lit) and np.median(lit) < _DARK_FIELD_LEVEL and not shows_glass:
+        raise InputError(f"is dark all over, as a fluorescence scan is. {NEEDS_COLOUR}")
+
+
 def _stained(pixels: Pixels) -> Mask:
     """Where the thumbnail is coloured or dark."""
-    red, green, blue = (ndimage.uniform_filter(pixels[..., channel], 3) for channel in range(3))
-    least, most = np.minimum(np.minimum(red, green), blue), np.maximum(np.maximum(red, green), blue)
-    black = np.maximum(np.maximum(pixels[..., 0], pixels[..., 1]), pixels[..., 2]) <= _BLACK_LEVEL
-    # Beside black, glass is smoothed into grey.
-    dark = (least < _GLASS_LEVEL) & ~(ndimage.maximum_filter(black, 5) if black.any() else black)
-    specks, _ = ndimage.label(stained := (most - least >= _MIN_CHROMA) | dark)
-    numbers = specks[stained]
-    stained[stained] = (np.bincount(numbers) >= _MIN_PIXELS)[numbers]
-    result: Mask = stained
-    return result
+    channels = [pixels[..., channel] for channel in range(3)]
+    smoothed = [_smoothed(channel) for channel in channels]
+    least, most = reduce(np.minimum, smoothed), reduce(np.maximum, smoothed)
+    dark = least < _GLASS_LEVEL
+    black = reduce(np.maximum, channels) <= _BLACK_LEVEL
+    if black.any():
+        # Beside black, glass is smoothed into grey.
+        dark &= ~ndimage.maximum_filter(black, 5)
+    return _without_specks((most - least >= _MIN_CHROMA) | dark)
+
+
+def _smoothed(channel: Pixels) -> Pixels:
+    """The mean of each 3 x 3 square. Sums of slices are quicker than SciPy's filter."""
+    padded = np.pad(channel, 1, "edge").astype(np.uint16)
+    rows = (padded[:-2] + padded[1:-1] + padded[2:]) // 3
+    means: Pixels = ((rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]) // 3).astype(np.uint8)
+    return means
+
+
+def _without_specks(mask: Mask) -> Mask:
+    regions, _ = ndimage.label(mask)
+    numbers = regions[mask]
+    is_large = np.bincount(numbers) >= _MIN_PIXELS
+    kept = np.zeros_like(mask)
+    kept[mask] = is_large[numbers]
+    return kept

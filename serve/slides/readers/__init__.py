@@ -10,6 +10,7 @@ from sentinode.serve.slides.readers.interface import CONVERT, Pyramid
 #: Formats that are spread over several files, or that only OpenSlide puts together rightly.
 OPENSLIDE_SUFFIXES = (".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi", ".avs")
 TIFF_SUFFIXES = (".svs", ".tif", ".tiff", ".btf", ".tf2", ".tf8", ".ptif", ".qptiff")
+PYRAMID_SUFFIXES = OPENSLIDE_SUFFIXES + TIFF_SUFFIXES
 DICOM_SUFFIXES = (".dcm", ".dicom")
 FLAT_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp")
 #: These are listed as slides, so that they are refused aloud.
@@ -67,4 +68,6 @@ def reader_for(path: Path, head: bytes) -> Callable[[Path, ExitStack], Pyramid]:
         from sentinode.serve.slides.readers.flat import open_flat
 
         return open_flat
-    raise InputError(f"is not a slide in a known format, or its start is damaged. Copy it again, or convert it to OME-TIFF.")
+    raise InputError(
+        "is not a slide in a known format, or its start is damaged. Copy it again, or convert it to OME-TIFF."
+    )

@@ -27,7 +27,9 @@ def open_dicom(path: Path, resources: ExitStack) -> Pyramid:
         raise InputError("is a DICOM file, but not a whole-slide image.")
     volumes = [file for file in series_of(path) if _is_level_of(file, instance.series)]
     if not volumes:
-        raise InputError("is a DICOM label, overview or snapshot, with no level of a scan beside it. Copy all its files.")
+        raise InputError(
+            "is a DICOM label, overview or snapshot, with no level of a scan beside it. Copy all its files."
+        )
     try:
         return _pyramid([_open(file, resources) for file in volumes], resources)
     except (*BAD_HEADER, BytesLengthException, InvalidDicomError) as error:

@@ -12,7 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from sentinode.data.files import is_clutter
-from sentinode.serve.slides.readers import DICOM_SUFFIXES, HEAD_BYTES, is_dicom
+from sentinode.serve.slides.readers import DICOM_SUFFIXES, HEAD_BYTES, PYRAMID_SUFFIXES, is_dicom
 
 WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
 #: What pydicom raises for a header that is damaged. It parses a value only when that is asked for.
@@ -37,25 +37,24 @@ class Instance:
 class SeriesInFolder:
     """A folder's microscopy series. Each lists its finest level first, and its label and overview last."""
 
-    def __init__(self, folder: Path) -> None:
-        self._made_ns, self._folder_changed_ns = time.time_ns(), folder.stat().st_mtime_ns
-        #: None for a file whose header is damaged.
-        self.instances: dict[Path, Instance | None] = {}
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                if may_be_dicom(entry.name) and not is_clutter(entry.name):
-                    self.instances[Path(entry.path)] = read_instance(Path(entry.path))
+    def __init__(self, folder: Path, files: list[os.DirEntry[str]]) -> None:
+        self._made_ns, self._folder_changed_ns = time.time_ns(), _changed_ns(folder)
+        paths = [folder / entry.name for entry in files if may_be_dicom(entry.name)]
+        #: None for a file that is not DICOM, or whose header is damaged.
+        self.instances = {path: read_instance(path) for path in paths}
         self._unread = [path for path, instance in self.instances.items() if instance is None]
         members = defaultdict(list)
         for path, instance in self.instances.items():
             if instance is not None and instance.is_microscopy:
                 members[instance.series].append((-instance.volume_width, path.is_symlink(), path))
-        self.series = {uid: _without_links([path for *_, path in sorted(files)]) for uid, files in members.items()}
+        self.series = {uid: _without_links([path for *_, path in sorted(each)]) for uid, each in members.items()}
+        has_other_slides = any(entry.name.lower().endswith(PYRAMID_SUFFIXES) for entry in files)
+        self.holds_one_slide = len(self.series) == 1 and not has_other_slides
 
     def is_current(self, folder: Path) -> bool:
         """Whether no file has come, gone or become readable since it was listed."""
-        had_settled = self._made_ns - self._folder_changed_ns > _SETTLED_NS
-        if not had_settled or folder.stat().st_mtime_ns != self._folder_changed_ns:
+        changed_ns = _changed_ns(folder)
+        if changed_ns is None or changed_ns != self._folder_changed_ns or self._made_ns - changed_ns < _SETTLED_NS:
             return False
         return not any(map(read_instance, self._unread))
 
@@ -63,26 +62,42 @@ class SeriesInFolder:
 _folders: dict[Path, SeriesInFolder] = {}
 
 
-def list_series(folder: Path) -> SeriesInFolder:
-    """The folder as it is now. It is remembered, so that opening each of its slides does not list it again."""
+def list_series(folder: Path, files: list[os.DirEntry[str]]) -> SeriesInFolder:
+    """The series among a folder's files. They are remembered, so that opening each does not list it again."""
     if len(_folders) >= _MAX_REMEMBERED_FOLDERS:
         _folders.clear()
-    listed = _folders[folder] = SeriesInFolder(folder)
+    listed = SeriesInFolder(folder, files)
+    _folders[folder] = listed
     return listed
 
 
+def series_beside(path: Path) -> SeriesInFolder:
+    """The series in the folder of `path`. Raises `OSError` if that cannot be listed."""
+    folder, instance = path.parent, read_instance(path)
+    listed = _folders.get(folder)
+    if listed is not None and listed.is_current(folder) and listed.instances.get(path, instance) == instance:
+        return listed
+    with os.scandir(folder) as entries:
+        return list_series(folder, [entry for entry in entries if not is_clutter(entry.name)])
+
+
 def series_of(path: Path) -> tuple[Path, ...]:
-    """The files beside `path` that are of its series, itself among them."""
+    """The files of the series that `path` belongs to, the finest level first."""
     instance = read_instance(path)
-    if instance is None:
-        return (path,)
-    with suppress(OSError):
-        listed = _folders.get(path.parent)
-        if listed is None or not listed.is_current(path.parent) or listed.instances.get(path, instance) != instance:
-            listed = list_series(path.parent)
-        files = listed.series.get(instance.series, ())
-        return files if path in listed.instances and files else (path, *files)
+    if instance is not None:
+        with suppress(OSError):
+            listed = series_beside(path)
+            files = listed.series.get(instance.series, ())
+            # A file with an unusual suffix is not listed.
+            return files if files and path in listed.instances else (path, *files)
     return (path,)
+
+
+def _changed_ns(folder: Path) -> int | None:
+    try:
+        return folder.stat().st_mtime_ns
+    except OSError:
+        return None
 
 
 def may_be_dicom(name: str) -> bool:

@@ -91,9 +91,9 @@ def _is_another_region(
 ) -> bool:
     """As against a level of the main image, or a photograph of the glass."""
     if len(series.levels) == len(main.levels) == 1 and is_smaller_copy(_size(main), _size(series)):
-        # A flattened level may repeat the spacing of level 0. Its size is then a whole fraction.
         factor = _size(main)[0] / _size(series)[0]
-        if factor > 1.9 and abs(factor - round(factor)) < 0.05 * factor and spacing != main_spacing:
+        is_whole_fraction = round(factor) > 1 and abs(factor - round(factor)) < 0.05 * factor
+        if is_whole_fraction and (spacing is None or spacing != main_spacing):
             return False
     if spacing and main_spacing:
         return spacing[0] < 4 * main_spacing[0]

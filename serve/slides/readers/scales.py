@@ -50,9 +50,9 @@ def _from_spacing(base: TiledLevel, level: TiledLevel, factor: float | None) -> 
     by_size = _ratio(base.size, level.size)
     if _is_scaled_by(base.size, level.size, factor):
         return by_size
-    if not _fills_its_tiles(base) and not _fills_its_tiles(level):
-        if math.isclose(factor, by_size, rel_tol=_SPACING_TOLERANCE):
-            return by_size
+    may_be_padded = _fills_its_tiles(base) or _fills_its_tiles(level)
+    if not may_be_padded and math.isclose(factor, by_size, rel_tol=_SPACING_TOLERANCE):
+        return by_size
     for base_side, side, tile in zip(base.size, level.size, level.tile, strict=True):
         if not -tile <= side - base_side / factor <= 2 * tile:
             return None

@@ -13,14 +13,7 @@ from PIL import Image
 from sentinode.arrays import Pixels
 from sentinode.errors import InputError
 from sentinode.serve.slides.readers.interface import CONVERT, WHITE, Box, Level, Size
-from sentinode.serve.slides.readers.samples import (
-    Samples,
-    from_ycbcr,
-    looks_like_ycbcr,
-    on_white,
-    shrunk,
-    to_8_bits,
-)
+from sentinode.serve.slides.readers.samples import Samples, from_ycbcr, looks_like_ycbcr, on_white, shrunk, to_8_bits
 
 #: The most that is decoded at once, which bounds memory.
 MAX_TILE_PIXELS = 80_000_000
