@@ -1,0 +1,64 @@
+"""Stored results of slides that were never scanned, made from maps of scores."""
+
+import numpy as np
+from scipy.special import logit
+
+from sentinode.formats.slide import SCAN, Grid, LesionRule, ScanSettings, SlideResult, Summary
+from sentinode.serve.slides.cases import camelyon17_case
+from sentinode.serve.slides.findings import interpret
+from sentinode.serve.slides.outputs import write_outputs
+from sentinode.serve.slides.scan import Scan
+from sentinode.serve.slides.stored import StoredSlide
+from sentinode.serve.slides.verdict import missed_by_cause, summarise
+
+RULE = LesionRule(threshold=0.9, smoothing_um=0, min_area_mm2=0.005)
+
+
+def scores_with(probability=0.01, length_mm=0.5):
+    """A strip of tissue, of which `length_mm` scores `probability`."""
+    scores = np.full((5, 90), 0.01)
+    scores[1:4, 2 : 2 + round(length_mm / 0.032)] = probability
+    return scores
+
+
+def store_slide(out, name, probability, model_sha256="0" * 64, *, quality=0, rule=RULE, **row):
+    """The result for [rows,columns] probabilities and qualities, on windows that are 32 um apart."""
+    rows, columns = probability.shape
+    grid = Grid(
+        rows=rows,
+        columns=columns,
+        first_centre_level0=(48, 48),
+        step_level0=(32, 32),
+        spacing_um=(1, 1),
+        bounds_level0=(0, 0, 32 * columns + 64, 32 * rows + 64),
+    )
+    logits = np.column_stack([np.zeros(probability.size), logit(probability.ravel())]).astype(np.float32)
+    scan = Scan(np.arange(probability.size), logits, np.full(probability.shape, quality, np.uint8).ravel(), key="")
+    findings = interpret(scan.score_map(grid, 1), rule)
+    origin = camelyon17_case(name)
+    cells = summarise(scan, grid, 32, findings) | (origin._asdict() if origin else {}) | row
+    settings = {"model_spacing_um": 1, "positive": 1, "stride": 32, "dense": True, "runtime": "", "precision": ""}
+    result = SlideResult(
+        summary=Summary(slide=name, source=f"/gone/{name}.tif", **cells),
+        file_name=name,
+        result_id=name,
+        settings=ScanSettings(model_sha256=model_sha256, rule=rule, **settings),
+        engine={"precision": "fp32", "engine": "none"},
+        grid=grid,
+        lesions=findings.lesions,
+        spots=findings.spots,
+        missed_mm2=missed_by_cause(scan, grid),
+    )
+    folder = out / name
+    folder.mkdir(parents=True)
+    scan.write(folder / SCAN)
+    write_outputs(folder, name, scan, grid, 1, findings)
+    result.write(folder)
+    return StoredSlide(folder, result)
+
+
+def store_refused(out, name, reason="is damaged."):
+    origin = camelyon17_case(name)
+    cells = origin._asdict() if origin else {}
+    row = Summary(slide=name, status="refused", reason=reason, source=f"/gone/{name}.tif", **cells)
+    SlideResult(summary=row, file_name=name).write(out / name)
