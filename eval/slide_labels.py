@@ -7,6 +7,7 @@ from pathlib import Path
 from sentinode.data.classes import class_sign
 from sentinode.data.labels import class_number
 from sentinode.errors import InputError, some
+from sentinode.serve.slides.lookup import comparable
 from sentinode.stages import STAGE_ORDER
 from sentinode.tables import has_columns, read_headerless_table, read_table
 
@@ -50,7 +51,7 @@ def read_slide_labels(path: str | Path) -> Labels:
     stages: dict[str, str] = {}
     unknown = []
     for name, label in _rows(path):
-        stage = _STAGES.get(label.lower().replace(" ", ""))
+        stage = _STAGES.get(comparable(label).replace(" ", ""))
         diagnosis = _diagnosis(label)
         if stage:
             # CAMELYON17 names a patient by the archive of their slides.
@@ -93,7 +94,7 @@ def _camelyon16_row(name: str, label: str = "", _histology: str = "", size: str 
 
 
 def _diagnosis(label: str) -> str | None:
-    word = class_number(label) or label.lower()
+    word = class_number(label) or comparable(label)
     for size, pattern in _SIZES.items():
         if pattern.fullmatch(word):
             return size

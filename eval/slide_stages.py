@@ -8,7 +8,7 @@ import numpy as np
 
 from sentinode import metrics
 from sentinode.formats.slide import Summary
-from sentinode.serve.slides.inputs import folded
+from sentinode.serve.slides.lookup import comparable
 from sentinode.stages import NODE_CLASSES, NOT_ASSESSED, STAGE_ORDER, propose_stages
 
 
@@ -24,12 +24,13 @@ def stage_figures(
     the cases of which some slide is not among `rows`.
     """
     true_stages = _stages_from_diagnoses(rows, diagnoses)
-    true_stages |= {folded(case): stage for case, stage in given_stages.items()}
+    true_stages |= {comparable(case): stage for case, stage in given_stages.items()}
     compared, left_out = [], []
     for proposal in propose_stages(rows):
-        if folded(proposal.case) not in true_stages:
+        true_stage = true_stages.get(comparable(proposal.case))
+        if true_stage is None:
             continue
-        case = {"case": proposal.case, "stage": true_stages[folded(proposal.case)], "proposed": proposal.stage}
+        case = {"case": proposal.case, "stage": true_stage, "proposed": proposal.stage}
         if proposal.case in cases_lacking:
             left_out.append(case | {"cause": "not all its slides are here"})
         elif proposal.stage == NOT_ASSESSED:
@@ -66,4 +67,4 @@ def _stages_from_diagnoses(rows: Sequence[Summary], diagnoses: Mapping[str, str]
             as_diagnosed += [
                 row.model_copy(update={"category": diagnoses[row.slide], "status": "ok"}) for row in slides
             ]
-    return {folded(case.case): case.stage for case in propose_stages(as_diagnosed)}
+    return {comparable(case.case): case.stage for case in propose_stages(as_diagnosed)}

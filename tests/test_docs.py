@@ -60,6 +60,10 @@ def test_the_documented_commands_run_on_small_inputs(commands, pytestconfig, bun
         write_asap(tmp_path / f"annotations/{name}.xml", ("Tumor", rectangle(96, 96, 384, 384)))
     links = {"BUNDLE": bundle, "patches": folders / "test", "our-labelled-patches": folders, "data/pcam": "DATA"}
     links |= {"CAMELYON16/testing/images": "slides", "CAMELYON16/testing/lesion_annotations": "annotations"}
+    links |= {"CAMELYON16/images": "slides", "CAMELYON16/annotations": "annotations"}
+    links |= {"CAMELYON16/evaluation/reference.csv": "diagnoses.csv"}
+    (tmp_path / "cases.csv").write_text("slide,case,node\nfirst,A,1\nsecond,A,2\n")
+    (tmp_path / "diagnoses.csv").write_text("slide,label\nfirst,micro\nsecond,micro\n")
     for name, target in (links | {"benchmarks": pytestconfig.rootpath / "benchmarks"}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).symlink_to(tmp_path / target)

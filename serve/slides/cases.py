@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from sentinode.errors import InputError, some
 from sentinode.progress import SILENT, Progress
-from sentinode.serve.slides.inputs import folded
-from sentinode.serve.slides.lookup import NamedSlide, look_up_slides
+from sentinode.serve.slides.lookup import NamedSlide, comparable, look_up_slides
 from sentinode.tables import read_table
 from sentinode.wording import count
 
@@ -33,14 +32,14 @@ class Cases:
 
 
 def read_cases(path: str | Path) -> Cases:
-    """Read a CSV of `slide,case,node`. Names of cases and nodes that differ only in capitals are one name."""
+    """Read a CSV of `slide,case,node`. Names of cases and nodes that differ only in capitals or spaces are one name."""
     path = Path(path)
     case_spellings: dict[str, str] = {}
     node_spellings: dict[tuple[str, str], str] = {}
     rows: dict[str, CaseAndNode] = {}
     for slide, written_case, written_node in read_table(path, "slide", "case", "node"):
-        case = case_spellings.setdefault(folded(written_case), written_case)
-        node = node_spellings.setdefault((case, folded(written_node)), written_node)
+        case = case_spellings.setdefault(comparable(written_case), written_case)
+        node = node_spellings.setdefault((case, comparable(written_node)), written_node)
         _add(rows, slide, CaseAndNode(case, node), path)
     if not rows:
         raise InputError(f"{path} has no rows. Add one for each slide, with its case and node.")

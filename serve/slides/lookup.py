@@ -69,8 +69,13 @@ def look_up_slides(written_names: Iterable[str], slides: Sequence[NamedSlide], t
     return names
 
 
+def comparable(name: str) -> str:
+    """The name without what people do not notice: capitals, the spelling of accents, and the kind of space."""
+    return " ".join(folded(name).split())
+
+
 def _parts(path: str) -> list[str]:
-    return [part for part in re.split(r"[/\\]", folded(path)) if part not in ("", ".", "..")]
+    return [part for part in re.split(r"[/\\]", comparable(path)) if part not in ("", ".", "..")]
 
 
 def _key(written: str) -> str:
@@ -80,7 +85,7 @@ def _key(written: str) -> str:
 def _keys_of(slide: NamedSlide) -> set[str]:
     path = _parts(str(slide.source))
     folders = path[:-1]
-    file_name = folded(slide.file_name)
+    file_name = comparable(slide.file_name)
     spellings = [path, [*folders, file_name]]
     if folders[-1:] == [file_name]:
         # A DICOM slide is called after its folder.

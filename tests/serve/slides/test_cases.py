@@ -27,7 +27,8 @@ def cases(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "written", ["S1.2_A", "S1.2 A", "s1.2 a.SVS", "S1.2 A.tif", "/scans/in/S1.2 A.svs", r"in\S1.2 A.svs", "./in/S1.2 A"]
+    "written",
+    ["S1.2_A", "S1.2 A", "s1.2\u00a0a.SVS", "S1.2 A.tif", "/scans/in/S1.2 A.svs", r"in\S1.2 A.svs", "./in/S1.2 A"],
 )
 def test_a_table_may_name_a_slide_in_any_usual_way(cases, written):
     slides = [SlideNames("S1.2_A", "S1.2 A", "/scans/in/S1.2 A.svs"), SlideNames("S1", "S1", "/scans/in/S1.svs")]
