@@ -60,7 +60,8 @@ class Regions:
     def cells(self, number: int) -> Ints:
         """[N,2] columns and rows of a region's cells."""
         rows, columns = self._boxes[number - 1]
-        return np.argwhere(self.numbers[rows, columns] == number)[:, ::-1] + (columns.start, rows.start)
+        in_box = np.argwhere(self.numbers[rows, columns] == number)[:, ::-1]
+        return np.asarray(np.add(in_box, (columns.start, rows.start)))
 
     def outline_around(self, cell: int) -> shapely.Geometry:
         """The level-0 shape of the region that holds this cell, or of the cell alone if it scores under a half."""
@@ -184,7 +185,7 @@ def _without_gaps(mask: Mask) -> Mask:
     """Collapse runs of empty rows and columns: regions stay apart, and labelling is faster."""
     rows = ndimage.binary_dilation(mask.any(axis=1))
     columns = ndimage.binary_dilation(mask.any(axis=0))
-    return mask[rows][:, columns]
+    return np.asarray(mask[rows][:, columns])
 
 
 def _large_parts(mask: Mask, least_cells: int) -> Mask:

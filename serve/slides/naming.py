@@ -24,7 +24,7 @@ def folder_names(
     namesakes: dict[str, list[FoundSlide]] = defaultdict(list)
     for slide in slides:
         namesakes[folded(slide.name)].append(slide)
-    labels = {}
+    labels: dict[FoundSlide, str] = {}
     for name, group in namesakes.items():
         labels.update(zip(group, _labels(group, name in earlier), strict=True))
 

@@ -1,5 +1,7 @@
 """The outline and the size of a region of high scores."""
 
+from typing import Any
+
 import contourpy
 import numpy as np
 import shapely
@@ -23,7 +25,8 @@ def outline_of(inside: Mask, above_level: Floats, corner: tuple[int, int], grid:
     heights[no_tissue] = -_highest_neighbour(heights)[no_tissue].clip(_HAIR)
 
     contours = contourpy.contour_generator(z=heights, fill_type=contourpy.FillType.ChunkCombinedOffsetOffset)
-    [points], [ring_starts], [polygon_starts] = contours.filled(0, np.inf)
+    filled: Any = contours.filled(0, np.inf)
+    [points], [ring_starts], [polygon_starts] = filled
     points_level0 = grid.to_level0(np.asarray(points) + corner - 1)
     starts = (np.asarray(ring_starts, np.int64), np.asarray(polygon_starts, np.int64))
     polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points_level0, starts)

@@ -17,7 +17,7 @@ def write_tables(folder: Path, batch: SlideBatch, slides: Sequence[StoredSlide],
     """Rebuild both tables, and return the folder's record as it was written."""
     rows = [slide.result.summary for slide in slides]
     stages = propose_stages([*rows, *begun_cases(batch.awaited, rows)])
-    tables = {
+    tables: dict[str, tuple[Sequence[str], Sequence[Sequence[object]]]] = {
         TABLE: (tuple(Summary.model_fields), [_cells(row) for row in rows]),
         STAGES: (STAGE_COLUMNS, [stage.cells() for stage in stages]),
     }

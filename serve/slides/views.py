@@ -34,7 +34,7 @@ def distinct_views(predictor: Predictor) -> list[View]:
     """
     probes = predictor.bundle.probes()
     height, width, _ = predictor.manifest.data.shape
-    turns = (0, 1, 2, 3) if height == width else (0, 2)
+    turns = [0, 1, 2, 3] if height == width else [0, 2]
     upright = predictor.engine.logits(probes)
 
     def changes_nothing(view: View) -> bool:
@@ -42,6 +42,6 @@ def distinct_views(predictor: Predictor) -> list[View]:
         return bool(np.abs(logits - upright).max() <= min(_SAME_LOGITS, 0.1 * np.ptp(upright, axis=0).max()))
 
     if changes_nothing(View(turns[1], mirrored=False)):
-        turns = (0,)
+        turns = [0]
     mirrorings = (False,) if predictor.manifest.views == 8 else (False, True)
     return [View(turn, mirrored) for mirrored in mirrorings for turn in turns]
