@@ -1,20 +1,13 @@
-"""Whether a patch looks like what the model learned from. It reads a few rows, to cost almost nothing."""
+"""Whether a model can judge a patch or a window: tissue at all, focus, stain and ink."""
 
 from enum import IntEnum
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sentinode.arrays import Floats, Ints, Mask, Pixels
+from sentinode.appearance import CELL_PX, EOSIN_AXIS, Appearance, describe_windows
+from sentinode.arrays import Floats, Mask, Pixels
 from sentinode.formats.stored import Frozen
-
-QUALITIES = ("ok", "background", "blurred", "unusual_colour")
-_ROWS = 8
-_COARSE_STEP_PX = 4
-_GLASS_LEVEL = 200
-# Each limit leaves this share of the training patches outside.
-_TAIL = 0.005
-_MIN_PATCHES_FOR_DRIFT = 32
-_MAX_DRIFT = 2.0
 
 Triple = tuple[float, float, float]
 
@@ -32,99 +25,189 @@ class Quality(IntEnum):
     INK = 4
 
 
+#: What a patch's quality is called, by its value. Ink on a patch is an unusual colour.
+QUALITIES = ("ok", "background", "blurred", "unusual_colour")
+
+#: The limits of a model on which they were not measured. They suit one that fails at a blur of 1.5 px.
+DEFAULT_MIN_FOCUS = 0.02
+DEFAULT_MIN_DIRECTIONAL_FOCUS = 0.015
+DEFAULT_MIN_CONTRAST = 35.0
+DEFAULT_COLOUR_DISTANCE = 6.0
+#: Haematoxylin with DAB has no eosin, grey has less than none, and the greyest H&E has about 0.015.
+DEFAULT_MIN_EOSIN = 0.005
+
+#: A window with less tissue than this has too few stained pixels to give a colour.
+MIN_TISSUE_FOR_COLOUR = 0.1
+_PATCHES_AT_ONCE = 64
+_MIN_PATCHES_FOR_DRIFT = 32
+_MAX_DRIFT = 2.0
+
+
 def describe(pixels: Pixels) -> Floats:
-    """[N,5] for uint8 [N,H,W,3]: tissue share, sharpness, two hue coordinates, and darkness."""
-    step = max(1, pixels.shape[1] // _ROWS)
-    rows = pixels[:, step // 2 :: step]
-    red, green, blue = (rows[..., channel].reshape(len(rows), -1).astype(np.float32) for channel in range(3))
-    ones = np.full(green.shape[1], 1 / green.shape[1], np.float32)
-    stained = (np.minimum(np.minimum(red, green), blue) < _GLASS_LEVEL).astype(np.float32)
-    tissue = stained @ ones
-    fine, coarse = (np.abs(green[:, gap:] - green[:, :-gap]) @ ones[gap:] for gap in (1, _COARSE_STEP_PX))
-    # The colour is the tissue's alone, so that the share of glass does not blur it.
-    sums = np.stack([np.einsum("ij,ij->i", channel, stained) for channel in (red, green, blue)], axis=1)
-    density = -np.log((sums + _GLASS_LEVEL) / (255 * (tissue[:, None] * len(ones) + 1)))
-    darkness = density.sum(axis=1)
-    hues = (density[:, [0, 2]] - density[:, [1]]) / darkness[:, None]
-    # The constants keep nearly flat patches from swinging on noise.
-    return np.column_stack([tissue, (fine + 0.05) / (coarse + 0.2), hues, np.sqrt(darkness)])
+    """[N,measures] for uint8 [N,H,W,3]. The columns are the fields of `Appearance`."""
+    short_by = np.maximum(CELL_PX - np.array(pixels.shape[1:3]), 0)
+    if short_by.any():
+        pixels = np.pad(pixels, ((0, 0), (0, short_by[0]), (0, short_by[1]), (0, 0)), "symmetric")
+    _, height, width, _ = pixels.shape
+    described = np.empty((len(pixels), len(Appearance._fields)), np.float32)
+    for start in range(0, len(pixels), _PATCHES_AT_ONCE):
+        some = pixels[start : start + _PATCHES_AT_ONCE]
+        # One under another, the patches are windows of one tall image.
+        tops = np.arange(len(some)) * height
+        look = describe_windows(some.reshape(-1, width, 3), tops, np.zeros_like(tops), height, width)
+        described[start : start + len(some)] = np.column_stack(look)
+    return described
 
 
-def _is_grey(described: Floats) -> Mask:
-    """Glass and flat black have no colour to lose, so they do not count."""
-    tissue, sharpness, red, blue, _ = described.T
-    grey: Mask = (red == 0) & (blue == 0) & (tissue > 0.1) & (sharpness > 0.26)
+def colours(look: Appearance) -> Floats:
+    """[N,3]: the stained pixels' two hues and darkness."""
+    return np.column_stack([look.red_hue, look.blue_hue, look.darkness])
+
+
+def is_grey(look: Appearance) -> Mask:
+    """[N]: pictures with three equal channels. Glass and flat black have no colour to lose, so they do not count."""
+    colourless = np.abs(look.red_hue) + np.abs(look.blue_hue) < 1e-5
+    grey: Mask = colourless & (look.tissue > MIN_TISSUE_FOR_COLOUR) & (look.textured > 0)
     return grey
 
 
 class QualityLimits(Frozen):
-    """Summary statistics of the training patches."""
+    """Where a model stops being able to judge. `export.quality_limits` fits them."""
 
-    min_tissue: float
-    min_sharpness: float
+    #: Of the training patches' `colours`.
     colour_mean: Triple
     #: Turns a colour's offset from the mean into standard deviations.
     colour_whitening: tuple[Triple, Triple, Triple]
     max_colour_distance: float
-    #: H&E absorbs more green than red or blue. Grey, most inks and most photographs do not.
-    min_purple: float
     #: Whether any training patch was a grey picture.
     knows_grey: bool
+    #: None only in a bundle of release 0.1.0, which `in_force` gives limits.
+    min_focus: float | None = None
+    min_directional_focus: float = 0
+    min_contrast: float = 0
+    #: None where the model is not for H&E. It then has no check for ink or for other stains.
+    min_eosin: float | None = None
 
-    @classmethod
-    def fit(cls, described: Floats) -> "QualityLimits":
-        """The limits for training patches, from `describe`."""
-        min_tissue = float(np.clip(np.quantile(described[:, 0], _TAIL), 0.01, 0.05))
-        tissue = described[described[:, 0] >= min_tissue]
-        colours = (tissue if len(tissue) > 1 else described)[:, 2:].astype(np.float64)
-        mean = colours.mean(axis=0)
-        whitening = np.linalg.cholesky(np.linalg.inv(np.cov(colours.T) + 1e-4 * np.eye(3)))
-        distances = np.linalg.norm((colours - mean) @ whitening, axis=1)
-        return cls(
-            min_tissue=min_tissue,
-            min_sharpness=float(np.quantile(described[:, 1], _TAIL)),
-            min_purple=float(np.quantile(-colours[:, :2].sum(axis=1), _TAIL)),
-            knows_grey=bool(_is_grey(described).mean() > _TAIL / 2),
-            colour_mean=mean.tolist(),
-            colour_whitening=whitening.tolist(),
-            max_colour_distance=max(3.5, float(np.quantile(distances, 1 - _TAIL))),
-        )
+    # Release 0.1.0's percentiles of its training patches. They are kept because a bundle's hash covers them.
+    min_tissue: float | None = None
+    min_sharpness: float | None = None
+    min_purple: float | None = None
 
-    def offsets(self, described: Floats) -> Floats:
+    def in_force(self) -> "QualityLimits":
+        """These limits or, for a bundle of release 0.1.0, the defaults that suit its training patches."""
+        if self.min_focus is not None:
+            return self
+        # That release's sharpness is 0.25 for a smooth picture, and its limit 0.39 for patches as crisp as PCam's.
+        crispness = min(max(((self.min_sharpness or 0) - 0.25) / 0.13, 0), 1)
+        red_hue, blue_hue, _ = self.colour_mean
+        green = (1 - red_hue - blue_hue) / 3
+        for_eosin = not self.knows_grey and EOSIN_AXIS @ (green + red_hue, green, green + blue_hue) > 0.015
+        defaults = {
+            "min_focus": DEFAULT_MIN_FOCUS * crispness**2,
+            "min_directional_focus": DEFAULT_MIN_DIRECTIONAL_FOCUS * crispness**2,
+            "min_contrast": DEFAULT_MIN_CONTRAST if for_eosin else 0,
+            "min_eosin": DEFAULT_MIN_EOSIN if for_eosin else None,
+            "max_colour_distance": max(self.max_colour_distance, DEFAULT_COLOUR_DISTANCE),
+        }
+        return self.model_copy(update=defaults)
+
+    def offsets(self, look: Appearance) -> Floats:
         """[N,3] colour offsets from the training mean, in standard deviations."""
-        result: Floats = (described[:, 2:] - self.colour_mean) @ np.array(self.colour_whitening)
+        result: Floats = (colours(look) - self.colour_mean) @ np.array(self.colour_whitening)
         return result
+
+    def colour_distances(self, look: Appearance) -> Floats:
+        """[N] lengths of `offsets`."""
+        distances: Floats = np.linalg.norm(self.offsets(look), axis=1)
+        return distances
 
     def wrongly_grey(self, described: Floats) -> Mask:
         """[N]: grey pictures saved with three channels, for a model that has only seen colour."""
-        return _is_grey(described) & (not self.knows_grey)
+        return is_grey(Appearance(*described.T)) & (not self.knows_grey)
 
-    def judge(self, described: Floats) -> Ints:
-        """[N] places in `QUALITIES`."""
-        verdicts = np.where(described[:, 1] < self.min_sharpness, 2, 0)
-        far = np.linalg.norm(self.offsets(described), axis=1) > self.max_colour_distance
-        verdicts[far | (-described[:, 2:4].sum(axis=1) < self.min_purple)] = 3
-        verdicts[described[:, 0] < self.min_tissue] = 1
-        return verdicts
+    def judge(self, described: Floats) -> NDArray[np.uint8]:
+        """[N] places in `QUALITIES`, for patches from `describe`."""
+        qualities = self.qualities(Appearance(*described.T))
+        qualities[qualities == Quality.INK] = Quality.UNUSUAL_COLOUR
+        return qualities
+
+    def qualities(self, look: Appearance) -> NDArray[np.uint8]:
+        """[N] values of `Quality`. Where there are several causes, the one that is set last below is given."""
+        limits = self.in_force()
+        blurred = (look.focus < (limits.min_focus or 0)) | (look.directional_focus < limits.min_directional_focus)
+        far = self.colour_distances(look) > limits.max_colour_distance
+        if limits.min_eosin is not None:
+            far &= ~_is_red(look)
+        faded = (look.contrast < limits.min_contrast) & (look.textured > 0.5)
+
+        qualities = np.full(len(blurred), Quality.OK, np.uint8)
+        qualities[faded | (far & (look.tissue > MIN_TISSUE_FOR_COLOUR))] = Quality.UNUSUAL_COLOUR
+        qualities[blurred] = Quality.BLURRED
+        if limits.min_eosin is not None:
+            other_stain = look.eosin < limits.min_eosin
+            qualities[other_stain] = Quality.UNUSUAL_COLOUR
+            qualities[_is_ink(look, blurred, other_stain)] = Quality.INK
+            qualities[_is_fluorescent(look)] = Quality.UNUSUAL_COLOUR
+            qualities[_is_dust(look) & other_stain] = Quality.BACKGROUND
+        qualities[look.tissue == 0] = Quality.BACKGROUND
+        return qualities
+
+
+def _is_red(look: Appearance) -> Mask:
+    """Blood and red pen absorb blue nearly as much as green, and hardly any red."""
+    total = look.red + look.green + look.blue
+    red: Mask = (look.red < 0.17 * total) & (look.blue > 0.34 * total) & (total > 1)
+    return red
+
+
+def _is_ink(look: Appearance, blurred: Mask, other_stain: Mask) -> Mask:
+    """Pen lies on the coverslip: it is a film with no clear gaps and, on bare glass, a smear out of focus."""
+    # H&E absorbs green most, and much more than red.
+    green = look.red > 1.1 * look.green + 0.05
+    blue_or_black = (look.red > 0.8 * look.green) & (look.red > 1.5)
+    # Blood has gaps between its cells.
+    red = _is_red(look) & (blurred | (look.green_film > 0.5))
+    # Blur fills the gaps too, so it takes a darker film to tell.
+    film = np.where(blurred, (look.red_film > 0.7) & (look.blue_film > 1.2), look.red_film > 0.55)
+    ink: Mask = green | blue_or_black | red | film | (other_stain & blurred)
+    return ink
+
+
+def _is_fluorescent(look: Appearance) -> Mask:
+    """Black all over, with nuclei that glow blue."""
+    glowing: Mask = (look.red > 2.3) & (look.blue_film < 1.5) & (look.blue - look.blue_film > 0.8)
+    return glowing
+
+
+def _is_dust(look: Appearance) -> Mask:
+    """With no eosin, a few marks on glass are dust, a scratch, or the edge of a bubble or of the coverslip."""
+    dust: Mask = (look.marks < 0.1) & (look.textured < 0.8) & (np.maximum(look.red, look.green) < 0.3)
+    return dust
 
 
 class ColourDrift:
     """The mean colour of all the tissue seen so far, against the training data's."""
 
     def __init__(self, limits: QualityLimits) -> None:
-        self._limits, self._sum, self._count = limits, np.zeros(3), 0
+        self._limits = limits
+        self._sum = np.zeros(3)
+        self._count = 0
 
     def add(self, described: Floats) -> None:
-        """Take in some more patches, from `describe`."""
-        tissue = described[described[:, 0] >= self._limits.min_tissue]
-        self._sum += self._limits.offsets(tissue).sum(axis=0)
-        self._count += len(tissue)
+        """Take in some more patches or windows, from `describe`. Glass among them is left out."""
+        look = Appearance(*described.T)
+        offsets = self._limits.offsets(look)[look.tissue > MIN_TISSUE_FOR_COLOUR]
+        self._sum += offsets.sum(axis=0)
+        self._count += len(offsets)
 
     def warning(self) -> str | None:
         """One line, if the colour as a whole is far off."""
-        if self._count < _MIN_PATCHES_FOR_DRIFT or (drift := np.linalg.norm(self._sum) / self._count) <= _MAX_DRIFT:
+        if self._count < _MIN_PATCHES_FOR_DRIFT:
+            return None
+        drift = np.linalg.norm(self._sum) / self._count
+        if drift <= _MAX_DRIFT:
             return None
         return (
-            f"These patches' colour is {drift:.1f} standard deviations from the training data's. "
+            f"The tissue's colour is {drift:.1f} standard deviations from the training data's. "
             "Check the model on labelled patches from this stain and scanner with `sentinode eval`."
         )

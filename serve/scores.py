@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sentinode.appearance import Appearance
 from sentinode.arrays import Floats, Ints
 from sentinode.errors import Refusal
 from sentinode.formats.bundle import Manifest
@@ -24,7 +25,7 @@ class Scores:
     ids: NDArray[Any]
     #: float32 [N,classes].
     logits: Floats
-    #: [N,5], from `sentinode.quality.describe`.
+    #: [N,measures], from `sentinode.quality.describe`.
     described: Floats
     refused: tuple[Refusal, ...]
 
@@ -37,7 +38,7 @@ class Scores:
             np.concatenate([np.empty(0, np.int64), *(part.places for part in parts)]),
             np.concatenate([np.empty(0, object), *(part.ids for part in parts)]),
             np.concatenate([empty, *(part.logits for part in parts)]),
-            np.concatenate([np.empty((0, 5), np.float32), *(part.described for part in parts)]),
+            np.concatenate([part.described for part in parts]) if parts else np.empty((0, len(Appearance._fields))),
             tuple(refusal for part in parts for refusal in part.refused),
         )
 

@@ -1,8 +1,10 @@
 """Which windows of a slide's region the model can judge."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from sentinode.appearance import CELL_PX, Appearance, describe_windows
 from sentinode.arrays import Ints, Pixels
 from sentinode.images import PatchShape
 from sentinode.quality import QualityLimits, describe
@@ -11,9 +13,14 @@ from sentinode.quality import QualityLimits, describe
 def judge_windows(
     region: Pixels, tops: Ints, lefts: Ints, shape: PatchShape, limits: QualityLimits
 ) -> NDArray[np.uint8]:
-    """[N] values of `Quality`, for the windows with these top-left corners in the uint8 [H,W,3] region."""
+    """[N] values of `Quality`, for the windows with these top-left corners in the uint8 [H,W,3] region.
+
+    A window's quality depends on its own pixels alone, so it is the same at any stride, and as a patch.
+    """
     if not len(tops):
         return np.empty(0, np.uint8)
     height, width = shape[:2]
-    windows = np.stack([region[top : top + height, left : left + width] for top, left in zip(tops, lefts, strict=True)])
-    return limits.judge(describe(windows)).astype(np.uint8)
+    if min(height, width) >= CELL_PX:
+        return limits.qualities(describe_windows(region, tops, lefts, height, width))
+    windows = sliding_window_view(region, (height, width, 3))[tops, lefts, 0]
+    return limits.qualities(Appearance(*describe(windows).T))

@@ -1,0 +1,292 @@
+"""Measuring how a window looks: its focus, its stain, and how much of it is glass.
+
+Pixels are read in cells of 32 px, which overlapping windows share. A window's measures are pooled from its cells'.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from sentinode.arrays import Floats, Ints, Mask, Pixels
+
+CELL_PX = 32
+#: So few that their transforms stay in the processor's cache.
+_CELLS_AT_ONCE = 64
+#: At right angles to the optical densities of haematoxylin and DAB, (0.65, 0.70, 0.29) and (0.27, 0.57, 0.78).
+EOSIN_AXIS = np.array([-0.381, 0.429, -0.182], np.float32)
+#: A pixel with a channel below this is stained.
+_STAINED_LEVEL = 200
+#: Colour is read from every fourth pixel each way, which meets every nucleus.
+_COLOUR_STEP_PX = 4
+#: A mark, such as a nucleus or a fat cell's wall, is this much darker than its cell's mean.
+_MARK_DEPTH = 25
+_NUCLEUS_LEVEL = 125
+#: No glass is as dark as this.
+_DIM_LEVEL = 150
+_EOSIN_LOST_TO_JPEG = 0.03
+
+# Frequencies are in cycles per cell, and energies in grey levels squared.
+_FINE_BAND = (5, 7.9)
+_COARSE_BAND = (1.9, 3.2)
+#: Lenses pass almost nothing this fine in both axes at once, so what is there is the sensor's noise.
+_NOISE_COLUMN = 15
+_NOISE_ROWS = (-13, 13, 16)
+_MAX_NOISE = 150
+_DIRECTIONS = 8
+#: A cell with this much coarse detail has a texture. Glass has less, even as a poor JPEG.
+_MIN_TEXTURE = 60
+#: Stained tissue has detail in proportion to its darkness. Without this, noise on a flat smear would pass as sharp.
+_DETAIL_PER_DARKNESS = 0.5
+_GLASS_LEVEL = 230
+
+
+class Cells(NamedTuple):
+    """What is measured of each cell. The last axes of every array are the cells'."""
+
+    #: [directions,...] energy of details 4 to 6 px across, in the green channel.
+    fine: Floats
+    #: Energy of details 10 to 16 px across.
+    coarse: Floats
+    noise: Floats
+    #: The shares of pixels that are stained, that are marks, and that are as dark as a nucleus.
+    stained: Floats
+    marks: Floats
+    nuclei: Floats
+    #: [3,...] each channel's mean over all pixels, with those that are not stained as zero.
+    stained_colour: Floats
+    #: [3,...] each channel's mean optical density, and its least.
+    density: Floats
+    least_density: Floats
+    #: [3,...] the mean density, with the pixels that are not stained as zero.
+    stained_density: Floats
+
+    def take(self, numbers: Ints) -> "Cells":
+        """The cells with these numbers, in their shape."""
+        return Cells(*(measure.take(numbers, axis=-1) for measure in self))
+
+
+class Appearance(NamedTuple):
+    """The measures of N windows, each [N]. Side by side they are the columns of `sentinode.quality.describe`."""
+
+    #: The share of pixels that are stained. It is 0 on bare glass, however tinted.
+    tissue: Floats
+    #: Fine detail over coarse detail: about 0.15 when sharp, 0.05 at a blur of 1 px, and 0.005 at 2 px.
+    focus: Floats
+    #: How much more red, and blue, than green the stained pixels absorb, as shares of all that they absorb.
+    red_hue: Floats
+    blue_hue: Floats
+    #: The square root of the stained pixels' optical density.
+    darkness: Floats
+    #: `focus` in the direction that has least, which motion leaves low. It is 1 unless tissue fills the window.
+    directional_focus: Floats
+    #: The share of pixels that are clearly darker than their surroundings.
+    marks: Floats
+    #: The share of cells that have a texture, and the strength of the strongest in grey levels.
+    textured: Floats
+    contrast: Floats
+    #: The mean optical density of each channel.
+    red: Floats
+    green: Floats
+    blue: Floats
+    #: The optical density of each channel's clearest pixel, in the median cell.
+    #: Tissue has clear gaps, and a film of ink has none.
+    red_film: Floats
+    green_film: Floats
+    blue_film: Floats
+    #: The share of the stain that no mix of haematoxylin and DAB explains.
+    eosin: Floats
+
+
+def describe_windows(image: Pixels, tops: Ints, lefts: Ints, height: int, width: int) -> Appearance:
+    """The appearance of the N windows, each of a cell's size or more, with these corners in the uint8 [H,W,3] image."""
+    # Each cell is named by its corner's place in the image, and measured once however many windows hold it.
+    image_width = image.shape[1]
+    within_window = np.add.outer(_cell_offsets(height) * image_width, _cell_offsets(width)).ravel()
+    corners = np.add.outer(within_window, np.asarray(tops, np.intp) * image_width + np.asarray(lefts, np.intp))
+    distinct, numbers = np.unique(corners, return_inverse=True)
+    cells = _measure_cells(image, *np.divmod(distinct, image_width))
+    return _pool(cells.take(numbers.reshape(corners.shape)))
+
+
+@cache
+def _cell_offsets(length: int) -> Ints:
+    """Where the cells that cover a window's side begin."""
+    count = -(-length // CELL_PX)
+    return np.linspace(0, length - CELL_PX, count).astype(np.intp)
+
+
+def _measure_cells(image: Pixels, tops: Ints, lefts: Ints) -> Cells:
+    """The measures of the N cells with these corners in the uint8 [H,W,3] image."""
+    every_cell = sliding_window_view(image, (CELL_PX, CELL_PX, 3))[:, :, 0]
+    grid = slice(_COLOUR_STEP_PX // 2, None, _COLOUR_STEP_PX)
+    side = CELL_PX // _COLOUR_STEP_PX
+    energies = np.empty((_DIRECTIONS + 2, len(tops)), np.float32)
+    # As [3,samples,N], every sum below runs along whole rows.
+    samples = np.empty((3, side, side, len(tops)), np.uint8)
+    for start in range(0, len(tops), _CELLS_AT_ONCE):
+        some = slice(start, start + _CELLS_AT_ONCE)
+        cells = every_cell[tops[some], lefts[some]]
+        energies[:, some] = _band_energies(cells[..., 1]).T
+        samples[..., some] = cells[:, grid, grid].transpose(3, 1, 2, 0)
+    count = side * side
+    samples = samples.reshape(3, count, -1)
+
+    stained = samples.min(axis=0) < _STAINED_LEVEL
+    weights = stained.astype(np.float32) / count
+    levels = samples.astype(np.float32)
+    stained_colour = np.einsum("csn,sn->cn", levels, weights)
+    marks = _share(levels[1] < levels[1].mean(axis=0) - _MARK_DEPTH)
+
+    # One is added so that black has a density. Working in place spares the allocator.
+    levels += 1
+    density = np.subtract(np.float32(np.log(256)), np.log(levels, out=levels), out=levels)
+    return Cells(
+        fine=energies[:_DIRECTIONS],
+        coarse=energies[_DIRECTIONS],
+        noise=energies[_DIRECTIONS + 1],
+        stained=_share(stained),
+        marks=marks,
+        nuclei=_share(samples[1] < _NUCLEUS_LEVEL),
+        stained_colour=stained_colour,
+        density=density.mean(axis=1),
+        least_density=density.min(axis=1),
+        stained_density=np.einsum("csn,sn->cn", density, weights),
+    )
+
+
+def _share(samples: Mask) -> Floats:
+    """[N] shares of [samples,N] that are true. Bytes add up fastest, and a cell has under 256 samples."""
+    share: Floats = samples.view(np.uint8).sum(axis=0, dtype=np.uint8) / np.float32(len(samples))
+    return share
+
+
+def _pool(cells: Cells) -> Appearance:
+    """The appearance of N windows, from their cells as [...,cells of a window,N]."""
+    # Noise is the same all over a window, so the median leaves out the cells whose sharp edges look like it.
+    noise = np.minimum(_median(cells.noise), _MAX_NOISE)
+    coarse = np.maximum(cells.coarse - noise, 0)
+    textured = coarse > _MIN_TEXTURE + 2 * noise
+
+    stained = cells.stained.mean(axis=0)
+    # A trace of a light grey keeps the hue defined where nothing is stained.
+    trace = 1 / 768
+    stained_colour = (cells.stained_colour.mean(axis=1) + trace * _STAINED_LEVEL) / (stained + trace)
+    stain = -np.log(stained_colour / 255)
+    stain_total = stain.sum(axis=0)
+
+    density = cells.density.mean(axis=1)
+    marks = cells.marks.mean(axis=0)
+    textured_share = textured.mean(axis=0, dtype=np.float32)
+    glass = _is_bare_glass(marks, cells.nuclei.mean(axis=0), textured_share, density, cells.density[1])
+    film = _median(cells.least_density)
+    focus, directional_focus = _focus(cells, coarse, noise, textured)
+    return Appearance(
+        tissue=np.where(glass, 0, np.maximum(stained, 0.01)),
+        focus=focus,
+        red_hue=(stain[0] - stain[1]) / stain_total,
+        blue_hue=(stain[2] - stain[1]) / stain_total,
+        darkness=np.sqrt(stain_total),
+        directional_focus=directional_focus,
+        marks=marks,
+        textured=textured_share,
+        contrast=np.sqrt(coarse.max(axis=0)),
+        red=density[0],
+        green=density[1],
+        blue=density[2],
+        red_film=film[0],
+        green_film=film[1],
+        blue_film=film[2],
+        eosin=_eosin(cells.stained_density.mean(axis=1), density, stained),
+    )
+
+
+def _median(measure: Floats) -> Floats:
+    """[...,N] medians of [...,cells of a window,N]. On so few, a sort is several times faster than `np.median`."""
+    return np.sort(measure, axis=-2)[..., measure.shape[-2] // 2, :]
+
+
+def _eosin(stained_density: Floats, density: Floats, stained: Floats) -> Floats:
+    """[N] shares of eosin, from the [3,N] densities of the stained pixels and of all pixels."""
+    # A little of every pixel counts, so that tissue too pale to be called stained has a stain too.
+    stain = stained_density + 0.01 * density + 1e-6
+    share = EOSIN_AXIS @ stain / stain.sum(axis=0)
+    # JPEG keeps colour at half the resolution, which greys thin fibres and the walls of fat cells. A hint of pink does.
+    red, green, blue = stain
+    thin_and_pink = (stained < 0.35) & (green > 1.1 * red) & (green > 1.02 * blue) & (blue > red)
+    return np.where(thin_and_pink, share + _EOSIN_LOST_TO_JPEG, share)
+
+
+def _is_bare_glass(marks: Floats, nuclei: Floats, textured: Floats, density: Floats, cell_greens: Floats) -> Mask:
+    """Glass has a speck or a faint smear at most. It is nearly white, or else even, and no more than tinted or dim."""
+    speck = (marks < 0.025) & (textured < 0.35)
+    smear = (marks < 0.08) & (nuclei < 0.003) & (textured < 0.95)
+    featureless = speck | smear
+    white = density.max(axis=0) < 0.17
+    # Blur leaves tissue mottled from one cell to the next, long after its texture has gone.
+    even = np.abs(cell_greens - density[1]).max(axis=0) < 0.025
+    tint = np.ptp(density, axis=0)
+    tinted = (tint < 0.25) & (density.max(axis=0) < 0.4)
+    dim = (tint < 0.08) & (density.max(axis=0) < 0.65)
+    glass: Mask = featureless & (white | (even & (tinted | dim)))
+    return glass
+
+
+def _focus(cells: Cells, coarse: Floats, noise: Floats, textured: Mask) -> tuple[Floats, Floats]:
+    """[N] each: fine over coarse detail in the median cell of tissue, and in the direction that has least."""
+    level = 255 * np.exp(-cells.density[1])
+    # Very dark tissue has little room for detail.
+    darkening = np.clip(_GLASS_LEVEL - level, 0, 1.5 * level)
+    expected = coarse + np.square(_DETAIL_PER_DARKNESS * darkening) + 10
+    tissue = textured | (level < _DIM_LEVEL)
+    ratios = (cells.fine - noise) * (tissue / expected)
+
+    # With the median, a window at the border of a blurred field goes the way of its centre.
+    ranked = np.sort(np.where(tissue, ratios.mean(axis=0), np.inf), axis=0)
+    count = tissue.sum(axis=0)
+    median = np.where(count, ranked[count // 2, np.arange(len(count))], 0)
+
+    # Motion blurs one direction alone. So does a lone straight edge, so this needs a window full of tissue.
+    worst_direction = ratios.sum(axis=1).min(axis=0) / np.maximum(count, 1)
+    full = ((cells.stained > 0.5) & textured).mean(axis=0) > 0.75
+    return median.clip(0, 1), np.where(full, worst_direction, 1).clip(0, 1)
+
+
+def _band_energies(green: Pixels) -> Floats:
+    """[N,directions + 2] for uint8 [N,32,32]: the fine band's energy in each direction, then coarse and noise."""
+    down, across, bands = _fourier_matrices()
+    # One small product for each cell, which BLAS runs on the calling thread.
+    rows = (green.astype(np.float32) @ across).view(np.complex64)
+    spectrum = (down @ rows).view(np.float32).reshape(len(green), -1)
+    np.square(spectrum, out=spectrum)
+    energies: Floats = spectrum @ bands
+    return energies
+
+
+@cache
+def _fourier_matrices() -> tuple[np.typing.NDArray[np.complex64], Floats, Floats]:
+    """The rows and columns of a cell's Fourier transform that are needed, and each band's weights on its squares."""
+    highest = int(_FINE_BAND[1])
+    vertical = np.array([*range(-highest, highest + 1), *_NOISE_ROWS])
+    horizontal = np.array([*range(highest + 1), _NOISE_COLUMN])
+
+    # Hann's taper keeps the cell's own borders, and its mean, out of the bands.
+    places = np.arange(CELL_PX)
+    taper = np.sin(np.pi * (places + 0.5) / CELL_PX) ** 2
+    taper /= np.linalg.norm(taper)
+    down = taper * np.exp(2j * np.pi * np.outer(vertical, places) / CELL_PX)
+    across = taper[:, np.newaxis] * np.exp(2j * np.pi * np.outer(places, horizontal) / CELL_PX)
+
+    y, x = np.meshgrid(vertical, horizontal, indexing="ij")
+    radius, angle = np.hypot(y, x), np.arctan2(y, x)
+    fine = (radius >= _FINE_BAND[0]) & (radius <= _FINE_BAND[1])
+    directions = np.arange(_DIRECTIONS) * np.pi / _DIRECTIONS
+    bands = [fine * np.cos(angle - direction) ** 16 for direction in directions]
+    bands.append((radius >= _COARSE_BAND[0]) & (radius <= _COARSE_BAND[1]))
+    bands.append((x == _NOISE_COLUMN) & np.isin(y, _NOISE_ROWS))
+    # Only half of the spectrum is computed, but the column of x = 0 is there whole.
+    weights = np.stack([(band * np.where(x == 0, 0.5, 1)).ravel() for band in bands], axis=1)
+    weights /= weights.sum(axis=0)
+    real_and_imaginary = np.repeat(weights, 2, axis=0).astype(np.float32)
+    return down.astype(np.complex64), across.astype(np.complex64).view(np.float32), real_and_imaginary
