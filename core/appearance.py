@@ -179,7 +179,9 @@ def _pool(cells: Cells) -> Appearance:
     density = cells.density.mean(axis=1)
     marks = cells.marks.mean(axis=0)
     textured_share = textured.mean(axis=0, dtype=np.float32)
-    glass = _is_bare_glass(marks, cells.nuclei.mean(axis=0), textured_share, density, cells.density[1])
+    speck = (marks < 0.025) & (textured_share < 0.35)
+    faint_smear = (marks < 0.08) & (stained < 0.05) & (cells.nuclei.mean(axis=0) < 0.003) & (textured_share < 0.95)
+    glass = (speck | faint_smear) & _has_colour_of_glass(density, cells.density[1])
     film = _median(cells.least_density)
     focus, directional_focus = _focus(cells, coarse, noise, textured)
     return Appearance(
@@ -218,18 +220,15 @@ def _eosin(stained_density: Floats, density: Floats, stained: Floats) -> Floats:
     return np.where(thin_and_pink, share + _EOSIN_LOST_TO_JPEG, share)
 
 
-def _is_bare_glass(marks: Floats, nuclei: Floats, textured: Floats, density: Floats, cell_greens: Floats) -> Mask:
-    """Glass has a speck or a faint smear at most. It is nearly white, or else even, and no more than tinted or dim."""
-    speck = (marks < 0.025) & (textured < 0.35)
-    smear = (marks < 0.08) & (nuclei < 0.003) & (textured < 0.95)
-    featureless = speck | smear
+def _has_colour_of_glass(density: Floats, cell_greens: Floats) -> Mask:
+    """Glass is nearly white, or else even, and no more than tinted or dim."""
     white = density.max(axis=0) < 0.17
     # Blur leaves tissue mottled from one cell to the next, long after its texture has gone.
     even = np.abs(cell_greens - density[1]).max(axis=0) < 0.025
     tint = np.ptp(density, axis=0)
     tinted = (tint < 0.25) & (density.max(axis=0) < 0.4)
     dim = (tint < 0.08) & (density.max(axis=0) < 0.65)
-    glass: Mask = featureless & (white | (even & (tinted | dim)))
+    glass: Mask = white | (even & (tinted | dim))
     return glass
 
 

@@ -41,7 +41,7 @@ def _moved(patch: Pixels, sigma_px: float) -> Pixels:
 
 
 # The first level of each leaves a patch as it is, or nearly.
-_BLUR = replace(DEGRADATIONS["Gaussian blur, σ in px"], levels=(0.3, 1, 1.5, 2, 2.5, 3))
+_BLUR = replace(DEGRADATIONS["Gaussian blur, deviation in px"], levels=(0.3, 1, 1.5, 2, 2.5, 3))
 _MOTION = Degradation(_moved, (0.4, 1, 1.5, 2.5, 4))
 _FADING = replace(DEGRADATIONS["Faded stain, times the density"], levels=(1, 0.5, 0.3, 0.2, 0.12))
 _COLOUR_SHIFTS = (
@@ -107,7 +107,9 @@ class _Trial:
         return last_level
 
     def _right(self, pixels: Pixels) -> Mask:
-        logits = np.concatenate([self._score(pixels[start : start + _BATCH]) for start in range(0, len(pixels), _BATCH)])
+        logits = np.concatenate(
+            [self._score(pixels[start : start + _BATCH]) for start in range(0, len(pixels), _BATCH)]
+        )
         right: Mask = logits.argmax(axis=1) == self._truth
         return right
 
