@@ -222,7 +222,7 @@ def _eosin(stained_density: Floats, density: Floats, stained: Floats) -> Floats:
 
 def _has_colour_of_glass(density: Floats, cell_greens: Floats) -> Mask:
     """Glass is nearly white, or else even, and no more than tinted or dim."""
-    white = density.max(axis=0) < 0.17
+    white = (density.max(axis=0) < 0.17) & (cell_greens.max(axis=0) < 0.25)
     # Blur leaves tissue mottled from one cell to the next, long after its texture has gone.
     even = np.abs(cell_greens - density[1]).max(axis=0) < 0.025
     tint = np.ptp(density, axis=0)

@@ -33,6 +33,8 @@ _MARGIN = 1.25
 _LEAST_MIN_FOCUS = 0.01
 #: Tissue from one more hospital may lie this many standard deviations from the training patches.
 _LEAST_COLOUR_DISTANCE = 5.0
+#: Pale tumour that is stained as it should be has a contrast of 50.
+_MOST_MIN_CONTRAST = 35.0
 
 
 def _moved(patch: Pixels, sigma_px: float) -> Pixels:
@@ -154,7 +156,7 @@ def _with_other_limits(limits: QualityLimits, trial: _Trial) -> QualityLimits:
     distance = min(np.median(limits.colour_distances(trial.look_at_failure(shift))) for shift in shifts)
     fitted = {
         "min_directional_focus": max(np.median(trial.look_at_failure(_MOTION).directional_focus), _LEAST_MIN_FOCUS),
-        "min_contrast": np.median(trial.look_at_failure(_FADING).contrast),
+        "min_contrast": min(np.median(trial.look_at_failure(_FADING).contrast), _MOST_MIN_CONTRAST),
         "max_colour_distance": max(distance, _LEAST_COLOUR_DISTANCE),
     }
     return limits.model_copy(update={name: float(limit) for name, limit in fitted.items()})

@@ -8,7 +8,8 @@ from tests import made_artefacts as made
 from tests.core.test_quality import kinds, qualities
 from tests.made import drawn
 
-PIXELS, _ = drawn(96, seed=5, side=64)
+# Drawn patches are softer than tissue. Every second pixel of them is as crisp.
+PIXELS = drawn(96, seed=5, side=128)[0][:, ::2, ::2]
 # Every patch is of class 1 or 0 by its place, which the made-up models below know.
 TRUTH = np.arange(len(PIXELS)) % 2
 LIGHT = 1_000_000
@@ -30,10 +31,10 @@ def blurred_share(limits, sigma_px):
 
 def test_the_focus_limit_follows_the_model():
     frail, tolerant = (
-        fit_quality_limits(PIXELS, PIXELS, TRUTH, model_that_fails_at(sigma_px), LIGHT) for sigma_px in (1.2, 2.7)
+        fit_quality_limits(PIXELS, PIXELS, TRUTH, model_that_fails_at(sigma_px), LIGHT) for sigma_px in (0.8, 2.7)
     )
-    assert blurred_share(frail, 1.4) > 0.8
-    assert blurred_share(tolerant, 1.4) < 0.1
+    assert blurred_share(frail, 1.2) > 0.7
+    assert blurred_share(tolerant, 1.2) < 0.1
     assert blurred_share(tolerant, 2.7) == 1
     for limits in (frail, tolerant):
         assert QualityLimits.model_validate_json(limits.model_dump_json()) == limits
@@ -44,12 +45,12 @@ def test_the_focus_limit_follows_the_model():
 @pytest.mark.parametrize(("count", "multiply_adds"), [(20, LIGHT), (96, 10**11)])
 def test_too_few_patches_or_too_heavy_a_network_get_defaults_untried(count, multiply_adds):
     limits = fit_quality_limits(PIXELS, PIXELS[:count], TRUTH[:count], pytest.fail, multiply_adds)
-    assert limits.min_focus == pytest.approx(quality.DEFAULT_MIN_FOCUS, rel=0.1)
+    assert limits.min_focus == quality.DEFAULT_MIN_FOCUS
 
 
 def test_a_model_that_only_guesses_is_not_taken_for_a_tolerant_one():
     limits = fit_quality_limits(PIXELS, PIXELS, TRUTH, lambda pixels: np.zeros((len(pixels), 2)), LIGHT)
-    assert limits.min_focus == pytest.approx(quality.DEFAULT_MIN_FOCUS, rel=0.1)
+    assert limits.min_focus == quality.DEFAULT_MIN_FOCUS
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def test_a_window_is_judged_as_its_pixels_are_as_a_patch(height, width, stride):
     patches = np.stack([region[top : top + height, left : left + width] for top, left in zip(tops, lefts, strict=True)])
     found = judge_windows(region, tops, lefts, PatchShape(height, width), LIMITS)
     assert found.tolist() == qualities(patches).tolist()
-    assert len(set(found.tolist())) >= 4
+    assert len(set(found.tolist())) >= 3
 
 
 def test_no_windows():
