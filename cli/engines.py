@@ -78,7 +78,7 @@ def compile_engines(
     threads: options.Threads = None,
     batch_size: options.EngineBatch = None,
 ) -> None:
-    """Build and check this machine's engines ahead of use."""
+    """Build, check and time this machine's engines ahead of use."""
     from sentinode.serve import compile_bundle
 
     results = compile_bundle(
@@ -99,8 +99,16 @@ def compile_engines(
         )
         outcome = f"not usable: {result.failure}" if result.failure else gated or "ready"
         TERMINAL.say(f"{result.variant} on {result.runtime} ({result.device}): {outcome}")
-    if all(result.failure for result in results):
+    usable = [result for result in results if not result.failure]
+    if not usable:
         raise SentinodeError("No engine is usable. Try another --runtime or --precision.")
+    usable.sort(key=lambda result: result.patches_per_s or 0, reverse=True)
+    TERMINAL.table(
+        ["Variant", "Runtime", "Patches a second"],
+        ([result.variant, f"{result.runtime} ({result.device})", f"{result.patches_per_s:,.0f}"] for result in usable),
+    )
+    if precision == "auto":
+        TERMINAL.say(f"--precision auto takes {usable[0].variant}.")
 
 
 def bench(
@@ -121,7 +129,7 @@ def bench(
     """Measure speed, latency and memory for each runtime and precision."""
     from sentinode.eval.bench import bench
 
-    found = bench(
+    measured = bench(
         bundle,
         out,
         data=data,
@@ -161,12 +169,12 @@ def bench(
                 f"{row.start_up_s:.2f}",
                 figure(row.auc_change, "+.4f"),
             ]
-            for row in found.rows
+            for row in measured.rows
             for rates in row.batches
         ),
     )
-    TERMINAL.say(f"Medians of {repeats}, with half the range; {found.input}; {found.threads} threads.")
-    for engine in dict.fromkeys(row.engine for row in found.rows):
+    TERMINAL.say(f"Medians of {repeats}, with half the range; {measured.input}; {measured.threads} threads.")
+    for engine in dict.fromkeys(row.engine for row in measured.rows):
         TERMINAL.say(engine)
 
 
@@ -174,7 +182,12 @@ def doctor() -> None:
     """Show what is installed and what can run, with advice."""
     from sentinode.serve.doctor import diagnose
 
-    found = diagnose()
-    TERMINAL.table(["", ""], found.facts.items())
-    for line in found.advice or ["No mismatch was found."]:
+    def why_no_gpu_training() -> str | None:
+        from sentinode.train.hardware import why_gpu_unusable
+
+        return why_gpu_unusable(0)
+
+    diagnosis = diagnose(why_no_gpu_training, TERMINAL)
+    TERMINAL.table(["", ""], diagnosis.facts.items())
+    for line in diagnosis.advice or ["No mismatch was found."]:
         TERMINAL.say(line)

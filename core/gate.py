@@ -1,5 +1,7 @@
 """The gate: what a variant must keep of its reference's answers."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from sentinode import metrics
@@ -15,6 +17,14 @@ MIN_PATCHES = 200
 MIN_PATCHES_A_SIDE = 20
 #: More would add time, and little certainty.
 MAX_PATCHES = 8192
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A variant's figures, where its output was finite, and why it does not pass, if it does not."""
+
+    figures: GateFigures | None
+    failure: str | None = None
 
 
 class Gate:
@@ -33,10 +43,11 @@ class Gate:
                 return f"the {what} fall almost all on one side; judging takes {MIN_PATCHES_A_SIDE} on the other"
         return None
 
-    def judge(self, logits: Floats, *, exact: bool = False) -> GateFigures | str:
-        """The figures of a variant that passes, or the reason why it does not. FP32 is held to be `exact`."""
-        if broken := int((~np.isfinite(logits).all(axis=1)).sum()):
-            return f"its output is not finite for {broken} of {len(logits)} patches"
+    def judge(self, logits: Floats, *, exact: bool = False) -> Judgement:
+        """Compare a variant's logits with the reference's. FP32 is held to be `exact`."""
+        broken = int((~np.isfinite(logits).all(axis=1)).sum())
+        if broken:
+            return Judgement(None, f"its output is not finite for {broken} of {len(logits)} patches")
         decided = decisions(logits, self._positive, self._threshold)
         figures = GateFigures(
             patches=len(logits),
@@ -47,19 +58,23 @@ class Gate:
             sensitivity=metrics.recall(self._labels, decided, self._positive),
             reference_sensitivity=metrics.recall(self._labels, self._decided, self._positive),
         )
-        if exact:
-            close = figures.max_logit_error <= MAX_FP32_LOGIT_ERROR
-            return (
-                figures
-                if close
-                else f"its logits are off by {figures.max_logit_error:.2g} (limit {MAX_FP32_LOGIT_ERROR})"
-            )
-        if (lost := -(figures.auc_change or 0)) > MAX_AUC_LOSS:
-            return f"it loses {lost:.4f} of AUC (limit {MAX_AUC_LOSS})"
-        if (
-            lost := round((figures.reference_sensitivity or 0) - (figures.sensitivity or 0), 12)
-        ) > MAX_SENSITIVITY_LOSS:
-            return f"it loses {lost:.4f} of sensitivity (limit {MAX_SENSITIVITY_LOSS})"
-        if figures.agreement < MIN_AGREEMENT:
-            return f"it matches only {figures.agreement:.2%} of the decisions (limit {MIN_AGREEMENT:.0%})"
-        return figures
+        return Judgement(figures, _inexactness(figures) if exact else _loss(figures))
+
+
+def _inexactness(figures: GateFigures) -> str | None:
+    if not figures.max_logit_error <= MAX_FP32_LOGIT_ERROR:
+        return f"its logits are off by {figures.max_logit_error:.2g} (limit {MAX_FP32_LOGIT_ERROR})"
+    return None
+
+
+def _loss(figures: GateFigures) -> str | None:
+    auc_lost = -(figures.auc_change or 0)
+    if auc_lost > MAX_AUC_LOSS:
+        return f"it loses {auc_lost:.4f} of AUC (limit {MAX_AUC_LOSS})"
+    # Rounded, so that a loss of exactly the limit passes.
+    sensitivity_lost = round((figures.reference_sensitivity or 0) - (figures.sensitivity or 0), 12)
+    if sensitivity_lost > MAX_SENSITIVITY_LOSS:
+        return f"it loses {sensitivity_lost:.4f} of sensitivity (limit {MAX_SENSITIVITY_LOSS})"
+    if figures.agreement < MIN_AGREEMENT:
+        return f"it matches only {figures.agreement:.2%} of the decisions (limit {MIN_AGREEMENT:.0%})"
+    return None

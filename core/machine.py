@@ -4,20 +4,44 @@ import math
 import os
 import platform
 import re
+import tempfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from sentinode.errors import UsageError
+from sentinode.errors import SentinodeError, UsageError
+
+
+class CacheError(SentinodeError):
+    """The cache cannot be written."""
+
+
+def cache_path(name: str) -> Path:
+    """A folder under `SENTINODE_CACHE`, or else under the user's cache. It may not exist."""
+    return Path(os.environ.get("SENTINODE_CACHE") or user_cache_path("sentinode")) / name
+
+
+@contextmanager
+def writing_to_cache(name: str) -> Iterator[Path]:
+    """Make a private folder in the cache. If that or the block fails to write, the error names the remedy."""
+    folder = cache_path(name)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        yield folder
+    except OSError as error:
+        raise CacheError(
+            f"The cache {folder} cannot be written: {error.strerror}. Set SENTINODE_CACHE to a folder that can be."
+        ) from None
 
 
 def cache_folder(name: str) -> Path:
-    """A private folder under `SENTINODE_CACHE`, or else under the user's cache."""
-    folder = Path(os.environ.get("SENTINODE_CACHE") or user_cache_path("sentinode")) / name
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
+    """A private folder in the cache, in which files can be made."""
+    with writing_to_cache(name) as folder, tempfile.TemporaryFile(dir=folder):
+        return folder
 
 
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
@@ -60,6 +84,7 @@ def cpu_identity() -> str:
 
 def parse_device(device: str) -> tuple[str, int]:
     """The kind (`auto`, `cpu` or `cuda`) and GPU index of a `--device` value."""
-    if not (match := re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)):
+    match = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", device)
+    if not match:
         raise UsageError(f"Unknown device {device!r}. Choose from: auto, cpu, cuda, cuda:N.")
     return device.partition(":")[0], int(match[1] or 0)

@@ -13,7 +13,7 @@ from sentinode.export.half import to_half
 from sentinode.export.head import without_gemm_head
 from sentinode.export.int8 import Quantiser
 from sentinode.export.reference import Reference
-from sentinode.formats.bundle import GateFigures, Variant
+from sentinode.formats.bundle import Variant
 from sentinode.gate import MAX_FP32_LOGIT_ERROR, Gate
 from sentinode.progress import Progress
 from sentinode.scores import probabilities
@@ -49,24 +49,29 @@ class Variants:
 
     def make(self, name: str, gate: Gate, patches: PatchSet) -> Passed | str:
         """The variant `name`, judged on `patches`."""
-        outcome: GateFigures | str = ""
+        failure = ""
         for model, run, float_layers in self._attempts(name):
             parts = []
             for start in range(0, len(patches), _CHUNK):
                 parts.append(run(patches[start : start + _CHUNK].pixels()))
                 self._progress.update(f"Gating {name}", min(start + _CHUNK, len(patches)), len(patches))
-            outcome = gate.judge(np.concatenate(parts), exact=name == "fp32")
-            if isinstance(outcome, str):
+            judgement = gate.judge(np.concatenate(parts), exact=name == "fp32")
+            if judgement.failure or judgement.figures is None:
+                failure = str(judgement.failure)
                 continue
-            if not np.isfinite(answers := run(self._probes)).all():
-                outcome = "its output is not finite for the probes"
+            answers = run(self._probes)
+            if not np.isfinite(answers).all():
+                failure = "its output is not finite for the probes"
                 continue
             tolerance = self._tolerance(name, answers)
             variant = Variant(
-                gate=outcome, probe_logits=answers.tolist(), probe_tolerance=tolerance, float_layers=float_layers
+                gate=judgement.figures,
+                probe_logits=answers.tolist(),
+                probe_tolerance=tolerance,
+                float_layers=float_layers,
             )
             return Passed(model, variant)
-        return str(outcome)
+        return failure
 
     def _tolerance(self, name: str, answers: Floats) -> float:
         """Two right engines round differently, by about as much as the variant differs from FP32."""

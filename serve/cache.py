@@ -2,29 +2,31 @@
 
 import hashlib
 import json
-import math
 from contextlib import suppress
-from itertools import product
 from pathlib import Path
 
-import numpy as np
-
-from sentinode.arrays import Floats
 from sentinode.atomic import replacing
 from sentinode.errors import UnavailableError
 from sentinode.formats.bundle import Bundle, graph_file
-from sentinode.machine import cache_folder
+from sentinode.machine import CacheError, cache_path, writing_to_cache
 from sentinode.progress import Progress
+from sentinode.serve.check import check_engine
 from sentinode.serve.engine import Engine
-from sentinode.serve.runtimes.interface import Plan, Runtime
+from sentinode.serve.runtimes.interface import EnginePlan, Runtime
 
+ENGINES = "engines"
+# An entry is a SHA-256, the engine's length, the engine, and the kernels that it compiled during its check.
+_LAYOUT_VERSION = 2
 _DIGEST_BYTES = 32
+_LENGTH_BYTES = 8
 
 
-def _entry(bundle: Bundle, variant: str, runtime: Runtime, *also: object) -> Path:
-    key = json.dumps([bundle.manifest.sha256, variant, runtime.identity, *also])
-    name = f"{bundle.manifest.sha256[:12]}-{variant}-{runtime.name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    return cache_folder("engines") / f"{name}.engine"
+def entry_for(bundle: Bundle, runtime: Runtime, name: str, plan_shape: object, suffix: str) -> Path:
+    """The cache's file for something that holds only for this model, library, hardware and shape."""
+    model = bundle.manifest.sha256
+    key = json.dumps([_LAYOUT_VERSION, model, name, runtime.identity, plan_shape])
+    digest = hashlib.sha256(key.encode()).hexdigest()
+    return cache_path(ENGINES) / f"{model[:12]}-{name}-{runtime.name}-{digest[:16]}.{suffix}"
 
 
 def rejection_file(bundle: Bundle, variant: str, runtime: Runtime) -> Path:
@@ -33,21 +35,30 @@ def rejection_file(bundle: Bundle, variant: str, runtime: Runtime) -> Path:
     A reduced precision is barred on every runtime. FP32 is the reference, so only its runtime can be at fault.
     """
     where = f"-{runtime.name}-{runtime.device.replace(':', '')}" if variant == "fp32" else ""
-    return cache_folder("engines") / f"{bundle.manifest.sha256}-{variant}{where}.rejected"
+    return cache_path(ENGINES) / f"{bundle.manifest.sha256}-{variant}{where}.rejected"
 
 
-def plan_for(bundle: Bundle, variant: str, batch_size: int, region_side: int | None = None) -> Plan:
-    """The plan for patches or, with `region_side`, for square regions of a dense graph."""
-    facts, graph = bundle.manifest.data, bundle.folder / graph_file(variant)
-    if region_side is None:
-        return Plan(graph, batch_size, facts.height, facts.width, len(facts.classes))
-    rows, columns = dense_shape(bundle, region_side)
-    stride = bundle.manifest.dense_stride
-    assert stride is not None
-    # The input ends where its last windows do. Given a margin, release 0.1.0's graphs can add a row or a column.
-    height = (rows - 1) * stride + facts.height
-    width = (columns - 1) * stride + facts.width
-    return Plan(graph, batch_size, height, width, len(facts.classes), rows * columns)
+def why_barred(bundle: Bundle, variant: str, runtime: Runtime) -> str | None:
+    """What `compile --data` noted against the variant, if anything."""
+    try:
+        return rejection_file(bundle, variant, runtime).read_text()
+    except OSError:
+        return None
+
+
+def plan_for(bundle: Bundle, variant: str, batch_size: int, region_side: int | None = None) -> EnginePlan:
+    """The plan for patches or, with `region_side`, for the windows of a dense graph that fit in such a square."""
+    facts, stride = bundle.manifest.data, bundle.manifest.dense_stride
+    height, width, windows = facts.height, facts.width, 1
+    if region_side is not None:
+        assert stride is not None
+        rows, columns = dense_shape(bundle, region_side)
+        # The input ends where its last windows do. Given a margin, release 0.1.0's graphs can add a row or a column.
+        height += (rows - 1) * stride
+        width += (columns - 1) * stride
+        windows = rows * columns
+    graph = bundle.folder / graph_file(variant)
+    return EnginePlan(graph, batch_size, height, width, len(facts.classes), windows, exact=variant == "fp32")
 
 
 def dense_shape(bundle: Bundle, region_side: int) -> tuple[int, int]:
@@ -58,63 +69,58 @@ def dense_shape(bundle: Bundle, region_side: int) -> tuple[int, int]:
 
 
 def open_engine(
-    bundle: Bundle, variant: str, runtime: Runtime, batch_size: int, progress: Progress, region_side: int | None = None
+    bundle: Bundle,
+    variant: str,
+    runtime: Runtime,
+    batch_size: int,
+    progress: Progress,
+    region_side: int | None = None,
+    *,
+    must_keep: bool = False,
 ) -> Engine:
-    """The cached engine, or a newly built and checked one."""
+    """The cached engine, or a newly built and checked one. Unless it `must_keep` that, it does without a cache."""
     plan = plan_for(bundle, variant, batch_size, region_side)
-    path = _entry(bundle, variant, runtime, plan.input_shape)
-    with suppress(FileNotFoundError, UnavailableError), path.open("rb") as file:
-        # A runtime's own validation can pass a cut-off engine.
-        digest, built = file.read(_DIGEST_BYTES), file.read()
-        if digest == _digest(path, built):
-            return Engine(runtime, plan, built)
+    path = entry_for(bundle, runtime, variant, plan.input_shape, "engine")
+    with suppress(OSError, UnavailableError):
+        return Engine(runtime, plan, *_read(path))
     kind = variant if region_side is None else f"dense {variant}"
     progress.note(f"Building the {kind} engine for {runtime.name}. This happens once.")
     built = runtime.build(plan)
     engine = Engine(runtime, plan, built)
     try:
         check_engine(engine, bundle, variant)
+        _write(path, built, engine.kernels())
     except UnavailableError:
         engine.close()
         raise
-    with replacing(path) as scratch, scratch.open("wb") as new:
-        new.writelines([_digest(path, built), built])
+    except CacheError as error:
+        if must_keep:
+            raise
+        progress.note(f"{error} Until then, the engine is built for every command.")
     return engine
 
 
-def _digest(path: Path, built: bytes) -> bytes:
+def _read(path: Path) -> tuple[bytes, bytes]:
+    """The engine and its kernels."""
+    with path.open("rb") as file:
+        digest = file.read(_DIGEST_BYTES)
+        length = int.from_bytes(file.read(_LENGTH_BYTES))
+        built = file.read(min(length, path.stat().st_size))
+        kernels = file.read()
+    # A runtime's own validation can pass a cut-off engine.
+    if digest != _digest(path, built, kernels):
+        raise UnavailableError(f"{path} is damaged.")
+    return built, kernels
+
+
+def _write(path: Path, built: bytes, kernels: bytes) -> None:
+    with writing_to_cache(ENGINES), replacing(path) as scratch, scratch.open("wb") as file:
+        file.writelines([_digest(path, built, kernels), len(built).to_bytes(_LENGTH_BYTES), built, kernels])
+
+
+def _digest(path: Path, built: bytes, kernels: bytes) -> bytes:
     """It covers the name too, so another machine's engine cannot pass under this one's key."""
-    digest = hashlib.sha256(path.name.encode())
+    digest = hashlib.sha256(f"{path.name} {len(built)}".encode())
     digest.update(built)
+    digest.update(kernels)
     return digest.digest()
-
-
-def check_engine(engine: Engine, bundle: Bundle, variant: str) -> None:
-    """Raise unless the engine gives the logits that the variant gave at export."""
-    stored = bundle.manifest.variants[variant]
-    logits = engine.logits(bundle.probes()) if engine.plan.windows == 1 else _dense_probe_logits(engine, bundle)
-    error = np.abs(logits - stored.probe_logits).max()
-    if not error <= stored.probe_tolerance:
-        raise UnavailableError(
-            f"The {variant} engine for {engine.runtime.name} gives wrong answers on this machine: its logits are "
-            f"off by {error:.3g} (limit {stored.probe_tolerance:.3g})."
-        )
-
-
-def _dense_probe_logits(engine: Engine, bundle: Bundle) -> Floats:
-    """The probes' logits [N,classes], from regions that have them spread from corner to corner."""
-    probes, stride = bundle.probes(), bundle.manifest.dense_stride
-    assert stride is not None
-    height, width = probes.shape[1:3]
-    shape = (engine.plan.height - height) // stride + 1, (engine.plan.width - width) // stride + 1
-    rows, columns = (
-        np.linspace(0, count - 1, min(4, (count - 1) // math.ceil(size / stride) + 1)).astype(int).tolist()
-        for count, size in zip(shape, (height, width), strict=True)
-    )
-    count = math.ceil(len(probes) / (len(rows) * len(columns)))
-    places = list(product(range(count), rows, columns))[: len(probes)]
-    regions = np.full((count, *engine.plan.input_shape[1:]), 255, np.uint8)
-    for probe, (region, row, column) in zip(probes, places, strict=True):
-        regions[region, row * stride :, column * stride :][:height, :width] = probe
-    maps = engine.logits(regions).reshape(count, *shape, -1)
-    return np.stack([maps[place] for place in places])

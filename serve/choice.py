@@ -1,17 +1,21 @@
 """From a user's request to a bundle, a runtime, a variant and an engine."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from sentinode.errors import UnavailableError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle
-from sentinode.machine import usable_cores
+from sentinode.machine import CacheError, usable_cores
+from sentinode.nvidia import gpu_is_present
 from sentinode.progress import Progress
-from sentinode.serve.cache import open_engine, rejection_file
+from sentinode.serve.cache import open_engine, why_barred
 from sentinode.serve.engine import Engine
-from sentinode.serve.runtimes import try_runtimes
+from sentinode.serve.runtimes import Attempt, try_runtimes
 from sentinode.serve.runtimes.interface import Runtime
+from sentinode.serve.speeds import store_speeds, stored_speeds, time_variants
 
 PRECISIONS = ("fp32", "fp16", "int8")
 MAX_BATCH_SIZE = 4096
@@ -27,23 +31,65 @@ def find_bundle(bundle: str | Path | Bundle) -> Bundle:
     return Bundle.open(shipped[0] if shipped else Path(bundle))
 
 
+class RuntimeSearch:
+    """Goes through the runtimes that fit a request, fastest first, and remembers why each was passed over."""
+
+    def __init__(self, runtime: str, device: str, threads: int | None) -> None:
+        if threads is not None and threads < 1:
+            raise UsageError("--threads must be at least 1.")
+        self._attempts = try_runtimes(runtime, device, threads or usable_cores())
+        self._failed: list[Attempt] = []
+
+    def __iter__(self) -> Iterator[Runtime]:
+        """Those that start. Raises if there is none."""
+        started = False
+        for attempt in self._attempts:
+            if attempt.runtime is None:
+                self._failed.append(attempt)
+            else:
+                started = True
+                yield attempt.runtime
+        if not started:
+            raise UnavailableError(self.reasons())
+
+    def pass_over(self, runtime: Runtime, failures: list[str]) -> None:
+        """Remember that a runtime started, and then had no engine that works."""
+        failure = " ".join(dict.fromkeys([*failures, runtime.caveat])).strip()
+        self._failed.append(Attempt(runtime.name, runtime.device.partition(":")[0], failure=failure))
+
+    def reasons(self, kind: str | None = None) -> str:
+        """Why each runtime, or each on this kind of device, was passed over. Those with one cause share a sentence."""
+        names_by_cause: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for attempt in self._failed:
+            if kind in (None, attempt.kind):
+                names_by_cause[attempt.kind, attempt.failure].append(attempt.name)
+        sentences = [
+            f"{' and '.join(names)} cannot run on {on}: {failure.removesuffix('.')}."
+            for (on, failure), names in names_by_cause.items()
+        ]
+        return " ".join(sentences)
+
+    def explain(self, chosen: Runtime, progress: Progress) -> str:
+        """Tell the user what keeps `chosen` from the GPU's full speed. Returns why the GPU is unused, if it is."""
+        reasons = self.reasons("cuda")
+        if chosen.caveat:
+            progress.note(chosen.caveat)
+        if not reasons or not gpu_is_present():
+            return ""
+        if chosen.device != "cpu":
+            progress.note(reasons)
+            return ""
+        progress.note(f"This machine's GPU is not used. {reasons}")
+        return reasons
+
+
 def usable_runtimes(runtime: str, device: str, threads: int | None) -> Iterator[Runtime]:
     """The runtimes that fit the request and start, fastest first. Raises if there is none."""
-    if threads is not None and threads < 1:
-        raise UsageError("--threads must be at least 1.")
-    reasons, started = [], False
-    for name, kind, found in try_runtimes(runtime, device, threads or usable_cores()):
-        if isinstance(found, str):
-            reasons.append(f"{name} cannot run on {kind}: {found}")
-        else:
-            started = True
-            yield found
-    if not started:
-        raise UnavailableError(reasons[-1])
+    return iter(RuntimeSearch(runtime, device, threads))
 
 
 def variants_for(bundle: Bundle, runtime: Runtime, precision: str) -> list[str]:
-    """The bundle's variants that a precision stands for on `runtime`, fastest first."""
+    """The bundle's variants that a precision stands for on `runtime`, in the order that it prefers."""
     check_choice("precision", precision, ("auto", *PRECISIONS))
     if precision == "auto":
         return [variant for variant in runtime.preferred if variant in bundle.manifest.variants]
@@ -73,17 +119,50 @@ def choose_engine(
     progress: Progress,
 ) -> tuple[str, Engine]:
     """The fastest variant and engine that work. Only what was left to `auto` may give way."""
-    failure = ""
-    for candidate in usable_runtimes(runtime, device, threads):
-        for variant in variants_for(bundle, candidate, precision):
-            if failure:
-                progress.note(f"{failure} Trying the next choice.")
-            if (rejection := rejection_file(bundle, variant, candidate)).exists():
-                failure = rejection.read_text()
-                continue
+    search = RuntimeSearch(runtime, device, threads)
+    for candidate in search:
+        size = batch_size_for(bundle, candidate, batch_size)
+        variants = variants_for(bundle, candidate, precision)
+        failures: list[str] = []
+        if precision == "auto":
+            variants, failures = _fastest_first(bundle, variants, candidate, size, progress)
+        for variant in variants:
             try:
-                size = batch_size_for(bundle, candidate, batch_size)
-                return variant, open_engine(bundle, variant, candidate, size, progress)
+                engine = _open_unless_barred(bundle, variant, candidate, size, progress)
             except UnavailableError as error:
-                failure = str(error)
-    raise UnavailableError(f"{failure} Try another --precision or --runtime.")
+                failures.append(str(error))
+                continue
+            for failure in [search.reasons("cpu"), *failures]:
+                if failure:
+                    progress.note(f"{failure} Taking the next choice.")
+            engine.why_gpu_unused = search.explain(candidate, progress)
+            return variant, engine
+        search.pass_over(candidate, failures)
+    raise UnavailableError(f"{search.reasons()} Try another --precision or --runtime.")
+
+
+def _fastest_first(
+    bundle: Bundle, variants: list[str], runtime: Runtime, batch_size: int, progress: Progress
+) -> tuple[list[str], list[str]]:
+    """The variants in the order of their measured speed, if that is known or needed; and why any did not run."""
+    speeds = stored_speeds(bundle, runtime, batch_size)
+    if speeds is not None:
+        remedy = "That was when it was timed; `sentinode compile` tries it again."
+        return speeds.fastest_first, [f"{failure} {remedy}" for failure in speeds.failures.values()]
+    if not runtime.needs_timing or len(variants) == 1:
+        return variants, []
+    progress.note(f"Timing {', '.join(variants)} on {runtime.identity}. This happens once.")
+    speeds = time_variants(bundle, variants, runtime, batch_size, progress)
+    # Building the engines has already said that the cache cannot be written.
+    with suppress(CacheError):
+        store_speeds(bundle, runtime, batch_size, speeds)
+    for variant in speeds.fastest_first:
+        progress.note(f"{variant}: {speeds.patches_per_s[variant]:,.0f} patches a second.")
+    return speeds.fastest_first, list(speeds.failures.values())
+
+
+def _open_unless_barred(bundle: Bundle, variant: str, runtime: Runtime, batch_size: int, progress: Progress) -> Engine:
+    bar = why_barred(bundle, variant, runtime)
+    if bar is not None:
+        raise UnavailableError(bar)
+    return open_engine(bundle, variant, runtime, batch_size, progress)

@@ -12,12 +12,15 @@ from sentinode.data import PatchSet, open_data
 from sentinode.data.matching import with_model_classes
 from sentinode.errors import InputError, UnavailableError
 from sentinode.formats.bundle import Bundle, GateFigures
+from sentinode.machine import writing_to_cache
 from sentinode.progress import SILENT, Progress
-from sentinode.serve.cache import check_engine, open_engine, rejection_file
-from sentinode.serve.choice import batch_size_for, find_bundle, usable_runtimes, variants_for
+from sentinode.serve.cache import ENGINES, open_engine, rejection_file, why_barred
+from sentinode.serve.check import check_engine
+from sentinode.serve.choice import RuntimeSearch, batch_size_for, find_bundle, variants_for
 from sentinode.serve.engine import Engine
 from sentinode.serve.predictor import Predictor
 from sentinode.serve.runtimes.interface import Runtime
+from sentinode.serve.speeds import Speeds, store_speeds, time_engine
 
 _CHUNK = 1024
 
@@ -31,6 +34,8 @@ class Compiled:
     variant: str
     failure: str | None = None
     figures: GateFigures | None = None
+    #: Of the engine alone. None if it did not run.
+    patches_per_s: float | None = None
 
 
 def compile_bundle(
@@ -45,40 +50,67 @@ def compile_bundle(
     batch_size: int | None = None,
     progress: Progress = SILENT,
 ) -> list[Compiled]:
-    """Build and check the engines that this request could use. One that fails the gate on `data` is barred."""
+    """Build, check and time the engines that this request could use. One that fails the gate on `data` is barred.
+
+    From then on, `auto` takes the fastest of those that are usable.
+    """
     bundle = find_bundle(bundle)
     site = None if data is None else _SiteGate(bundle, Path(data), positive, threads, progress)
-    results = []
-    for candidate in usable_runtimes(runtime, device, threads):
-        for variant in variants_for(bundle, candidate, precision):
-            size = batch_size_for(bundle, candidate, batch_size)
-            try:
-                outcome = _compile(bundle, variant, candidate, size, site, progress)
-            except UnavailableError as error:
-                outcome = str(error)
-            failure, figures = (outcome, None) if isinstance(outcome, str) else (None, outcome)
-            results.append(Compiled(candidate.name, candidate.device, variant, failure, figures))
+    search = RuntimeSearch(runtime, device, threads)
+    results: list[Compiled] = []
+    for candidate in search:
+        size = batch_size_for(bundle, candidate, batch_size)
+        variants = variants_for(bundle, candidate, precision)
+        compiled = [_compile(bundle, variant, candidate, size, site, progress) for variant in variants]
+        results += compiled
+        if precision == "auto":
+            store_speeds(bundle, candidate, size, _speeds_of(compiled))
+        failures = [each.failure for each in compiled if each.failure]
+        ran = any(each.patches_per_s for each in compiled)
         # With data, another runtime must not lift the bar that this one has just set.
-        if site or not all(result.failure for result in results):
+        if len(failures) < len(compiled) or (site and ran):
+            search.explain(candidate, progress)
             break
+        search.pass_over(candidate, failures)
+    else:
+        progress.note(search.reasons())
     return results
 
 
 def _compile(
     bundle: Bundle, variant: str, runtime: Runtime, batch_size: int, site: "_SiteGate | None", progress: Progress
-) -> GateFigures | str | None:
-    engine = open_engine(bundle, variant, runtime, batch_size, progress)
+) -> Compiled:
     try:
-        check_engine(engine, bundle, variant)
-        outcome = site.judge(engine, variant) if site else None
-    finally:
-        engine.close()
-    rejection = rejection_file(bundle, variant, runtime)
-    if isinstance(outcome, str):
-        write_file(rejection, f"The {variant} engine failed `compile --data` on this site's patches: {outcome}.")
-    elif site:
-        rejection.unlink(missing_ok=True)
-    return rejection.read_text() if rejection.exists() else outcome
+        with open_engine(bundle, variant, runtime, batch_size, progress, must_keep=True) as engine:
+            # An engine from the cache passed when it was built, but the driver may have changed since.
+            check_engine(engine, bundle, variant)
+            rate = time_engine(engine, bundle.probes())
+            judgement = site.judge(engine, variant) if site else None
+    except UnavailableError as error:
+        return Compiled(runtime.name, runtime.device, variant, failure=str(error))
+    if judgement is not None:
+        _record(judgement, variant, rejection_file(bundle, variant, runtime))
+    bar = why_barred(bundle, variant, runtime)
+    figures = judgement.figures if judgement and not bar else None
+    return Compiled(runtime.name, runtime.device, variant, bar, figures, rate)
+
+
+def _record(judgement: gate.Judgement, variant: str, rejection: Path) -> None:
+    """Bar a variant that failed on the site's patches, and lift the bar from one that passed."""
+    with writing_to_cache(ENGINES):
+        if judgement.failure:
+            failure = f"The {variant} engine failed `compile --data` on this site's patches: {judgement.failure}."
+            write_file(rejection, failure)
+        else:
+            rejection.unlink(missing_ok=True)
+
+
+def _speeds_of(compiled: list[Compiled]) -> Speeds:
+    """A barred variant keeps its speed, for when the bar is lifted."""
+    return Speeds(
+        patches_per_s={each.variant: each.patches_per_s for each in compiled if each.patches_per_s},
+        failures={each.variant: str(each.failure) for each in compiled if not each.patches_per_s},
+    )
 
 
 class _SiteGate:
@@ -99,10 +131,11 @@ class _SiteGate:
             progress.note(f"Left out of the gate: {refusal.source} {refusal.reason}")
         self._patches: PatchSet = patches[scores.places]
         self._gate = gate.Gate(scores.logits, self._patches.truth, manifest.data.positive, manifest.threshold)
-        if reason := self._gate.cannot_judge():
+        reason = self._gate.cannot_judge()
+        if reason:
             raise InputError(f"{path} cannot gate this bundle: {reason}.")
 
-    def judge(self, engine: Engine, variant: str) -> GateFigures | str:
+    def judge(self, engine: Engine, variant: str) -> gate.Judgement:
         parts: list[Floats] = [
             engine.logits(self._patches[start : start + _CHUNK].pixels())
             for start in range(0, len(self._patches), _CHUNK)

@@ -1,19 +1,24 @@
 """What is installed, what can run, and what to do about a mismatch."""
 
 import platform
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from importlib import metadata
 
 from sentinode import __version__
 from sentinode.errors import UnavailableError
-from sentinode.machine import cache_folder, cpu_features, cpu_name, has_vnni, usable_cores
-from sentinode.serve.runtimes import try_runtimes
-from sentinode.serve.runtimes.nvidia import find_gpu
+from sentinode.machine import CacheError, cache_folder, cache_path, cpu_features, cpu_name, has_vnni, usable_cores
+from sentinode.nvidia import find_gpu, gpu_is_present
+from sentinode.progress import SILENT, Progress
+from sentinode.serve.cache import open_engine
+from sentinode.serve.check import check_engine
+from sentinode.serve.choice import find_bundle
+from sentinode.serve.runtimes import Attempt, try_runtimes
 from sentinode.serve.runtimes.onnxruntime import installed_builds
 
 _EXTRAS = {
-    "train": ("torch", "torchvision", "albumentations", "onnx", "onnxscript"),
-    "slide": ("openslide-python", "openslide-bin", "scipy", "shapely"),
+    "train": ("torch", "torchvision", "timm", "albumentations", "onnx", "onnxscript"),
+    "slide": ("openslide-python", "openslide-bin", "tifffile", "highdicom", "scipy", "shapely"),
     "server": ("fastapi", "uvicorn", "httptools", "uvloop", "prometheus-client", "python-multipart"),
     "cluster": ("ray",),
 }
@@ -27,46 +32,79 @@ class Diagnosis:
     advice: list[str]
 
 
-def _version(distribution: str) -> str | None:
-    return next((found.version for found in metadata.distributions(name=distribution)), None)
+def diagnose(why_no_gpu_training: Callable[[], str | None] | None = None, progress: Progress = SILENT) -> Diagnosis:
+    """Start each runtime as a command would, and look for installs that are known to go wrong.
 
-
-def diagnose() -> Diagnosis:
-    """Start each runtime as a command would, and look for installs that are known to go wrong."""
+    Nothing here imports PyTorch, so the caller passes the function that asks it about the GPU.
+    """
     facts = {
         "Sentinode": f"{__version__} on Python {platform.python_version()}, {platform.platform()}",
         "CPU": f"{cpu_name()}, {usable_cores()} usable cores",
-        "Cache": str(cache_folder("")),
+        "Cache": str(cache_path("")),
     }
     try:
-        facts["GPU"], has_gpu = find_gpu(0), True
+        facts["GPU"] = str(find_gpu(0))
     except UnavailableError as error:
-        facts["GPU"], has_gpu = str(error), False
-    working = []
-    for name, kind, found in try_runtimes("auto", "auto", 1):
-        facts[f"{name} on {kind}"] = f"no: {found}" if isinstance(found, str) else found.identity
-        working += [] if isinstance(found, str) else [(name, kind)]
-    facts["--runtime auto"] = "{} on {}".format(*working[0]) if working else "none"
+        facts["GPU"] = str(error)
+    attempts = [_tried_out(attempt, progress) for attempt in try_runtimes("auto", "auto", 1)]
+    for attempt in attempts:
+        state = attempt.runtime.identity if attempt.runtime else f"no: {attempt.failure}"
+        facts[f"{attempt.name} on {attempt.kind}"] = state
+    first = next((attempt for attempt in attempts if attempt.runtime), None)
+    facts["--runtime auto"] = f"{first.name} on {first.kind}" if first else "none"
     for extra, needed in _EXTRAS.items():
         versions = {name: _version(name) for name in needed}
         listed = ", ".join(f"{name} {version}" for name, version in versions.items())
         facts[f"[{extra}]"] = listed if all(versions.values()) else f"not installed: pip install '.[{extra}]'"
 
-    torch = _version("torch") or ""
-    checks = {
-        "A GPU is present, but no runtime can use it: pip install '.[tensorrt]'": has_gpu
-        and all(kind == "cpu" for _, kind in working),
-        "A GPU is present, but this PyTorch is a CPU build. Install a CUDA build to train on it.": has_gpu
-        and torch.endswith("+cpu"),
-        "onnxruntime and onnxruntime-gpu overwrite each other. Uninstall both, then install one.": len(
-            installed_builds()
-        )
-        > 1,
-        "Export needs ONNX Runtime: pip install '.[cpu]', or '.[cuda]'.": bool(torch) and not installed_builds(),
-        "albumentationsx, which is under the AGPL, has replaced albumentations. Uninstall it.": _version(
-            "albumentationsx"
-        ),
-        "This CPU has no VNNI. On one that has, INT8 runs two or more times as fast.": "avx2" in cpu_features()
-        and not has_vnni(),
-    }
-    return Diagnosis(facts, [advice for advice, applies in checks.items() if applies])
+    advice = []
+    if gpu_is_present():
+        advice += _gpu_advice(attempts)
+        can_train = all(map(_version, _EXTRAS["train"]))
+        obstacle = why_no_gpu_training() if why_no_gpu_training and can_train else None
+        if obstacle:
+            advice.append(f"A GPU is present, but training cannot use it. {obstacle}")
+    return Diagnosis(facts, advice + _install_advice())
+
+
+def _version(distribution: str) -> str | None:
+    return next((installed.version for installed in metadata.distributions(name=distribution)), None)
+
+
+def _tried_out(attempt: Attempt, progress: Progress) -> Attempt:
+    """A GPU's library can start and still run nothing, so it has to score the shipped model's probes."""
+    if attempt.runtime is None or attempt.kind != "cuda":
+        return attempt
+    bundle = find_bundle("pcam-small")
+    try:
+        with open_engine(bundle, "fp16", attempt.runtime, 1, progress) as engine:
+            check_engine(engine, bundle, "fp16")
+    except UnavailableError as error:
+        return replace(attempt, runtime=None, failure=f"{error} {attempt.runtime.caveat}".strip())
+    return attempt
+
+
+def _gpu_advice(attempts: list[Attempt]) -> list[str]:
+    on_gpu = [attempt for attempt in attempts if attempt.kind == "cuda"]
+    working = [attempt.runtime for attempt in on_gpu if attempt.runtime]
+    if working:
+        return [runtime.caveat for runtime in working if runtime.caveat]
+    causes = dict.fromkeys(attempt.failure for attempt in on_gpu)
+    return [f"A GPU is present, but scoring cannot use it. {cause}" for cause in causes]
+
+
+def _install_advice() -> list[str]:
+    advice = []
+    try:
+        cache_folder("")
+    except CacheError as error:
+        advice.append(str(error))
+    if len(installed_builds()) > 1:
+        advice.append("onnxruntime and onnxruntime-gpu overwrite each other. Uninstall both, then install one.")
+    if _version("torch") and not installed_builds():
+        advice.append("Export needs ONNX Runtime: pip install '.[cpu]', or '.[cuda]'.")
+    if _version("albumentationsx"):
+        advice.append("albumentationsx, which is under the AGPL, has replaced albumentations. Uninstall it.")
+    if "avx2" in cpu_features() and not has_vnni():
+        advice.append("This CPU has no VNNI. On one that has, INT8 runs two or more times as fast.")
+    return advice

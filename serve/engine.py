@@ -3,53 +3,77 @@
 import queue
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Self
 
 import numpy as np
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import UnavailableError
 from sentinode.ordered import in_order
-from sentinode.serve.runtimes.interface import Lane, Plan, Runtime
+from sentinode.serve.runtimes.interface import EnginePlan, Lane, Runtime
 
 
 class Engine:
     """One graph on one runtime. Any number of threads may use it at once."""
 
-    def __init__(self, runtime: Runtime, plan: Plan, built: bytes) -> None:
+    def __init__(self, runtime: Runtime, plan: EnginePlan, built: bytes, kernels: bytes = b"") -> None:
         self.runtime, self.plan = runtime, plan
-        self._new_lane = runtime.load(plan, built)
+        #: Why `auto` came to this engine on the CPU although the machine has a GPU. Otherwise it is empty.
+        self.why_gpu_unused = ""
+        self._loaded = runtime.load(plan, built, kernels)
         self._idle: queue.LifoQueue[Lane] = queue.LifoQueue()
-        self._room = threading.Semaphore(runtime.lanes)
+        self._free_slots = threading.Semaphore(runtime.lanes)
         self._making = threading.Lock()
         self._made, self._full = 0, False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     @contextmanager
     def lane(self) -> Iterator[Lane]:
         """Borrow a lane. They are made as needed, so one patch pays for only one."""
-        with self._room:
+        with self._free_slots:
             try:
                 lane = self._idle.get_nowait()
             except queue.Empty:
-                lane = self._another_lane()
+                lane = self._new_lane() or self._idle.get()
             try:
                 yield lane
             finally:
                 self._idle.put(lane)
 
-    def _another_lane(self) -> Lane:
-        """A new lane or, once the device has no room for more, the next to fall idle."""
+    @contextmanager
+    def every_lane(self) -> Iterator[list[Lane]]:
+        """Borrow all the lanes that the runtime wants and the device has room for."""
+        while self._made < self.runtime.lanes and not self._full:
+            lane = self._new_lane()
+            if lane is not None:
+                self._idle.put(lane)
+        with ExitStack() as borrowed:
+            yield [borrowed.enter_context(self.lane()) for _ in range(self._made)]
+
+    def _new_lane(self) -> Lane | None:
+        """None once the device has no room for more."""
         with self._making:
-            if not self._full:
-                try:
-                    lane = self._new_lane()
-                    self._made += 1
-                    return lane
-                except UnavailableError:
-                    if not self._made:
-                        raise
-                    self._full = True
-        return self._idle.get()
+            if self._full:
+                return None
+            try:
+                lane = self._loaded.new_lane()
+            except UnavailableError:
+                if not self._made:
+                    raise
+                self._full = True
+                return None
+            self._made += 1
+            return lane
+
+    def kernels(self) -> bytes:
+        """What the runtime has compiled while the engine ran."""
+        return self._loaded.kernels()
 
     def logits(self, pixels: Pixels) -> Floats:
         """Unchecked float32 logits for any number of inputs of the plan's shape."""
@@ -64,7 +88,7 @@ class Engine:
         return np.concatenate(list(in_order(run, starts, min(self.runtime.lanes, len(starts)))))
 
     def close(self) -> None:
-        """Free the idle lanes' buffers."""
+        """Free the idle lanes' buffers. Any other lane is freed with the engine."""
         while not self._idle.empty():
             self._idle.get_nowait().close()
             self._made, self._full = self._made - 1, False

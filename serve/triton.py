@@ -38,6 +38,10 @@ def _config(manifest: Manifest) -> str:
         f'input {{ name: "{INPUT}" data_type: TYPE_UINT8 dims: [{facts.height}, {facts.width}, 3] }}',
         f'output {{ name: "{OUTPUT}" data_type: TYPE_FP32 dims: [{len(facts.classes)}] }}',
         "dynamic_batching {}",
+        # On a GPU, ONNX Runtime would compute in TF32, which keeps too few bits to match the checkpoint.
+        "optimization { execution_accelerators { gpu_execution_accelerator {",
+        '  name: "cuda" parameters { key: "use_tf32" value: "0" }',
+        "} } }",
         *(
             f'parameters {{ key: "{key}" value {{ string_value: "{_escaped(value)}" }} }}'
             for key, value in manifest.parameters.items()

@@ -5,8 +5,8 @@ import pytest
 
 import sentinode  # noqa: F401 - switches the libraries' telemetry off before any test imports them
 from sentinode.errors import UnavailableError
+from sentinode.nvidia import find_gpu
 from sentinode.serve.choice import usable_runtimes
-from sentinode.serve.runtimes.nvidia import find_gpu
 from tests.made import drawn, write_folders
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from sentinode.arrays import Floats
 from sentinode.data import PatchSet
 from sentinode.errors import UnavailableError
 from sentinode.machine import cpu_features, cpu_name, parse_device, usable_cores
+from sentinode.nvidia import find_gpu, gpu_is_present
 from sentinode.progress import SILENT, Progress
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -27,14 +29,19 @@ class Hardware:
     workers: int = 0
 
     @classmethod
-    def choose(cls, device: str = "auto", threads: int | None = None, workers: int | None = None) -> "Hardware":
+    def choose(
+        cls, device: str = "auto", threads: int | None = None, workers: int | None = None, progress: Progress = SILENT
+    ) -> "Hardware":
         """Set PyTorch up on `device`. bfloat16 is used only where the hardware computes in it."""
         kind, index = parse_device(device)
         cores = threads or usable_cores()
         torch.set_num_threads(cores)
-        if kind == "cuda" and index >= torch.cuda.device_count():
-            raise UnavailableError(f"PyTorch sees no GPU {index}. Run `sentinode doctor`, or use --device cpu.")
-        if kind == "cuda" or (kind == "auto" and torch.cuda.is_available()):
+        obstacle = None if kind == "cpu" else why_gpu_unusable(index)
+        if obstacle and kind == "cuda":
+            raise UnavailableError(f"PyTorch cannot use GPU {index}. {obstacle} Or use --device cpu.")
+        if obstacle and gpu_is_present():
+            progress.note(f"This machine's GPU is not used. {obstacle}")
+        if kind != "cpu" and not obstacle:
             torch.cuda.set_device(index)
             torch.backends.cudnn.benchmark = True
             bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
@@ -78,6 +85,41 @@ class Hardware:
                     part.append(network.eval()(pixels))
                 progress.update(task, start + len(pixels), len(patches))
         return [np.asarray(torch.cat(part).cpu().numpy()) for part in parts]
+
+
+def why_gpu_unusable(index: int) -> str | None:
+    """What keeps this PyTorch from GPU `index`, and the remedy. None if nothing does."""
+    if not torch.backends.cuda.is_built():
+        return "This PyTorch is a CPU build. Install a CUDA build."
+    if torch.cuda.is_available() and index < torch.cuda.device_count():
+        # `is_available` is true even for a card that would fail at its first kernel.
+        major, minor = torch.cuda.get_device_capability(index)
+        architectures = torch.cuda.get_arch_list()
+        if has_kernels_for((major, minor), architectures):
+            return None
+        return (
+            f"PyTorch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(index)} "
+            f"(SM{major}{minor}), only for {', '.join(architectures)}. Install a build that has: for a P100 or a "
+            "V100, one for CUDA 12.6."
+        )
+    try:
+        card = find_gpu(index)
+        card.check_runs_cuda(int((torch.version.cuda or "0").partition(".")[0]))
+    except UnavailableError as error:
+        return str(error)
+    return f"PyTorch {torch.__version__} does not see the {card}. Check nvidia-smi, and install PyTorch again."
+
+
+def has_kernels_for(capability: tuple[int, int], architectures: Sequence[str]) -> bool:
+    """Whether a build for `architectures`, such as sm_80 and compute_90, runs on a card of this capability."""
+    targets = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(architectures))
+    for kind, major, minor in targets:
+        # Machine code (sm) runs on later cards of its generation. The driver compiles the rest for any later card.
+        same_generation = int(major) == capability[0]
+        if (int(major), int(minor)) <= capability and (same_generation or kind == "compute"):
+            return True
+    # Builds for other makers' cards name no such target.
+    return not targets
 
 
 def _keep_freed_memory() -> None:

@@ -47,10 +47,10 @@ async def answer_tensor(service: Service, request: Request) -> Response:
             pixels = await _run(len(text), protocol.pixels_of, asked, binary)
             scores = await service.score(_as_grey(service, pixels) if shape.grey else pixels)
     if scores.refused:
-        request.scope["visit"].refused = len(pixels)
+        request.scope["log"].refused = len(pixels)
         places = np.setdiff1d(np.arange(len(pixels)), scores.places)
         raise Rejected(422, f"Patch {places[0]} {scores.refused[0].reason} Leave out: {some(places, len(places))}.")
-    request.scope["visit"].scored = len(pixels)
+    request.scope["log"].scored = len(pixels)
     reply = protocol.reply_to(asked, scores)
     if reply.json_length is None:
         return Response(reply.body, media_type="application/json")
@@ -72,7 +72,7 @@ async def answer_files(service: Service, request: Request, preview: bool) -> Res
     """A request with image files."""
     service.check_ready()
     service.queue.check(1)
-    manifest, visit = service.manifest, request.scope["visit"]
+    manifest, log = service.manifest, request.scope["log"]
     with Body(request, service.bodies) as body:
         uploads = await read_uploads(body, request.headers.get("content-type", ""), manifest.data.shape)
         with service.queue.holding(len(uploads)):
@@ -80,7 +80,7 @@ async def answer_files(service: Service, request: Request, preview: bool) -> Res
             pixels = await _run(size, decode_uploads, uploads, manifest.data.shape)
             scores = await service.score(pixels)
             results = await _run(size * preview, results_for, uploads, scores, pixels if preview else None)
-    visit.scored, visit.refused = len(scores.ids), len(uploads) - len(scores.ids)
+    log.scored, log.refused = len(scores.ids), len(uploads) - len(scores.ids)
     positive = manifest.data.positive
     decided_by = (
         {} if positive is None else {"positive": manifest.data.classes[positive], "threshold": manifest.threshold}

@@ -8,7 +8,7 @@ from typing import Self
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
-from sentinode.serve.http.limits import MAX_BODY_BYTES, Rejected, Room
+from sentinode.serve.http.limits import MAX_BODY_BYTES, Capacity, Rejected
 
 # zlib then tells gzip from deflate by the header.
 _EITHER_WRAPPER = 32 + zlib.MAX_WBITS
@@ -27,7 +27,7 @@ def length_header(request: Request, name: str) -> int | None:
 class Body:
     """What has arrived counts against `room` until the block ends. What is only promised does not."""
 
-    def __init__(self, request: Request, room: Room) -> None:
+    def __init__(self, request: Request, room: Capacity) -> None:
         self._request, self._room, self._taken = request, room, 0
         # Java's HttpClient asks for this by default, and uvicorn's parser then skips the body.
         if "upgrade" in request.headers and "upgrade" in request.headers.get("connection", "").lower():

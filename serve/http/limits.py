@@ -38,7 +38,7 @@ def check_count(count: int, shape: PatchShape) -> None:
         raise Rejected(413, f"The request has over {most:,} patches, which is the limit. Send them in several.")
 
 
-class Room:
+class Capacity:
     """A bounded amount that requests take and give back. Only the event loop may use it."""
 
     def __init__(self, size: int) -> None:

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info
 
 
 @dataclass
-class Visit:
+class RequestLog:
     """One request, as it is counted and logged."""
 
     client: str
@@ -37,6 +37,8 @@ class Metrics:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         Info("sentinode_model", "The model.", registry=registry).info({"sha256": model_sha256})
+        self._engine = Info("sentinode_engine", "The runtime, device and precision.", registry=registry)
+        self._gpu_unused = Gauge("sentinode_gpu_unused", "Whether it fell back from a GPU.", registry=registry)
         Gauge("sentinode_ready", "Whether requests are taken.", registry=registry).set_function(ready)
         Gauge("sentinode_queue_patches", "Patches that wait for a score.", registry=registry).set_function(queued)
         self._requests = Counter("sentinode_requests", "Requests answered.", ["route", "status"], registry=registry)
@@ -46,9 +48,14 @@ class Metrics:
         sizes = [2**power for power in range(11)]
         self.batch_patches = Histogram("sentinode_batch_patches", "Batch sizes.", buckets=sizes, registry=registry)
 
-    def count(self, visit: Visit) -> None:
+    def describe_engine(self, facts: dict[str, str], *, gpu_unused: bool) -> None:
+        """Say where the model runs."""
+        self._engine.info(facts)
+        self._gpu_unused.set(gpu_unused)
+
+    def count(self, log: RequestLog) -> None:
         """Take in a request that has been answered."""
-        self._requests.labels(visit.route, visit.status).inc()
-        self._seconds.labels(visit.route).observe(time.perf_counter() - visit.started)
-        self._scored.inc(visit.scored)
-        self._refused.inc(visit.refused)
+        self._requests.labels(log.route, log.status).inc()
+        self._seconds.labels(log.route).observe(time.perf_counter() - log.started)
+        self._scored.inc(log.scored)
+        self._refused.inc(log.refused)

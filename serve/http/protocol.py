@@ -168,8 +168,8 @@ def reply_to(request: InferenceRequest, scores: Scores) -> Reply:
     return Reply(b"".join([text, *binaries]), len(text) if binaries else None)
 
 
-def model_metadata(manifest: Manifest) -> dict[str, Any]:
-    """The model's tensors, and what a caller needs to turn them into decisions."""
+def model_metadata(manifest: Manifest, engine_facts: dict[str, str]) -> dict[str, Any]:
+    """The model's tensors, what a caller needs to turn them into decisions, and where it runs."""
     facts = manifest.data
     shapes = {
         OUTPUT: [-1, len(facts.classes)],
@@ -181,5 +181,5 @@ def model_metadata(manifest: Manifest) -> dict[str, Any]:
         "platform": "sentinode",
         "inputs": [{"name": INPUT, "datatype": "UINT8", "shape": [-1, facts.height, facts.width, 3]}],
         "outputs": [{"name": name, "datatype": _DATATYPES[name][0], "shape": shape} for name, shape in shapes.items()],
-        "parameters": manifest.parameters | {"max_patches": str(limits.max_patches(facts.shape))},
+        "parameters": manifest.parameters | engine_facts | {"max_patches": str(limits.max_patches(facts.shape))},
     }

@@ -48,8 +48,8 @@ def make_app(service: Service) -> FastAPI:
         return await answer_tensor(service, request)
 
     async def model() -> dict[str, Any]:
-        """The model's tensors, hash, classes and threshold."""
-        return protocol.model_metadata(service.manifest)
+        """The model's tensors, hash, classes, threshold and device."""
+        return protocol.model_metadata(service.manifest, service.engine_facts)
 
     async def ready() -> dict[str, bool]:
         """200 once the engine has passed its check, and until it fails."""

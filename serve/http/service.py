@@ -11,13 +11,15 @@ from sentinode.arrays import Pixels
 from sentinode.data import PatchSet
 from sentinode.formats.bundle import Bundle
 from sentinode.progress import Progress
-from sentinode.serve.cache import check_engine
+from sentinode.serve.check import check_engine
 from sentinode.serve.http import limits
 from sentinode.serve.http.batching import Batcher
-from sentinode.serve.http.limits import Rejected, Room
+from sentinode.serve.http.limits import Capacity, Rejected
 from sentinode.serve.http.monitoring import Metrics
 from sentinode.serve.predictor import Predictor
 from sentinode.serve.scores import Scores
+
+_ENGINE_FACTS = ("runtime", "device", "precision", "engine")
 
 
 class Service:
@@ -29,8 +31,10 @@ class Service:
         self.bundle, self.manifest, self._progress = bundle, bundle.manifest, progress
         largest = limits.max_patches(self.manifest.data.shape)
         #: Patches that were accepted and have no score yet, and the bytes of the requests in hand.
-        self.queue = Room(limits.REQUESTS_HELD * largest)
-        self.bodies = Room(limits.REQUESTS_HELD * limits.MAX_BODY_BYTES)
+        self.queue = Capacity(limits.REQUESTS_HELD * largest)
+        self.bodies = Capacity(limits.REQUESTS_HELD * limits.MAX_BODY_BYTES)
+        #: Where and how the model runs, once it does.
+        self.engine_facts: dict[str, str] = {}
         self._started, self._failure = False, ""
         self._opened = ExitStack()
         self.metrics = Metrics(self.manifest.sha256, lambda: not self.why_unready, lambda: self.queue.used)
@@ -47,6 +51,11 @@ class Service:
             least = min(size, 1 + int(_seconds_a_batch(self.predictor) / _seconds_a_batch(self._for_one)))
         self._batcher = Batcher(self._score, size, runtime.lanes, least)
         self._opened.callback(self._batcher.close)
+        self.engine_facts = {name: self.predictor.made_with[name] for name in _ENGINE_FACTS}
+        why_gpu_unused = self.predictor.engine.why_gpu_unused
+        self.metrics.describe_engine(self.engine_facts, gpu_unused=bool(why_gpu_unused))
+        if why_gpu_unused:
+            self.engine_facts["why_gpu_unused"] = why_gpu_unused
         self._started = True
 
     def _checked(self, **engine: Any) -> Predictor:

@@ -1,6 +1,7 @@
-"""The table of runtimes, and the choice among them."""
+"""The table of runtimes, and starting those that fit a request."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib import import_module
 
 from sentinode.errors import UnavailableError, UsageError, check_choice
@@ -16,16 +17,28 @@ RUNTIMES = (
 )
 
 
-def try_runtimes(runtime: str, device: str, threads: int) -> Iterator[tuple[str, str, Runtime | str]]:
-    """For each runtime that fits the request: its name, its device kind, and itself or why it cannot run."""
+@dataclass(frozen=True)
+class Attempt:
+    """A runtime that started, or why it did not."""
+
+    name: str
+    #: `cuda` or `cpu`.
+    kind: str
+    runtime: Runtime | None = None
+    failure: str = ""
+
+
+def try_runtimes(runtime: str, device: str, threads: int) -> Iterator[Attempt]:
+    """Start each runtime that fits the request, as the caller comes to it."""
     check_choice("runtime", runtime, ["auto", *dict.fromkeys(row[0] for row in RUNTIMES)])
     wanted, index = parse_device(device)
     rows = [row for row in RUNTIMES if runtime in ("auto", row[0]) and wanted in ("auto", row[1])]
     if not rows:
         raise UsageError(f"{runtime} does not run on {wanted}. Leave out --runtime or --device.")
     for name, kind, class_name in rows:
+        runtime_class = getattr(import_module(f"{__name__}.{name}"), class_name)
         try:
-            found = getattr(import_module(f"{__name__}.{name}"), class_name)(index if kind == "cuda" else None, threads)
+            attempt = Attempt(name, kind, runtime_class(index if kind == "cuda" else None, threads))
         except UnavailableError as error:
-            found = str(error)
-        yield name, kind, found
+            attempt = Attempt(name, kind, failure=str(error))
+        yield attempt

@@ -2,7 +2,9 @@
 
 import ctypes
 import math
-from contextlib import ExitStack
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,10 @@ from cuda.bindings import driver
 from sentinode.arrays import Floats
 from sentinode.errors import UnavailableError
 from sentinode.formats.bundle import INPUT, OUTPUT
-from sentinode.serve.runtimes.interface import Lane, Plan
+from sentinode.serve.runtimes.interface import EnginePlan, Lane
 
-# A capture costs about as much as a few runs, so a size has to repeat before it earns one.
-_RUNS_BEFORE_CAPTURE = 3
+#: A capture costs about as much as a few runs, so a size has to repeat before it earns one.
+RUNS_BEFORE_CAPTURE = 3
 
 
 def _call(function: Any, *arguments: Any) -> Any:
@@ -35,46 +37,72 @@ class Gpu:
         """CUDA keeps a current context for each thread."""
         _call(driver.cuCtxSetCurrent, self._context)
 
+    @contextmanager
+    def borrowed(self) -> Iterator[None]:
+        """Be current for a moment. Python may free a lane on a thread that is using another GPU."""
+        _call(driver.cuCtxPushCurrent, self._context)
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def pinned_array(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        """An array that the device can copy without the CPU. It is freed with its last view."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        address = _call(driver.cuMemHostAlloc, size, 0)
+        memory = (ctypes.c_char * size).from_address(int(address))
+        weakref.finalize(memory, self._free_pinned, address).atexit = False
+        return np.frombuffer(memory, dtype).reshape(shape)
+
+    def _free_pinned(self, address: Any) -> None:
+        with self.borrowed():
+            driver.cuMemFreeHost(address)
+
 
 class CudaLane(Lane):
     """Copies in, computes and copies out on its own stream, so lanes overlap one another."""
 
-    def __init__(self, gpu: Gpu, context: Any, owners: list[Any], plan: Plan, *, capture: bool) -> None:
-        """`owners` are the TensorRT objects that must outlive the execution `context`."""
-        self._gpu, self._context, self._owners, self._plan, self._capture = (gpu, context, owners, plan, capture)
-        self._count = self._repeats = 0
+    def __init__(
+        self, gpu: Gpu, context: Any, owners: list[Any], plan: EnginePlan, sizes: Sequence[int], *, capture: bool
+    ) -> None:
+        """`owners` must outlive the execution `context`. A batch is padded to the next of `sizes`."""
+        self._gpu, self._context, self._owners = gpu, context, owners
+        self._plan, self._sizes, self._capture = plan, sizes, capture
+        self._size = self._repeats = 0
         self._graph: Any = None
-        with ExitStack() as cleanup:
-            self._stream = _call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
-            cleanup.callback(driver.cuStreamDestroy, self._stream)
-            # Sleeping on an event, unlike spinning on the stream, leaves the core to the decoders.
-            flags = driver.CUevent_flags
-            self._done = _call(driver.cuEventCreate, flags.CU_EVENT_BLOCKING_SYNC | flags.CU_EVENT_DISABLE_TIMING)
-            cleanup.callback(driver.cuEventDestroy, self._done)
-            self.pixels, self._device_pixels = self._buffers(cleanup, INPUT, plan.input_shape, np.uint8)
-            logits_shape = (plan.batch_size * plan.windows, plan.classes)
-            self._logits, self._device_logits = self._buffers(cleanup, OUTPUT, logits_shape, np.float32)
-            self._cleanup = cleanup.pop_all()
+        self._cleanup = ExitStack()
+        try:
+            self._allocate()
+        except UnavailableError:
+            self.close()
+            raise
 
-    def _buffers(self, cleanup: ExitStack, name: str, shape: tuple[int, ...], dtype: Any) -> tuple[Any, Any]:
-        """A pinned array and its twin on the device, which is bound to the tensor `name`."""
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        host = _call(driver.cuMemHostAlloc, size, 0)
-        cleanup.callback(driver.cuMemFreeHost, host)
-        device = _call(driver.cuMemAlloc, size)
-        cleanup.callback(driver.cuMemFree, device)
-        if not self._context.set_tensor_address(name, int(device)):
-            raise UnavailableError(f"The engine has no tensor named {name}.")
-        return np.frombuffer((ctypes.c_char * size).from_address(int(host)), dtype).reshape(shape), device
+    def _allocate(self) -> None:
+        self._stream = _call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+        self._cleanup.callback(driver.cuStreamDestroy, self._stream)
+        # Sleeping on an event, unlike spinning on the stream, leaves the core to the decoders.
+        flags = driver.CUevent_flags
+        self._done = _call(driver.cuEventCreate, flags.CU_EVENT_BLOCKING_SYNC | flags.CU_EVENT_DISABLE_TIMING)
+        self._cleanup.callback(driver.cuEventDestroy, self._done)
+        plan = self._plan
+        self.pixels = self._gpu.pinned_array(plan.input_shape, np.uint8)
+        self._logits = self._gpu.pinned_array((plan.batch_size * plan.windows, plan.classes), np.float32)
+        self._device_pixels = self._device_buffer(INPUT, self.pixels.nbytes)
+        self._device_logits = self._device_buffer(OUTPUT, self._logits.nbytes)
+
+    def _device_buffer(self, tensor: str, size: int) -> Any:
+        address = _call(driver.cuMemAlloc, size)
+        self._cleanup.callback(driver.cuMemFree, address)
+        if not self._context.set_tensor_address(tensor, int(address)):
+            raise UnavailableError(f"The engine has no tensor named {tensor}.")
+        return address
 
     def run(self, count: int) -> Floats:
         self._gpu.make_current()
-        if count != self._count:
-            self._drop_graph()
-            if not self._context.set_input_shape(INPUT, (count, *self._plan.input_shape[1:])):
-                raise UnavailableError(f"The engine does not take a batch of {count}.")
-            self._count, self._repeats = count, 0
-        if self._capture and self._repeats == _RUNS_BEFORE_CAPTURE:
+        size = min(size for size in self._sizes if size >= count)
+        if size != self._size:
+            self._resize(size)
+        if self._capture and self._repeats == RUNS_BEFORE_CAPTURE:
             self._capture_graph()
         self._repeats += 1
         pixels, logits = self.pixels[:count], self._logits[: count * self._plan.windows]
@@ -87,6 +115,18 @@ class CudaLane(Lane):
         _call(driver.cuEventRecord, self._done, self._stream)
         _call(driver.cuEventSynchronize, self._done)
         return np.array(logits)
+
+    def _resize(self, size: int) -> None:
+        self._drop_graph()
+        self._size = self._repeats = 0
+        if not self._context.set_input_shape(INPUT, (size, *self._plan.input_shape[1:])):
+            raise UnavailableError(f"The engine does not take a batch of {size}.")
+        # Nothing else would stop the device from writing past the end of its buffer.
+        given = tuple(self._context.get_tensor_shape(OUTPUT))
+        wanted = (size * self._plan.windows, self._plan.classes)
+        if given != wanted:
+            raise UnavailableError(f"The engine would give logits of shape {given}, not {wanted}.")
+        self._size = size
 
     def _capture_graph(self) -> None:
         """An engine that cannot be captured goes on being launched kernel by kernel."""
@@ -101,11 +141,13 @@ class CudaLane(Lane):
 
     def _drop_graph(self) -> None:
         if self._graph is not None:
-            _call(driver.cuGraphExecDestroy, self._graph)
+            driver.cuGraphExecDestroy(self._graph)
             self._graph = None
 
     def close(self) -> None:
-        self._gpu.make_current()
-        self._drop_graph()
-        del self._context, self.pixels, self._logits
-        self._cleanup.close()
+        if self._context is None:
+            return
+        with self._gpu.borrowed():
+            self._drop_graph()
+            self._context = None
+            self._cleanup.close()

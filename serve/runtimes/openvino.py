@@ -1,7 +1,6 @@
 """OpenVINO on the CPU: one single-threaded stream for each core."""
 
 import io
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import openvino
 from sentinode.arrays import Floats
 from sentinode.errors import UnavailableError
 from sentinode.machine import cpu_identity
-from sentinode.serve.runtimes.interface import Lane, Plan, Runtime
+from sentinode.serve.runtimes.interface import EnginePlan, Lane, Loaded, Runtime
 
 # The first use of a tensor's data fills a table in the bindings. Two threads that do so at once can deadlock.
 openvino.Tensor(openvino.Type.u8, [1]).data[:] = 0
@@ -42,7 +41,7 @@ class OpenVino(Runtime):
         self._core = openvino.Core()
         self._config = cpu_config(threads)
 
-    def build(self, plan: Plan) -> bytes:
+    def build(self, plan: EnginePlan) -> bytes:
         try:
             model = self._core.read_model(plan.graph.read_bytes())
             model.reshape(list(plan.input_shape))
@@ -51,20 +50,21 @@ class OpenVino(Runtime):
             raise UnavailableError(f"OpenVINO cannot compile {plan.graph}: {error}") from None
         return engine
 
-    def load(self, plan: Plan, engine: bytes) -> Callable[[], Lane]:
+    def load(self, plan: EnginePlan, engine: bytes, kernels: bytes) -> Loaded:
         try:
             compiled = self._core.import_model(io.BytesIO(engine), "CPU", self._config)
         except RuntimeError as error:
             raise UnavailableError(f"OpenVINO cannot load the engine of {plan.graph}: {error}") from None
-        return lambda: _Lane(compiled.create_infer_request(), plan)
+        return Loaded(lambda: _Lane(compiled.create_infer_request(), plan))
 
 
 class _Lane(Lane):
-    def __init__(self, request: Any, plan: Plan) -> None:
-        self._request, self._windows = request, plan.windows
+    def __init__(self, request: Any, plan: EnginePlan) -> None:
+        self._request, self._batch_size = request, plan.batch_size
         self.pixels = request.get_input_tensor().data
         self.pixels[:] = 0
 
     def run(self, count: int) -> Floats:
         self._request.infer(share_outputs=True)
-        return np.array(self._request.get_output_tensor().data[: count * self._windows])
+        logits = self._request.get_output_tensor().data
+        return np.array(logits[: count * len(logits) // self._batch_size])

@@ -1,6 +1,5 @@
 """TensorRT 11 or TensorRT-RTX, through the same code. Precision comes from the graph."""
 
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -8,10 +7,12 @@ from typing import Any
 
 from sentinode.errors import UnavailableError, require
 from sentinode.formats.bundle import INPUT
-from sentinode.serve.runtimes.interface import Lane, Plan, Runtime
-from sentinode.serve.runtimes.nvidia import find_gpu
+from sentinode.nvidia import Card, find_gpu
+from sentinode.serve.runtimes.interface import EnginePlan, Lane, Loaded, Runtime
 
 _RTX = "tensorrt_rtx"
+# Each batch size costs a compilation or a capture, so a lane runs only a few, each this many times the next.
+_SIZE_STEP = 4
 
 
 @cache
@@ -26,8 +27,16 @@ def library() -> tuple[Any, Any]:
     return trt, trt.Logger(trt.Logger.ERROR)
 
 
-def build_engine(plan: Plan, *, for_this_gpu: bool) -> bytes:
-    """A serialised engine for batches of 1 to the plan's. TensorRT-RTX can build a portable one with no GPU."""
+def _is_rtx() -> bool:
+    return bool(library()[0].__name__ == _RTX)
+
+
+def build_engine(plan: EnginePlan, *, target: str | None = None, describe_layers: bool = False) -> bytes:
+    """A serialised engine for batches of 1 to the plan's.
+
+    TensorRT-RTX needs no GPU for this. Its `target` is an architecture such as SM75, or else all from SM80 on.
+    With `describe_layers`, a verbose logger is told each layer's types.
+    """
     trt, logger = library()
     builder = trt.Builder(logger)
     network = builder.create_network(0)
@@ -38,13 +47,27 @@ def build_engine(plan: Plan, *, for_this_gpu: bool) -> bytes:
     config = builder.create_builder_config()
     # TF32 keeps ten bits, too few for FP32 to match the checkpoint.
     config.clear_flag(trt.BuilderFlag.TF32)
-    if trt.__name__ == _RTX and for_this_gpu:
+    if describe_layers:
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    if target is not None:
         config.num_compute_capabilities = 1
-        _must(config.set_compute_capability(trt.ComputeCapability.CURRENT, 0), "target this GPU")
+        _must(config.set_compute_capability(getattr(trt.ComputeCapability, target), 0), f"target {target}")
     profile = builder.create_optimization_profile()
     profile.set_shape(INPUT, (1, *plan.input_shape[1:]), plan.input_shape, plan.input_shape)
     _must(config.add_optimization_profile(profile) >= 0, "add the optimisation profile")
-    return bytes(_must(builder.build_serialized_network(network, config), f"build an engine from {plan.graph}"))
+    engine = builder.build_serialized_network(network, config)
+    if engine is None and target == "SM75" and _has_fp32_matrix_product(network):
+        raise UnavailableError(
+            f"{plan.graph} has a matrix product in FP32, which TensorRT-RTX cannot run on an SM75 card such as a T4. "
+            "If release 0.1.0 exported it, export it again. Or else: pip install '.[tensorrt]'"
+        )
+    return bytes(_must(engine, f"build an engine from {plan.graph}"))
+
+
+def _has_fp32_matrix_product(network: Any) -> bool:
+    trt, _ = library()
+    products = [layer for layer in network if layer.type == trt.LayerType.MATRIX_MULTIPLY]
+    return any(layer.get_output(0).dtype == trt.float32 for layer in products)
 
 
 def _must(result: Any, action: str) -> Any:
@@ -54,60 +77,95 @@ def _must(result: Any, action: str) -> Any:
     return result
 
 
+def caveat_for(card: Card) -> str:
+    """What to know if the installed library was not made for this card."""
+    if not _is_rtx() or hasattr(library()[0].ComputeCapability, card.architecture):
+        return ""
+    return (
+        f"TensorRT-RTX does not support the {card.name} ({card.architecture}), so it may fail or be slow. "
+        "TensorRT does: pip install '.[tensorrt]'"
+    )
+
+
 class TensorRt(Runtime):
     name = "tensorrt"
     preferred = ("int8-symmetric", "fp16", "fp32")
+    needs_timing = True
     int8 = "int8-symmetric"
     batch_size = 256
 
     def __init__(self, gpu: int | None, threads: int) -> None:
-        hardware = find_gpu(gpu or 0)
+        index = gpu or 0
+        self._card = find_gpu(index)
+        # TensorRT-RTX starts under a driver that is too old, and fails only later.
+        self._card.check_runs_cuda()
         trt, logger = library()
-        from sentinode.serve.runtimes.cuda import Gpu
+        self.caveat = caveat_for(self._card)
+        from sentinode.serve.runtimes.cuda import RUNS_BEFORE_CAPTURE, Gpu
 
-        self._gpu = Gpu(gpu or 0)
-        self._gpu.make_current()
         try:
+            self._gpu = Gpu(index)
+            self._gpu.make_current()
             self._runtime = trt.Runtime(logger)
             trt.Builder(logger)
-        except (TypeError, RuntimeError):
+        except (TypeError, RuntimeError, UnavailableError) as error:
             # The bindings turn a constructor's null into a TypeError.
-            raise UnavailableError(
-                f"TensorRT does not start on {hardware}. CUDA 13 needs driver 580 or newer."
-            ) from None
-        self.device = f"cuda:{gpu or 0}"
-        self.identity = f"{trt.__name__} {trt.__version__} on {hardware}"
+            cause = str(error).partition("\n")[0]
+            raise UnavailableError(f"TensorRT does not start on {self._card}: {cause} {self.caveat}".strip()) from None
+        self.device = f"cuda:{index}"
+        self.identity = f"{trt.__name__} {trt.__version__} on {self._card}"
+        self.settling_runs = RUNS_BEFORE_CAPTURE + 1
         # Enough for one lane to compute while the others read and copy.
         self.lanes = max(2, min(threads, 6))
 
-    def build(self, plan: Plan) -> bytes:
-        self._gpu.make_current()
-        try:
-            return build_engine(plan, for_this_gpu=True)
-        except UnavailableError:
-            if library()[0].__name__ != _RTX:
-                raise
-            # TensorRT-RTX has no target for some GPUs, such as the H100.
-            return build_engine(plan, for_this_gpu=False)
+    def compiled_sizes(self, plan: EnginePlan) -> list[int]:
+        sizes = [plan.batch_size]
+        while sizes[-1] > 1:
+            sizes.append(max(1, sizes[-1] // _SIZE_STEP))
+        return sizes
 
-    def load(self, plan: Plan, engine: bytes) -> Callable[[], Lane]:
+    def build(self, plan: EnginePlan) -> bytes:
+        self._gpu.make_current()
+        if not _is_rtx():
+            return build_engine(plan)
+        if not self.caveat:
+            return build_engine(plan, target=self._card.architecture)
+        try:
+            return build_engine(plan, target="CURRENT")
+        except UnavailableError:
+            return build_engine(plan)
+
+    def load(self, plan: EnginePlan, engine: bytes, kernels: bytes) -> Loaded:
         from sentinode.serve.runtimes.cuda import CudaLane
 
-        trt, _ = library()
         self._gpu.make_current()
         loaded = _must(self._runtime.deserialize_cuda_engine(engine), f"load the engine of {plan.graph}")
-        owners = [loaded, self._runtime]
-        if rtx := trt.__name__ == _RTX:
-            config = _must(loaded.create_runtime_config(), "configure the engine")
-            # It compiles kernels as it runs, and lanes share them through this cache. It captures its own graphs.
-            kernels = config.create_runtime_cache()
-            _must(config.set_runtime_cache(kernels), "set its kernel cache")
-            config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
-            owners = [config, kernels, *owners]
+        config, kernel_cache = _configure_rtx(loaded, kernels) if _is_rtx() else (None, None)
+        owners = [self._runtime, loaded, kernel_cache, config]
 
         def new_lane() -> Lane:
             self._gpu.make_current()
-            context = loaded.create_execution_context(config) if rtx else loaded.create_execution_context()
-            return CudaLane(self._gpu, _must(context, "make an execution context"), owners, plan, capture=not rtx)
+            context = loaded.create_execution_context(config) if _is_rtx() else loaded.create_execution_context()
+            _must(context, "make an execution context")
+            # TensorRT-RTX captures its own graphs.
+            return CudaLane(self._gpu, context, owners, plan, self.compiled_sizes(plan), capture=not _is_rtx())
 
-        return new_lane
+        def compiled_kernels() -> bytes:
+            self._gpu.make_current()
+            return bytes(_must(kernel_cache.serialize(), "save its kernels")) if _is_rtx() else b""
+
+        return Loaded(new_lane, compiled_kernels)
+
+
+def _configure_rtx(engine: Any, kernels: bytes) -> tuple[Any, Any]:
+    """The engine's run-time settings, and the cache through which its lanes share the kernels that they compile."""
+    trt, _ = library()
+    config = _must(engine.create_runtime_config(), "configure the engine")
+    kernel_cache = _must(config.create_runtime_cache(), "make a kernel cache")
+    if kernels:
+        _must(kernel_cache.deserialize(kernels), "load its cached kernels")
+    _must(config.set_runtime_cache(kernel_cache), "set its kernel cache")
+    # By default it runs a slow stand-in while it compiles, and that is what would be checked and timed.
+    config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+    config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+    return config, kernel_cache

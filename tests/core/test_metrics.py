@@ -94,12 +94,13 @@ def test_the_gate_holds_each_limit():
     logits, labels = sample(4000)
     gate, positive = Gate(logits, labels, 1, 0.5), np.array([0, 1], np.float32)
     assert gate.cannot_judge() is None
-    assert gate.judge(logits + 0.005 * positive).agreement > 0.99
-    assert "logits are off" in gate.judge(logits + 0.002, exact=True)
-    assert "not finite for 1 of" in gate.judge(np.where(np.arange(4000)[:, None] == 7, np.inf, logits))
-    assert "of AUC" in gate.judge(logits + np.random.default_rng(1).normal(0, 0.3, logits.shape))
-    assert "of sensitivity" in gate.judge(logits - 0.1 * positive)
-    assert "of the decisions" in gate.judge(logits + 0.3 * positive)
+    passed = gate.judge(logits + 0.005 * positive)
+    assert passed.failure is None and passed.figures.agreement > 0.99
+    assert "logits are off" in gate.judge(logits + 0.002, exact=True).failure
+    assert "not finite for 1 of" in gate.judge(np.where(np.arange(4000)[:, None] == 7, np.inf, logits)).failure
+    assert "of AUC" in gate.judge(logits + np.random.default_rng(1).normal(0, 0.3, logits.shape)).failure
+    assert "of sensitivity" in gate.judge(logits - 0.1 * positive).failure
+    assert "of the decisions" in gate.judge(logits + 0.3 * positive).failure
 
 
 def test_the_gate_knows_when_it_cannot_judge():

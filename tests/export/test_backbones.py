@@ -1,7 +1,5 @@
 """Every backbone through every stage, and into real TensorRT engines."""
 
-from importlib.util import find_spec
-
 import numpy as np
 import onnx
 import pytest
@@ -12,14 +10,14 @@ from sentinode.export.half import to_half
 from sentinode.export.int8 import Quantiser
 from sentinode.export.reference import Reference
 from sentinode.serve import Predictor
-from sentinode.serve.runtimes.interface import Plan
-from sentinode.serve.runtimes.tensorrt import build_engine
 from sentinode.train import train
 from sentinode.train.backbones import BACKBONES
 from tests.export.test_export import checkpoint_logits
 from tests.made import drawn, write_pcam
+from tests.tensorrt_plans import TARGETS, check_plans
 
 pytestmark = pytest.mark.slow
+PAPERS = ("vgg16", "inception_v3", "resnet50", "densenet121")
 
 
 @pytest.fixture(scope="module", params=BACKBONES)
@@ -44,17 +42,16 @@ def test_any_batch_gives_the_checkpoints_logits(exported, runtime):
     assert "too few" in bundle.manifest.left_out["int8"]
 
 
-@pytest.mark.skipif(not find_spec("tensorrt_rtx"), reason="tensorrt-rtx is not installed")
-def test_tensorrt_builds_every_precision(exported, tmp_path):
+def test_tensorrt_plans_every_precision_for_every_card(exported, tmp_path, capfd):
     _, bundle, pixels = exported
-    model = onnx.load(bundle.folder / "model.fp32.onnx")
-    int8 = Quantiser(model, pixels[:8], 2).quantise(symmetric=True, coverage=1)
-    sizes = []
-    for graph in (model, to_half(model), int8):
-        onnx.save(graph, path := tmp_path / "model.onnx")
-        sizes.append(len(build_engine(Plan(path, 256, *pixels.shape[1:3], 2), for_this_gpu=False)))
-    # An engine that ignored its graph's precision would hold 32-bit weights.
-    assert max(sizes[1:]) < 0.8 * sizes[0]
+    fp32 = bundle.folder / "model.fp32.onnx"
+    model = onnx.load(fp32)
+    quantiser = Quantiser(model, pixels[:8], 2)
+    int8 = quantiser.quantise(symmetric=True, coverage=1, in_float=quantiser.layers[:2])
+    onnx.save(to_half(model), tmp_path / "fp16.onnx")
+    onnx.save(to_half(int8), tmp_path / "int8.onnx")
+    for target in TARGETS if bundle.manifest.members[0].settings.backbone in PAPERS else ("SM89",):
+        check_plans(fp32, tmp_path / "fp16.onnx", tmp_path / "int8.onnx", target, capfd, pixels.shape[1], 2)
 
 
 def test_equalising_keeps_the_function(exported):

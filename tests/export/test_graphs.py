@@ -8,12 +8,17 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch.nn.utils import parametrize
 
+from sentinode.export import graph
 from sentinode.export.graph import to_onnx
 from sentinode.export.half import to_half
 from sentinode.export.head import without_gemm_head
 from sentinode.export.int8 import Quantiser
 from sentinode.export.reference import Reference
+from sentinode.formats.bundle import Bundle
 from sentinode.images import PatchShape
+from sentinode.progress import SILENT
+from sentinode.serve.cache import dense_shape, open_engine
+from sentinode.serve.choice import usable_runtimes
 from sentinode.serve.runtimes.openvino import cpu_config
 from sentinode.train.network import Ensemble, Network
 from sentinode.train.recipes import resolve
@@ -48,20 +53,38 @@ def test_a_90_by_100_px_student_gives_a_row_for_each_whole_window_and_no_more():
     np.testing.assert_allclose(Reference(to_half(int8, emulated=True), 1)(region), expected, atol=0.05)
 
 
+@pytest.mark.slow
+def test_a_90_by_100_px_graph_of_release_0_1_0_gets_no_room_for_extra_rows(predictor, tmp_path, cache, monkeypatch):
+    monkeypatch.setattr(graph._Dense, "_unread", lambda *_, **__: 0)
+    model = to_onnx(Ensemble([untrained("student")], 1), PatchShape(90, 100), dense=True)
+    assert len(Reference(model, 1)(drawn(1, side=580)[0])) > 31 * 31
+    probes = drawn(16, side=100)[0][:, :90]
+    onnx.save(model, tmp_path / "model.fp32.onnx")
+    np.save(tmp_path / "probes.npy", probes)
+    manifest = predictor.manifest
+    fp32 = manifest.variants["fp32"].model_copy(update={"probe_logits": Reference(model, 1)(probes).tolist()})
+    facts = manifest.data.model_copy(update={"height": 90, "width": 100})
+    bundle = Bundle(tmp_path, manifest.model_copy(update={"data": facts, "variants": {"fp32": fp32}}))
+    for runtime in usable_runtimes("auto", "auto", 1):
+        # Opening it checks the count of rows, and the probes from corner to corner.
+        with open_engine(bundle, "fp32", runtime, 1, SILENT, 580) as engine, engine.lane() as lane:
+            assert len(lane.run(1)) == np.prod(dense_shape(bundle, 580)) == 31 * 31
+
+
 @pytest.mark.parametrize(("batch", "features", "classes"), [(1, 224, 2), (16, 224, 2), (64, 2048, 2), (7, 512, 16)])
 def test_the_head_as_a_product_and_a_sum_is_the_linear_layer_on_openvino(batch, features, classes):
     rng = np.random.default_rng(0)
     inputs, weights, bias = (
         rng.normal(size=size).astype(np.float32) for size in ((batch, features), (classes, features), classes)
     )
-    graph = helper.make_graph(
+    head = helper.make_graph(
         [helper.make_node("Gemm", ["features", "weights", "bias"], ["logits"], transB=1)],
         "head",
         [helper.make_tensor_value_info("features", TensorProto.FLOAT, inputs.shape)],
         [helper.make_tensor_value_info("logits", TensorProto.FLOAT, (batch, classes))],
         [numpy_helper.from_array(weights, "weights"), numpy_helper.from_array(bias, "bias")],
     )
-    model = without_gemm_head(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10))
+    model = without_gemm_head(helper.make_model(head, opset_imports=[helper.make_opsetid("", 20)], ir_version=10))
     assert "Gemm" not in {node.op_type for node in model.graph.node}
     core = openvino.Core()
     compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", cpu_config(1))

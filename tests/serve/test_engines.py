@@ -1,12 +1,24 @@
+import itertools
+import re
 import shutil
+import time
 
+import numpy as np
 import pytest
+from typer.testing import CliRunner
 
+from sentinode.cli.main import app
 from sentinode.errors import InputError, UnavailableError, UsageError
 from sentinode.formats.bundle import Manifest
 from sentinode.gate import Gate
+from sentinode.machine import CacheError
 from sentinode.serve import Predictor, compile_bundle
+from sentinode.serve.cache import open_engine, plan_for
+from sentinode.serve.choice import usable_runtimes
+from sentinode.serve.doctor import diagnose
 from sentinode.serve.runtimes import openvino
+from sentinode.serve.runtimes.interface import Loaded
+from sentinode.serve.runtimes.onnxruntime import cuda_provider
 from tests.made import Notes, drawn, write_folders
 
 
@@ -68,12 +80,159 @@ def test_a_variant_that_fails_a_sites_gate_is_barred_until_it_passes(bundle, fol
     assert opened(bundle)[0] == "int8"
 
 
+def test_a_cache_that_cannot_be_written_costs_a_build_and_names_the_remedy(bundle, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SENTINODE_CACHE", str(tmp_path / "file/cache"))
+    variant, notes = opened(bundle)
+    assert variant == "int8" and "Set SENTINODE_CACHE" in notes
+    assert any("Set SENTINODE_CACHE" in line for line in diagnose().advice)
+    with pytest.raises(CacheError, match="Set SENTINODE_CACHE"):
+        compile_bundle(bundle, device="cpu")
+
+
+def with_lanes(monkeypatch, alter):
+    """OpenVINO's lanes, with each result passed through `alter(plan, lane number, run number, logits)`."""
+    load = openvino.OpenVino.load
+
+    def altered_load(self, plan, engine, kernels):
+        loaded, numbers = load(self, plan, engine, kernels), itertools.count()
+
+        def new_lane():
+            lane, number, runs = loaded.new_lane(), next(numbers), itertools.count()
+            run = lane.run
+            lane.run = lambda count: alter(plan, number, next(runs), run(count))
+            return lane
+
+        return Loaded(new_lane)
+
+    monkeypatch.setattr(openvino.OpenVino, "load", altered_load)
+
+
+def wrong_in_the_last_row(logits):
+    logits[-1] += 1
+    return logits
+
+
+FAULTS = {
+    "the end of a full batch": lambda plan, lane, run, rows: rows == plan.batch_size,
+    "an odd batch": lambda plan, lane, run, rows: rows % 2 == 1,
+    "the last lane": lambda plan, lane, run, rows: lane == 2,
+    "once it has settled": lambda plan, lane, run, rows: run == 2 and rows == plan.batch_size,
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_check_finds_an_engine_that_is_wrong_only_in(fault, bundle, cache, monkeypatch):
+    def alter(plan, lane, run, logits):
+        return wrong_in_the_last_row(logits) if FAULTS[fault](plan, lane, run, len(logits)) else logits
+
+    monkeypatch.setattr(openvino.OpenVino, "settling_runs", 2)
+    with_lanes(monkeypatch, alter)
+    with pytest.raises(UnavailableError, match="gives wrong answers"):
+        opened(bundle, runtime="openvino", precision="fp32", threads=2, batch_size=18)
+
+
+@pytest.mark.parametrize("fault", ["a row too many", "the far corner", "the last run's answer"])
+def test_the_check_finds_a_dense_engine_that_gives(fault, predictor, cache, monkeypatch):
+    first_answers = {}
+
+    def alter(plan, lane, run, logits):
+        if fault == "a row too many":
+            return np.concatenate([logits, logits[:1]])
+        return wrong_in_the_last_row(logits) if fault == "the far corner" else first_answers.setdefault(lane, logits)
+
+    monkeypatch.setattr(openvino.OpenVino, "settling_runs", 1)
+    with_lanes(monkeypatch, alter)
+    with pytest.raises(UnavailableError, match="gives wrong answers"):
+        open_engine(predictor.bundle, "fp32", predictor.engine.runtime, 1, Notes(), 384)
+
+
+def slow_int8(plan, lane, run, logits):
+    time.sleep(0 if plan.exact else 0.1)
+    return logits
+
+
+def test_a_runtime_that_needs_timing_takes_the_fastest_variant_and_remembers(bundle, cache, monkeypatch):
+    with_lanes(monkeypatch, slow_int8)
+    assert opened(bundle, batch_size=1, threads=1)[0] == "int8"
+    monkeypatch.setattr(openvino.OpenVino, "needs_timing", True)
+    variant, notes = opened(bundle, batch_size=1, threads=1)
+    assert variant == "fp32" and "Timing int8, fp32" in notes
+    variant, notes = opened(bundle, batch_size=1, threads=1)
+    assert variant == "fp32" and "Timing" not in notes and "Building" not in notes
+    assert opened(bundle, batch_size=1, threads=1, precision="int8")[0] == "int8"
+
+
+def test_compile_prints_the_speeds_and_auto_follows_them(bundle, cache, monkeypatch):
+    with_lanes(monkeypatch, slow_int8)
+    said = (
+        CliRunner()
+        .invoke(app, ["compile", str(bundle), *["--device", "cpu", "--batch-size", "1", "--threads", "1"]])
+        .output
+    )
+    assert re.search(r"Patches a second.*fp32 +openvino \(cpu\) +\d.*int8 +openvino.*auto takes fp32", said, re.DOTALL)
+    assert opened(bundle, batch_size=1, threads=1)[0] == "fp32"
+
+
+def test_a_variant_that_did_not_run_when_timed_is_named_at_every_start(bundle, cache, monkeypatch):
+    with_lanes(monkeypatch, lambda plan, lane, run, logits: logits if plan.exact else -logits)
+    monkeypatch.setattr(openvino.OpenVino, "needs_timing", True)
+    for _ in range(2):
+        variant, notes = opened(bundle, batch_size=2, threads=1)
+        assert variant == "fp32" and "int8 engine for openvino gives wrong answers" in notes
+    assert "Building" not in notes and "`sentinode compile` tries it again" in notes
+
+
+def test_kernels_that_were_compiled_during_the_check_come_back_from_the_cache(bundle, cache, monkeypatch):
+    load, given = openvino.OpenVino.load, []
+
+    def compiling_load(self, plan, engine, kernels):
+        given.append(kernels)
+        return Loaded(load(self, plan, engine, kernels).new_lane, lambda: b"kernels")
+
+    monkeypatch.setattr(openvino.OpenVino, "load", compiling_load)
+    opened(bundle, batch_size=2)
+    opened(bundle, batch_size=2)
+    assert given == [b"", b"kernels"]
+
+
+def test_the_lanes_of_a_predictor_that_is_never_closed_are_freed(bundle, monkeypatch):
+    closed = []
+    predictor = Predictor(bundle, device="cpu", batch_size=2, threads=2)
+    with predictor.engine.every_lane() as lanes:
+        ours = {id(lane) for lane in lanes}
+    monkeypatch.setattr(openvino._Lane, "close", lambda lane: closed.append(id(lane)))
+    del predictor, lanes
+    assert len(ours) == 3 and ours <= set(closed)
+
+
+def test_onnx_runtime_keeps_one_shape_when_it_pads_and_tf32_off_only_for_fp32(predictor, cache, monkeypatch):
+    runtime = next(usable_runtimes("onnxruntime", "cpu", 1))
+    runtime.pads_batches = True
+    sizes, session = set(), runtime._library.InferenceSession
+    run = session.run
+    monkeypatch.setattr(session, "run", lambda *call: sizes.add(len(call[2]["image"])) or run(*call))
+    pixels, _ = drawn(5)
+    with open_engine(predictor.bundle, "fp32", runtime, 4, Notes()) as engine:
+        np.testing.assert_allclose(engine.logits(pixels), predictor.predict(pixels).logits, atol=1e-3)
+    assert sizes == {4}
+    plans = (plan_for(predictor.bundle, variant, 4) for variant in ("fp32", "fp16"))
+    assert [cuda_provider(0, plan)[1]["use_tf32"] for plan in plans] == [0, 1]
+
+
 def test_too_few_patches_cannot_gate(bundle, tmp_path):
     with pytest.raises(InputError, match="too few"):
         compile_bundle(bundle, write_folders(tmp_path, *drawn(10)))
 
 
-@pytest.mark.gpu("tensorrt")
-def test_auto_on_a_gpu_is_tensorrt_and_passes_the_gate_there(bundle, folders, cache):
-    results = compile_bundle(bundle, folders)
-    assert [(result.runtime, result.failure) for result in results] == [("tensorrt", None)] * 3
+@pytest.mark.parametrize(
+    "runtime", [pytest.param(name, marks=pytest.mark.gpu(name)) for name in ("tensorrt", "onnxruntime")]
+)
+def test_on_a_gpu_every_variant_passes_the_gate_and_auto_takes_the_fastest(bundle, folders, cache, runtime):
+    results = compile_bundle(bundle, folders, runtime=runtime, device="cuda")
+    assert len(results) >= 2 and [result.failure for result in results] == [None] * len(results)
+    with Predictor(bundle, runtime=runtime, progress=(notes := Notes())) as predictor:
+        assert predictor.variant == max(results, key=lambda result: result.patches_per_s).variant
+        assert "Building" not in notes and "Timing" not in notes
+        # Opening it checks it.
+        open_engine(predictor.bundle, predictor.variant, predictor.engine.runtime, 1, notes, 576).close()

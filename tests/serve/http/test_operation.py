@@ -157,6 +157,8 @@ def test_a_triton_repository_has_the_graph_and_its_threshold(bundle, predictor, 
     [image], [logits] = config.input, config.output
     assert (image.name, image.data_type, image.dims) == ("image", model_config_pb2.TYPE_UINT8, [96, 96, 3])
     assert (logits.name, logits.dims) == ("logits", [2]) and config.HasField("dynamic_batching")
+    [cuda] = config.optimization.execution_accelerators.gpu_execution_accelerator
+    assert (cuda.name, dict(cuda.parameters)) == ("cuda", {"use_tf32": "0"})
     assert float(config.parameters["threshold"].string_value) == predictor.manifest.threshold
     assert json.loads(config.parameters["classes"].string_value) == ["0", "1"]
     assert (tmp_path / "sentinode/1/model.onnx").read_bytes() == (bundle / "model.fp32.onnx").read_bytes()

@@ -182,6 +182,15 @@ def test_tritonclients_tensors_are_read_back_whole_or_refused(count, height, wid
             protocol.pixels_of(request, changed)
 
 
+def test_metadata_and_metrics_name_the_device(service, client):
+    parameters = client.get_model_metadata("sentinode")["parameters"]
+    families = {family.name: family.samples for family in text_string_to_metric_families(service.get("/metrics").text)}
+    [engine], [gpu_unused] = families["sentinode_engine_info"], families["sentinode_gpu_unused"]
+    assert engine.labels.keys() == {"runtime", "device", "precision", "engine"}
+    assert engine.labels.items() <= parameters.items()
+    assert (parameters["device"], gpu_unused.value) == ("cpu", 0)
+
+
 def test_metrics_count_patches(service, pixels):
     def scored():
         families = text_string_to_metric_families(service.get("/metrics").text)

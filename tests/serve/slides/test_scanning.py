@@ -12,7 +12,8 @@ from sentinode.errors import InputError, UnavailableError, UsageError
 from sentinode.formats.bundle import Bundle, Manifest
 from sentinode.formats.slide import SlideResult
 from sentinode.serve import Predictor
-from sentinode.serve.cache import check_engine, plan_for
+from sentinode.serve.cache import plan_for
+from sentinode.serve.check import check_engine
 from sentinode.serve.slides import scan_slides
 from sentinode.serve.slides.windows import WindowScorer
 from tests.made import Notes
@@ -149,7 +150,7 @@ def test_tensorrt_builds_the_dense_graph_for_regions(bundle):
 
     opened = Bundle.open(bundle)
     for variant in ("fp16", "int8-symmetric"):
-        assert len(build_engine(plan_for(opened, variant, 1, 576), for_this_gpu=False)) > 100_000
+        assert len(build_engine(plan_for(opened, variant, 1, 576))) > 100_000
 
 
 def test_levels_whose_factors_are_not_whole_are_chosen_with_a_tolerance(bundle, tmp_path):
