@@ -45,4 +45,7 @@ COPY --from=build-cpu /opt/sentinode /opt/sentinode
 
 FROM runtime AS gpu
 COPY --from=build-gpu /opt/sentinode /opt/sentinode
-ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# NVIDIA's container runtime refuses to start it under an older driver (below 580), and says why.
+ENV NVIDIA_REQUIRE_CUDA="cuda>=13.0" \
+    NVIDIA_VISIBLE_DEVICES=all \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
