@@ -186,13 +186,16 @@ def model_limits(slide: SlideReview) -> Iterator[str]:
     """What the model did not judge on a slide, and what it warned of."""
     row = slide.result.summary
     if row.status == "pending":
-        yield "It has not been scanned yet."
+        yield "It has not been scanned yet." if row.source else "The case lists it, and it has not arrived."
+    elif row.status == "refused":
+        yield f"It was not scanned: the file {row.reason}"
     elif row.status != "ok":
-        lead = "The model judged only part of it" if row.status == "partial" else "The model did not judge it"
-        yield f"{lead}: the file {row.reason}" if row.reason else f"{lead}."
+        yield f"It {row.reason}"
     elif row.missed_mm2:
         causes = ", ".join(cause.replace("_", " ") for cause, area in slide.result.missed_mm2.items() if area)
         yield f"The model could not judge {row.missed_mm2:.2g} mm² of its tissue ({causes})."
     if slide.result.is_scanned and not slide.result.quality_checked:
         yield "It was scanned by release 0.1.0, which did not check focus or ink."
+    if slide.result.is_superseded:
+        yield "A different file has since taken the place of its own, and has a result of its own."
     yield from row.warnings

@@ -12,7 +12,7 @@ from PIL import Image
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import InputError
 from sentinode.review.entries import Finding
-from sentinode.review.pyramid import TILE_PX, OpenSlides
+from sentinode.review.tiles import TILE_PX, OpenSlides
 from sentinode.review.shapes import model_outlines, outline_of, rings
 from sentinode.serve.slides.stored import StoredSlide
 
@@ -53,11 +53,11 @@ def geometry_view(stored: StoredSlide, slides: OpenSlides) -> dict[str, Any]:
         "outlines": {id_: rings(outline) for id_, outline in model_outlines(stored).items()},
     }
     try:
-        pyramid = slides.pyramid(stored)
+        tiled = slides.open(stored)
     except InputError as error:
         return view | {"problem": str(error), "has_overview": has_overview}
     # Beyond this the viewer has the overview, which for release 0.1.0's results is made from the file.
-    return view | {"max_zoom_out": pyramid.max_quick_zoom_out, "is_dicom": bool(pyramid.slide.dicom_files)}
+    return view | {"max_zoom_out": tiled.max_quick_zoom_out, "is_dicom": bool(tiled.slide.dicom_files)}
 
 
 def _overview_corners(stored: StoredSlide) -> Floats:
@@ -78,7 +78,7 @@ def overview(stored: StoredSlide, slides: OpenSlides, max_side_px: int = OVERVIE
     size_um = (corners[1] - corners[0]) * stored.grid.spacing_um
     spacing_um = max(size_um.max() / max_side_px, *stored.grid.spacing_um)
     width, height = np.maximum(1, (size_um / spacing_um).round()).astype(int).tolist()
-    return Placed(slides.pyramid(stored).picture(corners[0], spacing_um, width, height), corners)
+    return Placed(slides.open(stored).picture(corners[0], spacing_um, width, height), corners)
 
 
 def close_up(finding: Finding, stored: StoredSlide, slides: OpenSlides, side_px: int) -> Placed:
@@ -91,7 +91,7 @@ def close_up(finding: Finding, stored: StoredSlide, slides: OpenSlides, side_px:
     reach_level0 = field_um / 2 / np.array(stored.grid.spacing_um)
     corners = extent.mean(axis=0) + np.array([-reach_level0, reach_level0])
     with suppress(InputError):
-        return Placed(slides.pyramid(stored).picture(corners[0], field_um / side_px, side_px, side_px), corners)
+        return Placed(slides.open(stored).picture(corners[0], field_um / side_px, side_px, side_px), corners)
 
     whole = overview(stored, slides)
     top_left, bottom_right = whole.corners_level0

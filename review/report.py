@@ -16,7 +16,7 @@ from sentinode.errors import InputError
 from sentinode.review.cases import CaseReview, category_name, model_limits, slide_conclusion
 from sentinode.review.exports import listed, shape_of
 from sentinode.review.pictures import Placed, close_up, overview
-from sentinode.review.pyramid import OpenSlides
+from sentinode.review.tiles import OpenSlides
 from sentinode.review.slides import ReviewedFinding, SlideReview
 
 _PICTURE_PX = 420

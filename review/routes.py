@@ -23,11 +23,11 @@ from sentinode.formats.stored import explain
 from sentinode.review import exports, pictures
 from sentinode.review.actions import Action, ConflictError
 from sentinode.review.cases import CaseReview
-from sentinode.review.pyramid import OpenSlides, jpeg
+from sentinode.review.tiles import OpenSlides, jpeg
 from sentinode.review.report import case_report
 from sentinode.review.sessions import start_session
 from sentinode.review.slides import SlideReview
-from sentinode.review.views import case_view
+from sentinode.review.page_data import case_view
 from sentinode.review.worklist import select
 from sentinode.review.workstation import NotFoundError, Workstation
 from sentinode.serve.http.access import HEALTH_PATHS, Access
@@ -122,7 +122,7 @@ def _picture_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
     def tile(slide: str, zoom_out: _Index, column: _Index, row: _Index, result: str | None = None) -> Response:
         stored = _checked(workstation.stored(slide), result)
         with _about_the_file():
-            pixels = slides.pyramid(stored).tile(zoom_out, column, row)
+            pixels = slides.open(stored).tile(zoom_out, column, row)
         if pixels is None:
             raise NotFoundError("The slide has no such tile.")
         return Response(jpeg(pixels), media_type="image/jpeg")
@@ -196,7 +196,7 @@ def _export_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
 
         case, review = scanned(slide)
         with _about_the_file():
-            files = slides.pyramid(review.stored).slide.dicom_files
+            files = slides.open(review.stored).slide.dicom_files
         if not files:
             raise InputError("The slide is not DICOM, so there is no series for annotations to refer to.")
         return _download(dicom.annotations(case, review, files[0]), f"{slide}-annotations.dcm", "application/dicom")

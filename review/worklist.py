@@ -14,7 +14,8 @@ GROUPS = ("changed", "lesion", "suspicious", "incomplete", "clear", "pending", "
 class WorklistRow(NamedTuple):
     """A case, as the worklist sorts, searches and shows it."""
 
-    group: str
+    #: Its group, `all`, and until it is signed `open`. With a slide that was not wholly judged, `incomplete` too.
+    tabs: set[str]
     order: tuple[int, float, float, str]
     #: The names of the case, its slides and whoever signed it, with no capitals.
     searched_text: str
@@ -45,14 +46,18 @@ def worklist_row(case: CaseReview) -> WorklistRow:
         "proposed": case.proposed.text,
         "slides": [{"name": row.slide, "verdict": row.verdict, "category": row.category} for row in rows],
         "largest_mm": largest_mm or None,
-        "lesions": sum(each.counts for each in findings),
         "undecided": sum(each.needs_decision for each in findings),
         "incomplete": sum(row.status != "ok" for row in rows),
         "scanned_at": scanned_at and scanned_at.isoformat(),
         "signed": signed and {"reviewer": signed.reviewer, "at": signed.at},
     }
     names = [case.key.name, *(row.slide for row in rows), signed.reviewer if signed else ""]
-    return WorklistRow(group, order, folded("\n".join(names)), scanned_at, shown)
+    tabs = {group, "all"}
+    if group != "signed":
+        tabs.add("open")
+    if group not in ("signed", "pending") and shown["incomplete"]:
+        tabs.add("incomplete")
+    return WorklistRow(tabs, order, folded("\n".join(names)), scanned_at, shown)
 
 
 def _group(case: CaseReview) -> str:
@@ -65,20 +70,14 @@ def _group(case: CaseReview) -> str:
 
 
 def select(rows: list[WorklistRow], show: str, search: str, since: datetime | None, limit: int) -> dict[str, Any]:
-    """The first rows that match, and how many each group has. `show` is a group, `open` or `all`."""
+    """The first rows that match, and how many each tab has. `show` is a tab."""
     for word in folded(search).split():
         rows = [row for row in rows if word in row.searched_text]
     if since is not None:
         # A slide that has not been scanned has no date, and must not be hidden by one.
         rows = [row for row in rows if row.scanned_at is None or row.scanned_at >= since]
-    counts = Counter(row.group for row in rows)
-    counts.update(all=len(rows), open=len(rows) - counts["signed"])
-
-    if show == "open":
-        rows = [row for row in rows if row.group != "signed"]
-    elif show != "all":
-        rows = [row for row in rows if row.group == show]
-    rows = sorted(rows, key=lambda row: row.order)
+    counts = Counter(tab for row in rows for tab in row.tabs)
+    rows = sorted((row for row in rows if show in row.tabs), key=lambda row: row.order)
     return {
         "counts": counts,
         "matching": len(rows),

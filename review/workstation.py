@@ -172,7 +172,7 @@ class Workstation:
     def _cases_with_new_entries(self) -> set[CaseKey]:
         entries, last_entry = self._log.entries, self._last_entry
         self._last_entry = entries[-1] if entries else None
-        keys = set()
+        keys: set[CaseKey] = set()
         for entry in reversed(entries):
             if entry is last_entry:
                 return keys

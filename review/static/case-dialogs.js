@@ -2,7 +2,7 @@
 
 import { dialog } from "./dialogs.js";
 import { element } from "./dom.js";
-import { count, moment } from "./wording.js";
+import { moment, nodeCount } from "./wording.js";
 
 const MAX_NOTE_CHARACTERS = 4000;
 
@@ -23,17 +23,20 @@ export async function askForSize() {
 
 /** What is still open comes first. Resolves to the comment, which may be empty, or to null. */
 export async function askToSign(shown, reviewer) {
-  const points = shown.open_points.map((point) => element("li", null, element("b", null, point.slide), " ", point.text));
+  const points = [...Map.groupBy(shown.open_points, (point) => point.slide)].map(([slide, ofSlide]) => [
+    element("dt", null, slide),
+    element("dd", null, ofSlide.map((point) => element("p", null, point.text))),
+  ]);
   const seen = element("input", { type: "checkbox", required: true, autofocus: true });
   const open = element(
     "section.open-points",
     null,
     element("h3", null, "Still unreviewed or unread"),
-    element("ul", null, points),
+    element("dl", null, points),
     element("label.check", null, seen, "Sign all the same. The report will list these."),
   );
   const comment = element("textarea", { rows: 2, maxLength: MAX_NOTE_CHARACTERS, autofocus: !points.length });
-  const nodes = shown.nodes && `${shown.positive_nodes} of ${count(shown.nodes, "node")} positive. `;
+  const nodes = shown.nodes && `${nodeCount(shown)}. `;
   const body = [
     points.length ? open : element("p.muted", null, "Every lesion and suspicious spot has a decision."),
     element("p.signing", null, element("strong", null, shown.conclusion), nodes, `The model proposed: ${shown.proposed}.`),

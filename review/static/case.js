@@ -32,7 +32,6 @@ export class CasePage {
   #summary = element("section.summary");
   #gallery = element("section.gallery", { "aria-label": "Findings" });
   #decision = element("footer.decision");
-  #hint = element("div.hint");
   #thumbnails = new panels.Thumbnails();
   #poller = new Poller(() => this.#load());
   /** Each command by its name, for buttons to call. */
@@ -45,7 +44,6 @@ export class CasePage {
   constructor(root, key) {
     this.key = key;
     document.title = `${key.case ?? key.slide} · Sentinode`;
-    this.pane.element.append(this.#hint);
     const main = element("main", null, this.pane.element, this.#decision);
     const side = element("aside", null, this.#summary, this.#gallery);
     fill(root, element("div.case", null, this.#header, this.#slides, main, side));
@@ -172,12 +170,10 @@ export class CasePage {
 
   /** Resolves to the points that the reviewer drags, or to null. */
   async draw(hint, isFreehand) {
-    const drawing = this.pane.viewer?.draw(isFreehand);
-    // Drawing that this one replaced clears its own hint first.
-    await null;
-    fill(this.#hint, hint, element("kbd", null, "Esc"));
-    const points = await drawing;
-    fill(this.#hint);
+    const shownHint = element("div.hint", null, hint, element("kbd", null, "Esc"));
+    this.pane.element.append(shownHint);
+    const points = await this.pane.viewer?.draw(isFreehand);
+    shownHint.remove();
     return points ?? null;
   }
 

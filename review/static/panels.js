@@ -5,7 +5,7 @@ import { button, element, menu } from "./dom.js";
 import { pictureAddress } from "./geometry.js";
 import { BACKGROUND, load } from "./images.js";
 import { reviewerBadge } from "./reviewer.js";
-import { categoryName, count, moment, shortName, size, tone } from "./wording.js";
+import { categoryName, count, moment, nodeCount, shortName, size, tone } from "./wording.js";
 
 const SECTIONS = { lesion: "Lesions", marked: "Marked by a reviewer", suspicious: "Suspicious spots", low: "Next-best spots" };
 const STATES = { accepted: "Accepted", rejected: "Rejected", undecided: "Undecided" };
@@ -45,15 +45,16 @@ export function reportAddress(shown) {
 }
 
 export function header(shown, run) {
-  const nodes = shown.nodes && `${shown.positive_nodes} of ${count(shown.nodes, "node")} positive`;
-  const title = element("div.title", null, element("h1", null, shown.case ?? shown.slide), element("small", null, nodes || "A slide with no case"));
+  const isSigned = shown.state === "signed";
+  const subtitle = element("small", null, nodeCount(shown) || "A slide with no case");
+  const title = element("div.title", null, element("h1", null, shown.case ?? shown.slide), subtitle);
+  const figure = (id, label, text) => element("div", null, element("small", null, label), element("output", { id }, text));
   const stages = element(
     "div.stages",
     null,
-    element("div.reviewed", null, element("small", null, shown.case === null ? "Finding" : "Stage"), element("output", { id: "conclusion" }, shown.conclusion)),
-    element("div.proposed", null, element("small", null, "The model proposed"), element("output", { id: "proposed" }, shown.proposed)),
+    figure("conclusion", isSigned ? "Signed off" : "So far, unsigned", shown.conclusion),
+    figure("proposed", "The model proposed", shown.proposed),
   );
-  const isSigned = shown.state === "signed";
   return [
     button("‹ Worklist", "W", run.worklist, { style: "quiet" }),
     title,
@@ -103,7 +104,7 @@ export function slideSummary(slide, isSigned, run) {
   const largest = slide.largest_mm && `, ${size(slide.largest_mm)}`;
   const actions = [
     button(slide.is_scanned ? "Mark tumour" : "Add tumour", "T", run.mark),
-    !slide.read_by.length && button("Read it all", null, run.read, { title: "I have read the whole slide, here or under the microscope" }),
+    !slide.read_by.length && button("I read it all", null, run.read, { title: "I have read the whole slide, here or under the microscope" }),
     button("Note", null, run.slideNote, { "aria-label": "Note on the slide" }),
   ];
   return [

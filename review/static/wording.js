@@ -26,6 +26,12 @@ export function size(mm) {
   return `${hidesClass ? mm : rounded} mm`;
 }
 
+/** Empty for a slide with no case. It never says that none is positive, which may be only the model's word. */
+export function nodeCount(shown) {
+  if (!shown.nodes) return "";
+  return count(shown.nodes, "node") + (shown.positive_nodes ? `, ${shown.positive_nodes} positive` : "");
+}
+
 export function moment(iso) {
   if (!iso) return "";
   const date = new Date(iso);

@@ -147,7 +147,8 @@ function row(item) {
   const worst = TONES.find((name) => item.slides.some((slide) => tone(slide) === name));
   const conclusion = [
     element("span.chip", { "data-tone": worst }, item.conclusion),
-    item.proposed !== item.conclusion && element("small", null, `Model: ${item.proposed}`),
+    item.state === "new" && element("small", null, "The model's proposal"),
+    item.state !== "new" && element("small", null, `The model proposed: ${item.proposed}`),
   ];
   const dots = item.slides.slice(0, MAX_DOTS).map((slide) => element("i.dot", { "data-tone": tone(slide), title: slide.name }));
   const slides = [

@@ -19,6 +19,8 @@ _OPEN_SLIDES = 8
 #: Where the file has no level within this factor, one tile would take seconds.
 _MAX_REDUCTION = 16
 _HATCH_PX = 12
+#: The grey of the viewer's background.
+GLASS = 243
 
 
 def jpeg(pixels: Pixels) -> bytes:
@@ -26,7 +28,7 @@ def jpeg(pixels: Pixels) -> bytes:
     return bytes(simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality=88, colorsubsampling="444"))
 
 
-class Pyramid:
+class TiledSlide:
     """An open slide. At zoom-out 0 a pixel is the scanner's finest, and each step doubles it."""
 
     def __init__(self, slide: Slide) -> None:
@@ -61,12 +63,12 @@ class Pyramid:
 
 
 def _read(plane: Plane, corner_level0: Floats, width: int, height: int) -> Pixels:
-    """What lies beyond the slide is white."""
+    """What lies beyond the slide is glass."""
     # Each picture is placed by its own corner, so that a level of 16.004 drifts no further than within one tile.
     left, top = plane.from_level0(corner_level0).round().astype(int).tolist()
     x, y = max(left, 0), max(top, 0)
     on_slide = Box(x, y, min(left + width, plane.width) - x, min(top + height, plane.height) - y)
-    picture = np.full((height, width, 3), 255, np.uint8)
+    picture = np.full((height, width, 3), GLASS, np.uint8)
     if on_slide.width > 0 and on_slide.height > 0:
         pixels, holes = plane.read(on_slide)
         for hole in holes:
@@ -89,7 +91,7 @@ class OpenSlides:
         self._lock = threading.Lock()
         self._slides: dict[tuple[str | None, str, Stamp | None], _Opening] = {}
 
-    def pyramid(self, stored: StoredSlide) -> Pyramid:
+    def open(self, stored: StoredSlide) -> TiledSlide:
         """Raises `InputError`, with the rest of a sentence about the file, if it has moved or changed."""
         source = stored.result.summary.source
         key = (stored.result.result_id, source, stamp_of(Path(source)))
@@ -98,7 +100,7 @@ class OpenSlides:
             self._slides[key] = opening
             if len(self._slides) > _OPEN_SLIDES:
                 del self._slides[next(iter(self._slides))]
-        return opening.pyramid()
+        return opening.open()
 
 
 class _Opening:
@@ -107,10 +109,10 @@ class _Opening:
     def __init__(self, stored: StoredSlide) -> None:
         self._stored = stored
         self._lock = threading.Lock()
-        self._pyramid: Pyramid | None = None
+        self._slide: TiledSlide | None = None
 
-    def pyramid(self) -> Pyramid:
+    def open(self) -> TiledSlide:
         with self._lock:
-            if self._pyramid is None:
-                self._pyramid = Pyramid(self._stored.open_slide())
-            return self._pyramid
+            if self._slide is None:
+                self._slide = TiledSlide(self._stored.open_slide())
+            return self._slide

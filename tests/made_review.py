@@ -1,0 +1,90 @@
+"""Running the workstation on loopback, and deciding as its page does."""
+
+import os
+import re
+import socket
+import subprocess
+import tempfile
+import time
+import uuid
+
+import httpx
+
+from sentinode.review.actions import Action
+from tests.made import command
+
+
+class Reviewing:
+    """`sentinode review`, which can be killed and started again on the same port."""
+
+    def __init__(self, results, *options, **environment):
+        self._words = command("review", results, *options)
+        self._environment = os.environ | environment
+        self.port = 0
+
+    def start(self):
+        self._said = tempfile.TemporaryFile("w+")  # noqa: SIM115 - `stop` closes it
+        self.process = subprocess.Popen(
+            [*self._words, "--port", str(self.port)], stderr=self._said, env=self._environment
+        )
+        while not (listening := re.search(r"Listening on \S+:(\d+)\n", self.said())):
+            assert self.process.poll() is None, self.said()
+            time.sleep(0.02)
+        self.port = int(listening[1])
+        self.url = f"http://127.0.0.1:{self.port}"
+        return self
+
+    def said(self):
+        return os.pread(self._said.fileno(), 1 << 20, 0).decode()
+
+    def stop(self, *, kill=False):
+        if self._said.closed:
+            return
+        self.process.kill() if kill else self.process.terminate()
+        self.process.wait(60)
+        with self._said:
+            assert "Traceback" not in self.said(), self.said()
+            assert kill or self.process.returncode == 0, self.said()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def get(self, path, headers=None, **parameters):
+        return httpx.get(self.url + path, params=parameters, headers=headers, timeout=60)
+
+
+def action(workstation, kind, slide, finding=None, reviewer="A", **more):
+    """The fields of a request about a slide's current result. `finding` is a name, such as `Lesion 1`."""
+    review = workstation.slide(slide)
+    fields = {"kind": kind, "slide": slide, "reviewer": reviewer, "key": uuid.uuid4().hex}
+    fields["result_id"] = review.result.result_id
+    if finding is not None:
+        fields["finding"] = next(each.finding.id for each in review.findings if each.finding.name == finding)
+    if kind == "sign_off":
+        fields["revision"] = workstation.case(None, slide).revision
+    return fields | more
+
+
+def decide(workstation, *arguments, **more):
+    return workstation.record(Action(**action(workstation, *arguments, **more)))
+
+
+def line_of(length_mm, spacing_um=1, x=100, y=100):
+    return [(x, y), (x + 1000 * length_mm / spacing_um, y)]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for_port(port, process):
+    while True:
+        assert process.poll() is None
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        time.sleep(0.02)
