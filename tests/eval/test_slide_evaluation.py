@@ -77,7 +77,7 @@ def test_diagnoses_alone_give_both_sensitivities_and_show_what_was_not_scored(si
     assert [refusal.source for refusal in result.refused] == ["/gone/broken.tif", "/gone/unlabelled.tif"]
     [broken] = [row for row in rows_of(site.folder / "out/scores.csv") if row["slide"] == "broken"]
     assert (broken["label"], broken["probability"], broken["status"]) == ("1", "", "refused")
-    assert "not scored, and so have no lesion: broken" in result.report.read_text()
+    assert "Tumour slides that were not scored: broken" in result.report.read_text()
 
 
 def test_a_tumour_slide_with_no_annotation_is_not_taken_for_normal(site):
