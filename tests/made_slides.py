@@ -2,6 +2,7 @@
 
 import io
 import json
+import struct
 from functools import cache
 
 import numpy as np
@@ -59,6 +60,165 @@ def write_leica(path, pixels, corner):
     return path
 
 
+def padded(pixels):
+    """Filled out with glass to whole tiles."""
+    height, width, _ = pixels.shape
+    return np.pad(pixels, ((0, -height % TILE), (0, -width % TILE), (0, 0)), constant_values=GLASS)
+
+
+def pyramid(pixels, factors):
+    return [np.asarray(Image.fromarray(pixels).reduce(factor)) for factor in factors]
+
+
+def write_ome(path, pixels, *, channels=None, factors=(1, 4), **options):
+    """An OME-TIFF whose spacing is only in its XML. With `channels`, OME's account of them, each is a page."""
+    metadata = {"PhysicalSizeX": SPACING_UM, "PhysicalSizeY": SPACING_UM, "axes": "YXS"}
+    options = {"tile": (TILE, TILE), "photometric": "rgb"} | options
+    levels = [pixels[::factor, ::factor] for factor in factors]
+    if channels is not None:
+        metadata |= {"axes": "CYX", "Channel": channels}
+        options["photometric"] = "minisblack"
+        levels = [level.transpose(2, 0, 1) for level in levels]
+    with tifffile.TiffWriter(path, ome=True) as file:
+        file.write(levels[0], metadata=metadata, subifds=len(levels) - 1, **options)
+        for level in levels[1:]:
+            file.write(level, subfiletype=1, **options)
+    return path
+
+
+def write_philips(path, pixels, factors=(1, 4, 16)):
+    """A Philips TIFF at 0.972 um. Its levels are padded, and only its XML has their scales."""
+
+    def spacing(factor):
+        side = f"&quot;{SPACING_UM * factor / 1000:.9g}&quot;"
+        return f'<Attribute Name="DICOM_PIXEL_SPACING" PMSVR="IDoubleArray">{side} {side}</Attribute>'
+
+    levels = "".join(f'<DataObject ObjectType="PixelDataRepresentation">{spacing(n)}</DataObject>' for n in factors)
+    description = f"""<?xml version="1.0" encoding="UTF-8" ?><DataObject ObjectType="DPUfsImport">
+    <Attribute Name="PIM_DP_SCANNED_IMAGES"><Array><DataObject ObjectType="DPScannedImage">
+    <Attribute Name="PIM_DP_IMAGE_TYPE">WSI</Attribute>{spacing(1)}
+    <Attribute Name="PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE"><Array>{levels}</Array></Attribute>
+    </DataObject></Array></Attribute></DataObject>"""
+    with tifffile.TiffWriter(path) as file:
+        for number, level in enumerate(pyramid(pixels, factors)):
+            image = Image.fromarray(padded(level))
+            tags = {"software": "Philips DP v1.0", "description": None if number else description}
+            write_level(file, number, image.size, _tiles(image, "jpeg"), "jpeg", **tags)
+    return path
+
+
+def write_dicom(folder, pixels, *, factors=(1, 4), names="{}.dcm", label=False, pad=False, **options):
+    """A DICOM series at 0.972 um, as a list of files: the levels, and then any label. `names` gets their numbers."""
+    from pydicom.uid import generate_uid
+
+    series = {"SeriesInstanceUID": generate_uid(), "StudyInstanceUID": generate_uid()}
+    series["FrameOfReferenceUID"] = generate_uid()
+    files = []
+    for factor, level in zip(factors, pyramid(pixels, factors), strict=True):
+        path = folder / names.format(len(files))
+        files.append(write_dicom_file(path, padded(level) if pad else level, SPACING_UM * factor, **series | options))
+    if label:
+        photograph, kind = np.zeros((TILE, TILE, 3), np.uint8), ["ORIGINAL", "PRIMARY", "LABEL", "NONE"]
+        files.append(write_dicom_file(folder / names.format(len(files)), photograph, 50, ImageType=kind, **series))
+    return files
+
+
+def write_dicom_file(path, pixels, spacing_um, *, codec="jpeg", tiles=None, table=True, fragments=1, **tags):
+    """One level. `tiles` are the numbers of those to store, each with its place; `tags` replace the usual ones."""
+    import imagecodecs
+    from pydicom import Dataset, FileMetaDataset, encaps, uid
+
+    def item(**values):
+        dataset = Dataset()
+        dataset.update(values)
+        return dataset
+
+    def jpeg_2000(tile, mode):
+        samples = np.asarray(Image.fromarray(tile).convert(mode))
+        return imagecodecs.jpeg2k_encode(samples, codecformat="j2k", reversible=True, mct=False)
+
+    syntax, colours, encode = {
+        "jpeg": (uid.JPEGBaseline8Bit, "YBR_FULL_422", lambda tile: jpeg(Image.fromarray(tile))),
+        "raw": (uid.ExplicitVRLittleEndian, "RGB", np.ndarray.tobytes),
+        "jpeg-2000": (uid.JPEG2000Lossless, "RGB", lambda tile: jpeg_2000(tile, "RGB")),
+        "jpeg-2000-ycbcr": (uid.JPEG2000, "YBR_ICT", lambda tile: jpeg_2000(tile, "YCbCr")),
+        "jpeg-ls": (uid.JPEGLSLossless, "RGB", imagecodecs.jpegls_encode),
+        "video": (uid.MPEG4HP41, "YBR_FULL_422", lambda tile: b"film"),
+    }[codec]
+    (height, width, _), whole, bits = pixels.shape, padded(pixels), pixels.itemsize * 8
+    corners = [(x, y) for y in range(0, height, TILE) for x in range(0, width, TILE)]
+    corners = corners if tiles is None else [corners[number] for number in tiles]
+    frames = [encode(whole[y : y + TILE, x : x + TILE].copy()) for x, y in corners]
+    measures = item(PixelSpacing=[f"{spacing_um / 1000:.8f}"] * 2, SliceThickness=0.001)
+    dataset = item(
+        SOPClassUID=uid.VLWholeSlideMicroscopyImageStorage,
+        SOPInstanceUID=uid.generate_uid(),
+        SeriesInstanceUID=uid.generate_uid(),
+        Modality="SM",
+        ImageType=["ORIGINAL", "PRIMARY", "VOLUME", "NONE"],
+        DimensionOrganizationType="TILED_FULL" if tiles is None else "TILED_SPARSE",
+        TotalPixelMatrixColumns=width,
+        TotalPixelMatrixRows=height,
+        TotalPixelMatrixFocalPlanes=1,
+        Rows=TILE,
+        Columns=TILE,
+        NumberOfFrames=len(frames),
+        SamplesPerPixel=3,
+        PhotometricInterpretation=colours,
+        PlanarConfiguration=0,
+        BitsAllocated=bits,
+        BitsStored=bits,
+        HighBit=bits - 1,
+        PixelRepresentation=0,
+        SharedFunctionalGroupsSequence=[item(PixelMeasuresSequence=[measures])],
+        PixelData=b"".join(frames) if codec == "raw" else encaps.encapsulate(frames, fragments, has_bot=table),
+    )
+    if tiles is not None:
+        places = [
+            item(ColumnPositionInTotalImagePixelMatrix=x + 1, RowPositionInTotalImagePixelMatrix=y + 1)
+            for x, y in corners
+        ]
+        dataset.PerFrameFunctionalGroupsSequence = [item(PlanePositionSlideSequence=[place]) for place in places]
+    dataset.update(tags)
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = syntax
+    path.parent.mkdir(parents=True, exist_ok=True)
+    dataset.save_as(path, enforce_file_format=True)
+    return path
+
+
+def write_czi(path, pixels, *, jpeg_xr=False):
+    """A Zeiss file of one tile, at 0.972 um."""
+    import imagecodecs
+
+    def segment(name, content):
+        return struct.pack("<16sqq", name, len(content), len(content)) + content
+
+    height, width, _ = pixels.shape
+    stored = imagecodecs.jpegxr_encode(pixels) if jpeg_xr else pixels[..., ::-1].tobytes()
+    axes = ((b"X", width), (b"Y", height), (b"C", 1), (b"S", 1), (b"M", 1))
+    entry = struct.pack("<2siqiiB5xi", b"DV", 3, 544, 0, 4 if jpeg_xr else 0, 0, len(axes))
+    entry += b"".join(struct.pack("<4siifi", axis, 0, size, 0, size) for axis, size in axes)
+    tile = segment(b"ZISRAWSUBBLOCK", (struct.pack("<iiq", 0, 0, len(stored)) + entry).ljust(256, b"\0") + stored)
+    directory = segment(b"ZISRAWDIRECTORY", struct.pack("<i124x", 1) + entry)
+    distances = "".join(f'<Distance Id="{axis}"><Value>{SPACING_UM}e-6</Value></Distance>' for axis in "XY")
+    xml = f"""<ImageDocument><Metadata><Information><Image><SizeX>{width}</SizeX><SizeY>{height}</SizeY>
+    <SizeS>1</SizeS></Image></Information><Scaling><Items>{distances}</Items></Scaling></Metadata></ImageDocument>"""
+    metadata = segment(b"ZISRAWMETADATA", struct.pack("<ii248x", len(xml), 0) + xml.encode())
+    places = (544 + len(tile), 544 + len(tile) + len(directory))
+    header = struct.pack("<ii8x32siqqiq", 1, 0, b"x" * 32, 0, *places, 0, places[1] + len(metadata)).ljust(512, b"\0")
+    attachments = segment(b"ZISRAWATTDIR", struct.pack("<i252x", 0))
+    path.write_bytes(segment(b"ZISRAWFILE", header) + tile + directory + metadata + attachments)
+    return path
+
+
+def stall(path, share):
+    """Leave the file as a copy does that stopped after this share of it: at full length, with zeros at the end."""
+    content = path.read_bytes()
+    path.write_bytes(content[: int(len(content) * share)].ljust(len(content), b"\0"))
+    return path
+
+
 def jpeg(image):
     image.save(content := io.BytesIO(), "JPEG", quality=90, subsampling=2)
     return content.getvalue()
@@ -74,8 +234,6 @@ def _tiles(image, compression):
 def write_level(file, level, size, tiles, compression, **tags):
     """One level, from its tiles: arrays or, for `jpeg`, encoded ones."""
     if compression == "jpeg":
-        # tifffile asks for an encoder even when the tiles come encoded.
-        tifffile.TIFF.COMPRESSORS._codecs.setdefault(tifffile.COMPRESSION.JPEG, jpeg)
         tags |= {"photometric": "ycbcr", "subsampling": (2, 2)}
     dimensions = (size[1], size[0], 3)
     tags = {"photometric": "rgb", "subfiletype": int(level > 0), "metadata": None} | tags

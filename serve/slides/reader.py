@@ -1,6 +1,7 @@
 """A slide in any format: its spacing, its bounds and its levels. `Plane` reads its pixels."""
 
 import math
+import os
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -100,7 +101,7 @@ def _open(path: Path, resources: ExitStack) -> Pyramid:
             head = b"folder"
         elif path.is_dir():
             # Finding slides passes on a folder only if it cannot be listed. This raises the reason.
-            next(path.iterdir(), None)
+            os.scandir(path).close()
             raise InputError("is a folder, and not a slide.")
         elif not path.is_file():
             raise InputError("is not a regular file.")

@@ -3,6 +3,7 @@
 import os
 import struct
 import time
+import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,6 +14,9 @@ from pathlib import Path
 
 from sentinode.data.files import is_clutter
 from sentinode.serve.slides.readers import DICOM_SUFFIXES, HEAD_BYTES, PYRAMID_SUFFIXES, is_dicom
+
+# pydicom warns of each value that bends the standard, and would print patients' details as it does.
+warnings.filterwarnings("ignore", module="pydicom")
 
 WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
 #: What pydicom raises for a header that is damaged. It parses a value only when that is asked for.

@@ -13,6 +13,7 @@ from sentinode.errors import InputError
 from sentinode.images import COLOUR_MODES, GREY_MODES, to_rgb
 from sentinode.serve.slides.readers.interface import CONVERT, NEEDS_COLOUR, Pyramid, damaged
 from sentinode.serve.slides.readers.samples import Samples, decode_jpeg
+from sentinode.serve.slides.readers.stored_bytes import ends_in_zeros
 from sentinode.serve.slides.readers.tiles import MAX_TILE_PIXELS, TileCache, TiledLevel, check_decodable
 
 _TILE_PX = 512
@@ -36,6 +37,8 @@ class FlatLevel(TiledLevel):
 def open_flat(path: Path, resources: ExitStack) -> Pyramid:
     """The picture as a slide of one level."""
     try:
+        if ends_in_zeros(path):
+            raise ValueError("it ends in zeros")
         # Our own limit is lower than the one that Pillow warns of.
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(path, formats=("PNG", "JPEG", "BMP", "WEBP"))
@@ -44,7 +47,7 @@ def open_flat(path: Path, resources: ExitStack) -> Pyramid:
             if image.mode not in COLOUR_MODES:
                 kind = "grey" if image.mode in (*GREY_MODES, "1") else image.mode
                 raise InputError(f"is {kind}. {NEEDS_COLOUR}")
-            # Pillow would decode a JPEG that ends in zeros without a word.
+            # Pillow would decode a JPEG with corrupt data without a word.
             pixels = decode_jpeg(path.read_bytes(), 1) if image.format in ("JPEG", "MPO") else to_rgb(image)
             profile = image.info.get("icc_profile")
     except Image.DecompressionBombError:

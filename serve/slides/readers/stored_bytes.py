@@ -1,6 +1,7 @@
 """A slide's bytes, read by many threads. What a stalled copy never wrote is not handed out."""
 
 import os
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
@@ -43,3 +44,9 @@ class StoredBytes:
                 return start + len(content.rstrip(b"\0"))
             end, step = start, _SEARCH_BYTES
         return 0
+
+
+def ends_in_zeros(path: Path) -> bool:
+    """Whether a file looks like a copy that stalled."""
+    with closing(StoredBytes(path)) as file:
+        return file.is_lost(file.size)

@@ -22,7 +22,7 @@ from sentinode.serve.slides.readers.interface import (
     unsupported_compression,
 )
 from sentinode.serve.slides.readers.samples import on_white
-from sentinode.serve.slides.readers.stored_bytes import StoredBytes
+from sentinode.serve.slides.readers.stored_bytes import ends_in_zeros
 from sentinode.serve.slides.readers.tiles import CACHE_BYTES
 
 _USUAL_TILE_PX, _MIN_TILE_PX = 256, 64
@@ -70,14 +70,14 @@ class Handles:
 class OpenSlideLevel(Level):
     """A level that OpenSlide decodes at full size."""
 
-    def __init__(self, handles: Handles, handle: openslide.OpenSlide, number: int, ends_in_zeros: bool) -> None:
-        self._handles, self._number, self._ends_in_zeros = handles, number, ends_in_zeros
+    def __init__(self, handles: Handles, handle: openslide.OpenSlide, number: int, stalled: bool) -> None:
+        self._handles, self._number, self._stalled = handles, number, stalled
         self.size, self.downsample = handle.level_dimensions[number], handle.level_downsamples[number]
         sides = (handle.properties.get(f"openslide.level[{number}].tile-{side}") for side in ("width", "height"))
         self._tile = [max(_MIN_TILE_PX, math.ceil(float(side or _USUAL_TILE_PX))) for side in sides]
 
     def read(self, box: Box, reduction: int) -> tuple[Pixels, list[Box]]:
-        if not self._ends_in_zeros:
+        if not self._stalled:
             with suppress(openslide.OpenSlideError):
                 return self._read(box), []
         pixels, holes = np.full((box.height, box.width, 3), WHITE, np.uint8), []
@@ -89,7 +89,7 @@ class OpenSlideLevel(Level):
                 holes.append(piece)
                 continue
             # An uncompressed tile that the copy never reached ends in black.
-            if self._ends_in_zeros and not part[-1].any():
+            if self._stalled and not part[-1].any():
                 holes.append(piece)
             else:
                 pixels[piece.moved(-box.x, -box.y).slices] = part
@@ -109,12 +109,11 @@ class OpenSlideLevel(Level):
 
 def open_with_openslide(path: Path, resources: ExitStack) -> Pyramid:
     """The slide in a scanner's own format."""
-    with closing(StoredBytes(path)) as file:
-        ends_in_zeros = file.is_lost(file.size)
+    stalled = ends_in_zeros(path)
     handles = resources.enter_context(closing(Handles(path)))
     handle = handles.borrow()
     handles.give_back(handle)
-    levels = [OpenSlideLevel(handles, handle, number, ends_in_zeros) for number in range(handle.level_count)]
+    levels = [OpenSlideLevel(handles, handle, number, stalled) for number in range(handle.level_count)]
     whole = Box(0, 0, *handle.dimensions)._asdict()
     bounds = Box(*(int(handle.properties.get(f"openslide.bounds-{key}") or side) for key, side in whole.items()))
     profile = None

@@ -1,6 +1,9 @@
 """Annotations as people save them, and the patches that are cut by them."""
 
+import gzip
 import json
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +14,7 @@ from sentinode.data.splits import split_data
 from sentinode.errors import InputError
 from sentinode.serve.slides import extract_patches
 from sentinode.serve.slides.annotations import Annotations
-from tests.made import rows_of
+from tests.made import Notes, rows_of
 from tests.made_slides import node, rectangle, write_asap, write_leica, write_qupath, write_slide
 
 BOUNDS = (0, 0, 1000, 1000)
@@ -110,6 +113,93 @@ def test_a_broken_annotation_is_named(tmp_path, name, content):
     (file := tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=name):
         tumour_in(file)
+
+
+def test_compressed_files_are_read_within_a_limit(tmp_path, monkeypatch):
+    content = write_qupath(tmp_path / "a.geojson", ("Tumor", SQUARE)).read_bytes()
+    (tmp_path / "b.geojson.gz").write_bytes(gzip.compress(content))
+    with zipfile.ZipFile(tmp_path / "c.zip", "w") as archive:
+        archive.writestr("c.geojson", content)
+        archive.writestr("__MACOSX/._c.geojson", "clutter")
+    files, _ = Annotations(tmp_path).match({name: Path(f"{name}.svs") for name in "abc"}, Notes())
+    assert [tumour_in(file).area for file in files.values()] == [100**2] * 3
+    monkeypatch.setattr("sentinode.serve.slides.annotation_files.MAX_ANNOTATION_BYTES", 100)
+    for file in files.values():
+        with pytest.raises(InputError, match="over the limit"):
+            tumour_in(file)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_tumour"),
+    [("Tumor: Positive", True), ("Tumor: Negative", True), ("Stroma: Positive", False), ("Tumor: Stroma", False)],
+)
+def test_a_subclass_means_what_its_class_does(tmp_path, name, is_tumour):
+    file = write_qupath(tmp_path / "a.geojson", (name, SQUARE))
+    assert tumour_in(file).is_empty != is_tumour
+    file.write_text(file.read_text().replace(f'"name": "{name}"', f'"names": {json.dumps(name.split(": "))}'))
+    assert tumour_in(file).is_empty != is_tumour
+    assert tumour_in(file, not_tumour=[name]).is_empty
+
+
+def test_a_nested_group_means_what_its_parent_does_unless_it_says_otherwise(tmp_path):
+    file = write_asap(tmp_path / "a.xml", ("Upper", SQUARE), ("Exclusion", rectangle(120, 120, 130, 130)))
+    parents = {"Upper": "Left", "Left": "Tumor", "Exclusion": "Tumor", "Tumor": "None"}
+    groups = "".join(f'<Group Name="{name}" PartOfGroup="{parent}"/>' for name, parent in parents.items())
+    file.write_text(file.read_text().replace("</ASAP", f"<AnnotationGroups>{groups}</AnnotationGroups></ASAP"))
+    assert tumour_in(file).area == 100**2 - 10**2
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_region_around_cells_is_not_tumour_until_it_is_named(tmp_path, nested):
+    file = write_qupath(tmp_path / "a.geojson", (None, SQUARE), ("Stroma", rectangle(120, 120, 130, 130)))
+    region, cell = json.loads(file.read_text())["features"]
+    cell["properties"]["objectType"] = "cell"
+    region["properties"]["childObjects"] = [cell] if nested else []
+    file.write_text(json.dumps([region] if nested else [region, cell]))
+    with pytest.raises(InputError, match=r"'None'.*--not-tumour"):
+        tumour_in(file)
+    assert (tumour_in(file, not_tumour=["None"]).area, tumour_in(file, tumour=["None"]).area) == (0, 100**2)
+
+
+def matches(folder, files, sources, **options):
+    for name in files:
+        write_qupath(folder / name)
+    matched, _ = Annotations(folder).match({name: Path(path) for name, path in sources.items()}, Notes(), **options)
+    return {name: str(file.relative_to(folder)) for name, file in matched.items()}
+
+
+def test_files_are_matched_as_people_and_programs_name_them(tmp_path):
+    slides = {
+        "a": ("a.ome.tif", "A.geojson"),
+        "b.ome": ("b.ome.tif", "b.geojson"),
+        "c": ("c.ome.tif", "c.ome.tif - Image0.geojson"),
+        "0": ("node_a/0.dcm", "node_a.xml"),
+        "folder": ("folder/scan.dcm", "scan.xml"),
+        "P1-A1": ("P1/A1.svs", "P1/A1.xml"),
+        "P2-A1": ("P2/A1.svs", "P2/A1.xml"),
+        "d": ("d.svs", "d.svs.xml"),
+        "d-2": ("d.tif", "d.tif.xml"),
+    }
+    files = {name: file for name, (_, file) in slides.items()}
+    sources = {name: source for name, (source, _) in slides.items()}
+    assert matches(tmp_path, files.values(), sources | {"normal": "normal.svs"}) == files
+
+
+def test_a_file_with_no_slide_beside_a_slide_with_no_file_is_an_error(tmp_path):
+    files, sources = ["a.xml", "tumour_1.xml"], {"a": "a.svs", "tumor_1": "tumor_1.svs"}
+    with pytest.raises(InputError, match=r"tumour_1\.xml.*tumor_1.*--ignore-unmatched-annotations"):
+        matches(tmp_path, files, sources)
+    assert matches(tmp_path, files, sources, ignore_unmatched=True) == {"a": "a.xml"}
+    assert matches(tmp_path, files, {"a": "a.svs"}) == {"a": "a.xml"}
+    with pytest.raises(InputError, match="several slides"):
+        matches(tmp_path, files, {"a": "1/a.svs", "2-a": "2/a.svs"})
+
+
+def test_a_programs_own_file_does_not_leave_its_slide_normal(tmp_path):
+    matched = matches(tmp_path, ["a.ndpi.ndpa", "b.qpdata", "b.geojson"], {"a": "a.ndpi", "b": "b.svs"})
+    assert matched == {"a": "a.ndpi.ndpa", "b": "b.geojson"}
+    with pytest.raises(InputError, match="as GeoJSON"):
+        tumour_in(tmp_path / matched["a"])
 
 
 def patches_in(out, label, slide):
