@@ -3,7 +3,6 @@
 python benchmarks/slides.py peers PATCHES --run RESNET18_RUN --same RESNET18_BUNDLE [--small pcam-small]
 python benchmarks/slides.py dense PATCHES [--small pcam-small]
 python benchmarks/slides.py large PATCHES [--small pcam-small]
-python benchmarks/slides.py lesions PATCHES [--small pcam-small]
 
 PATCHES has the class folders 0/ and 1/. The timed slides are JPEG pyramids at 0.243 um, like CAMELYON16's.
 """
@@ -12,31 +11,23 @@ import argparse
 import sys
 import tempfile
 import time
-from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import shapely
-from environments import ROOT, peer_python
+from environments import peer_python
 from processes import timed
 from slide_making import make_slide
 from slide_peers import PEERS
 
-from sentinode.data import open_data
-from sentinode.formats.slide import SlideResult
 from sentinode.machine import cpu_name, usable_cores
 from sentinode.ordered import in_order
 from sentinode.serve import Predictor
-from sentinode.serve.slides import scan_slides
 from sentinode.serve.slides.windows import WindowScorer
 
-sys.path.append(str(ROOT))
-from tests.made_slides import TILE, mosaic, outlines_of, write_slide
-
-SPACING_UM, LEVELS = 0.243, 4
+SPACING_UM = 0.243
 # A tile of the coarsest level, 4 mm wide.
-BLOCK_PX = TILE * 4 ** (LEVELS - 1)
+BLOCK_PX = 16_384
 # The program reports its seconds after start-up, and its peak memory, as it exits.
 MEASURED = (
     "import atexit, time, sentinode.eval.slide_report, openvino; from sentinode.cli.main import main; "
@@ -151,37 +142,14 @@ def large(options: argparse.Namespace) -> None:
         side = blocks * BLOCK_PX
         path = options.scratch / f"{blocks}-{spacing_um}" / "large.tif"
         slide = make_slide(path, options.patches, (100_000, 200_000), (side, side))
-        ran = ours(options, options.small, slide, "--mpp", spacing_um)
+        ran = ours(options, options.small, slide, "--mpp", spacing_um, "--force-mpp")
         tissue = f"{(side * spacing_um / 1000) ** 2:.0f} mm2 of tissue"
         print(f"100,000 x 200,000 px at {spacing_um} um, {tissue}: {ran}; {ran.peak_mb:.0f} MB")
         slide.unlink()
 
 
-def lesions(options: argparse.Namespace) -> None:
-    """Squares of tumour patches among normal ones, and a slide of every normal patch."""
-    real = open_data(options.patches).splits["train"]
-    normal, tumour = (real[real.truth == label].pixels() for label in (0, 1))
-    for side in (0, 2, 4, 8):
-        count, pitch = (3 if side == 8 else 5), side + 4
-        corners = list(product(range(2, count * pitch, pitch), repeat=2)) if side else []
-        plan = np.ones((count * pitch if side else int(len(normal) ** 0.5),) * 2, int)
-        for x, y in corners:
-            plan[y : y + side, x : x + side] = 2
-        slide = write_slide(options.scratch / f"{side}.tif", mosaic(plan, normal, tumour))
-        [row] = scan_slides(options.small, [slide], options.scratch / "out", device=options.device)
-        folder = options.scratch / "out" / row.slide
-        found = list(zip(SlideResult.read(folder).lesions, outlines_of(folder), strict=True))
-        placed = [shapely.box(*np.array([x, y, x + side, y + side]) * 96) for x, y in corners]
-        sizes = [[lesion.diameter_mm for lesion, outline in found if outline.intersects(box)] for box in placed]
-        if largest := [max(each) for each in sizes if each]:
-            spread = "{:.2f} to {:.2f}, median {:.2f}".format(*np.percentile(largest, [0, 100, 50]))
-            print(f"{side * 96 * 0.972e-3 * 2**0.5:.2f} mm: found {len(largest)} of {len(placed)}, measured {spread}")
-        false = [lesion.diameter_mm for lesion, outline in found if not any(map(outline.intersects, placed))]
-        print(f"{len(placed)} placed in {row.scanned_mm2:.1f} mm2; false lesions, mm: {false}")
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (peers, dense, large, lesions)}
+    parts = {part.__name__: part for part in (peers, dense, large)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("patches", type=Path)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sentinode.data.files import walk
-from sentinode.formats.slide import HEAT_MAP, SlideResult
+from sentinode.formats.slide import HEAT_MAP, OVERVIEW, SlideResult
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.slides.readers import (
     DICOM_SUFFIXES,
@@ -122,7 +122,7 @@ def _parts_of(path: Path) -> list[Path]:
 def _slides_under(root: Path, results: Path | None, progress: Progress) -> Iterator[FoundSlide]:
     ours = os.path.realpath(results) + os.sep if results else None
     if ours and (os.path.realpath(root) + os.sep).startswith(ours):
-        # The user keeps slides among the results, so only the heat maps are ours.
+        # The user keeps slides among the results, so only pictures with our names are ours.
         ours = None
     parts: set[Path] = set()
     photographs = []
@@ -139,9 +139,11 @@ def _slides_under(root: Path, results: Path | None, progress: Progress) -> Itera
                 continue
             if not _is_flat(slide):
                 yield slide
+            elif _is_result(slide.path, ours):
+                continue
             elif has_pyramids and _PHOTOGRAPH.search(slide.name):
                 photographs.append(slide.path)
-            elif not _is_result(slide.path, ours):
+            else:
                 yield slide
     if photographs:
         progress.note(f"Left out {len(photographs)} labels or overviews beside slides, such as {photographs[0]}.")
@@ -185,6 +187,7 @@ def _is_flat(slide: FoundSlide) -> bool:
 
 def _is_result(picture: Path, results: str | None) -> bool:
     """Whether a scan drew this picture, for these results or for earlier ones."""
-    if picture.name == HEAT_MAP and SlideResult.is_in(picture.parent):
+    # A result that was replaced lies in a subfolder of the slide's.
+    if picture.name in (HEAT_MAP, OVERVIEW) and any(map(SlideResult.is_in, picture.parents[:2])):
         return True
     return results is not None and os.path.realpath(picture.parent).startswith(results)

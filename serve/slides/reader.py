@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from sentinode.data.sources import ImageFiles
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.slide import MAX_SPACING_UM, MIN_SPACING_UM
 from sentinode.serve.slides.readers import HEAD_BYTES, UNSUPPORTED_FORMATS, reader_for
@@ -84,14 +83,6 @@ class Slide:
         """The coarsest level that has the detail of `spacing_um`, or else level 0."""
         limit = spacing_um * LEVEL_TOLERANCE / max(self.spacing_um)
         return max((level for level, factor in enumerate(self.downsamples) if factor <= limit), default=0)
-
-    def identity(self) -> dict[str, object]:
-        """What changes when the slide does. Hashing its gigabytes could take longer than scanning them."""
-        return {
-            "signature": ImageFiles([str(part.resolve()) for part in self.dicom_files or [self.path]]).signature(),
-            "levels": [list(size) for size in self.sizes],
-            "spacing_um": list(self.spacing_um),
-        }
 
 
 def _open(path: Path, resources: ExitStack) -> Pyramid:

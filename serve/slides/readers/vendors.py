@@ -88,8 +88,8 @@ class OpenSlideLevel(Level):
                 _check_supported(error)
                 holes.append(piece)
                 continue
-            # An uncompressed tile that the copy never reached ends in black.
-            if self._stalled and not part[-1].any():
+            # An uncompressed tile that the copy never reached is pure black.
+            if self._stalled and (part.max(axis=2) == 0).sum() >= _MIN_TILE_PX:
                 holes.append(piece)
             else:
                 pixels[piece.moved(-box.x, -box.y).slices] = part

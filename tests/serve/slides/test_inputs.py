@@ -109,5 +109,6 @@ def test_what_is_missing_or_cannot_be_listed_is_refused_with_the_cause(tmp_path,
 
 def test_our_own_pictures_are_not_slides_and_slides_among_the_results_are(tmp_path):
     touch(tmp_path, "a.png", "out/a/plot.png", "out/b.tif", "old/a/slide.json", "old/a/heatmap.png", "mine/heatmap.png")
+    touch(tmp_path, "old/a/overview.jpg", "old/a/replaced-1/heatmap.png")
     assert found_in(tmp_path, exclude=tmp_path / "out") == ["a.png", "mine/heatmap.png", "out/b.tif"]
     assert found_in(tmp_path, exclude=tmp_path) == ["a.png", "mine/heatmap.png", "out/b.tif", "out/a/plot.png"]
