@@ -28,7 +28,7 @@ _DIM_LEVEL = 150
 _EOSIN_LOST_TO_JPEG = 0.03
 
 # Frequencies are in cycles per cell, and energies in grey levels squared.
-_FINE_BAND = (5, 7.9)
+_FINE_BAND = (4, 6.9)
 _COARSE_BAND = (1.9, 3.2)
 #: Lenses pass almost nothing this fine in both axes at once, so what is there is the sensor's noise.
 _NOISE_COLUMN = 15
@@ -45,7 +45,7 @@ _GLASS_LEVEL = 230
 class Cells(NamedTuple):
     """What is measured of each cell. The last axes of every array are the cells'."""
 
-    #: [directions,...] energy of details 4 to 6 px across, in the green channel.
+    #: [directions,...] energy of details 5 to 8 px across, in the green channel.
     fine: Floats
     #: Energy of details 10 to 16 px across.
     coarse: Floats
@@ -72,7 +72,7 @@ class Appearance(NamedTuple):
 
     #: The share of pixels that are stained. It is 0 on bare glass, however tinted.
     tissue: Floats
-    #: Fine detail over coarse detail: about 0.15 when sharp, 0.05 at a blur of 1 px, and 0.005 at 2 px.
+    #: Fine detail over coarse detail: about 0.23 when sharp, 0.12 at a blur of 1 px, 0.023 at 2 px and 0.003 at 3 px.
     focus: Floats
     #: How much more red, and blue, than green the stained pixels absorb, as shares of all that they absorb.
     red_hue: Floats

@@ -29,8 +29,8 @@ class Quality(IntEnum):
 QUALITIES = ("ok", "background", "blurred", "unusual_colour")
 
 #: The limits of a model on which they were not measured. They suit one that fails at a blur of 1.5 px.
-DEFAULT_MIN_FOCUS = 0.02
-DEFAULT_MIN_DIRECTIONAL_FOCUS = 0.015
+DEFAULT_MIN_FOCUS = 0.045
+DEFAULT_MIN_DIRECTIONAL_FOCUS = 0.025
 DEFAULT_MIN_CONTRAST = 30.0
 DEFAULT_COLOUR_DISTANCE = 6.0
 #: Haematoxylin with DAB has no eosin, grey has less than none, and the greyest H&E has about 0.015.

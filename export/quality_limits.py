@@ -14,7 +14,7 @@ from sentinode.quality import Quality, QualityLimits, describe
 from sentinode.train.scanner_effects import blur_kernel
 
 #: A model has failed once it gets this much less of any one class right.
-FAILING_RECALL_LOSS = 0.12
+FAILING_RECALL_LOSS = 0.1
 _MOST_PATCHES = 512
 _LEAST_PATCHES = 96
 #: A class with fewer patches than this is too noisy to be watched alone.
@@ -30,7 +30,7 @@ _ALL_SCORINGS = 27
 _TRAINING_TAIL = 0.005
 _MARGIN = 1.25
 #: Noise and JPEG on a wholly blurred picture measure up to this, so a lower limit would let it through.
-_LEAST_MIN_FOCUS = 0.01
+_LEAST_MIN_FOCUS = 0.012
 #: Tissue from one more hospital may lie this many standard deviations from the training patches.
 _LEAST_COLOUR_DISTANCE = 5.0
 #: Pale tumour that is stained as it should be has a contrast of 50.
