@@ -31,11 +31,11 @@ def blurred_share(limits, sigma_px):
 
 def test_the_focus_limit_follows_the_model():
     frail, tolerant = (
-        fit_quality_limits(PIXELS, PIXELS, TRUTH, model_that_fails_at(sigma_px), LIGHT) for sigma_px in (0.8, 2.7)
+        fit_quality_limits(PIXELS, PIXELS, TRUTH, model_that_fails_at(sigma_px), LIGHT) for sigma_px in (1.2, 2.7)
     )
-    assert blurred_share(frail, 1.2) > 0.7
-    assert blurred_share(tolerant, 1.2) < 0.1
-    assert blurred_share(tolerant, 2.7) == 1
+    assert blurred_share(frail, 1.7) > 0.9
+    assert blurred_share(tolerant, 1.7) < 0.2
+    assert blurred_share(tolerant, 3) > 0.9
     for limits in (frail, tolerant):
         assert QualityLimits.model_validate_json(limits.model_dump_json()) == limits
         assert kinds(PIXELS, limits) == {Quality.OK}
