@@ -11,7 +11,7 @@ LISTING := $(shell find cli core data eval export review serve train -type f ! -
 DEPENDENCIES := $(VENV)/dependencies-$(shell echo $(EXTRAS) | cksum | cut -d' ' -f1).stamp
 LINKED := $(VENV)/linked-$(LISTING).stamp
 
-.PHONY: install demo test test-slow lint format image test-image
+.PHONY: install demo test test-slow test-gpu lint format image test-image
 
 install: $(LINKED)
 
@@ -36,6 +36,21 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -m slow
+
+# The `gpu` tests and every GPU benchmark, into out/gpu-report.md. DATA=folder uses real patches.
+# ONNX Runtime's two builds overwrite each other, so the GPU's has an environment of its own.
+DEVICE ?= cuda
+ifeq ($(DEVICE),cpu)
+REPORT_VENV := $(VENV)
+REPORT_EXTRAS := $(EXTRAS)
+else
+REPORT_VENV := .venv-gpu
+REPORT_EXTRAS := train,cuda,slide,server,dev,$(or $(GPU_EXTRA),tensorrt)
+endif
+test-gpu:
+	@$(PYTHON) benchmarks/gpu_report.py --device $(DEVICE) --only-find-gpu
+	@$(MAKE) --no-print-directory install VENV=$(REPORT_VENV) EXTRAS=$(REPORT_EXTRAS)
+	$(REPORT_VENV)/bin/python benchmarks/gpu_report.py --device $(DEVICE) $(if $(DATA),--data "$(DATA)")
 
 # With buildah, where there is no Docker engine. For the other target: make image TARGET=gpu GPU_EXTRA=rtx
 TARGET ?= cpu

@@ -1,4 +1,7 @@
-"""A virtual environment for each peer, since their pins conflict with ours and with each other's."""
+"""A virtual environment for each peer, since their pins conflict with ours and with each other's.
+
+python benchmarks/environments.py    # makes them all now, and not on first use
+"""
 
 import subprocess
 import sys
@@ -20,13 +23,23 @@ PEERS = {
 }
 
 
+def is_installed(name: str) -> bool:
+    """Whether a peer's environment has been made."""
+    return (ROOT / f".venv-{name}" / "ready").exists()
+
+
 def peer_python(name: str) -> Path:
     """The interpreter of a peer's environment, which is made on first use."""
     folder = ROOT / f".venv-{name}"
-    python, ready = folder / "bin" / "python", folder / "ready"
-    if not ready.exists():
+    python = folder / "bin" / "python"
+    if not is_installed(name):
         print(f"Installing {name} into {folder.name}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[name]], check=True)
-        ready.touch()
+        (folder / "ready").touch()
     return python
+
+
+if __name__ == "__main__":
+    for peer in PEERS:
+        peer_python(peer)

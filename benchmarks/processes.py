@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,8 @@ from sentinode.data import PatchSet
 from sentinode.data.files import find_images
 from sentinode.data.sources import ImageFiles
 
-SENTINODE = Path(sys.executable).with_name("sentinode")
+# The program beside this interpreter or, where Sentinode is not installed, the one on the path.
+SENTINODE = shutil.which("sentinode", path=Path(sys.executable).parent) or "sentinode"
 
 
 @dataclass(frozen=True)

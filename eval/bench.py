@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -15,7 +16,6 @@ import numpy as np
 from PIL import Image
 
 from sentinode import __version__
-from sentinode.atomic import write_file
 from sentinode.errors import UnavailableError, UsageError
 from sentinode.eval.timing import Rates, Trial, time_latency, time_rates
 from sentinode.formats.bundle import Bundle
@@ -23,7 +23,7 @@ from sentinode.formats.stored import Frozen
 from sentinode.isolation import JobFailed, call_isolated
 from sentinode.machine import cpu_name, usable_cores
 from sentinode.progress import SILENT, Progress
-from sentinode.results import check_replaceable, write_json
+from sentinode.results import recorded_files
 from sentinode.serve.choice import PRECISIONS, batch_size_for, find_bundle, usable_runtimes, variants_for
 from sentinode.serve.runtimes.interface import Runtime
 
@@ -79,46 +79,55 @@ def bench(
         "batch_sizes": list(batch_sizes),
         "data": data and str(data),
     }
-    if out is not None:
-        if Path(out).suffix == ".png":
-            raise UsageError("--out names the JSON file. The plot goes beside it.")
-        for path in (Path(out), Path(out).with_suffix(".png")):
-            check_replaceable(path, Path(out), made_with, overwrite)
-    pairs = [
-        (found, variant)
-        for found in usable_runtimes(runtime, device, threads)
-        for variant in _variants(opened, found, precision)
-    ]
+    with ExitStack() as writing:
+        if out is not None:
+            plot = Path(out).with_suffix(".png")
+            if plot == Path(out):
+                raise UsageError("--out names the JSON file. The plot goes beside it.")
+            scratches, record = writing.enter_context(recorded_files(Path(out), [plot.name], made_with, overwrite))
+        runtimes = list(usable_runtimes(runtime, device, threads))
+        pairs = [(each, variant) for each in runtimes for variant in _variants(opened, each, precision)]
+        result = Bench(
+            made_with=made_with,
+            machine=f"{cpu_name()}; {platform.platform()}; Python {platform.python_version()}; Sentinode {__version__}",
+            threads=threads or usable_cores(),
+            input=Path(data).resolve().name if data else "drawn TIFF files",
+            rows=_measure_all(opened, pairs, data, batch_sizes, threads, seconds, repeats, progress),
+        )
+        if out is not None:
+            record.update(result.model_dump())
+            scratches[plot.name].write_bytes(_plot(result))
+    return result
+
+
+def _measure_all(
+    bundle: Bundle,
+    pairs: list[tuple[Runtime, str]],
+    data: str | Path | None,
+    batch_sizes: Sequence[int],
+    threads: int | None,
+    seconds: float,
+    repeats: int,
+    progress: Progress,
+) -> tuple[Row, ...]:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        drawn = _draw_files(opened, Path(scratch) / "patches")
-        for number, (found, variant) in enumerate(pairs):
+        drawn = _draw_files(bundle, Path(scratch) / "patches")
+        source = Path(data) if data else drawn
+        for number, (runtime, variant) in enumerate(pairs):
             progress.update("Measuring", number, len(pairs))
-            own = batch_size_for(opened, found, None)
-            sizes = [batch_size_for(opened, found, size) for size in batch_sizes] or sorted(
-                {max(1, own // 4), own, own * 4}
-            )
-            source = Path(data) if data else drawn
-            trial = Trial(
-                opened.folder, found.name, found.device, variant.partition("-")[0], threads, 1, source, seconds, repeats
-            )
+            own = batch_size_for(bundle, runtime, None)
+            asked = [batch_size_for(bundle, runtime, size) for size in batch_sizes]
+            sizes = asked or sorted({max(1, own // 4), own, own * 4})
+            precision = variant.partition("-")[0]
+            trial = Trial(bundle.folder, runtime.name, runtime.device, precision, threads, 1, source, seconds, repeats)
             try:
-                rows.append(_measure(trial, sizes, opened, found, variant, drawn / "0.tif"))
+                rows.append(_measure(trial, sizes, bundle, runtime, variant, drawn / "0.tif"))
             except JobFailed as failure:
-                progress.note(f"{variant} on {found.name} was not measured: {failure}")
+                progress.note(f"{variant} on {runtime.name} was not measured: {failure}")
     if not rows:
         raise UnavailableError("Nothing could be measured.")
-    result = Bench(
-        made_with=made_with,
-        machine=f"{cpu_name()}; {platform.platform()}; Python {platform.python_version()}; Sentinode {__version__}",
-        threads=threads or usable_cores(),
-        input=Path(data).resolve().name if data else "drawn TIFF files",
-        rows=tuple(rows),
-    )
-    if out is not None:
-        write_json(Path(out), result.model_dump())
-        write_file(Path(out).with_suffix(".png"), _plot(result))
-    return result
+    return tuple(rows)
 
 
 def _variants(bundle: Bundle, runtime: Runtime, precision: str) -> list[str]:

@@ -1,0 +1,117 @@
+"""Running commands within a deadline, past any failure, into one Markdown report."""
+
+import os
+import shlex
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+PASSED, SKIPPED = "passed", "skipped"
+_KEPT_CHARACTERS = 20_000
+
+
+@dataclass(frozen=True)
+class Step:
+    title: str
+    command: Sequence[object]
+    limit_s: float
+    #: What a reader should hold the output against.
+    target: str = ""
+    #: Why it is left out, if it is.
+    skip: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    step: Step
+    status: str
+    seconds: float = 0
+    output: str = ""
+
+
+class Report:
+    """It is written again after every step, so that a kill leaves what was done."""
+
+    def __init__(self, path: Path, heading: str, seconds: float) -> None:
+        self.path, self._heading = path, heading
+        self._deadline = time.monotonic() + seconds
+        self._outcomes: list[Outcome] = []
+        self._running: set[int] = set()
+        self._writing = threading.Lock()
+        self._write()
+
+    @property
+    def failed(self) -> list[str]:
+        return [outcome.step.title for outcome in self._outcomes if outcome.status not in (PASSED, SKIPPED)]
+
+    def run(self, step: Step) -> Outcome:
+        """Run a step for at most its limit and the time that is left. Threads may call it at once."""
+        limit_s = min(step.limit_s, self._deadline - time.monotonic())
+        if step.skip:
+            outcome = Outcome(step, SKIPPED, output=step.skip)
+        elif limit_s <= 0:
+            outcome = Outcome(step, "not run: out of time")
+        else:
+            outcome = self._execute(step, limit_s)
+        with self._writing:
+            print(f"{step.title}: {outcome.status} ({outcome.seconds:.0f} s)", flush=True)
+            self._outcomes.append(outcome)
+            self._write()
+        return outcome
+
+    def stop(self) -> None:
+        """End the running steps, and start no more. Each has a session of its own, which Ctrl-C does not reach."""
+        self._deadline = 0
+        for session in list(self._running):
+            _kill(session)
+
+    def _execute(self, step: Step, limit_s: float) -> Outcome:
+        started = time.monotonic()
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            try:
+                process = subprocess.Popen(
+                    list(map(str, step.command)),
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                return Outcome(step, "could not start", output=str(error))
+            self._running.add(process.pid)
+            try:
+                code = process.wait(limit_s)
+                status = f"failed with code {code}" if code else PASSED
+            except subprocess.TimeoutExpired:
+                status = f"stopped after {limit_s:.0f} s"
+            finally:
+                # A process that it left behind would hold the GPU during the next timing.
+                _kill(process.pid)
+                process.wait()
+                self._running.discard(process.pid)
+            log.seek(0)
+            return Outcome(step, status, time.monotonic() - started, log.read())
+
+    def _write(self) -> None:
+        lines = [self._heading, "", "| Step | Result | Seconds |", "|---|---|---|"]
+        lines += [f"| {each.step.title} | {each.status} | {each.seconds:.0f} |" for each in self._outcomes]
+        for outcome in self._outcomes:
+            step = outcome.step
+            lines += ["", f"## {step.title}", ""]
+            if step.target:
+                lines += [f"The target on a GPU: {step.target}.", ""]
+            command = shlex.join(map(str, step.command))
+            lines += ["````", f"$ {command}", outcome.output[-_KEPT_CHARACTERS:].rstrip(), "````"]
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def _kill(session: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(session, signal.SIGKILL)
