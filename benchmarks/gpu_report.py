@@ -46,7 +46,7 @@ class Scale:
 
 
 FULL = Scale("resnet50", 4, 4096, 6, 262_144, 4096, 128, "torch-compile")
-REHEARSAL = Scale("student", 2, 128, 1, 2048, 32, 8, "torch-eager")
+REHEARSAL = Scale("student", 2, 128, 1, 1024, 32, 8, "torch-eager")
 
 
 def use_this_checkout(scratch: Path) -> None:
@@ -100,7 +100,9 @@ def heading(gpu: str, data: Path | None) -> str:
 
 def run_tests(report: Report, scratch: Path) -> None:
     """The `gpu` tests, shared among processes, since much of their time goes to building engines on the CPU."""
-    listed = report.run(Step("Finding the tests", [*PYTEST, "--collect-only", "-q"], 60))
+    # The other files are slow to import, and need packages that a GPU machine may lack.
+    files = sorted(path for path in Path("tests").rglob("test_*.py") if "pytest.mark.gpu" in path.read_text())
+    listed = report.run(Step("Finding the tests", [*PYTEST, "--collect-only", "-q", *files], 90))
     tests = re.findall(r"^tests/\S+::.*$", listed.output, re.MULTILINE)
     count = min(len(tests), 6, max(1, len(os.sched_getaffinity(0)) // 3))
     steps = []
@@ -204,7 +206,8 @@ def main() -> None:
         gpu = hardware(options.device)
         if options.only_find_gpu:
             return
-        report = Report(out, heading(gpu, data), SECONDS_IN_ALL)
+        # A rehearsal shares its cores with the rest of CI.
+        report = Report(out, heading(gpu, data), SECONDS_IN_ALL, patience=3 if options.device == "cpu" else 1)
         try:
             run_everything(report, options.device, data, Path(scratch))
         finally:

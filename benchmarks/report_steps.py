@@ -38,9 +38,10 @@ class Outcome:
 class Report:
     """It is written again after every step, so that a kill leaves what was done."""
 
-    def __init__(self, path: Path, heading: str, seconds: float) -> None:
-        self.path, self._heading = path, heading
-        self._deadline = time.monotonic() + seconds
+    def __init__(self, path: Path, heading: str, seconds: float, patience: float = 1) -> None:
+        """`patience` stretches `seconds` and each step's limit."""
+        self.path, self._heading, self._patience = path, heading, patience
+        self._deadline = time.monotonic() + seconds * patience
         self._outcomes: list[Outcome] = []
         self._running: set[int] = set()
         self._writing = threading.Lock()
@@ -52,7 +53,7 @@ class Report:
 
     def run(self, step: Step) -> Outcome:
         """Run a step for at most its limit and the time that is left. Threads may call it at once."""
-        limit_s = min(step.limit_s, self._deadline - time.monotonic())
+        limit_s = min(step.limit_s * self._patience, self._deadline - time.monotonic())
         if step.skip:
             outcome = Outcome(step, SKIPPED, output=step.skip)
         elif limit_s <= 0:

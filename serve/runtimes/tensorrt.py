@@ -152,7 +152,7 @@ class TensorRt(Runtime):
 
         def compiled_kernels() -> bytes:
             self._gpu.make_current()
-            return bytes(_must(kernel_cache.serialize(), "save its kernels")) if _is_rtx() else b""
+            return b"" if kernel_cache is None else bytes(_must(kernel_cache.serialize(), "save its kernels"))
 
         return Loaded(new_lane, compiled_kernels)
 
