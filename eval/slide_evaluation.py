@@ -13,7 +13,7 @@ from sentinode.eval.slide_figures import Outcome, slide_figures
 from sentinode.eval.slide_labels import NORMAL, read_slide_labels
 from sentinode.eval.slide_plots import slide_plots
 from sentinode.eval.slide_reference import DiagnosedSlide, Reference, look_up
-from sentinode.eval.slide_refit import FOLDS, refit_rule
+from sentinode.eval.slide_refit import FOLDS, Refit, refit_rule
 from sentinode.eval.slide_stages import stage_figures
 from sentinode.formats.rule import FittedRule
 from sentinode.formats.slide import Summary
@@ -82,15 +82,10 @@ def evaluate_slides(
     with recorded_files(folder / METRICS, files, made_with, overwrite) as (scratches, record):
         record["refit"] = None
         if refit_specificity is not None:
-            rule, held_out = refit_rule(scored, refit_specificity, progress)
-            fitted = FittedRule(model_sha256=example.settings.model_sha256, rule=rule)
+            refit = refit_rule(scored, refit_specificity, progress)
+            fitted = FittedRule(model_sha256=example.settings.model_sha256, rule=refit.rule)
             write_json(scratches[FittedRule.FILE], fitted.model_dump())
-            record["refit"] = slide_figures(held_out, len(unscored_tumour)) | {
-                "folds": FOLDS,
-                "rule": rule.model_dump(),
-                "options": f"--threshold {rule.threshold!r} --smoothing-um {rule.smoothing_um!r} "
-                f"--min-area-mm2 {rule.min_area_mm2!r}",
-            }
+            record["refit"] = _refit_figures(refit, len(unscored_tumour))
         outcomes = _outcomes(scored, progress)
         record |= slide_figures(list(outcomes.values()), len(unscored_tumour))
         record |= {
@@ -100,21 +95,12 @@ def evaluate_slides(
             "partly_scanned": [slide.stored.name for slide in scored if _row(slide).status == "partial"],
             "excluded": excluded,
             "excluded_from_froc": [name for name, outcome in outcomes.items() if annotations and outcome.hits is None],
-            "unmatched_labels": list(reference.unmatched_labels),
-            "unmatched_tumour_labels": [name for name, label in reference.unmatched_labels.items() if label != NORMAL],
-            "unmatched_annotations": [file.name for file in reference.unmatched_annotations],
+            **_unmatched(reference),
             "refused": [refusal._asdict() for refusal in refused],
         }
         rows = [_score_row(slide, outcomes.get(slide.stored.name)) for slide in diagnosed]
         stream_table(scratches[SCORES], _COLUMNS, ([row[column] for column in _COLUMNS] for row in rows))
-        page = render(
-            "slide_evaluation.html",
-            found=record,
-            rows=sorted(rows, key=_report_order),
-            plots=slide_plots(list(outcomes.values())),
-            is_current=example.result.quality_checked,
-        )
-        write_file(scratches[REPORT], page)
+        write_file(scratches[REPORT], _report(record, rows, list(outcomes.values()), example))
     return Evaluation(record, folder / REPORT, tuple(refused))
 
 
@@ -222,6 +208,22 @@ def _outcomes(scored: Sequence[DiagnosedSlide], progress: Progress) -> dict[str,
     return outcomes
 
 
+def _refit_figures(refit: Refit, unscored_tumour_slides: int) -> dict[str, Any]:
+    rule = refit.rule.model_dump()
+    options = " ".join(f"--{name.replace('_', '-')} {value!r}" for name, value in rule.items())
+    return slide_figures(refit.held_out, unscored_tumour_slides) | {"folds": FOLDS, "rule": rule, "options": options}
+
+
+def _unmatched(reference: Reference) -> dict[str, list[str]]:
+    """The labels and annotations that name none of the slides."""
+    labels = reference.unmatched_labels
+    return {
+        "unmatched_labels": list(labels),
+        "unmatched_tumour_labels": [name for name, label in labels.items() if label != NORMAL],
+        "unmatched_annotations": [file.name for file in reference.unmatched_annotations],
+    }
+
+
 def _score_row(slide: DiagnosedSlide, outcome: Outcome | None) -> dict[str, Any]:
     """A row of `scores.csv`."""
     row = _row(slide).model_dump(include={"slide", "probability", "verdict", "status"})
@@ -233,6 +235,16 @@ def _score_row(slide: DiagnosedSlide, outcome: Outcome | None) -> dict[str, Any]
         "found": hits.found if hits else None,
         "false_positives": len(hits.false_positives) if hits else None,
     }
+
+
+def _report(figures: dict[str, Any], rows: list[dict[str, Any]], outcomes: list[Outcome], example: StoredSlide) -> str:
+    return render(
+        "slide_evaluation.html",
+        found=figures,
+        rows=sorted(rows, key=_report_order),
+        plots=slide_plots(outcomes),
+        is_current=example.result.quality_checked,
+    )
 
 
 def _report_order(row: dict[str, Any]) -> tuple[bool, float]:
