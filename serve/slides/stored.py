@@ -146,7 +146,7 @@ class StoredSlide:
             if np.allclose(slide.spacing_um, self.grid.spacing_um):
                 return slide
             slide.__exit__()
-        return Slide(source, self.grid.spacing_um[0], force_spacing=True)
+        return Slide(source, self.grid.spacing_um, force_spacing=True)
 
 
 def read_slide(folder: Path) -> StoredSlide:
