@@ -63,6 +63,18 @@ class Bench:
                 squares.append(pixels[row - reach : row + reach, column - reach : column + reach])
         return squares
 
+    def known_textures(self, *, tumour: bool) -> list[Pixels]:
+        """The textures in which the model calls nineteen windows in twenty rightly."""
+        textures = self.textures(tumour=tumour, least_px=160)
+        pictures = {str(number): spread(texture, 2 * len(texture)) for number, texture in enumerate(textures)}
+        known = []
+        for name, slide in self.scan(f"textures-{tumour}", pictures).items():
+            scores = slide.maps().probability
+            if np.mean((scores[~np.isnan(scores)] >= 0.5) == tumour) >= 0.95:
+                known.append(textures[int(name)])
+        print(f"The model knows {len(known)} of {len(textures)} textures of {'tumour' if tumour else 'normal tissue'}")
+        return known
+
 
 def spread(texture: Pixels, side: int) -> Pixels:
     """A square of any size, from mirror images of the texture."""
@@ -127,9 +139,9 @@ def placed(bench: Bench) -> None:
 
 
 def discs(bench: Bench) -> None:
-    """Discs of one region's tumour in another's normal tissue."""
-    tumours = bench.textures(tumour=True, least_px=160)
-    normals = bench.textures(tumour=False, least_px=160)
+    """Discs of one region's tumour in another's normal tissue. It tests measuring, so the model must know both."""
+    tumours = bench.known_textures(tumour=True)
+    normals = bench.known_textures(tumour=False)
     pictures = {}
     for size, diameter_mm in enumerate(DISCS_MM):
         for pair in range(bench.options.pairs):

@@ -70,7 +70,7 @@ class Regions:
             row, column = divmod(cell, self.grid.columns)
             corners = self.grid.to_level0(np.array([[column - 0.5, row - 0.5], [column + 0.5, row + 0.5]]))
             return shapely.box(*corners.ravel())
-        rows, columns = (slice(max(0, side.start - 1), side.stop + 1) for side in self._boxes[number - 1])
+        rows, columns = (slice(max(0, side.start - 2), side.stop + 2) for side in self._boxes[number - 1])
         inside = self.numbers[rows, columns] == number
         return outline_of(inside, self.smooth[rows, columns] - OUTLINE_LEVEL, (columns.start, rows.start), self.grid)
 

@@ -19,7 +19,7 @@ from sentinode.serve.slides.outputs import output_files, write_outputs
 from sentinode.serve.slides.reader import Slide
 from sentinode.serve.slides.scan import Scan
 from sentinode.serve.slides.scanner import Scanner, Scored
-from sentinode.serve.slides.settings import ScanRequest
+from sentinode.serve.slides.settings import ScanRequest, default_threshold
 from sentinode.serve.slides.staging import commit, keep_a_copy, new_draft, settle
 from sentinode.serve.slides.stored import StoredSlide
 from sentinode.serve.slides.verdict import missed_by_cause, summarise
@@ -129,9 +129,9 @@ def _output(stored: StoredSlide, request: ScanRequest, scanner: Scanner, slide: 
     result = stored.result
     had = _made_with(stored.settings, result.engine, stored.grid.spacing_um)
     wanted = _made_with(request.settings, scanner.engine, slide.spacing_um if slide else stored.grid.spacing_um)
-    if not result.quality_checked:
-        # Release 0.1.0's rule had other defaults, which nobody chose.
-        had["rule"] = wanted["rule"] | {"threshold": stored.settings.rule.threshold}
+    if not result.quality_checked and request.settings.rule.threshold == default_threshold(had["rule"]["threshold"]):
+        # Release 0.1.0 took the bundle's threshold as it was. A default that has changed is nobody's choice.
+        had["rule"]["threshold"] = request.settings.rule.threshold
     # What could not be read is tried again: the fault may have been the network's.
     claim = Claim(had, result.files, finished="unreadable" not in result.missed_mm2)
     return Output(stored.folder, result_files(stored.name, with_report=request.report is not None), wanted, claim)

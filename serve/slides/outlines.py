@@ -9,16 +9,22 @@ import shapely
 from sentinode.arrays import Floats, Mask
 from sentinode.formats.slide import Grid
 
+#: A window scores high as soon as tumour touches its centre, 16 um from its middle, and smoothing spreads that
+#: a little further. Outlines lie this far inside the place where the scores cross the level.
+INSET_UM = 32
 # Keeps every cell off the outline itself, so that the outline never touches itself.
 _HAIR = 1e-3
 
 
 def outline_of(inside: Mask, above_level: Floats, corner: tuple[int, int], grid: Grid) -> shapely.Geometry:
-    """The level-0 shape of the cells `inside`, drawn where the scores cross the level, between the cells' centres.
+    """The level-0 shape of the cells `inside`, drawn between the cells' centres.
 
     `above_level` is each cell's log-odds less the level's, and `corner` is the column and row of the first cell.
     """
-    heights = np.where(inside, np.maximum(above_level, _HAIR), np.minimum(above_level, -_HAIR))
+    lowered = above_level - INSET_UM * _steepness(above_level, grid)
+    kept = inside & (lowered > 0)
+    kept.flat[np.where(inside, above_level, -np.inf).argmax()] = True
+    heights = np.where(kept, np.maximum(lowered, _HAIR), np.minimum(lowered, -_HAIR))
     heights = np.pad(heights.astype(np.float64), 1, constant_values=-np.inf)
     # Where the tissue ends, the outline lies half-way to the next cell.
     no_tissue = np.isneginf(heights)
@@ -31,6 +37,14 @@ def outline_of(inside: Mask, above_level: Floats, corner: tuple[int, int], grid:
     starts = (np.asarray(ring_starts, np.int64), np.asarray(polygon_starts, np.int64))
     polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points_level0, starts)
     return polygons[0] if len(polygons) == 1 else shapely.multipolygons(polygons)
+
+
+def _steepness(odds: Floats, grid: Grid) -> Floats:
+    """How fast the log-odds change, for each micron. Where the tissue ends, they do not."""
+    wider = np.pad(np.where(np.isfinite(odds), odds, np.nan), 1, constant_values=np.nan)
+    across = (wider[1:-1, 2:] - wider[1:-1, :-2]) / (2 * grid.cell_um[0])
+    down = (wider[2:, 1:-1] - wider[:-2, 1:-1]) / (2 * grid.cell_um[1])
+    return np.asarray(np.hypot(np.nan_to_num(across), np.nan_to_num(down)))
 
 
 def _highest_neighbour(heights: Floats) -> Floats:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from scipy.special import expit, logit
+
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle
 from sentinode.formats.rule import read_rule
@@ -11,6 +13,8 @@ from sentinode.formats.slide import LesionRule, ScanSettings
 from sentinode.serve.slides.reader import check_spacing
 from sentinode.serve.slides.stored import StoredSlide
 
+# A bundle's threshold is for one patch. A whole area that scores high is rarer, so it needs less of the log-odds.
+_SHARE_OF_LOG_ODDS = 0.65
 # A threshold that rounds to 1 has no log-odds.
 _MAX_THRESHOLD = 0.9999
 
@@ -69,5 +73,11 @@ def lesion_rule(bundle: Bundle, label: int, rule_file: str | Path | None, **give
         if label != manifest.data.positive or manifest.lesion_threshold is None:
             name = manifest.data.classes[label]
             raise UsageError(f"{bundle.folder} has no lesion threshold for {name!r}. Give --threshold.")
-        values["threshold"] = min(manifest.lesion_threshold, _MAX_THRESHOLD)
+        values["threshold"] = default_threshold(manifest.lesion_threshold)
     return LesionRule.checked(**values)
+
+
+def default_threshold(patch_threshold: float) -> float:
+    """The rule's threshold, for the probability that few of the model's normal validation patches reach."""
+    log_odds = logit(min(patch_threshold, _MAX_THRESHOLD))
+    return round(float(expit(_SHARE_OF_LOG_ODDS * log_odds)), 3)

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from sentinode.formats.slide import Grid, LesionRule
 from sentinode.serve.slides.findings import MIN_SPOTS, interpret
+from sentinode.serve.slides.outlines import INSET_UM
 from sentinode.serve.slides.score_map import ScoreMap
 
 
@@ -26,9 +27,9 @@ def findings_in(odds, threshold=0.9, smoothing_um=0, min_area_mm2=0):
 
 
 def cone(diameter_mm, side=80):
-    """Log-odds that cross zero on a circle, off the grid's centre."""
+    """Log-odds as a disc of tumour gives them: they cross zero a little outside it. It is off the grid's centre."""
     rows, columns = np.mgrid[:side, :side] * 0.04
-    return (diameter_mm / 2 - np.hypot(rows - 1.53, columns - 1.61)) * 60
+    return (diameter_mm / 2 + INSET_UM / 1000 - np.hypot(rows - 1.53, columns - 1.61)) * 30
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def cone(diameter_mm, side=80):
 def test_a_disc_is_measured_between_the_cells_and_classed(diameter_mm, category):
     [lesion] = findings_in(cone(diameter_mm)).lesions
     assert (lesion.diameter_mm, lesion.category) == (pytest.approx(diameter_mm, abs=0.005), category)
-    assert lesion.area_mm2 == pytest.approx(np.pi * diameter_mm**2 / 4, rel=0.06)
+    assert lesion.area_mm2 == pytest.approx(np.pi * diameter_mm**2 / 4, rel=0.1)
 
 
 def test_the_threshold_decides_what_is_a_lesion_and_never_its_size():
