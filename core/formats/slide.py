@@ -151,17 +151,15 @@ class Content(Frozen):
     stamp: str
     size_bytes: int | None = None
     modified_ns: int | None = None
-    #: The SHA-256 of each of its files, sorted. They are read when the slide's turn comes.
+    #: The XXH3-128 of each of its files, sorted. They are read when the slide's turn comes.
     hashes: tuple[str, ...] = ()
     #: OpenSlide's hash of the coarsest level, which is all that release 0.1.0 kept of the content.
     quickhash: str | None = None
 
     @property
     def sha256(self) -> str | None:
-        """One hash for the whole slide. For a slide in one file, it is that file's."""
-        if len(self.hashes) > 1:
-            return hashlib.sha256("".join(self.hashes).encode()).hexdigest()
-        return self.hashes[0] if self.hashes else None
+        """One hash for the whole slide: that of its files' hashes."""
+        return hashlib.sha256("".join(self.hashes).encode()).hexdigest() if self.hashes else None
 
 
 class SlideResult(Record):

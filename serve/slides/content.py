@@ -1,8 +1,10 @@
 """Knowing a slide by its bytes, wherever its files lie."""
 
+import hashlib
 from pathlib import Path
 
-from sentinode.atomic import sha256_of
+import xxhash
+
 from sentinode.data.sources import ImageFiles
 from sentinode.errors import InputError
 from sentinode.formats.slide import Content
@@ -33,9 +35,15 @@ def identify(found: FoundSlide) -> Content | None:
     if content is None:
         return None
     try:
-        return content.model_copy(update={"hashes": tuple(sorted(map(sha256_of, found.files)))})
+        return content.model_copy(update={"hashes": tuple(sorted(map(_hash_of, found.files)))})
     except OSError:
         return None
+
+
+def _hash_of(path: Path) -> str:
+    """SHA-256 would take a tenth as long as the scan."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def quickhash_of(found: FoundSlide) -> str | None:

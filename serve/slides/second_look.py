@@ -20,8 +20,8 @@ from sentinode.serve.slides.score_map import MEASURING_STRIDE, ScoreMap
 from sentinode.serve.slides.views import distinct_views
 from sentinode.serve.slides.windows import WindowScorer
 
-#: The share of the scan's own work that a closer look may add.
-SHARE_OF_SCAN = 0.1
+#: The share of the scan's own work that a closer look may add. Reading and choosing add half as much again.
+SHARE_OF_SCAN = 0.05
 #: Candidates are chosen on scores that are smoothed this far.
 SMOOTHING_UM = 20
 

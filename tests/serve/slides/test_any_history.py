@@ -3,13 +3,13 @@
 SENTINODE_HISTORIES sets how many seeded histories are played.
 """
 
-import hashlib
 import os
 import random
 import shutil
 from contextlib import suppress
 
 import pytest
+import xxhash
 
 from sentinode.errors import InputError
 from sentinode.eval.slide_report import write_index
@@ -46,7 +46,7 @@ class Lab:
         pixels[0, 0] = GLASS - 1 - number
         write_slide(path, pixels, levels=1)
         self.files[path] = number
-        self.hashes.append(hashlib.sha256(path.read_bytes()).hexdigest())
+        self.hashes.append((xxhash.xxh3_128_hexdigest(path.read_bytes()),))
 
     def some_file(self):
         return self.random.choice(sorted(self.files))
@@ -94,7 +94,7 @@ class Lab:
         with suppress(InputError):
             rows = scan_slides(self.bundle, paths, self.out, threshold=self.threshold, index=write_index)
             assert [row.source for row in rows] == list(map(str, paths))
-        names = {slide.result.content.sha256 for slide in read_results(self.out) if slide.result.is_scanned}
+        names = {slide.result.content.hashes for slide in read_results(self.out) if slide.result.is_scanned}
         assert {self.hashes[self.files[path]] for path in paths} <= names
 
     def change_the_rule(self):
@@ -116,7 +116,7 @@ class Lab:
     def check(self, killed):
         slides = read_results(self.out)
         scanned = [slide for slide in slides if slide.result.is_scanned]
-        numbers = [self.hashes.index(slide.result.content.sha256) for slide in scanned]
+        numbers = [self.hashes.index(slide.result.content.hashes) for slide in scanned]
         assert len(set(numbers)) == len(numbers), "a slide has two rows"
         assert self.scanned <= set(numbers), "a slide has lost its row"
         self.scanned = set(numbers)
