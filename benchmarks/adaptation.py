@@ -31,19 +31,22 @@ def restained(patch, stains):
 
 
 def weak_haematoxylin(patch):
-    pale = restained(patch, STAINS * [[0.3], [1.6], [1]])
-    return 3 * pale - 2 * cv2.GaussianBlur(pale, (0, 0), 2)
+    pale = restained(patch, STAINS * [[0.2], [2], [1]])
+    return 6 * pale - 5 * cv2.GaussianBlur(pale, (0, 0), 2)
 
 
-def orange_eosin(patch):
-    return restained(patch, np.array([[0.75, 0.62, 0.22], [0.05, 0.75, 1.3], STAINS[2]]))
+def green_cast(patch):
+    hue, saturation, value = cv2.split(cv2.cvtColor(patch, cv2.COLOR_RGB2HSV))
+    # OpenCV counts hue in steps of two degrees.
+    turned = ((hue.astype(int) + 80) % 180).astype(np.uint8)
+    return cv2.cvtColor(cv2.merge([turned, saturation, value]), cv2.COLOR_HSV2RGB)
 
 
 def steep_tone_curve(patch):
     return 255 / (1 + np.exp(-(patch - np.array([190, 120, 140])) / 22))
 
 
-SHIFTS = {"weak-haematoxylin": weak_haematoxylin, "orange-eosin": orange_eosin, "steep-tone-curve": steep_tone_curve}
+SHIFTS = {"weak-haematoxylin": weak_haematoxylin, "green-cast": green_cast, "steep-tone-curve": steep_tone_curve}
 SITES = (*SHIFTS, "no-shift", "shuffled-labels")
 
 

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from sentinode.arrays import Mask, Pixels
-from sentinode.train.composites import Partners, add_artefact, paste_other_tissue
+from sentinode.train.composites import Partners, Paste, add_artefact, blur_normal
 from sentinode.train.scanner_effects import Defocus, SensorNoise, StainJitter, StainStrength, UnsharpMask
 
 
@@ -52,7 +52,12 @@ AUGMENTATIONS: dict[str, Callable[[], list[Any]]] = {
 }
 
 #: These read the labels, so they need two classes of which one is tumour.
-COMPOSITES = {"paste": paste_other_tissue, "artefacts": add_artefact}
+COMPOSITES = {
+    "paste": Paste(ring_chance=0.2, centre_chance=0.08),
+    "light_paste": Paste(ring_chance=0.06, centre_chance=0.02),
+    "artefacts": add_artefact,
+    "blurred_normals": blur_normal,
+}
 
 
 class Augmenter:

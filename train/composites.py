@@ -25,22 +25,35 @@ class Partners:
         return self.pixels[rows[numbers.integers(len(rows))]] if len(rows) else None
 
 
-def paste_other_tissue(image: Pixels, is_tumour: bool, partners: Partners, numbers: Generator) -> Pixels:
-    """Replace some of the ring with any tissue, or all but a small or thin part of the centre with normal tissue.
+@dataclass(frozen=True)
+class Paste:
+    """Replaces some of the ring with any tissue, or all but a small or thin part of the centre with normal tissue.
 
     The first teaches that tumour in the ring does not count, and the second that a little in the centre does.
     Both classes are treated alike, so that a seam says nothing about the label.
     """
-    chance = numbers.random()
-    if chance >= 0.28:
+
+    ring_chance: float
+    centre_chance: float
+
+    def __call__(self, image: Pixels, is_tumour: bool, partners: Partners, numbers: Generator) -> Pixels:
+        chance = numbers.random()
+        if chance >= self.ring_chance + self.centre_chance:
+            return image
+        keeps_centre = chance < self.ring_chance
+        partner = partners.draw(numbers, normal_only=not keeps_centre)
+        if partner is None:
+            return image
+        depth = _around_centre(image, numbers) if keeps_centre else _part_of_centre(image, numbers)
+        own_share = _soft_edge(depth, numbers.uniform(1, 6))
+        return np.asarray(cv2.blendLinear(image, partner, own_share, 1 - own_share))
+
+
+def blur_normal(image: Pixels, is_tumour: bool, partners: Partners, numbers: Generator) -> Pixels:
+    """Blur some normal patches and no tumour, so that a patch which blur has made doubtful leans to normal."""
+    if is_tumour or numbers.random() >= 0.06:
         return image
-    keeps_centre = chance < 0.2
-    partner = partners.draw(numbers, normal_only=not keeps_centre)
-    if partner is None:
-        return image
-    depth = _around_centre(image, numbers) if keeps_centre else _part_of_centre(image, numbers)
-    own_share = _soft_edge(depth, numbers.uniform(1, 6))
-    return np.asarray(cv2.blendLinear(image, partner, own_share, 1 - own_share))
+    return np.asarray(cv2.GaussianBlur(image, (0, 0), numbers.uniform(1.5, 4)))
 
 
 def add_artefact(image: Pixels, is_tumour: bool, partners: Partners, numbers: Generator) -> Pixels:

@@ -14,7 +14,7 @@ from sentinode.train.network import Ensemble, scoring_network
 from sentinode.train.recipes import resolve, weights_path
 from sentinode.train.runs import Trained, train_run
 
-_TEACHERS_SHARE = 0.7
+_TEACHERS_SHARE = 0.6
 _DEFAULTS = {"backbone": "student", "optimizer": "muon", "epochs": 40}
 
 

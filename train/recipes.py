@@ -32,7 +32,7 @@ _FURTHER_RATE_FACTOR = 0.1
 
 RECIPES: dict[str, dict[str, Any]] = {
     "robust": _ROBUST,
-    "whole-slide": _ROBUST | {"augmentations": (*_GEOMETRY, "paste", "artefacts", *_SCANNERS)},
+    "whole-slide": _ROBUST | {"augmentations": (*_GEOMETRY, "light_paste", "artefacts", "blurred_normals", *_SCANNERS)},
     "paper": {"optimizer": "adam", "augmentations": ("flips", "paper_warp"), "dropout": 0.5},
     "small-image": {"optimizer": "momentum", "augmentations": ("mirror", "small_warp")},
     "plain": {"optimizer": "momentum", "augmentations": ()},

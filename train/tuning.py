@@ -25,8 +25,6 @@ _MOST_DRAWS = 12_000
 _BATCH_SIZE = 32
 # Of the backbone's rate for AdamW.
 _RATE_FACTOR = 0.1
-_OPT = "adamw"
-_AUG = None
 
 
 def fine_tune(checkpoint: Checkpoint, patches: PatchSet, hardware: Hardware) -> Checkpoint:
@@ -38,7 +36,7 @@ def fine_tune(checkpoint: Checkpoint, patches: PatchSet, hardware: Hardware) -> 
     # All the passes make one epoch, so no patches are needed to choose an epoch on.
     settings = checkpoint.settings.model_copy(
         update={
-            "optimizer": _OPT,
+            "optimizer": "adamw",
             "lr": _RATE_FACTOR * BACKBONES[checkpoint.settings.backbone].adamw_lr,
             "weight_decay": 0,
             "batch_size": _BATCH_SIZE,
@@ -48,7 +46,6 @@ def fine_tune(checkpoint: Checkpoint, patches: PatchSet, hardware: Hardware) -> 
             "average_weights": False,
             "train_blocks": None,
             "stopping": Stopping(rule="fixed"),
-            "augmentations": _AUG or checkpoint.settings.augmentations,
         }
     )
     run = Run(settings=settings, data=DataRecord(path="", groups=None, facts=checkpoint.facts), trained_on="")

@@ -87,7 +87,9 @@ def test_other_splits_and_other_bundles_are_refused(run, bundle, tmp_path):
     assert (bundle / "manifest.json").stat().st_mtime_ns == before
 
 
-@pytest.mark.parametrize("name", ["model.fp32.onnx", "model.int8.onnx", "probes.npy", "model-card.md"])
+@pytest.mark.parametrize(
+    "name", ["model.fp32.onnx", "model.int8.onnx", "probes.npy", "model-card.md", "weights.0.safetensors"]
+)
 def test_a_file_cut_short_is_refused_by_its_hash(bundle, tmp_path, name):
     path = shutil.copytree(bundle, tmp_path / "copy") / name
     path.write_bytes(path.read_bytes()[:-1])

@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from sentinode.data import PatchSet
-from sentinode.train.augment import AUGMENTATIONS, Augmenter
+from sentinode.train.augment import AUGMENTATIONS, COMPOSITES, Augmenter
 from sentinode.train.hardware import Hardware
 from sentinode.train.recipes import RECIPES, resolve
-from sentinode.train.scanner_effects import StainJitter
+from sentinode.train.scanner_effects import StainJitter, blur_kernel
 from sentinode.train.stream import Stream
 from tests.made import drawn
 
@@ -60,3 +60,33 @@ def test_stain_jitter_changes_each_stains_amount():
     np.testing.assert_allclose(
         jitter(image=patch)["image"], (256 * np.exp(-amounts @ stains) - 1).clip(0, 255), atol=0.6
     )
+
+
+@pytest.mark.parametrize("disc", [False, True])
+def test_a_blur_kernel_has_the_deviations_asked_for(disc):
+    kernel = blur_kernel(3, 1.5, 0, disc=disc)
+    squares = (np.arange(len(kernel)) - len(kernel) // 2) ** 2
+    assert np.sqrt([kernel.sum(axis=0) @ squares, kernel.sum(axis=1) @ squares]) == pytest.approx([3, 1.5], rel=0.06)
+
+
+def test_pasting_keeps_each_label_true_of_the_centre():
+    # Tumour is white here, and normal tissue black.
+    tumour = np.arange(600) % 2 == 1
+    pixels = np.zeros((600, 96, 96, 3), np.uint8)
+    pixels[tumour] = 255
+    Augmenter(["paste"], 0)(pixels, 1, range(600), tumour)
+    in_centre = (pixels[:, 32:64, 32:64] > 127).mean(axis=(1, 2, 3))
+    in_patch = (pixels > 127).mean(axis=(1, 2, 3))
+    assert in_centre[~tumour].max() == 0 and in_patch[~tumour].max() > 0.5
+    assert in_centre[tumour].min() > 0.25 and in_patch[tumour].min() < 0.1
+
+
+@pytest.mark.parametrize("name", [name for name in COMPOSITES if "paste" not in name])
+def test_only_normal_patches_lose_their_tissue(name):
+    patch = np.random.default_rng(0).integers(100, 256, (48, 48, 3), np.uint8)
+    tumour = np.arange(600) % 2 == 1
+    pixels = np.repeat(patch[None], 600, axis=0)
+    Augmenter([name], 0)(pixels, 1, range(600), tumour)
+    same_slope = (pixels[:, 1:] > pixels[:, :-1]) == (patch[1:] > patch[:-1])
+    likeness = same_slope.mean(axis=(1, 2, 3))
+    assert likeness[~tumour].min() < 0.6 < likeness[tumour].min()

@@ -110,6 +110,18 @@ def test_another_run_is_kept_unless_overwritten_and_the_users_files_always(data,
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+def test_a_run_begun_under_the_narrower_robust_recipe_is_still_its_commands(data, tmp_path):
+    narrow = ("turns", "centred_warp", "stain", "colour", "blur", "jpeg")
+    begun = train(data, tmp_path, **SMALL, epochs=1, augmentations=narrow).run
+    assert train(data, tmp_path, **SMALL, epochs=1).run == begun
+
+
+def test_the_whole_slide_recipe_needs_two_classes(tmp_path):
+    data = write_medmnist(tmp_path / "m.npz", classes=3)
+    with pytest.raises(UsageError, match="needs two classes"):
+        train(data, tmp_path / "run", backbone="mobilenet_small", recipe="whole-slide")
+
+
 def test_changed_weights_are_kept_unless_overwritten(data, tmp_path):
     data = shutil.copytree(data, tmp_path / os.fsdecode(b"M\xfcller"))
     train(data, out := tmp_path / "run", **SMALL, epochs=1)
