@@ -68,7 +68,7 @@ def adapt(
     if real_path(folder) == real_path(source.folder):
         raise UsageError(f"{folder} is the bundle to adapt, which is kept as it is. Name another folder with --out.")
     fitting.check_sensitivity(sensitivity, source.manifest.data.positive)
-    hardware = Hardware.choose(device, threads)
+    hardware = Hardware.choose(device, threads, progress=progress)
     site = open_site(data, source.manifest.data, groups, positive, progress)
     made_with = {
         "model_sha256": source.manifest.sha256,

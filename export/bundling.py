@@ -81,7 +81,7 @@ def export(
         # A bundle may be exported on data that numbers the same classes in another order.
         valid = replace(valid, labels=np.array(checkpoints[0].rows_for(split.record.facts))[valid.truth])
         ensemble = Ensemble([scoring_network(checkpoint, facts) for checkpoint in checkpoints], views)
-        hardware = Hardware.choose(device, threads).exact()
+        hardware = Hardware.choose(device, threads, progress=progress).exact()
         hardware.place(ensemble)
         [logits] = hardware.logits([ensemble], valid, "Scoring the checkpoint", progress)
         if not np.isfinite(logits).all():

@@ -36,7 +36,7 @@ def distill(
     check_together(checkpoints)
     chosen = _DEFAULTS | {name: value for name, value in settings.items() if value is not None}
     resolved = resolve(**chosen, teachers=[checkpoint.weights_sha256 for checkpoint in checkpoints])
-    hardware = Hardware.choose(device, threads, workers)
+    hardware = Hardware.choose(device, threads, workers, progress)
     split = shared_split(checkpoints, data, groups, progress)
     ensemble = Ensemble([scoring_network(checkpoint, split.record.facts) for checkpoint in checkpoints], views=1)
     hardware.place(ensemble)

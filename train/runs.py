@@ -47,7 +47,7 @@ def train(
 ) -> Trained:
     """Train on `data` into the folder `out`, or continue the run there. `settings` are `TrainSettings` fields."""
     resolved = resolve(**settings)
-    hardware = Hardware.choose(device, threads, workers)
+    hardware = Hardware.choose(device, threads, workers, progress)
     split = split_data(data, options, groups=groups, progress=progress)
     return train_run(Path(out), resolved, split, hardware, weights_path(settings.get("weights")), overwrite, progress)
 

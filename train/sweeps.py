@@ -73,7 +73,7 @@ def run_sweep(
                 sweep.write_results(folder)
             return Swept(sweep)
         if cluster is None:
-            Hardware.choose(device, threads, workers)
+            Hardware.choose(device, threads, workers, progress)
         split = split_data(data, options, groups=groups, progress=progress)
         for cell in plan.sweep.cells:
             new_run(cell.settings, split, "")

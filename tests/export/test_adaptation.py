@@ -50,7 +50,9 @@ def weightless(bundle, tmp_path):
     made = from_graph(fp32.model, lean, np.array(fp32.variant.probe_logits))
     variant = fp32.variant.model_copy(update={"probe_logits": tuple(map(tuple, made.logits.tolist()))})
     manifest = source.manifest.model_copy(update={"variants": {"fp32": variant}})
-    return write_bundle(folder, manifest, Graphs({"fp32": Passed(made.model, variant)}, {}, graphs.probes), [], "").folder
+    return write_bundle(
+        folder, manifest, Graphs({"fp32": Passed(made.model, variant)}, {}, graphs.probes), [], ""
+    ).folder
 
 
 def test_folds_keep_slides_whole_and_every_class_in_training(bundle, tmp_path):
