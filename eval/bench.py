@@ -157,7 +157,8 @@ def _measure(trial: Trial, sizes: list[int], bundle: Bundle, runtime: Runtime, v
     start_ups = []
     for _ in range(trial.repeats + 1):
         started = time.perf_counter()
-        if (ended := subprocess.run(command, capture_output=True, text=True, check=False)).returncode:
+        ended = subprocess.run(command, capture_output=True, text=True, check=False)
+        if ended.returncode:
             raise JobFailed(ended.stderr.strip())
         start_ups.append(time.perf_counter() - started)
     return Row(

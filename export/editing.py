@@ -33,6 +33,10 @@ class EditableGraph:
         node.input.extend([""] * (index + 1 - len(node.input)))
         node.input[index] = name
 
+    def has_constant_weights(self, layer: NodeProto) -> bool:
+        """Whether all of a node's inputs but its first are stored in the graph."""
+        return all(name in self.constants for name in layer.input[1:] if name)
+
     def bias_of(self, convolution: NodeProto) -> NDArray[Any]:
         """Its bias, which is zero where it has none."""
         filters = len(self.constants[convolution.input[1]])

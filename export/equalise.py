@@ -21,7 +21,7 @@ def equalise(model: onnx.ModelProto, pixels: Pixels, threads: int) -> onnx.Model
     scaled = {
         node.output[0]: _stored(graph, node.output[0])
         for node in graph.nodes
-        if node.op_type == "Conv" and _only_norms_read(graph, node.output[0])
+        if node.op_type == "Conv" and graph.has_constant_weights(node) and _only_norms_read(graph, node.output[0])
     }
     if not scaled:
         return model
@@ -35,6 +35,9 @@ def equalise(model: onnx.ModelProto, pixels: Pixels, threads: int) -> onnx.Model
             graph.set_input(node, 2, graph.bias_of(node) / peak)
             graph.set_input(node, 1, graph.constants[node.input[1]] / peak[:, None, None, None])
         elif node.op_type in _COMMUTING and peaks.keys() & set(node.input):
+            if not peaks.keys() >= set(node.input):
+                # Rescaled channels would be joined to others, whose norms could not tell them apart.
+                return model
             peaks[result] = np.concatenate([peaks[name] for name in node.input])
         elif node.op_type == "BatchNormalization" and node.input[0] in peaks:
             _scale_back(graph, node, peaks[node.input[0]])

@@ -17,7 +17,7 @@ def without_gemm_head(model: onnx.ModelProto) -> onnx.ModelProto:
     nodes = []
     for node in graph.nodes:
         is_head = node.op_type == "Gemm" and node.output[0] not in body
-        if is_head and graph.constants.keys() >= set(node.input[1:]) and not attribute(node, "transA"):
+        if is_head and graph.has_constant_weights(node) and not attribute(node, "transA"):
             nodes += _product_and_sum(graph, node)
         else:
             nodes.append(node)
@@ -40,6 +40,7 @@ def _product_and_sum(graph: EditableGraph, gemm: onnx.NodeProto) -> list[onnx.No
     graph.set_input(multiply, 1, weights[None])
     graph.set_input(total, 1, np.array([2]))
     graph.set_input(squeeze, 1, np.array([2]))
-    bias = graph.constants[gemm.input[2]] if len(gemm.input) > 2 else np.zeros(len(weights), weights.dtype)
+    has_bias = len(gemm.input) > 2 and gemm.input[2]
+    bias = graph.constants[gemm.input[2]] if has_bias else np.zeros(len(weights), weights.dtype)
     graph.set_input(add_bias, 1, bias * attribute(gemm, "beta", 1.0))
     return [unsqueeze, multiply, total, squeeze, add_bias]

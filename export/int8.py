@@ -18,8 +18,16 @@ from sentinode.export.equalise import equalise
 # These only move values, so their inputs and output share one scale.
 _MOVING = ("MaxPool", "Concat")
 _READING = ("Add", "AveragePool", "BatchNormalization")
+# What these make is no longer a convolution's feature maps, so it stays in float.
+_LEAVING_MAPS = ("Conv", "Flatten", "Gemm", "MatMul", "Reshape", "Shape", "Squeeze", "Transpose")
 # Without VNNI, x86 adds two products in 16 bits. At this size no input can make them saturate: 2 x 255 x 64 < 2^15.
 _LARGEST_CPU_WEIGHT = 64
+
+
+def quantisable_layers(graph: EditableGraph) -> list[str]:
+    """The two-dimensional convolutions with constant weights, named by their outputs, from first to last."""
+    convolutions = [node for node in graph.nodes if node.op_type == "Conv" and graph.has_constant_weights(node)]
+    return [node.output[0] for node in convolutions if graph.constants[node.input[1]].ndim == 4]
 
 
 class Quantiser:
@@ -28,8 +36,7 @@ class Quantiser:
     def __init__(self, model: onnx.ModelProto, pixels: Pixels, threads: int) -> None:
         self._model = equalise(model, pixels, threads)
         graph = EditableGraph(self._model)
-        #: The convolutions, named by their outputs, from first to last.
-        self.layers = [node.output[0] for node in graph.nodes if node.op_type == "Conv"]
+        self.layers = quantisable_layers(graph)
         self._observed = observe(graph, _scale_groups(graph, set(self.layers), symmetric=False), pixels, threads)
 
     def quantise(self, *, symmetric: bool, coverage: float, in_float: Collection[str] = ()) -> onnx.ModelProto:
@@ -117,7 +124,8 @@ def _scale_groups(graph: EditableGraph, layers: set[str], symmetric: bool) -> di
     # Tensors that an INT8 convolution makes, or that come from such tensors with no other convolution between.
     downstream = set(layers)
     for node in graph.nodes:
-        if node.op_type != "Conv" and all(name in downstream or name in graph.constants for name in node.input):
+        follows = all(name in downstream or name in graph.constants for name in node.input)
+        if follows and node.op_type not in _LEAVING_MAPS:
             downstream.add(node.output[0])
     feeding: set[str] = set()
     for node in reversed(graph.nodes):

@@ -9,9 +9,10 @@ import onnx
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
+from sentinode.export.editing import EditableGraph
 from sentinode.export.half import to_half
 from sentinode.export.head import without_gemm_head
-from sentinode.export.int8 import Quantiser
+from sentinode.export.int8 import Quantiser, quantisable_layers
 from sentinode.export.reference import Reference
 from sentinode.formats.bundle import Variant
 from sentinode.gate import MAX_FP32_LOGIT_ERROR, Gate
@@ -49,6 +50,8 @@ class Variants:
 
     def make(self, name: str, gate: Gate, patches: PatchSet) -> Passed | str:
         """The variant `name`, judged on `patches`."""
+        if name in VARIANTS["int8"] and not quantisable_layers(EditableGraph(self._model)):
+            return "the network has no convolutions, and only those are quantised"
         failure = ""
         for model, run, float_layers in self._attempts(name):
             parts = []

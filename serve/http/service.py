@@ -75,8 +75,8 @@ class Service:
 
     def check_ready(self) -> None:
         """Raise unless it is ready."""
-        if reason := self.why_unready:
-            raise Rejected(503, reason)
+        if self.why_unready:
+            raise Rejected(503, self.why_unready)
 
     def fail(self, what: str, error: Exception) -> None:
         """Take no more work."""
