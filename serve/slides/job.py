@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -12,7 +13,7 @@ from sentinode.atomic import sole_writer
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.slide import HEAT_MAP, OVERVIEW, REPORT, SCAN, Content, ScanSettings, SlideResult, Summary
 from sentinode.results import Claim, Output
-from sentinode.serve.slides.content import identify, is_same
+from sentinode.serve.slides.content import glance, identify
 from sentinode.serve.slides.findings import interpret
 from sentinode.serve.slides.inputs import FoundSlide
 from sentinode.serve.slides.outputs import output_files, write_outputs
@@ -204,17 +205,21 @@ def _stored_scores(stored: StoredSlide, draft: Path) -> tuple[Content, Scored]:
 
 def _new_scores(job: SlideJob, scanner: Scanner, slide: Slide, draft: Path) -> tuple[Content, Scored]:
     stored = job.stored
-    has_result = stored.result.is_scanned and not job.replaces
-    content = stored.result.content if has_result else None
-    if content is None or not content.hashes:
-        content = identify(job.found)
-    if content is None or content.sha256 is None:
-        raise InputError("cannot be read to its end. Check its disk, and run again.")
+    before = glance(job.found)
+    if before is None:
+        raise InputError("went out of reach as its scan began. Run again once it is back.")
     earlier = [stored.folder / UNFINISHED_SCAN, stored.folder / SCAN]
-    scored = scanner.score(slide, content.sha256, stored.name, draft, earlier)
-    if not is_same(job.found, content):
-        # These scores may be of either version.
-        (stored.folder / UNFINISHED_SCAN).unlink(missing_ok=True)
+    # Hashing mostly waits for the disk, so it runs beside the scan.
+    with ThreadPoolExecutor(1) as pool:
+        hashing = pool.submit(identify, job.found)
+        scored = scanner.score(slide, before.stamp, stored.name, draft, earlier)
+    content = hashing.result()
+    if content is None:
+        raise InputError("cannot be read to its end. Check its disk, and run again.")
+    after = glance(job.found)
+    changed = after is None or after.stamp != before.stamp
+    known = stored.result.content if stored.result.is_scanned and not job.replaces else None
+    if changed or (known is not None and known.hashes and known.hashes != content.hashes):
         raise InputError("changed while it was being scanned. Run again once it is whole.")
     return content, scored
 

@@ -53,13 +53,13 @@ class Scanner:
         """What a result records of the engine."""
         return self._scorer.made_with
 
-    def score(self, slide: Slide, slide_sha256: str, name: str, folder: Path, earlier: Sequence[Path]) -> Scored:
-        """Write `scan.npz` and `overview.jpg` into `folder`. `earlier` is as for `scan_windows`."""
+    def score(self, slide: Slide, stamp: str, name: str, folder: Path, earlier: Sequence[Path]) -> Scored:
+        """Write `scan.npz` and `overview.jpg` into `folder`. `earlier` scans count if their `stamp` is this."""
         slide.check_resolves(self._settings.model_spacing_um)
         plane = Plane(slide, self._settings.model_spacing_um)
         grid = plane.grid(self._scorer.shape, self._settings.stride)
         thumbnail = Thumbnail(plane, self._scorer.threads, self.progress)
-        made_with = [slide_sha256, slide.spacing_um, self._settings.model_dump(exclude={"rule"}), self.engine]
+        made_with = [stamp, slide.spacing_um, self._settings.model_dump(exclude={"rule"}), self.engine]
         key = json.dumps(made_with, sort_keys=True)
         scan = scan_windows(self._scorer, plane, thumbnail.windows_on_tissue(grid), key, earlier, name)
         if len(scan.cells) and scan.unread.all():
