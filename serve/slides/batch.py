@@ -14,6 +14,7 @@ from sentinode.progress import SILENT, Progress
 from sentinode.serve.choice import find_bundle
 from sentinode.serve.slides.cases import Cases, read_cases
 from sentinode.serve.slides.catalogue import WriteIndex, open_catalogue
+from sentinode.serve.slides.dense import can_run_densely
 from sentinode.serve.slides.inputs import FoundSlide, find_slides
 from sentinode.serve.slides.job import Outcome, SlideJob, refuse, run_job
 from sentinode.serve.slides.reader import check_spacing
@@ -21,7 +22,6 @@ from sentinode.serve.slides.scanner import open_scanner
 from sentinode.serve.slides.settings import ScanRequest, lesion_class, lesion_rule, model_spacing
 from sentinode.serve.slides.stored import StoredSlide, read_slide
 from sentinode.serve.slides.watch import Watch, keep_scanning
-from sentinode.serve.slides.windows import can_run_densely
 
 #: Does the jobs, and gives each with its outcome, in any order.
 RunJobs = Callable[[Sequence[SlideJob]], Iterable[tuple[SlideJob, Outcome]]]

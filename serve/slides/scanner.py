@@ -14,6 +14,7 @@ from sentinode.errors import InputError
 from sentinode.formats.slide import OVERVIEW, SCAN, Grid, ScanSettings
 from sentinode.progress import Progress
 from sentinode.serve.predictor import Predictor
+from sentinode.serve.slides.dense import can_run_densely
 from sentinode.serve.slides.filling import fill_in
 from sentinode.serve.slides.overview import write_overview
 from sentinode.serve.slides.plane import Plane
@@ -24,7 +25,7 @@ from sentinode.serve.slides.scoring import colour_warning, scan_windows
 from sentinode.serve.slides.second_look import SecondLooker
 from sentinode.serve.slides.settings import ScanRequest
 from sentinode.serve.slides.tissue import Thumbnail
-from sentinode.serve.slides.windows import WindowScorer, can_run_densely
+from sentinode.serve.slides.windows import WindowScorer
 
 
 @dataclass(frozen=True)

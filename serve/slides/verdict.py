@@ -66,7 +66,8 @@ def summarise(scan: Scan, grid: Grid, stride: int, findings: Findings) -> dict[s
 def _status(scan: Scan, grid: Grid, missed: Mapping[str, float], findings: Findings) -> tuple[Status, str | None]:
     judged_mm2 = int(scan.judged.sum()) * grid.cell_mm2
     missed_mm2 = sum(missed.values())
-    if judged_mm2 + missed_mm2 < _MIN_TISSUE_MM2 and not findings.lesions and "unreadable" not in missed:
+    is_speck = judged_mm2 + missed_mm2 < _MIN_TISSUE_MM2 and "unreadable" not in missed
+    if is_speck and all(spot.kind == "low" for spot in findings.spots):
         cause = "shows no tissue" if grid.rows * grid.columns else "is smaller than one window"
         return "no_tissue", f"{cause}. That is not a negative: look at the slide."
     too_much = missed_mm2 > _MAX_UNJUDGED_SHARE * (judged_mm2 + missed_mm2)

@@ -1,67 +1,58 @@
-"""Scoring the windows of a region on a predictor's runtime: densely where the graph allows, or else one by one."""
+"""Scoring the windows of a region on a predictor's runtime, in whichever way is quickest for how they lie."""
 
 import math
+import threading
 from typing import Any, Self
 
 import numpy as np
 
 from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.errors import InputError, UnavailableError
-from sentinode.formats.bundle import Manifest
 from sentinode.machine import usable_cores
-from sentinode.serve.cache import dense_shape, open_engine
-from sentinode.serve.engine import Engine
 from sentinode.serve.predictor import Predictor
+from sentinode.serve.slides.dense import DenseEngine
 
 # How far one region lies from the next.
 _REGION_STEP_PX = 1024
-_DENSE_STEP_PX = 512
 _MAX_SPAN = 64
 # A dense run costs about as much as separate windows with this many times its pixels.
 _DENSE_COST = 2
 
 
-def can_run_densely(manifest: Manifest, stride: int) -> bool:
-    """Whether the graph gives windows at this stride, and they overlap, so that there is work to share."""
-    overlap = stride < min(manifest.data.height, manifest.data.width)
-    return manifest.dense_stride is not None and stride % manifest.dense_stride == 0 and overlap
-
-
 class WindowScorer:
-    """A predictor, and for a dense graph a second engine of the same variant that takes whole regions."""
+    """A predictor and, for a dense graph, engines for a whole region and for a quarter of one.
+
+    A whole region wastes the least work on its border. At the tissue's edge, quarters and single windows waste less.
+    """
 
     def __init__(self, predictor: Predictor, stride: int, *, dense: bool, threads: int | None = None) -> None:
         self.predictor = predictor
         self.stride = stride
         self.shape = predictor.manifest.data.shape
-        #: How many regions are in hand at once. A GPU needs more readers than it has lanes.
-        self.threads = max(predictor.engine.runtime.lanes, threads or usable_cores())
+        #: How many regions are in hand at once. With more than it has lanes, the engine never waits for pixels.
+        self.threads = max(predictor.engine.runtime.lanes + 1, threads or usable_cores())
         #: The windows along a region's side. A multiple of eight fills the engine's batches.
         self.span = min(_MAX_SPAN, 8 * math.ceil(_REGION_STEP_PX / stride / 8))
-        self._dense: Engine | None = None
-        self._dense_side = 0
-        if dense:
-            span = max(2, _DENSE_STEP_PX // stride)
-            side = (span - 1) * stride + max(self.shape[:2])
-            try:
-                runtime = predictor.engine.runtime
-                self._dense = open_engine(predictor.bundle, predictor.variant, runtime, 1, predictor.progress, side)
-                self._dense_side = side
-                self.span = span
-            except UnavailableError as error:
-                predictor.progress.note(f"{error} Scanning window by window, on the engine for patches.")
+        quarter_span = max(2, _REGION_STEP_PX // 2 // stride)
+        self._quarter = self._open_dense(quarter_span) if dense else None
+        if self._quarter is not None:
+            self.span = 2 * quarter_span
+        self._whole: DenseEngine | None = None
+        self._whole_was_tried = False
+        self._opening = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._dense is not None:
-            self._dense.close()
+        for dense in (self._quarter, self._whole):
+            if dense is not None:
+                dense.engine.close()
 
     @property
     def is_dense(self) -> bool:
-        """Whether it has the engine for regions."""
-        return self._dense is not None
+        """Whether it scores overlapping windows together."""
+        return self._quarter is not None
 
     @property
     def made_with(self) -> dict[str, Any]:
@@ -70,38 +61,41 @@ class WindowScorer:
 
     def logits(self, region: Pixels, tops: Ints, lefts: Ints) -> Floats:
         """float32 [N,classes] for the windows with these top-left corners in the uint8 [H,W,3] region."""
-        if self._dense is not None and self._suits(self._dense, region, tops, lefts):
-            logits = self._at_once(self._dense, region, tops, lefts)
+        if self._quarter is None:
+            logits = self._one_by_one(region, tops, lefts)
         else:
-            logits = self._one_by_one(region, list(zip(tops.tolist(), lefts.tolist(), strict=True)))
+            logits = self._densely(self._quarter, region, tops, lefts)
         if not np.isfinite(logits).all():
             raise InputError(f"gets scores that are not finite in {self.predictor.variant}. Try --precision fp32.")
         return logits
 
-    def _suits(self, dense: Engine, region: Pixels, tops: Ints, lefts: Ints) -> bool:
-        """Whether the dense engine gives these windows, and sooner. At the tissue's edge, a few are quicker singly."""
-        step = self.predictor.manifest.dense_stride
-        assert step is not None
-        height, width, _ = region.shape
-        if height > dense.plan.height or width > dense.plan.width or (tops % step).any() or (lefts % step).any():
-            return False
-        return len(tops) * self.shape.height * self.shape.width >= _DENSE_COST * self._dense_side**2
+    def _densely(self, quarter: DenseEngine, region: Pixels, tops: Ints, lefts: Ints) -> Floats:
+        step = self.span // 2 * self.stride
+        numbers = 2 * (tops >= step) + (lefts >= step)
+        counts = np.bincount(numbers, minlength=4)
+        least_count = _DENSE_COST * quarter.side**2 / (self.shape.height * self.shape.width)
+        whole = self._whole_engine() if counts.min() >= least_count else None
+        if whole is not None and whole.fits(region, tops, lefts):
+            return whole.logits(region, tops, lefts)
 
-    def _at_once(self, engine: Engine, region: Pixels, tops: Ints, lefts: Ints) -> Floats:
-        bundle = self.predictor.bundle
-        height, width, _ = region.shape
-        with engine.lane() as lane:
-            lane.pixels[0, :height, :width] = region
-            lane.pixels[0, height:] = 255
-            lane.pixels[0, :, width:] = 255
-            logits = lane.run(1).reshape(*dense_shape(bundle, self._dense_side), -1)
-        step = bundle.manifest.dense_stride
-        assert step is not None
-        return logits[tops // step, lefts // step]
+        logits = np.empty((len(tops), len(self.predictor.manifest.data.classes)), np.float32)
+        for number in np.flatnonzero(counts):
+            chosen = numbers == number
+            part = self._cut_out(region, tops[chosen], lefts[chosen])
+            at_once = counts[number] >= least_count and quarter.fits(*part)
+            logits[chosen] = quarter.logits(*part) if at_once else self._one_by_one(*part)
+        return logits
 
-    def _one_by_one(self, region: Pixels, corners: list[tuple[int, int]]) -> Floats:
+    def _cut_out(self, region: Pixels, tops: Ints, lefts: Ints) -> tuple[Pixels, Ints, Ints]:
+        """The part of the region that these windows cover, and their corners in it."""
+        top, left = tops.min(), lefts.min()
+        pixels = region[top : tops.max() + self.shape.height, left : lefts.max() + self.shape.width]
+        return pixels, tops - top, lefts - left
+
+    def _one_by_one(self, region: Pixels, tops: Ints, lefts: Ints) -> Floats:
         engine = self.predictor.engine
         height, width, _ = self.shape
+        corners = list(zip(tops.tolist(), lefts.tolist(), strict=True))
         parts = []
         with engine.lane() as lane:
             for start in range(0, len(corners), engine.plan.batch_size):
@@ -110,3 +104,18 @@ class WindowScorer:
                     lane.pixels[place] = region[top : top + height, left : left + width]
                 parts.append(lane.run(len(batch)))
         return np.concatenate(parts)
+
+    def _whole_engine(self) -> DenseEngine | None:
+        """It is opened when the first region needs it. A small slide has none that does."""
+        with self._opening:
+            if not self._whole_was_tried:
+                self._whole_was_tried = True
+                self._whole = self._open_dense(self.span)
+            return self._whole
+
+    def _open_dense(self, span: int) -> DenseEngine | None:
+        try:
+            return DenseEngine(self.predictor, self.stride, span)
+        except UnavailableError as error:
+            self.predictor.progress.note(f"{error} Scanning in smaller pieces, which is slower.")
+            return None

@@ -141,7 +141,7 @@ def test_a_dense_engine_is_held_to_the_stored_logits(predictor):
     swapped = stored.model_copy(update={"probe_logits": stored.probe_logits[::-1]})
     wrong = Bundle(predictor.bundle.folder, manifest.model_copy(update={"variants": {"fp32": swapped}}))
     with WindowScorer(predictor, 32, dense=True) as scorer, pytest.raises(UnavailableError, match="wrong answers"):
-        check_engine(scorer._dense, wrong, "fp32")
+        check_engine(scorer._quarter.engine, wrong, "fp32")
 
 
 def test_tensorrt_builds_the_dense_graph_for_regions(bundle):

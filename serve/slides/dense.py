@@ -1,0 +1,44 @@
+"""Scoring all the overlapping windows of a square in one pass, where the graph allows it."""
+
+import numpy as np
+
+from sentinode.arrays import Floats, Ints, Pixels
+from sentinode.formats.bundle import Manifest
+from sentinode.serve.cache import dense_shape, open_engine
+from sentinode.serve.predictor import Predictor
+
+
+def can_run_densely(manifest: Manifest, stride: int) -> bool:
+    """Whether the graph gives windows at this stride, and they overlap, so that there is work to share."""
+    overlap = stride < min(manifest.data.height, manifest.data.width)
+    return manifest.dense_stride is not None and stride % manifest.dense_stride == 0 and overlap
+
+
+class DenseEngine:
+    """An engine of the predictor's variant, for squares of `span` by `span` windows."""
+
+    def __init__(self, predictor: Predictor, stride: int, span: int) -> None:
+        manifest = predictor.manifest
+        assert manifest.dense_stride is not None
+        self.side = (span - 1) * stride + max(manifest.data.height, manifest.data.width)
+        runtime = predictor.engine.runtime
+        self.engine = open_engine(predictor.bundle, predictor.variant, runtime, 1, predictor.progress, self.side)
+        self._step = manifest.dense_stride
+        self._map_shape = dense_shape(predictor.bundle, self.side)
+
+    def fits(self, region: Pixels, tops: Ints, lefts: Ints) -> bool:
+        """Whether one run gives the windows with these top-left corners in the uint8 [H,W,3] region."""
+        height, width, _ = region.shape
+        if height > self.engine.plan.height or width > self.engine.plan.width:
+            return False
+        return not (tops % self._step).any() and not (lefts % self._step).any()
+
+    def logits(self, region: Pixels, tops: Ints, lefts: Ints) -> Floats:
+        """float32 [N,classes] for windows that it `fits`."""
+        height, width, _ = region.shape
+        with self.engine.lane() as lane:
+            lane.pixels[0, :height, :width] = region
+            lane.pixels[0, height:] = 255
+            lane.pixels[0, :, width:] = 255
+            logits = lane.run(1).reshape(*self._map_shape, -1)
+        return np.asarray(logits[tops // self._step, lefts // self._step])
