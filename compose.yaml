@@ -1,10 +1,7 @@
-# SENTINODE_TOKEN=... docker compose up cpu      (or gpu)
-x-service: &service
-  environment:
-    SENTINODE_TOKEN: ${SENTINODE_TOKEN:?Set SENTINODE_TOKEN}
-  # For other machines, set TLS up first (docs/deployment.md), then drop the address.
-  ports: ["127.0.0.1:8000:8000"]
-  volumes: ["cache:/cache"]
+# The service:                            SENTINODE_TOKEN=... docker compose up cpu      (or gpu)
+# A scanner's inbox and the workstation:  SENTINODE_TOKEN=... docker compose up scan review      (docs/review.md)
+x-confined: &confined
+  pull_policy: never
   init: true
   read_only: true
   cap_drop: [ALL]
@@ -12,23 +9,70 @@ x-service: &service
   stop_grace_period: 60s
   restart: unless-stopped
 
+x-cpu-image: &cpu-image
+  image: sentinode:cpu
+  build: { context: ., target: cpu }
+
+x-token: &token
+  SENTINODE_TOKEN: ${SENTINODE_TOKEN:?Set SENTINODE_TOKEN}
+
+x-service: &service
+  environment: *token
+  # For other machines, set TLS up first (docs/deployment.md), then drop the address.
+  ports: ["127.0.0.1:8000:8000"]
+  volumes: ["cache:/cache"]
+
+# Both see the slides at one path, since the results name them by it.
+x-inbox: &inbox
+  type: bind
+  source: ${SENTINODE_INBOX:-./inbox}
+  target: /inbox
+  read_only: true
+  bind: { create_host_path: false }
+
+# A folder and not a volume, so that `docker compose down --volumes` cannot delete the decisions.
+x-results: &results
+  type: bind
+  source: ${SENTINODE_RESULTS:-./results}
+  target: /results
+  bind: { create_host_path: false }
+
 services:
   cpu:
-    <<: *service
+    <<: [*confined, *cpu-image, *service]
     profiles: [cpu]
-    image: sentinode:cpu
-    build: { context: ., target: cpu }
-    pull_policy: never
   gpu:
-    <<: *service
+    <<: [*confined, *service]
     profiles: [gpu]
     image: sentinode:gpu
     build: { context: ., target: gpu }
-    pull_policy: never
     deploy:
       resources:
         reservations:
           devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
 
+  scan:
+    <<: [*confined, *cpu-image]
+    profiles: [workstation]
+    command: slide pcam-small /inbox --watch --out /results ${SENTINODE_SCAN_OPTIONS:-}
+    user: ${SENTINODE_USER:-10001}
+    volumes: [*inbox, *results, "scan-cache:/cache"]
+    network_mode: none
+    # The image's check asks a server.
+    healthcheck: { disable: true }
+    # When the cores are all busy, the reviewer goes first.
+    cpu_shares: 128
+  review:
+    <<: [*confined, *cpu-image]
+    profiles: [workstation]
+    command: review /results
+    user: ${SENTINODE_USER:-10001}
+    environment: *token
+    # For other machines, set TLS up first (docs/deployment.md), then drop the address.
+    ports: ["127.0.0.1:8001:8000"]
+    volumes: [*inbox, *results]
+    tmpfs: ["/cache:mode=1777"]
+
 volumes:
   cache:
+  scan-cache:

@@ -10,10 +10,12 @@ import highdicom
 import numpy as np
 import pydicom
 import shapely
+from highdicom.spatial import ImageToReferenceTransformer
 from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from sentinode import NOTICE, __version__
+from sentinode.arrays import Floats
 from sentinode.errors import InputError
 from sentinode.review.cases import CaseReview
 from sentinode.review.exports import shape_of
@@ -45,7 +47,7 @@ class _Group(NamedTuple):
 
 
 def annotations(case: CaseReview, slide: SlideReview, image_file: Path) -> bytes:
-    """The findings that count towards the stage, in the pixels of `image_file`, the slide's finest level."""
+    """The findings that count towards the stage. `image_file` is the slide's finest level."""
     shapes: dict[_Group, list[tuple[shapely.Geometry, float | None]]] = defaultdict(list)
     for reviewed in slide.findings:
         if reviewed.counts and reviewed.finding.x_level0 is not None:
@@ -63,13 +65,27 @@ def annotations(case: CaseReview, slide: SlideReview, image_file: Path) -> bytes
     algorithm = highdicom.AlgorithmIdentificationSequence(
         name="Sentinode", family=_ARTIFICIAL_INTELLIGENCE, version=slide.stored.settings.model_sha256
     )
-    groups = [
-        _annotation_group(number, group, members, algorithm, generate_uid(entropy_srcs=[*identity, str(number)]))
-        for number, (group, members) in enumerate(shapes.items(), 1)
-    ]
+    to_glass = _pixels_to_glass(image)
+    groups = []
+    for number, (group, members) in enumerate(shapes.items(), 1):
+        diameters_mm = np.array([diameter_mm for _, diameter_mm in members], float)
+        groups.append(
+            highdicom.ann.AnnotationGroup(
+                number=number,
+                uid=generate_uid(entropy_srcs=[*identity, str(number)]),
+                label=group.label,
+                annotated_property_category=_ABNORMAL_STRUCTURE,
+                annotated_property_type=_METASTASIS,
+                graphic_type=group.graphic_type,
+                graphic_data=[_points(shape, to_glass) for shape, _ in members],
+                algorithm_type=group.generation_type,
+                algorithm_identification=None if group.generation_type == "MANUAL" else algorithm,
+                measurements=[highdicom.ann.Measurements(_LONG_AXIS, diameters_mm, _MILLIMETRE)],
+            )
+        )
     dataset = highdicom.ann.MicroscopyBulkSimpleAnnotations(
         source_images=[image],
-        annotation_coordinate_type="2D",
+        annotation_coordinate_type="2D" if to_glass is None else "3D",
         annotation_groups=groups,
         series_instance_uid=generate_uid(entropy_srcs=[image.SeriesInstanceUID, "Sentinode"]),
         series_number=_SERIES_NUMBER,
@@ -85,6 +101,9 @@ def annotations(case: CaseReview, slide: SlideReview, image_file: Path) -> bytes
         content_date=changed.date(),
         content_time=changed.time(),
     )
+    if "SpecimenDescriptionSequence" not in dataset:
+        # With no specimen to say where the tissue is from, this must be there, if only empty.
+        dataset.Laterality = image.get("Laterality")
     content = io.BytesIO()
     dataset.save_as(content, enforce_file_format=True)
     return content.getvalue()
@@ -110,32 +129,26 @@ def _read_header(image_file: Path) -> pydicom.Dataset:
     return image
 
 
-def _annotation_group(
-    number: int,
-    group: _Group,
-    members: list[tuple[shapely.Geometry, float | None]],
-    algorithm: highdicom.AlgorithmIdentificationSequence,
-    uid: str,
-) -> highdicom.ann.AnnotationGroup:
-    diameters_mm = np.array([diameter_mm for _, diameter_mm in members], float)
-    return highdicom.ann.AnnotationGroup(
-        number=number,
-        uid=uid,
-        label=group.label,
-        annotated_property_category=_ABNORMAL_STRUCTURE,
-        annotated_property_type=_METASTASIS,
-        graphic_type=group.graphic_type,
-        graphic_data=[_points(shape) for shape, _ in members],
-        algorithm_type=group.generation_type,
-        algorithm_identification=None if group.generation_type == "MANUAL" else algorithm,
-        measurements=[highdicom.ann.Measurements(_LONG_AXIS, diameters_mm, _MILLIMETRE)],
-    )
+def _pixels_to_glass(image: pydicom.Dataset) -> ImageToReferenceTransformer | None:
+    """To millimetres on the glass, which hold for every level. None if the slide does not say where its pixels lie."""
+    placing = ("FrameOfReferenceUID", "TotalPixelMatrixOriginSequence", "ImageOrientationSlide")
+    if not all(image.get(keyword) for keyword in placing):
+        return None
+    try:
+        return ImageToReferenceTransformer.for_image(image, for_total_pixel_matrix=True)
+    except (ValueError, AttributeError):
+        return None
 
 
-def _points(shape: shapely.Geometry) -> np.ndarray:
-    """float32 [N,2]. A polygon of DICOM's has no holes, does not repeat its first point, and runs clockwise."""
-    if shape.geom_type != "Polygon":
-        return np.asarray(shapely.get_coordinates(shape), np.float32)
-    # Rows count downwards, so what is anticlockwise to shapely is clockwise on the screen.
-    edge = shapely.orient_polygons(shape).exterior
-    return np.asarray(shapely.get_coordinates(edge)[:-1], np.float32)
+def _points(shape: shapely.Geometry, to_glass: ImageToReferenceTransformer | None) -> Floats:
+    """[N,3] millimetres, or [N,2] pixels. A polygon of DICOM's has no holes, is left open, and runs clockwise."""
+    is_polygon = shape.geom_type == "Polygon"
+    points = shapely.get_coordinates(shape.exterior)[:-1] if is_polygon else shapely.get_coordinates(shape)
+    if to_glass is not None:
+        points = to_glass(points)
+    if is_polygon:
+        is_anticlockwise = shapely.LinearRing(points).is_ccw
+        # Rows of pixels count downwards, which turns one sense into the other.
+        if is_anticlockwise == (to_glass is not None):
+            points = points[::-1]
+    return np.asarray(points, np.float64)

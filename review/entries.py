@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from sentinode.formats.slide import SlideResult
+from sentinode.formats.slide import SlideResult, category_of
 from sentinode.formats.stored import Frozen
 
 Kind = Literal["accept", "reject", "measure", "mark", "note", "read", "undo", "sign_off"]
@@ -100,11 +100,11 @@ class Entry(Frozen):
         """What was done, in a few words."""
         subject = self.finding.name if self.finding else "the slide"
         if self.measurement is not None and self.kind == "measure":
-            return f"Measured {subject} as {self.measurement.diameter_mm:g} mm"
+            return f"Measured {subject} as {size_text(self.measurement.diameter_mm)}"
         if self.sign_off is not None:
             return f"Signed off as {self.sign_off.conclusion}"
         if self.kind == "mark" and self.finding is not None:
-            return f"Added {subject}, of {self.finding.diameter_mm:g} mm"
+            return f"Added {subject}, of {size_text(self.finding.diameter_mm)}"
         wordings = {
             "accept": f"Accepted {subject}",
             "reject": f"Rejected {subject}",
@@ -113,6 +113,14 @@ class Entry(Frozen):
             "undo": f"Took back entry {self.undoes}",
         }
         return wordings[self.kind]
+
+
+def size_text(diameter_mm: float | None) -> str:
+    """A size, for people. It is never rounded into another class: 2.004 mm is a macrometastasis, and 2.00 is not."""
+    if diameter_mm is None:
+        return ""
+    keeps_class = category_of(round(diameter_mm, 2)) == category_of(diameter_mm)
+    return f"{diameter_mm:.2f} mm" if keeps_class else f"{diameter_mm:g} mm"
 
 
 def standing(entries: list[Entry]) -> list[Entry]:

@@ -12,8 +12,8 @@ from PIL import Image
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import InputError
 from sentinode.review.entries import Finding
-from sentinode.review.tiles import TILE_PX, OpenSlides
 from sentinode.review.shapes import model_outlines, outline_of, rings
+from sentinode.review.tiles import TILE_PX, OpenSlides
 from sentinode.serve.slides.stored import StoredSlide
 
 OVERVIEW_PX = 2048

@@ -14,15 +14,16 @@ from PIL import Image, ImageDraw
 from sentinode import NOTICE, __version__
 from sentinode.errors import InputError
 from sentinode.review.cases import CaseReview, category_name, model_limits, slide_conclusion
+from sentinode.review.entries import size_text
 from sentinode.review.exports import listed, shape_of
 from sentinode.review.pictures import Placed, close_up, overview
-from sentinode.review.tiles import OpenSlides
 from sentinode.review.slides import ReviewedFinding, SlideReview
+from sentinode.review.tiles import OpenSlides
 
 _PICTURE_PX = 420
 _CLOSE_UPS = 3
-#: It shows on H&E, and prints dark.
-_LINE_COLOUR = (0, 110, 60)
+#: Amber within black, and their widths: it shows on any stain, and in grey.
+_STROKES = (("black", 6), ("#ffb020", 3))
 
 
 class Figure(NamedTuple):
@@ -49,7 +50,9 @@ def _template() -> Template:
         loader=PackageLoader("sentinode.review"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters.update(moment=_moment, category=category_name, conclusion=slide_conclusion)
-    environment.globals.update(notice=NOTICE, version=__version__, listed=listed, model_limits=model_limits)
+    environment.globals.update(
+        notice=NOTICE, version=__version__, size=size_text, listed=listed, model_limits=model_limits
+    )
     return environment.get_template("report.html")
 
 
@@ -67,7 +70,8 @@ def _figures(slide: SlideReview, slides: OpenSlides) -> list[Figure]:
         figures = [Figure(_drawn(overview(slide.stored, slides, _PICTURE_PX), tumour, slide), "The slide")]
         for each in tumour[:_CLOSE_UPS]:
             picture = close_up(each.finding, slide.stored, slides, _PICTURE_PX)
-            figures.append(Figure(_drawn(picture, [each], slide), f"{each.finding.name}, {each.diameter_mm:g} mm"))
+            caption = f"{each.finding.name}, {size_text(each.diameter_mm)}"
+            figures.append(Figure(_drawn(picture, [each], slide), caption))
     except InputError:
         return []
     return figures
@@ -83,10 +87,11 @@ def _drawn(picture: Placed, findings: list[ReviewedFinding], slide: SlideReview)
         shape = shapely.transform(shape_of(each, slide), lambda points: (points - top_left) * scale)
         # A ring around what would be too small to see.
         if shape.length < 24:
-            shape = shape.centroid.buffer(6)
+            shape = shape.centroid.buffer(9)
         lines = [shape] if shape.geom_type == "LineString" else shapely.get_rings(shapely.get_parts(shape))
         for line in lines:
-            pen.line(shapely.get_coordinates(line).ravel().tolist(), _LINE_COLOUR, width=2)
+            for colour, width in _STROKES:
+                pen.line(shapely.get_coordinates(line).ravel().tolist(), colour, width, joint="curve")
     content = io.BytesIO()
     image.save(content, "JPEG", quality=85)
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

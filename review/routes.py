@@ -23,11 +23,11 @@ from sentinode.formats.stored import explain
 from sentinode.review import exports, pictures
 from sentinode.review.actions import Action, ConflictError
 from sentinode.review.cases import CaseReview
-from sentinode.review.tiles import OpenSlides, jpeg
+from sentinode.review.page_data import case_view
 from sentinode.review.report import case_report
 from sentinode.review.sessions import start_session
 from sentinode.review.slides import SlideReview
-from sentinode.review.page_data import case_view
+from sentinode.review.tiles import OpenSlides, jpeg
 from sentinode.review.worklist import select
 from sentinode.review.workstation import NotFoundError, Workstation
 from sentinode.serve.http.access import HEALTH_PATHS, Access

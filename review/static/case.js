@@ -31,6 +31,7 @@ export class CasePage {
   #slides = element("nav.slides", { "aria-label": "Slides", hidden: true });
   #summary = element("section.summary");
   #gallery = element("section.gallery", { "aria-label": "Findings" });
+  #record = element("section.record");
   #decision = element("footer.decision");
   #thumbnails = new panels.Thumbnails();
   #poller = new Poller(() => this.#load());
@@ -45,7 +46,7 @@ export class CasePage {
     this.key = key;
     document.title = `${key.case ?? key.slide} · Sentinode`;
     const main = element("main", null, this.pane.element, this.#decision);
-    const side = element("aside", null, this.#summary, this.#gallery);
+    const side = element("aside", null, this.#summary, this.#gallery, this.#record);
     fill(root, element("div.case", null, this.#header, this.#slides, main, side));
     this.#poller.poll();
   }
@@ -188,6 +189,7 @@ export class CasePage {
     if (!this.#slides.hidden) fill(this.#slides, panels.slideList(shown, slide, this.#thumbnails, (each) => this.goTo(each.name)));
     fill(this.#summary, panels.slideSummary(slide, shown.state === "signed", run));
     fill(this.#gallery, panels.gallery(slide, finding, this.#thumbnails, (id) => this.goTo(slide.name, id)));
+    fill(this.#record, panels.findingRecord(finding));
     fill(this.#decision, panels.decisionBar(shown, finding, run));
     this.pane.show(slide, finding, { move });
     this.#drawExports();

@@ -28,7 +28,7 @@ export function button(label, key, onclick, { style = "", ...properties } = {}) 
 /** A button that opens a list of links. Each is a label and the link's properties. */
 export function menu(label, links) {
   const items = links.map(([text, properties]) => element("a", properties, text));
-  const list = element("div.menu-list", { onclick: () => (details.open = false) }, items);
+  const list = element("div.menu-list", { onclick: () => details.removeAttribute("open") }, items);
   const details = element("details.menu", null, element("summary.button", null, label), list);
   return details;
 }

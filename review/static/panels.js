@@ -156,10 +156,6 @@ function findingFacts(finding) {
     categoryName(finding.category),
     finding.probability !== null && `score ${finding.probability.toFixed(2)}`,
   ];
-  const said = (entry) => `${entry.kind === "reject" ? "Rejected" : "Accepted"} by ${entry.reviewer}`;
-  const lastWords = new Map(finding.decisions.map((entry) => [entry.reviewer, entry]));
-  const decisions = [...lastWords.values()].map((entry) => `${said(entry)}, ${moment(entry.at)}`);
-  if (finding.earlier_decision) decisions.push(`${said(finding.earlier_decision)} on an earlier result`);
   return element(
     "div.facts",
     null,
@@ -171,9 +167,20 @@ function findingFacts(finding) {
       finding.is_earlier && element("span.tag", null, "Earlier result"),
       finding.is_disputed && element("span.tag", { "data-state": "disputed" }, "Reviewers disagree"),
     ),
-    element("p", null, [...facts, ...decisions].filter(Boolean).join(" · ")),
-    notes(finding.notes),
+    element("p", null, facts.filter(Boolean).join(" · ")),
   );
+}
+
+/** Who has said what about a finding. */
+export function findingRecord(finding) {
+  if (!finding) return [];
+  const said = (entry) => `${entry.kind === "reject" ? "Rejected" : "Accepted"} by ${entry.reviewer}`;
+  const lastWords = new Map(finding.decisions.map((entry) => [entry.reviewer, entry]));
+  const lines = [...lastWords.values()].map((entry) => `${said(entry)} · ${moment(entry.at)}`);
+  if (finding.earlier_decision) lines.push(`${said(finding.earlier_decision)} on an earlier result`);
+  if (!lines.length && !finding.notes.length) return [];
+  const heading = element("h3", null, finding.name);
+  return [heading, lines.map((line) => element("p.muted", null, line)), notes(finding.notes)];
 }
 
 export function decisionBar(shown, finding, run) {

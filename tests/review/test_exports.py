@@ -44,7 +44,7 @@ def test_the_tables_and_the_report_have_the_decisions_and_text_stays_text(client
 
     report = client.get("/export/report.html", params={"case": "patient_001"}).text
     result = workstation.slide(FIRST).result
-    for expected in ("Signed off by B", "&lt;script&gt;", "2.4 mm", result.result_id, result.summary.model_sha256):
+    for expected in ("Signed off by B", "&lt;script&gt;", "2.40 mm", result.result_id, result.summary.model_sha256):
         assert expected in report
     assert "<script>" not in report and "Draft" not in report and "negative" not in report
 
