@@ -56,7 +56,8 @@ def _slide_view(slide: SlideReview) -> dict[str, Any]:
 
 def _finding_view(reviewed: ReviewedFinding, slide: SlideReview) -> dict[str, Any]:
     finding = reviewed.finding
-    outline = outline_of(finding, slide.stored) if finding.outline else None
+    is_in_geometry = finding.kind == "lesion" and not reviewed.is_earlier
+    outline = None if is_in_geometry else outline_of(finding, slide.stored)
     earlier_decision = slide.earlier_decision_near(reviewed)
     return {
         "id": finding.id,

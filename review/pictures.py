@@ -53,7 +53,7 @@ def geometry_view(stored: StoredSlide, slides: OpenSlides) -> dict[str, Any]:
         "outlines": {id_: rings(outline) for id_, outline in model_outlines(stored).items()},
     }
     try:
-        tiled = slides.open(stored)
+        tiled = slides.open(stored, try_again=True)
     except InputError as error:
         return view | {"problem": str(error), "has_overview": has_overview}
     # Beyond this the viewer has the overview, which for release 0.1.0's results is made from the file.

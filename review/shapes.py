@@ -25,7 +25,7 @@ def outline_of(finding: Finding, stored: StoredSlide) -> shapely.Geometry | None
     if finding.outline is not None:
         # Rounding its points may have made it touch itself.
         return shapely.make_valid(shapely.from_wkt(finding.outline), method="structure", keep_collapsed=False)
-    return model_outlines(stored).get(finding.id)
+    return model_outlines(stored).get(finding.id) if finding.kind == "lesion" else None
 
 
 def rings(outline: shapely.Geometry) -> list[list[list[float]]]:

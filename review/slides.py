@@ -99,6 +99,7 @@ class SlideReview:
 
         #: Every finding that anyone judged on these pixels, and the rest of the model's.
         self.all_findings = list(by_id.values())
+        self._earlier_findings = [each for each in self.all_findings if each.is_earlier]
         shown = [each for each in self.all_findings if self._is_shown(each)]
         #: The gallery. Tumour that a reviewer confirmed stays in it, and in the stage, through a rescan.
         self.findings = sorted(shown, key=lambda each: (_KINDS.index(each.finding.kind), each.is_earlier))
@@ -179,8 +180,8 @@ class SlideReview:
             return None
         near = [
             other.decisions[-1]
-            for other in self.all_findings
-            if other.is_earlier and other.decisions and self._are_near(reviewed.finding, other.finding)
+            for other in self._earlier_findings
+            if other.decisions and self._are_near(reviewed.finding, other.finding)
         ]
         return max(near, key=lambda entry: entry.number, default=None)
 

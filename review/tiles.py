@@ -9,6 +9,7 @@ import numpy as np
 import simplejpeg
 
 from sentinode.arrays import Floats, Pixels
+from sentinode.errors import InputError
 from sentinode.review.folder import Stamp, stamp_of
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box, Slide
@@ -91,8 +92,11 @@ class OpenSlides:
         self._lock = threading.Lock()
         self._slides: dict[tuple[str | None, str, Stamp | None], _Opening] = {}
 
-    def open(self, stored: StoredSlide) -> TiledSlide:
-        """Raises `InputError`, with the rest of a sentence about the file, if it has moved or changed."""
+    def open(self, stored: StoredSlide, *, try_again: bool = False) -> TiledSlide:
+        """Raises `InputError`, with the rest of a sentence about the file, if it has moved or changed.
+
+        A failure is remembered until the file changes or `try_again`, since finding it can mean reading gigabytes.
+        """
         source = stored.result.summary.source
         key = (stored.result.result_id, source, stamp_of(Path(source)))
         with self._lock:
@@ -100,7 +104,7 @@ class OpenSlides:
             self._slides[key] = opening
             if len(self._slides) > _OPEN_SLIDES:
                 del self._slides[next(iter(self._slides))]
-        return opening.open()
+        return opening.open(try_again)
 
 
 class _Opening:
@@ -110,9 +114,15 @@ class _Opening:
         self._stored = stored
         self._lock = threading.Lock()
         self._slide: TiledSlide | None = None
+        self._problem: str | None = None
 
-    def open(self) -> TiledSlide:
+    def open(self, try_again: bool) -> TiledSlide:
         with self._lock:
+            if self._slide is None and (self._problem is None or try_again):
+                try:
+                    self._slide = TiledSlide(self._stored.open_slide())
+                except InputError as error:
+                    self._problem = str(error)
             if self._slide is None:
-                self._slide = TiledSlide(self._stored.open_slide())
+                raise InputError(self._problem)
             return self._slide

@@ -3,6 +3,7 @@
 import { askForNote, askForSize, askToSign } from "./case-dialogs.js";
 import { toast } from "./dom.js";
 import { reviewerName } from "./reviewer.js";
+import { hasUnsaved } from "./saving.js";
 
 /** Save a decision on the slide and finding that were shown when the command was given. */
 function decide(page, { slide, finding }, action, description) {
@@ -70,6 +71,7 @@ export async function undo(page) {
 }
 
 export async function signOff(page) {
+  if (hasUnsaved()) return toast("Something was not saved. Try it again, or dismiss it, before you sign.");
   const reviewer = await reviewerName();
   if (!reviewer) return;
   // The server signs only the revision that the dialog showed.

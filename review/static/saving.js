@@ -54,6 +54,10 @@ function showFailure(action, description, reason, retry) {
   document.getElementById("alerts").append(alert);
 }
 
+export function hasUnsaved() {
+  return document.querySelector(".unsaved") !== null;
+}
+
 window.addEventListener("beforeunload", (event) => {
-  if (document.querySelector(".unsaved")) event.preventDefault();
+  if (hasUnsaved()) event.preventDefault();
 });

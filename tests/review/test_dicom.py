@@ -14,12 +14,12 @@ import shapely
 from sentinode.review.workstation import Workstation
 from sentinode.serve.slides import scan_slides
 from tests.made_review import decide, free_port, line_of, wait_for_port
-from tests.made_slides import node, rectangle, write_dicom
+from tests.made_slides import node, outlines_of, rectangle, write_dicom
 from tests.review.conftest import client_of
 
 PATIENT = {"SpecificCharacterSet": "ISO_IR 192", "PatientName": "Tëst^病理", "PatientID": "0001"}
 #: Where the slide has its lesions: `node` counts in patches of 96 px.
-LESIONS = [shapely.box(192, 192, 576, 480), shapely.box(864, 288, 1056, 480), shapely.box(1248, 288, 1440, 480)]
+LESIONS = shapely.box(192, 192, 576, 480) | shapely.box(864, 288, 1056, 480) | shapely.box(1248, 288, 1440, 480)
 
 
 def placing():
@@ -62,20 +62,18 @@ def exported(request, bundle, tmp_path_factory):
     return files, root / "annotations.dcm"
 
 
-def check_outlines(content):
+def check_outlines(content, path):
+    outlines = outlines_of(path.parent / "results/node")
     annotations, by_kind = highdicom.ann.annread(io.BytesIO(content)), {}
     for group in annotations.get_annotation_groups():
         shapes = group.get_graphic_data(annotations.AnnotationCoordinateType)
         by_kind[group.algorithm_type.value, group.graphic_type.value] = list(map(in_pixels, shapes))
     [accepted], [proposed] = by_kind["SEMIAUTOMATIC", "POLYGON"], by_kind["AUTOMATIC", "POLYGON"]
     [marked], [line] = by_kind["MANUAL", "POLYGON"], by_kind["MANUAL", "POLYLINE"]
-    for points, places in (
-        (accepted, LESIONS[:1]),
-        (proposed, LESIONS[1:]),
-        (marked, [shapely.box(200, 550, 300, 650)]),
-    ):
+    for points, wanted in ((accepted, outlines[0]), (proposed, outlines[1]), (marked, shapely.box(200, 550, 300, 650))):
         outline = shapely.Polygon(points)
-        assert max((outline & place).area / (outline | place).area for place in places) > 0.6
+        assert outline.hausdorff_distance(wanted) < 0.1
+        assert points is marked or (outline & LESIONS).area > 0.8 * outline.area
         # Clockwise on the screen, where rows count downwards.
         assert outline.exterior.is_ccw
     assert shapely.LineString(line).bounds == pytest.approx((500, 600, 602.9, 600))
@@ -83,7 +81,7 @@ def check_outlines(content):
 
 def test_the_outlines_lie_on_the_lesions_and_refer_to_the_finest_level(exported):
     files, path = exported
-    check_outlines(path.read_bytes())
+    check_outlines(path.read_bytes(), path)
     annotations, image = pydicom.dcmread(path), pydicom.dcmread(files[0])
     assert annotations.ReferencedImageSequence[0].ReferencedSOPInstanceUID == image.SOPInstanceUID
     assert annotations.ReferencedSeriesSequence[0].SeriesInstanceUID == image.SeriesInstanceUID
@@ -130,6 +128,6 @@ def test_orthanc_files_it_in_the_slides_study(exported, tmp_path):
             with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as pacs:
                 image, stored = (pacs.post("/instances", content=file.read_bytes()).json() for file in (files[0], path))
                 assert stored["Status"] == "Success" and stored["ParentStudy"] == image["ParentStudy"]
-                check_outlines(pacs.get(f"/instances/{stored['ID']}/file").content)
+                check_outlines(pacs.get(f"/instances/{stored['ID']}/file").content, path)
         finally:
             orthanc.terminate()
