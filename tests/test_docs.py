@@ -21,8 +21,8 @@ SCALED_DOWN = {
     "sweep": "--dry-run",
     "bench": "--runtime openvino --precision int8 --batch-size 8 --seconds 0.01 --repeats 1",
 }
-#: These need the internet or a cluster, never end, or take long. Other tests run them.
-ONLY_PARSED = {"fetch", "--cluster", "serve", "demo"}
+#: These need the internet, a cluster or a reviewer, never end, or take long. Other tests run them.
+ONLY_PARSED = {"fetch", "--cluster", "serve", "review", "--reviewed", "demo"}
 
 
 def blocks(root, language, pattern="*.md"):

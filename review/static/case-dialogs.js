@@ -25,7 +25,11 @@ export async function askForSize() {
 export async function askToSign(shown, reviewer) {
   const points = [...Map.groupBy(shown.open_points, (point) => point.slide)].map(([slide, ofSlide]) => [
     element("dt", null, slide),
-    element("dd", null, ofSlide.map((point) => element("p", null, point.text))),
+    element(
+      "dd",
+      null,
+      ofSlide.map((point) => element("p", null, point.text)),
+    ),
   ]);
   const seen = element("input", { type: "checkbox", required: true, autofocus: true });
   const open = element(
@@ -39,7 +43,13 @@ export async function askToSign(shown, reviewer) {
   const nodes = shown.nodes && `${nodeCount(shown)}. `;
   const body = [
     points.length ? open : element("p.muted", null, "Every lesion and suspicious spot has a decision."),
-    element("p.signing", null, element("strong", null, shown.conclusion), nodes, `The model proposed: ${shown.proposed}.`),
+    element(
+      "p.signing",
+      null,
+      element("strong", null, shown.conclusion),
+      nodes,
+      `The model proposed: ${shown.proposed}.`,
+    ),
     element("label", null, "Comment for the report, if any", comment),
   ];
   const title = `Sign off ${shown.case ?? shown.slide}`;
@@ -54,7 +64,11 @@ export function showHistory(shown) {
       entry.text && element("p.note", null, entry.text),
     ];
     const cells = [String(entry.number), moment(entry.at), entry.reviewer, entry.slide, what];
-    return element("tr", null, cells.map((cell) => element("td", null, cell)));
+    return element(
+      "tr",
+      null,
+      cells.map((cell) => element("td", null, cell)),
+    );
   });
   const body = rows.length ? element("table.history", null, rows) : element("p.muted", null, "Nothing is decided yet.");
   dialog({ title: "History", body, style: "wide" });
@@ -62,6 +76,9 @@ export function showHistory(shown) {
 
 /** `commands` are the case page's. */
 export function showKeys(commands) {
-  const rows = commands.map(({ label, shown }) => [element("dt", null, element("kbd", null, shown)), element("dd", null, label)]);
+  const rows = commands.map(({ label, shown }) => [
+    element("dt", null, element("kbd", null, shown)),
+    element("dd", null, label),
+  ]);
   dialog({ title: "Keys", body: element("dl.keys", null, rows), style: "wide" });
 }

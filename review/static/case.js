@@ -6,11 +6,14 @@ import { element, fill, isTyping, toast } from "./dom.js";
 import * as panels from "./panels.js";
 import { save } from "./saving.js";
 import { SlidePane } from "./slide-pane.js";
+import { Thumbnails } from "./thumbnails.js";
 import { linkTo, requestWorklist } from "./worklist.js";
 
 /** Each finding of each slide in turn. A slide with no findings is one place too. */
 function placesOf(shown) {
-  return shown.slides.flatMap((slide) => (slide.findings.length ? slide.findings : [null]).map((finding) => ({ slide, finding })));
+  return shown.slides.flatMap((slide) =>
+    (slide.findings.length ? slide.findings : [null]).map((finding) => ({ slide, finding })),
+  );
 }
 
 /** Whether the reader should be taken here. Next-best spots count only on a slide that has nothing better. */
@@ -33,7 +36,7 @@ export class CasePage {
   #gallery = element("section.gallery", { "aria-label": "Findings" });
   #record = element("section.record");
   #decision = element("footer.decision");
-  #thumbnails = new panels.Thumbnails();
+  #thumbnails = new Thumbnails();
   #poller = new Poller(() => this.#load());
   /** Each command by its name, for buttons to call. */
   #run = Object.fromEntries(Object.keys(COMMANDS).map((name) => [name, () => this.#command(name)]));
@@ -103,7 +106,9 @@ export class CasePage {
     const before = this.place;
     this.shown = shown;
     const slideName = before?.slide.name ?? this.key.slide;
-    const finding = shown.slides.find((slide) => slide.name === slideName)?.findings.find((each) => each.id === before?.finding?.id);
+    const finding = shown.slides
+      .find((slide) => slide.name === slideName)
+      ?.findings.find((each) => each.id === before?.finding?.id);
     if (before && (finding || !before.finding)) this.#show(this.#find(slideName, finding?.id), { move: false });
     else this.#show(this.#find(slideName), { move: true });
     if (before?.slide.name === this.place.slide.name && before.slide.result_id !== this.place.slide.result_id) {
@@ -124,7 +129,9 @@ export class CasePage {
   /** Every place after the current one, and then those before it. */
   #placesAhead() {
     const places = placesOf(this.shown);
-    const index = places.findIndex(({ slide, finding }) => slide === this.place.slide && finding === this.place.finding);
+    const index = places.findIndex(
+      ({ slide, finding }) => slide === this.place.slide && finding === this.place.finding,
+    );
     return [...places.slice(index + 1), ...places.slice(0, index)];
   }
 
@@ -186,15 +193,23 @@ export class CasePage {
     const run = this.#run;
     fill(this.#header, panels.header(shown, run));
     this.#slides.hidden = shown.slides.length < 2;
-    if (!this.#slides.hidden) fill(this.#slides, panels.slideList(shown, slide, this.#thumbnails, (each) => this.goTo(each.name)));
+    if (!this.#slides.hidden)
+      fill(
+        this.#slides,
+        panels.slideList(shown, slide, this.#thumbnails, (each) => this.goTo(each.name)),
+      );
     fill(this.#summary, panels.slideSummary(slide, shown.state === "signed", run));
-    fill(this.#gallery, panels.gallery(slide, finding, this.#thumbnails, (id) => this.goTo(slide.name, id)));
+    fill(
+      this.#gallery,
+      panels.gallery(slide, finding, this.#thumbnails, (id) => this.goTo(slide.name, id)),
+    );
     fill(this.#record, panels.findingRecord(finding));
     fill(this.#decision, panels.decisionBar(shown, finding, run));
     this.pane.show(slide, finding, { move });
     this.#drawExports();
     if (!move) return;
-    for (const list of [this.#slides, this.#gallery]) list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+    for (const list of [this.#slides, this.#gallery])
+      list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
     this.pane.prepare([this.#nextUndecided(), ...this.#placesAhead().slice(0, 2)].filter(Boolean));
   }
 

@@ -28,7 +28,12 @@ export const COMMANDS = {
   reopen: { run: deciding.reopen },
 
   whole: { keys: ["f"], shown: "F", label: "The whole slide", run: (page) => page.pane.viewer?.frame(null) },
-  peak: { keys: ["z"], shown: "Z", label: "Full detail, and back", run: (page) => page.pane.viewer?.togglePeak(page.place.finding) },
+  peak: {
+    keys: ["z"],
+    shown: "Z",
+    label: "Full detail, and back",
+    run: (page) => page.pane.viewer?.togglePeak(page.place.finding),
+  },
   zoomIn: { keys: ["+", "="], shown: "+ −", label: "Zoom", run: (page) => page.pane.viewer?.zoomBy(1) },
   zoomOut: { keys: ["-"], run: (page) => page.pane.viewer?.zoomBy(-1) },
   left: { keys: ["shift+arrowleft"], shown: "Shift ←", label: "Move over the slide, with any arrow", run: pan(-1, 0) },
@@ -38,14 +43,29 @@ export const COMMANDS = {
 
   outlines: { keys: ["o"], shown: "O", label: "Outlines", run: (page) => page.pane.toggle("outlines") },
   heat: { keys: ["h"], shown: "H", label: "Heat map", run: (page) => page.pane.toggle("heat") },
-  unjudged: { keys: ["g"], shown: "G", label: "Tissue that the model could not judge", run: (page) => page.pane.toggle("unjudged") },
-  bare: { keys: [" "], shown: "Space", label: "Hold for the bare tissue", run: () => document.body.classList.add("bare") },
+  unjudged: {
+    keys: ["g"],
+    shown: "G",
+    label: "Tissue that the model could not judge",
+    run: (page) => page.pane.toggle("unjudged"),
+  },
+  bare: {
+    keys: [" "],
+    shown: "Space",
+    label: "Hold for the bare tissue",
+    run: () => document.body.classList.add("bare"),
+  },
 
   cancel: { keys: ["escape"], shown: "Esc", label: "Stop drawing", run: (page) => page.pane.viewer?.cancelDrawing() },
   worklist: { keys: ["w"], shown: "W", label: "The worklist", run: () => (location.hash = "") },
   nextCase: { keys: ["enter"], shown: "↵", label: "The next case, after sign-off", run: (page) => page.goToNextCase() },
   history: { run: (page) => showHistory(page.shown) },
-  keys: { keys: ["?"], shown: "?", label: "These keys", run: () => showKeys(Object.values(COMMANDS).filter((each) => each.label)) },
+  keys: {
+    keys: ["?"],
+    shown: "?",
+    label: "These keys",
+    run: () => showKeys(Object.values(COMMANDS).filter((each) => each.label)),
+  },
 };
 
 /** The name of the command that a key press gives, if any. */

@@ -62,7 +62,8 @@ export function read(page) {
 /** Take back this reviewer's latest decision in the case, and show what it was about. */
 export async function undo(page) {
   const reviewer = await reviewerName();
-  const isOwn = (entry) => entry.reviewer === reviewer && !entry.is_undone && !["undo", "sign_off"].includes(entry.kind);
+  const isOwn = (entry) =>
+    entry.reviewer === reviewer && !entry.is_undone && !["undo", "sign_off"].includes(entry.kind);
   const entry = page.shown.history.findLast(isOwn);
   if (!entry) return toast("You have nothing to undo here.");
   if (!(await page.save({ ...page.key, kind: "undo", undoes: entry.number }, `undo “${entry.description}”`))) return;
@@ -78,7 +79,10 @@ export async function signOff(page) {
   const { shown } = page;
   const text = await askToSign(shown, reviewer);
   if (text === null) return;
-  await page.save({ ...page.key, kind: "sign_off", revision: shown.revision, text }, `sign off ${shown.case ?? shown.slide}`);
+  await page.save(
+    { ...page.key, kind: "sign_off", revision: shown.revision, text },
+    `sign off ${shown.case ?? shown.slide}`,
+  );
 }
 
 export function reopen(page) {

@@ -8,7 +8,14 @@ export function dialog({ title, body, confirm, onConfirm, canCancel = true, styl
   const cancel = canCancel && button(confirm ? "Cancel" : "Close", null, () => box.close());
   const submit = confirm && element("button.primary", { type: "submit" }, confirm);
   const content = element("div.dialog-body", null, body);
-  const form = element("form", null, element("h2", null, title), content, problem, element("footer", null, cancel, submit));
+  const form = element(
+    "form",
+    null,
+    element("h2", null, title),
+    content,
+    problem,
+    element("footer", null, cancel, submit),
+  );
   const box = element(`dialog.${style}`, { "aria-label": title }, form);
 
   form.addEventListener("submit", async (event) => {

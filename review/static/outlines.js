@@ -61,7 +61,9 @@ export class Outlines {
       const ends = finding.line.map(toLatLng);
       layers.addLayer(edgedLine(L.polyline, ends, "ruler"));
       if (finding.id === this.#currentId) {
-        layers.addLayer(label(L.latLngBounds(ends).getCenter(), element("span.length", null, size(finding.diameter_mm))));
+        layers.addLayer(
+          label(L.latLngBounds(ends).getCenter(), element("span.length", null, size(finding.diameter_mm))),
+        );
       }
     }
     return { layers: layers.addTo(this.#map), top, name };
@@ -73,7 +75,8 @@ export class Outlines {
     const current = this.#drawn.get(this.#currentId);
     for (const { top, name } of new Set([current, ...this.#drawn.values()].filter(Boolean))) {
       const place = this.#map.project(top);
-      const covers = (other) => Math.abs(other.x - place.x) < NAME_PX.width && Math.abs(other.y - place.y) < NAME_PX.height;
+      const covers = (other) =>
+        Math.abs(other.x - place.x) < NAME_PX.width && Math.abs(other.y - place.y) < NAME_PX.height;
       name.hidden = taken.some(covers);
       if (!name.hidden) taken.push(place);
     }

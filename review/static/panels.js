@@ -3,44 +3,18 @@
 import { address } from "./api.js";
 import { button, element, menu } from "./dom.js";
 import { pictureAddress } from "./geometry.js";
-import { BACKGROUND, load } from "./images.js";
 import { reviewerBadge } from "./reviewer.js";
 import { categoryName, count, moment, nodeCount, shortName, size, tone } from "./wording.js";
 
-const SECTIONS = { lesion: "Lesions", marked: "Marked by a reviewer", suspicious: "Suspicious spots", low: "Next-best spots" };
+const SECTIONS = {
+  lesion: "Lesions",
+  marked: "Marked by a reviewer",
+  suspicious: "Suspicious spots",
+  low: "Next-best spots",
+};
 const STATES = { accepted: "Accepted", rejected: "Rejected", undecided: "Undecided" };
 
-/** Small pictures, each fetched when it first scrolls into view, and kept while the panels are drawn again. */
-export class Thumbnails {
-  #images = new Map();
-  #observer = new IntersectionObserver((changes) => {
-    for (const { target } of changes.filter((change) => change.isIntersecting)) this.#fetch(target);
-  });
-
-  /** `source` is the slide's file: a picture of it is made again once it has been found. */
-  get(url, source) {
-    const key = `${url}#${encodeURIComponent(source.toWellFormed())}`;
-    if (!this.#images.has(key)) {
-      this.#images.set(key, element("img", { alt: "", "data-url": key }));
-      this.#observer.observe(this.#images.get(key));
-    }
-    return this.#images.get(key);
-  }
-
-  async #fetch(image) {
-    // The viewer says why a slide's pictures fail.
-    const source = await load(image.dataset.url, BACKGROUND, () => image.isConnected).catch(() => null);
-    if (source === null) return;
-    image.src = source;
-    this.#observer.unobserve(image);
-  }
-
-  close() {
-    this.#observer.disconnect();
-  }
-}
-
-export function reportAddress(shown) {
+function reportAddress(shown) {
   return address("/export/report.html", { case: shown.case, slide: shown.slide });
 }
 
@@ -48,7 +22,8 @@ export function header(shown, run) {
   const isSigned = shown.state === "signed";
   const subtitle = element("small", null, nodeCount(shown) || "A slide with no case");
   const title = element("div.title", null, element("h1", null, shown.case ?? shown.slide), subtitle);
-  const figure = (id, label, text) => element("div", null, element("small", null, label), element("output", { id }, text));
+  const figure = (id, label, text) =>
+    element("div", null, element("small", null, label), element("output", { id }, text));
   const stages = element(
     "div.stages",
     null,
@@ -65,7 +40,9 @@ export function header(shown, run) {
     button("Keys", null, run.keys, { style: "quiet" }),
     button("History", null, run.history, { style: "quiet" }),
     element("span.exports"),
-    isSigned ? button("Next case", "↵", run.nextCase, { style: "primary" }) : button("Sign off", "S", run.signOff, { style: "primary" }),
+    isSigned
+      ? button("Next case", "↵", run.nextCase, { style: "primary" })
+      : button("Sign off", "S", run.signOff, { style: "primary" }),
   ];
 }
 
@@ -75,24 +52,33 @@ export function exportMenu(shown, slide, isDicom) {
     ["Report, for printing", { href: reportAddress(shown), target: "_blank" }],
     ["Findings (CSV)", download("findings.csv", { case: shown.case, slide: shown.slide })],
   ];
-  if (slide.is_scanned) links.push(["This slide, for QuPath (GeoJSON)", download("findings.geojson", { slide: slide.name })]);
+  if (slide.is_scanned)
+    links.push(["This slide, for QuPath (GeoJSON)", download("findings.geojson", { slide: slide.name })]);
   const hasOutlines = slide.findings.some((finding) => finding.category && finding.x !== null);
-  if (isDicom && hasOutlines) links.push(["This slide, for the PACS (DICOM)", download("annotations.dcm", { slide: slide.name })]);
+  if (isDicom && hasOutlines)
+    links.push(["This slide, for the PACS (DICOM)", download("annotations.dcm", { slide: slide.name })]);
   return menu("Export", links);
 }
 
 export function slideList(shown, current, thumbnails, onChoose) {
   return shown.slides.map((slide) => {
     const undecided = slide.findings.filter((finding) => finding.needs_decision).length;
-    const picture = slide.is_scanned && thumbnails.get(pictureAddress("overview", slide, { small: true }), slide.source);
-    const progress = undecided ? element("span.count", { title: "Undecided" }, String(undecided)) : slide.is_reviewed && element("span.count.done", { title: "Reviewed" }, "✓");
+    const picture =
+      slide.is_scanned && thumbnails.get(pictureAddress("overview", slide, { small: true }), slide.source);
+    const progress = undecided
+      ? element("span.count", { title: "Undecided" }, String(undecided))
+      : slide.is_reviewed && element("span.count.done", { title: "Reviewed" }, "✓");
     const parts = [
       element("span.picture", null, picture, progress),
       element("b", null, `Node ${slide.node}`),
       element("small", null, slide.name),
       element("span.verdict", null, element("i.dot", { "data-tone": tone(slide) }), slide.conclusion),
     ];
-    return button(parts, null, () => onChoose(slide), { style: "slide", title: slide.name, "aria-current": slide === current });
+    return button(parts, null, () => onChoose(slide), {
+      style: "slide",
+      title: slide.name,
+      "aria-current": slide === current,
+    });
   });
 }
 
@@ -104,7 +90,8 @@ export function slideSummary(slide, isSigned, run) {
   const largest = slide.largest_mm && `, ${size(slide.largest_mm)}`;
   const actions = [
     button(slide.is_scanned ? "Mark tumour" : "Add tumour", "T", run.mark),
-    !slide.read_by.length && button("I read it all", null, run.read, { title: "I have read the whole slide, here or under the microscope" }),
+    !slide.read_by.length &&
+      button("I read it all", null, run.read, { title: "I have read the whole slide, here or under the microscope" }),
     button("Note", null, run.slideNote, { "aria-label": "Note on the slide" }),
   ];
   return [
@@ -115,7 +102,12 @@ export function slideSummary(slide, isSigned, run) {
       element("span.chip", { "data-tone": tone(slide) }, slide.conclusion, largest),
       slide.proposed !== slide.conclusion && element("small", null, `Model: ${slide.proposed}`),
     ),
-    slide.limits.length > 0 && element("ul.limits", null, slide.limits.map((limit) => element("li", null, limit))),
+    slide.limits.length > 0 &&
+      element(
+        "ul.limits",
+        null,
+        slide.limits.map((limit) => element("li", null, limit)),
+      ),
     slide.earlier_decisions > 0 &&
       element("p.muted", null, `${count(slide.earlier_decisions, "decision")} made on an earlier result: see History.`),
     slide.read_by.map((entry) => element("p.muted", null, `${entry.reviewer} read the whole slide.`)),
@@ -139,7 +131,12 @@ function card(slide, finding, isCurrent, thumbnails, onChoose) {
   const isSpot = !finding.category && ["suspicious", "low"].includes(finding.kind);
   const parts = [
     element("span.picture", null, finding.x !== null && thumbnails.get(url, slide.source)),
-    element("span.caption", null, element("b", null, shortName(finding)), isSpot ? finding.probability.toFixed(2) : size(finding.diameter_mm)),
+    element(
+      "span.caption",
+      null,
+      element("b", null, shortName(finding)),
+      isSpot ? finding.probability.toFixed(2) : size(finding.diameter_mm),
+    ),
   ];
   return button(parts, null, () => onChoose(finding.id), {
     style: "card",
@@ -190,12 +187,18 @@ export function decisionBar(shown, finding, run) {
     button("‹", null, run.previous, { "aria-label": "Previous finding", title: "Previous (K)" }),
     button("›", null, run.next, { "aria-label": "Next finding", title: "Next (J)" }),
   );
-  const facts = finding ? findingFacts(finding) : element("div.facts", null, element("p", null, "This slide has no findings."));
+  const facts = finding
+    ? findingFacts(finding)
+    : element("div.facts", null, element("p", null, "This slide has no findings."));
   let actions;
   if (shown.state === "signed") {
     const signature = `Signed off by ${shown.signed.reviewer}, ${moment(shown.signed.at)}`;
     const report = element("a.button", { href: reportAddress(shown), target: "_blank" }, "Report");
-    actions = [element("span.state", { "data-state": "signed" }, signature), report, button("Reopen", null, run.reopen)];
+    actions = [
+      element("span.state", { "data-state": "signed" }, signature),
+      report,
+      button("Reopen", null, run.reopen),
+    ];
   } else {
     const decisions = [
       button("Accept", "A", run.accept, { style: "accept" }),

@@ -47,7 +47,13 @@ function showFailure(action, description, reason, retry) {
   const alert = element(
     "div.alert.unsaved",
     null,
-    element("p", null, element("strong", null, `Not saved: ${description}. `), reason, action.text && ` “${action.text}”`),
+    element(
+      "p",
+      null,
+      element("strong", null, `Not saved: ${description}. `),
+      reason,
+      action.text && ` “${action.text}”`,
+    ),
     retry && button("Try again", null, tryAgain),
     button("Dismiss", null, () => alert.remove()),
   );

@@ -63,13 +63,20 @@ export class SlidePane {
     for (const part of [this.#container, this.#tools, this.#message]) fill(part);
     this.#container.setAttribute("aria-busy", slide.is_scanned);
     if (!slide.is_scanned) {
-      return this.#say("This slide cannot be shown", slide.limits.join(" "), "Read it under the microscope, and record that on the right.");
+      return this.#say(
+        "This slide cannot be shown",
+        slide.limits.join(" "),
+        "Read it under the microscope, and record that on the right.",
+      );
     }
 
     const geometry = await loadGeometry(slide).catch((error) => error);
     if (attempt !== this.#attempt) return;
     if (geometry instanceof Error) return this.#lose(geometry.message);
-    this.viewer = new Viewer(this.#container, geometry, { onChoose: this.#onChoose, onProblem: (text) => this.#lose(text) });
+    this.viewer = new Viewer(this.#container, geometry, {
+      onChoose: this.#onChoose,
+      onProblem: (text) => this.#lose(text),
+    });
     this.viewer.frame(this.#finding);
     this.viewer.showFindings(this.#slide.findings, this.#finding?.id);
     this.#showSwitches();
@@ -84,7 +91,11 @@ export class SlidePane {
 
   #lose(text) {
     this.#container.setAttribute("aria-busy", false);
-    this.#say("What is shown is not whole", text, button("Try again", null, () => this.#open()));
+    this.#say(
+      "What is shown is not whole",
+      text,
+      button("Try again", null, () => this.#open()),
+    );
   }
 
   #explainMissingFile(geometry) {
@@ -107,7 +118,9 @@ export class SlidePane {
     if (!viewer) return;
     viewer.showLayers(switches);
     const layers = LAYERS.filter(({ name }) => name !== "unjudged" || viewer.geometry.has_unjudged);
-    const toggles = layers.map(({ name, label, key }) => button(label, key, () => this.toggle(name), { "aria-pressed": switches[name] }));
+    const toggles = layers.map(({ name, label, key }) =>
+      button(label, key, () => this.toggle(name), { "aria-pressed": switches[name] }),
+    );
     const zooms = [
       button("−", null, () => viewer.zoomBy(-1), { "aria-label": "Zoom out" }),
       button("+", null, () => viewer.zoomBy(1), { "aria-label": "Zoom in" }),

@@ -48,7 +48,11 @@ export class WorklistPage {
   #tabs = element("nav.tabs", { "aria-label": "Show" });
   #rows = element("tbody");
   #end = element("div.list-end");
-  #search = element("input", { type: "search", placeholder: "Search cases, slides and signers", "aria-label": "Search" });
+  #search = element("input", {
+    type: "search",
+    placeholder: "Search cases, slides and signers",
+    "aria-label": "Search",
+  });
   #poller = new Poller(() => this.#load());
   #requests = 0;
   #shown = "";
@@ -68,7 +72,15 @@ export class WorklistPage {
     ]);
 
     const brand = element("div.brand", null, element("img", { src: "/static/icon.svg", alt: "" }), "Sentinode");
-    const head = element("thead", null, element("tr", null, COLUMNS.map((name) => element("th", null, name))));
+    const head = element(
+      "thead",
+      null,
+      element(
+        "tr",
+        null,
+        COLUMNS.map((name) => element("th", null, name)),
+      ),
+    );
     const main = element(
       "main",
       null,
@@ -150,7 +162,9 @@ function row(item) {
     item.state === "new" && element("small", null, "The model's proposal"),
     item.state !== "new" && element("small", null, `The model proposed: ${item.proposed}`),
   ];
-  const dots = item.slides.slice(0, MAX_DOTS).map((slide) => element("i.dot", { "data-tone": tone(slide), title: slide.name }));
+  const dots = item.slides
+    .slice(0, MAX_DOTS)
+    .map((slide) => element("i.dot", { "data-tone": tone(slide), title: slide.name }));
   const slides = [
     element("span.dots", null, dots, item.slides.length > MAX_DOTS && `+${item.slides.length - MAX_DOTS}`),
     item.incomplete > 0 && element("small", null, `${item.incomplete} not wholly judged`),
@@ -159,8 +173,23 @@ function row(item) {
     element("span.state", { "data-state": item.state }, STATES[item.state]),
     item.signed && element("small", null, `${item.signed.reviewer} · ${moment(item.signed.at)}`),
   ];
-  const name = [link, element("small", null, item.case === null ? "A slide with no case" : count(item.slides.length, "slide"))];
-  const cells = [name, conclusion, slides, size(item.largest_mm), String(item.undecided || ""), moment(item.scanned_at), review];
+  const name = [
+    link,
+    element("small", null, item.case === null ? "A slide with no case" : count(item.slides.length, "slide")),
+  ];
+  const cells = [
+    name,
+    conclusion,
+    slides,
+    size(item.largest_mm),
+    String(item.undecided || ""),
+    moment(item.scanned_at),
+    review,
+  ];
   const open = (event) => event.target === link || link.click();
-  return element("tr", { onclick: open }, cells.map((cell) => element("td", null, cell)));
+  return element(
+    "tr",
+    { onclick: open },
+    cells.map((cell) => element("td", null, cell)),
+  );
 }
