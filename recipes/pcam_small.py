@@ -28,7 +28,7 @@ SCANNERS = ("wide_stain", "colour", "defocus", "sharpen", "noise", "jpeg")
 FIRST_STUDENT = {"backbone": "student", "epochs": 16, "augmentations": (*GEOMETRY, "paste", "artefacts", *SCANNERS)}
 #: With no pasting, the teacher is free to use the ring, which makes it rank patches better.
 TEACHER = {"backbone": "student_wide", "epochs": 16, "augmentations": (*GEOMETRY, "artefacts", *SCANNERS), "seed": 1}
-STUDENT = {"epochs": 18, "lr": 2e-3, "seed": 2}
+STUDENT = {"epochs": 16, "lr": 2e-3, "seed": 2}
 WINDOWS_PER_CLASS_AND_REGION = 40
 
 NOTES = """## {name}
