@@ -12,7 +12,7 @@ from sentinode.serve.runtimes.tensorrt import build_engine, library
 TARGETS = ("SM75", "SM80", "SM89", "SM120")
 
 
-def convolution_types(graph, target, capfd, side=96):
+def convolution_types(graph, target, capfd):
     """Build the graph for `target`. For each of its Conv nodes, the type that the engine computes it from."""
     pytest.importorskip("tensorrt_rtx")
     trt, logger = library()
@@ -21,7 +21,7 @@ def convolution_types(graph, target, capfd, side=96):
     capfd.readouterr()
     logger.min_severity = trt.Logger.VERBOSE
     try:
-        build_engine(EnginePlan(graph, 256, side, side, 2), target=target, describe_layers=True)
+        build_engine(EnginePlan(graph, 256, 96, 96, 2), target=target, describe_layers=True)
     finally:
         logger.min_severity = trt.Logger.ERROR
     log = "".join(capfd.readouterr())
@@ -32,11 +32,11 @@ def convolution_types(graph, target, capfd, side=96):
     return [types[node.name] for node in onnx.load(graph).graph.node if node.op_type == "Conv"]
 
 
-def check_plans(fp32, fp16, int8, target, capfd, side=96, float_layers=0):
+def check_plans(fp32, fp16, int8, target, capfd, float_layers=0):
     """Each graph builds for `target`, and runs its convolutions in the precision that it names."""
-    assert set(convolution_types(fp32, target, capfd, side)) == {"Float"}
-    assert set(convolution_types(fp16, target, capfd, side)) == {"Half"}
-    types = convolution_types(int8, target, capfd, side)
+    assert set(convolution_types(fp32, target, capfd)) == {"Float"}
+    assert set(convolution_types(fp16, target, capfd)) == {"Half"}
+    types = convolution_types(int8, target, capfd)
     # TensorRT-RTX only simulates INT8 on a T4, but then in FP16.
     in_half = len(types) if target == "SM75" else float_layers
     assert (types.count("Half"), types.count("Int8")) == (in_half, len(types) - in_half)

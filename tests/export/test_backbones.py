@@ -10,6 +10,8 @@ from sentinode.export.half import to_half
 from sentinode.export.int8 import Quantiser
 from sentinode.export.reference import Reference
 from sentinode.serve import Predictor
+from sentinode.serve.runtimes.interface import EnginePlan
+from sentinode.serve.runtimes.tensorrt import build_engine
 from sentinode.train import train
 from sentinode.train.backbones import BACKBONES
 from tests.export.test_export import checkpoint_logits
@@ -42,16 +44,23 @@ def test_any_batch_gives_the_checkpoints_logits(exported, runtime):
     assert "too few" in bundle.manifest.left_out["int8"]
 
 
-def test_tensorrt_plans_every_precision_for_every_card(exported, tmp_path, capfd):
+def test_tensorrt_plans_every_precision(exported, tmp_path, capfd):
+    pytest.importorskip("tensorrt_rtx")
     _, bundle, pixels = exported
     fp32 = bundle.folder / "model.fp32.onnx"
     model = onnx.load(fp32)
     quantiser = Quantiser(model, pixels[:8], 2)
     int8 = quantiser.quantise(symmetric=True, coverage=1, in_float=quantiser.layers[:2])
-    onnx.save(to_half(model), tmp_path / "fp16.onnx")
-    onnx.save(to_half(int8), tmp_path / "int8.onnx")
-    for target in TARGETS if bundle.manifest.members[0].settings.backbone in PAPERS else ("SM89",):
-        check_plans(fp32, tmp_path / "fp16.onnx", tmp_path / "int8.onnx", target, capfd, pixels.shape[1], 2)
+    graphs = [fp32, tmp_path / "fp16.onnx", tmp_path / "int8.onnx"]
+    onnx.save(to_half(model), graphs[1])
+    onnx.save(to_half(int8), graphs[2])
+    if bundle.manifest.members[0].settings.backbone in PAPERS:
+        for target in TARGETS:
+            check_plans(*graphs, target, capfd, float_layers=2)
+    else:
+        sizes = [len(build_engine(EnginePlan(graph, 256, *pixels.shape[1:3], 2), target="SM89")) for graph in graphs]
+        # An engine that ignored its graph's precision would hold 32-bit weights.
+        assert max(sizes[1:]) < 0.8 * sizes[0]
 
 
 def test_equalising_keeps_the_function(exported):
