@@ -14,6 +14,7 @@ from sentinode.data.patches import PatchSet
 from sentinode.data.survey import Survey, survey
 from sentinode.errors import InputError, Refusal, some
 from sentinode.formats.data import DataFacts, DataOptions, DataRecord
+from sentinode.formats.seen import PatchHashes, SeenPatches
 from sentinode.progress import SILENT, Progress
 
 # Apart from --seed, so that every run on a data set validates on the same patches.
@@ -30,8 +31,8 @@ class Split:
     test: PatchSet | None
     record: DataRecord
     refused: tuple[Refusal, ...]
-    #: A sample of the `train` and `valid` patches' digests, by which a bundle knows them again.
-    sketches: dict[str, tuple[str, ...]]
+    #: The hashes of the `train` and `valid` patches, by which a bundle knows them again.
+    seen: SeenPatches
 
 
 def split_data(
@@ -84,9 +85,8 @@ def split_data(
     )
     record = DataRecord(path=str(data.path), groups=str(Path(groups).resolve()) if groups else None, facts=facts)
     test = parts["test"].patches if "test" in parts else None
-    return Split(
-        train.patches, valid.patches, test, record, refused, {"train": train.sketch(), "valid": valid.sketch()}
-    )
+    seen = SeenPatches(PatchHashes.of(train.digests), PatchHashes.of(valid.digests))
+    return Split(train.patches, valid.patches, test, record, refused, seen)
 
 
 def split_again(

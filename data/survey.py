@@ -1,7 +1,7 @@
 """One pass over a patch set: a digest of each patch, the unreadable ones, and for training a pixel cache."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +20,6 @@ from sentinode.ordered import in_order
 from sentinode.progress import SILENT, Progress
 
 _CHUNK = 256
-_SKETCHED = 2048
 
 
 @dataclass(frozen=True)
@@ -34,25 +33,10 @@ class Survey:
     def __getitem__(self, places: Ints) -> "Survey":
         return Survey(self.patches[places], self.digests[places])
 
-    def sketch(self) -> tuple[str, ...]:
-        """The smallest digests, in hexadecimal: a random sample that any other set can be checked against."""
-        return tuple(f"{digest:016x}" for digest in np.unique(self.digests.view("<u8"))[:_SKETCHED].tolist())
-
-    def share_in(self, sketch: Sequence[str]) -> float:
-        """About what share of these patches is in the set that `sketch` was made of."""
-        known, digests = np.array([int(digest, 16) for digest in sketch], np.uint64), self.digests.view("<u8")
-        comparable = digests if len(known) < _SKETCHED else digests[digests <= known.max()]
-        return float(np.isin(comparable, known).mean()) if len(comparable) else 0.0
-
     def fingerprint(self) -> str:
         """A hash of the pixels and labels, whatever their order, names or layout."""
         pairs = np.stack([self.digests, self.patches.truth]).astype("<i8")
         return hashlib.sha256(pairs[:, np.lexsort(pairs)].tobytes()).hexdigest()
-
-
-def merged_sketch(sketches: Sequence[Sequence[str]]) -> tuple[str, ...]:
-    """The sketch of several sets together, from the sketch of each."""
-    return tuple(sorted({digest for sketch in sketches for digest in sketch})[:_SKETCHED])
 
 
 def survey(

@@ -15,6 +15,7 @@ from sentinode.data.survey import survey
 from sentinode.errors import InputError, Refusal
 from sentinode.eval.figures import figures
 from sentinode.eval.robustness import robustness
+from sentinode.formats.seen import SeenPatches
 from sentinode.results import recorded_files
 from sentinode.serve import Predictor, Scores
 from sentinode.serve.scores import score_columns
@@ -92,13 +93,17 @@ def _overlaps(patches: PatchSet, predictors: list[Predictor], data: Path) -> lis
     notes = []
     for predictor in predictors:
         name = predictor.bundle.folder.resolve().name
-        for split, seen in (("train", "trained"), ("valid", "chosen")):
-            if share := found.share_in(predictor.manifest.sketches[split]):
-                sentence = f"About {share:.1%} of these patches are ones that {name} was {seen} on"
-                if split == "train" and share > _MAX_TRAINED_SHARE:
-                    raise InputError(f"{data}: {sentence}. Evaluate it on other patches, or with --split valid.")
-                notes.append(f"{sentence}, which flatters it.")
-                predictors[0].progress.note(notes[-1])
+        seen = SeenPatches.read(predictor.bundle.folder, predictor.manifest)
+        for hashes, use in ((seen.train, "trained"), (seen.valid, "chosen")):
+            share = hashes.share_of(found.digests)
+            if not share:
+                continue
+            how_many = f"{'' if hashes.is_complete else 'about '}{round(share * len(found.digests)):,}"
+            sentence = f"{name} was {use} on {how_many} of these {len(found.digests):,} patches"
+            if use == "trained" and share > _MAX_TRAINED_SHARE:
+                raise InputError(f"{data}: {sentence}. Evaluate it on other patches, or on its validation split.")
+            notes.append(f"{sentence}, which flatters it.")
+            predictors[0].progress.note(notes[-1])
     return notes
 
 

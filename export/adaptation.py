@@ -12,7 +12,6 @@ import numpy as np
 from sentinode import NOTICE, __version__
 from sentinode.atomic import real_path, sole_writer, write_file
 from sentinode.data.site import Site, open_site
-from sentinode.data.survey import merged_sketch
 from sentinode.errors import InputError, Refusal, UsageError
 from sentinode.export import candidates, fitting
 from sentinode.export.card import model_card
@@ -30,6 +29,7 @@ from sentinode.export.writing import (
     write_bundle,
 )
 from sentinode.formats.bundle import Bundle, Manifest, bundle_folder
+from sentinode.formats.seen import PatchHashes, SeenPatches
 from sentinode.machine import usable_cores
 from sentinode.progress import SILENT, Progress
 from sentinode.results import Claim, Output, write_json
@@ -120,6 +120,7 @@ class _Adaptation:
     ) -> None:
         self._source, self._manifest, self._graphs = source, source.manifest, Graphs.of(source)
         self._site, self._patches = site, site.patches
+        self._seen = SeenPatches.read(source.folder, source.manifest)
         self._sensitivity = sensitivity
         self._hardware, self._threads, self._progress = hardware, threads, progress
         self._checkpoints = [] if why_not_trainable(source) else bundle_checkpoints(source)
@@ -157,7 +158,7 @@ class _Adaptation:
                 "Slide ids are unknown, so patches of one slide may be in several folds, "
                 "which flatters fine-tuning. Give them with --groups."
             )
-        seen = self._site.survey.share_in(self._manifest.sketches["train"])
+        seen = self._seen.train.share_of(self._site.survey.digests)
         if seen:
             warnings.append(f"The model was trained on about {seen:.0%} of these patches, which flatters its figures.")
         return warnings
@@ -207,13 +208,12 @@ class _Adaptation:
         sample = self._patches.sample(_QUALITY_PATCHES)
         pixels = sample.pixels()
         # `eval` refuses patches that a model has learned from, and notes those that only set its thresholds.
-        seen_as = "train" if choice == Choice.FINE_TUNED else "valid"
-        sketch = merged_sketch([manifest.sketches[seen_as], self._site.survey.sketch()])
+        hashes = PatchHashes.of(self._site.survey.digests)
+        seen_here = SeenPatches(train=hashes) if choice == Choice.FINE_TUNED else SeenPatches(valid=hashes)
         manifest = manifest.model_copy(
             update={
                 "made_by": f"sentinode {__version__}",
                 "quality": fit_quality_limits(pixels, pixels, sample.truth, score, manifest.multiply_adds),
-                "sketches": manifest.sketches | {seen_as: sketch},
                 "variants": {name: passed.variant for name, passed in graphs.passed.items()},
                 "left_out": graphs.left_out,
                 "adapted_from": (*manifest.adapted_from, self._manifest.sha256),
@@ -222,7 +222,8 @@ class _Adaptation:
         report = site_report(self._site, comparison, choice, self._manifest, manifest.threshold, warnings)
         robustness = measure_robustness(manifest, self._patches, score)
         card = model_card(manifest, held_out.calibrated, labels, robustness, report.markdown())
-        return write_bundle(folder, manifest, graphs, [each.weights for each in checkpoints], card), report
+        weights = [checkpoint.weights for checkpoint in checkpoints]
+        return write_bundle(folder, manifest, graphs, weights, card, self._seen | seen_here), report
 
     def _refitted(self, choice: Choice, held_out: HeldOut) -> tuple[Manifest, candidates.Made]:
         """The chosen model, fitted to all the patches. Its calibration and thresholds come from held-out scores."""

@@ -9,7 +9,6 @@ import numpy as np
 
 from sentinode import __version__, gate
 from sentinode.atomic import real_path, sole_writer
-from sentinode.data.survey import merged_sketch
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.export import fitting
 from sentinode.export.card import model_card
@@ -21,6 +20,7 @@ from sentinode.export.variants import VARIANTS
 from sentinode.export.writing import bundle_files, is_cut_short, write_bundle
 from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings
 from sentinode.formats.data import DataFacts, DataOptions
+from sentinode.formats.seen import SeenPatches
 from sentinode.formats.sweep import Sweep
 from sentinode.machine import usable_cores
 from sentinode.progress import SILENT, Progress
@@ -123,7 +123,6 @@ def export(
             lesion_threshold=fitting.lesion_threshold(logits, valid.truth, facts.positive),
             dense_stride=dense_stride,
             quality=fit_quality_limits(train_pixels, sample.pixels(), sample.truth, score, work),
-            sketches=_sketches(split.sketches, sources, has_runs=len(sources) < len(checkpoints)),
             notes=notes.strip(),
             variants={name: passed.variant for name, passed in graphs.passed.items()},
             left_out=graphs.left_out,
@@ -131,7 +130,8 @@ def export(
             adapted_from=sources[0].adapted_from if sources else (),
         )
         card = model_card(manifest, logits, valid.truth, measure_robustness(manifest, valid, score))
-        return write_bundle(folder, manifest, graphs, [checkpoint.weights for checkpoint in checkpoints], card)
+        weights = [checkpoint.weights for checkpoint in checkpoints]
+        return write_bundle(folder, manifest, graphs, weights, card, _seen_by(checkpoints, split.seen))
 
 
 def export_each(sweep: str | Path, out: str | Path, best_per: str, **options: Any) -> list[Bundle]:
@@ -177,12 +177,12 @@ def _already_there(folder: Path, request: dict[str, Any]) -> Bundle | None:
         return None
 
 
-def _sketches(
-    of_split: dict[str, tuple[str, ...]], sources: Sequence[Manifest], *, has_runs: bool
-) -> dict[str, tuple[str, ...]]:
+def _seen_by(checkpoints: Sequence[Checkpoint], split: SeenPatches) -> SeenPatches:
     """What the members have seen: the runs saw the split, and the bundles their own data."""
-    trained = [source.sketches["train"] for source in sources]
-    if has_runs:
-        trained.append(of_split["train"])
-    chosen = [of_split["valid"], *(source.sketches["valid"] for source in sources)]
-    return {"train": merged_sketch(trained), "valid": merged_sketch(chosen)}
+    seen = SeenPatches(valid=split.valid)
+    for checkpoint in checkpoints:
+        if isinstance(checkpoint.record, Manifest):
+            seen |= SeenPatches.read(checkpoint.folder, checkpoint.record)
+        else:
+            seen |= split
+    return seen

@@ -10,7 +10,8 @@ import numpy as np
 from sentinode.atomic import write_file
 from sentinode.export.gating import Graphs
 from sentinode.export.variants import VARIANTS
-from sentinode.formats.bundle import MODEL_CARD, PROBES, Bundle, Manifest, graph_file, weights_file
+from sentinode.formats.bundle import MODEL_CARD, PROBES, SEEN_PATCHES, Bundle, Manifest, graph_file, weights_file
+from sentinode.formats.seen import SeenPatches
 
 #: What `adapt` writes beside a bundle. It tells of that bundle alone, so it goes when the bundle is replaced.
 ADAPTATION_RECORD, ADAPTATION_REPORT = "adaptation.json", "adaptation.md"
@@ -18,7 +19,7 @@ ADAPTATION_RECORD, ADAPTATION_REPORT = "adaptation.json", "adaptation.md"
 
 def bundle_files(folder: Path) -> list[str]:
     """The names in `folder` that writing a bundle would replace or remove."""
-    names = [Manifest.FILE, PROBES, MODEL_CARD]
+    names = [Manifest.FILE, PROBES, MODEL_CARD, SEEN_PATCHES]
     names += [graph_file(variant) for variants in VARIANTS.values() for variant in variants]
     members = 0
     while (folder / weights_file(members)).exists():
@@ -32,16 +33,19 @@ def is_cut_short(folder: Path) -> bool:
     return (folder / PROBES).exists() and not Manifest.is_in(folder)
 
 
-def write_bundle(folder: Path, manifest: Manifest, graphs: Graphs, weights: Sequence[bytes], card: str) -> Bundle:
+def write_bundle(
+    folder: Path, manifest: Manifest, graphs: Graphs, weights: Sequence[bytes], card: str, seen: SeenPatches
+) -> Bundle:
     """Write the files, and seal `manifest` with their hashes."""
     probes = io.BytesIO()
     np.save(probes, graphs.probes)
-    files = {PROBES: probes.getvalue(), MODEL_CARD: card.encode()}
+    files = {PROBES: probes.getvalue(), MODEL_CARD: card.encode(), SEEN_PATCHES: seen.to_bytes()}
     files |= {graph_file(name): passed.model.SerializeToString() for name, passed in graphs.passed.items()}
     files |= {weights_file(member): content for member, content in enumerate(weights)}
     _replace_files(folder, files)
     hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
-    manifest.model_copy(update={"files": hashes, "format_version": Manifest.newest_version()}).sealed().write(folder)
+    changes = {"files": hashes, "sketches": {}, "format_version": Manifest.newest_version()}
+    manifest.model_copy(update=changes).sealed().write(folder)
     return Bundle.open(folder)
 
 

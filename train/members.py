@@ -9,6 +9,7 @@ from sentinode.errors import InputError, UsageError
 from sentinode.formats.bundle import Manifest
 from sentinode.formats.data import DataOptions
 from sentinode.formats.run import Run
+from sentinode.formats.seen import SeenPatches
 from sentinode.progress import Progress
 from sentinode.train.checkpoints import Checkpoint
 
@@ -58,7 +59,7 @@ def shared_split(
 
 
 def _check_unseen(split: Split, manifest: Manifest, folder: Path) -> None:
-    share = survey(split.valid).share_in(manifest.sketches["train"])
+    share = SeenPatches.read(folder, manifest).train.share_of(survey(split.valid).digests)
     if share > _MAX_TRAINED_SHARE:
         raise InputError(
             f"{folder} was trained on about {share:.0%} of the validation patches of {split.record.path}. "

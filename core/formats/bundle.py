@@ -22,6 +22,7 @@ INPUT, OUTPUT = "image", "logits"
 #: What an inference server calls the model.
 MODEL, VERSION = "sentinode", "1"
 PROBES = "probes.npy"
+SEEN_PATCHES = "seen-patches.npz"
 MODEL_CARD = "model-card.md"
 
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
@@ -122,8 +123,8 @@ class Manifest(Record, extra="ignore"):
     #: at this stride, row by row.
     dense_stride: int | None
     quality: QualityLimits
-    #: Hashes of some `train` and `valid` patches, by which `eval` notices them.
-    sketches: dict[str, tuple[str, ...]]
+    #: Release 0.1.0's hashes of some `train` and `valid` patches. Later bundles have them all, in `SEEN_PATCHES`.
+    sketches: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     variants: dict[FileName, Variant]
     left_out: dict[str, str]
     files: dict[FileName, str]

@@ -97,11 +97,3 @@ def test_training_patches_never_pass_for_test_patches(tmp_path):
     site = write_folders(tmp_path / "site", *drawn(4, seed=5, side=16), names=("normal", "cancer"))
     patches = labelled_split(facts, site, "test")
     assert dict(zip(patches.ids, patches.labels.tolist(), strict=True)) == {f"patch000{n}": n % 2 for n in range(4)}
-
-
-def test_a_sketch_of_a_large_set_estimates_the_overlap():
-    digests = np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 60000)
-    sketch = Survey(None, digests[:30000]).sketch()
-    assert len(sketch) < 3000
-    assert Survey(None, digests[24000:54000]).share_in(sketch) == pytest.approx(0.2, abs=0.03)
-    assert Survey(None, digests[30000:]).share_in(sketch) == 0

@@ -106,12 +106,12 @@ def test_a_submission_has_exactly_the_samples_ids_or_is_not_written(bundle, tmp_
 
 def test_training_patches_are_refused_and_validation_patches_named_under_any_name(bundle, predictor, folders, tmp_path):
     pixels = open_data(folders).splits["train"][::8].pixels()
-    with pytest.raises(InputError, match=r"100\.0% of these patches are ones that .* was trained on"):
+    with pytest.raises(InputError, match="was trained on 30 of these 30 patches"):
         evaluate(predictor, write_folders(tmp_path / "copied", pixels, np.arange(30) % 2), tmp_path / "a")
     result = evaluate(predictor, folders / "valid", tmp_path / "b", degrade=False)
-    assert "was chosen on, which flatters" in result.report.read_text()
+    assert "was chosen on 200 of these 200 patches, which flatters" in result.report.read_text()
     unaware = Predictor(bundle)
-    unaware.manifest = unaware.manifest.model_copy(update={"sketches": {"train": (), "valid": ()}})
+    unaware.manifest = unaware.manifest.model_copy(update={"files": {}})
     with pytest.raises(InputError, match="was trained on"):
         evaluate(unaware, tmp_path / "copied", tmp_path / "c", against=predictor)
 

@@ -1,0 +1,97 @@
+"""The hashes of the patches that a model has seen, by which `eval` and `adapt` know them again."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from sentinode.arrays import Ints
+from sentinode.formats.bundle import SEEN_PATCHES, Manifest
+
+# With 48 bits, 32,768 new patches match one of 262,144 seen ones by chance in one evaluation of 30,000.
+_HASH_BITS = 48
+_LARGEST_HASH = 2**_HASH_BITS - 1
+# Release 0.1.0 kept only this many hashes of a split: the smallest.
+_SKETCH_LENGTH = 2048
+
+
+def _shortened(digests: Ints) -> Ints:
+    return (digests.view("<u8") >> (64 - _HASH_BITS)).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class PatchHashes:
+    """The hashes of a set of patches."""
+
+    #: int64, sorted.
+    hashes: Ints
+    #: No hash up to this value is missing. Some above it are, if the set goes back to a bundle of release 0.1.0.
+    complete_to: int = _LARGEST_HASH
+
+    @classmethod
+    def of(cls, digests: Ints) -> Self:
+        """From the 64-bit digests of a survey."""
+        return cls(np.unique(_shortened(digests)))
+
+    @classmethod
+    def of_sketch(cls, sketch: tuple[str, ...]) -> Self:
+        """From the hexadecimal digests in a manifest of release 0.1.0."""
+        digests = np.array([int(digest, 16) for digest in sketch], np.uint64)
+        hashes = np.unique(_shortened(digests.view(np.int64)))
+        return cls(hashes) if len(sketch) < _SKETCH_LENGTH else cls(hashes, int(hashes[-1]))
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether every patch of the set has its hash here."""
+        return self.complete_to == _LARGEST_HASH
+
+    def __or__(self, other: Self) -> Self:
+        return type(self)(np.union1d(self.hashes, other.hashes), min(self.complete_to, other.complete_to))
+
+    def share_of(self, digests: Ints) -> float:
+        """What share of the patches with these digests is in the set. It is an estimate if hashes are missing."""
+        hashes = _shortened(digests)
+        is_known = np.isin(hashes, self.hashes)
+        if not is_known.any():
+            return 0.0
+        random_sample = is_known[hashes <= self.complete_to]
+        estimate = random_sample.mean() if len(random_sample) else 0.0
+        return float(max(is_known.mean(), estimate))
+
+
+NO_PATCHES = PatchHashes(np.empty(0, np.int64))
+
+
+@dataclass(frozen=True)
+class SeenPatches:
+    """The patches that a model learned from, and those that chose it or set its thresholds."""
+
+    train: PatchHashes = NO_PATCHES
+    valid: PatchHashes = NO_PATCHES
+
+    @classmethod
+    def read(cls, folder: Path, manifest: Manifest) -> Self:
+        """Those of the bundle in `folder`."""
+        splits = ("train", "valid")
+        if SEEN_PATCHES not in manifest.files:
+            return cls(*(PatchHashes.of_sketch(manifest.sketches.get(split, ())) for split in splits))
+        with np.load(folder / SEEN_PATCHES) as stored:
+            limits = stored["complete_to"].tolist()
+            hashes = [np.cumsum(stored[f"{split}_gaps"]) for split in splits]
+        return cls(*map(PatchHashes, hashes, limits))
+
+    def __or__(self, other: Self) -> Self:
+        return type(self)(self.train | other.train, self.valid | other.valid)
+
+    def to_bytes(self) -> bytes:
+        """The content of a bundle's file. The gaps between sorted hashes compress better than the hashes."""
+        file = io.BytesIO()
+        np.savez_compressed(
+            file,
+            train_gaps=np.diff(self.train.hashes, prepend=0),
+            valid_gaps=np.diff(self.valid.hashes, prepend=0),
+            complete_to=[self.train.complete_to, self.valid.complete_to],
+        )
+        return file.getvalue()
