@@ -1,6 +1,7 @@
-"""How figures are written for people."""
+"""How figures and classes are written for people."""
 
 import math
+from collections.abc import Sequence
 
 
 def figure(value: float | None, form: str = ".4f") -> str:
@@ -21,3 +22,11 @@ def interval(ends: tuple[float, float] | None, form: str = ".4f") -> str:
         return ""
     low, high = ends
     return f" (95% interval {low:{form}} to {high:{form}})"
+
+
+def shown_classes(classes: Sequence[str], positive: int | None, layout: str) -> tuple[str, ...]:
+    """The classes' names for people to read. Files, and answers to programs, keep the stored names."""
+    # MedMNIST's numbers stand for other diseases.
+    if sorted(classes) == ["0", "1"] and positive is not None and layout != "medmnist":
+        return ("normal", "tumour") if positive == 1 else ("tumour", "normal")
+    return tuple(f"class {name}" if name.isdigit() else name for name in classes)

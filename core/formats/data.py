@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from sentinode.errors import InputError
 from sentinode.formats.stored import Frozen
 from sentinode.images import PatchShape
+from sentinode.wording import shown_classes
 
 # Training zooms by this much.
 _SPACING_TOLERANCE = 0.1
@@ -46,6 +47,11 @@ class DataFacts(Frozen):
     def shape(self) -> PatchShape:
         """The shape of the patches."""
         return PatchShape(self.height, self.width, self.grey)
+
+    @property
+    def shown_classes(self) -> tuple[str, ...]:
+        """The names to show for `classes`, in their order: `normal` and `tumour` for PCam's `0` and `1`."""
+        return shown_classes(self.classes, self.positive, self.layout)
 
     def check_spacing(self, spacing_um: float | None, data: Path) -> None:
         """Raise if `data`, whose patches have this spacing, is known to be of another magnification."""
