@@ -15,6 +15,7 @@ from sentinode.export.gating import Graphs
 from sentinode.export.variants import Passed
 from sentinode.export.writing import write_bundle
 from sentinode.formats.bundle import Bundle, Manifest, weights_file
+from sentinode.formats.seen import SeenPatches
 from sentinode.formats.slide import Extraction
 from sentinode.progress import SILENT
 from sentinode.serve import Predictor
@@ -50,9 +51,8 @@ def weightless(bundle, tmp_path):
     made = from_graph(fp32.model, lean, np.array(fp32.variant.probe_logits))
     variant = fp32.variant.model_copy(update={"probe_logits": tuple(map(tuple, made.logits.tolist()))})
     manifest = source.manifest.model_copy(update={"variants": {"fp32": variant}})
-    return write_bundle(
-        folder, manifest, Graphs({"fp32": Passed(made.model, variant)}, {}, graphs.probes), [], ""
-    ).folder
+    leaning = Graphs({"fp32": Passed(made.model, variant)}, {}, graphs.probes)
+    return write_bundle(folder, manifest, leaning, [], "", SeenPatches.read(bundle, manifest)).folder
 
 
 def test_folds_keep_slides_whole_and_every_class_in_training(bundle, tmp_path):
