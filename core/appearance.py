@@ -214,7 +214,8 @@ def _eosin(stained_density: Floats, density: Floats, stained: Floats) -> Floats:
     # A little of every pixel counts, so that tissue too pale to be called stained has a stain too.
     stain = stained_density + 0.01 * density + 1e-6
     share = EOSIN_AXIS @ stain / stain.sum(axis=0)
-    # JPEG keeps colour at half the resolution, which greys thin fibres and the walls of fat cells. A hint of pink does.
+    # JPEG keeps colour at half the resolution, which greys thin fibres and the walls of fat cells.
+    # A hint of pink is enough for those.
     red, green, blue = stain
     thin_and_pink = (stained < 0.35) & (green > 1.1 * red) & (green > 1.02 * blue) & (blue > red)
     return np.where(thin_and_pink, share + _EOSIN_LOST_TO_JPEG, share)

@@ -40,7 +40,8 @@ DEFAULT_MIN_EOSIN = 0.005
 MIN_TISSUE_FOR_COLOUR = 0.1
 _PATCHES_AT_ONCE = 64
 _MIN_PATCHES_FOR_DRIFT = 32
-_MAX_DRIFT = 2.0
+#: In standard deviations. A dense part of one of `pcam-small`'s own training slides reaches 2.2.
+_MAX_DRIFT = 2.5
 
 
 def describe(pixels: Pixels) -> Floats:
@@ -144,13 +145,20 @@ class QualityLimits(Frozen):
         qualities[faded | (far & (look.tissue > MIN_TISSUE_FOR_COLOUR))] = Quality.UNUSUAL_COLOUR
         qualities[blurred] = Quality.BLURRED
         if limits.min_eosin is not None:
-            other_stain = look.eosin < limits.min_eosin
+            other_stain = _lacks_eosin(look, limits.min_eosin)
             qualities[other_stain] = Quality.UNUSUAL_COLOUR
             qualities[_is_ink(look, blurred, other_stain)] = Quality.INK
             qualities[_is_fluorescent(look)] = Quality.UNUSUAL_COLOUR
             qualities[_is_dust(look) & other_stain] = Quality.BACKGROUND
         qualities[look.tissue == 0] = Quality.BACKGROUND
         return qualities
+
+
+def _lacks_eosin(look: Appearance, min_eosin: float) -> Mask:
+    """JPEG smears strong DAB into the nuclei, which reads as a little eosin. So dark brown needs more."""
+    dark_brown = (look.blue_hue > -0.08) & (look.darkness**2 > 2)
+    lacking: Mask = look.eosin < min_eosin + 0.015 * dark_brown
+    return lacking
 
 
 def _is_red(look: Appearance) -> Mask:
