@@ -3,6 +3,7 @@
 Pixels are read in cells of 32 px, which overlapping windows share. A window's measures are pooled from its cells'.
 """
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -113,7 +114,7 @@ def describe_windows(image: Pixels, tops: Ints, lefts: Ints, height: int, width:
 @cache
 def _cell_offsets(length: int) -> Ints:
     """Where the cells that cover a window's side begin."""
-    count = -(-length // CELL_PX)
+    count = math.ceil(length / CELL_PX)
     return np.linspace(0, length - CELL_PX, count).astype(np.intp)
 
 
@@ -124,14 +125,14 @@ def _measure_cells(image: Pixels, tops: Ints, lefts: Ints) -> Cells:
     side = CELL_PX // _COLOUR_STEP_PX
     energies = np.empty((_DIRECTIONS + 2, len(tops)), np.float32)
     # As [3,samples,N], every sum below runs along whole rows.
-    samples = np.empty((3, side, side, len(tops)), np.uint8)
+    grids = np.empty((3, side, side, len(tops)), np.uint8)
     for start in range(0, len(tops), _CELLS_AT_ONCE):
         some = slice(start, start + _CELLS_AT_ONCE)
         cells = every_cell[tops[some], lefts[some]]
         energies[:, some] = _band_energies(cells[..., 1]).T
-        samples[..., some] = cells[:, grid, grid].transpose(3, 1, 2, 0)
+        grids[..., some] = cells[:, grid, grid].transpose(3, 1, 2, 0)
     count = side * side
-    samples = samples.reshape(3, count, -1)
+    samples = grids.reshape(3, count, -1)
 
     stained = samples.min(axis=0) < _STAINED_LEVEL
     weights = stained.astype(np.float32) / count
@@ -179,6 +180,7 @@ def _pool(cells: Cells) -> Appearance:
     density = cells.density.mean(axis=1)
     marks = cells.marks.mean(axis=0)
     textured_share = textured.mean(axis=0, dtype=np.float32)
+    # Glass may bear a speck, or a smear too faint to hold a nucleus.
     speck = (marks < 0.025) & (textured_share < 0.35)
     faint_smear = (marks < 0.08) & (stained < 0.05) & (cells.nuclei.mean(axis=0) < 0.003) & (textured_share < 0.95)
     glass = (speck | faint_smear) & _has_colour_of_glass(density, cells.density[1])
@@ -218,7 +220,8 @@ def _eosin(stained_density: Floats, density: Floats, stained: Floats) -> Floats:
     # A hint of pink is enough for those.
     red, green, blue = stain
     thin_and_pink = (stained < 0.35) & (green > 1.1 * red) & (green > 1.02 * blue) & (blue > red)
-    return np.where(thin_and_pink, share + _EOSIN_LOST_TO_JPEG, share)
+    eosin: Floats = np.where(thin_and_pink, share + _EOSIN_LOST_TO_JPEG, share)
+    return eosin
 
 
 def _has_colour_of_glass(density: Floats, cell_greens: Floats) -> Mask:

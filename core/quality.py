@@ -138,6 +138,7 @@ class QualityLimits(Frozen):
         blurred = (look.focus < (limits.min_focus or 0)) | (look.directional_focus < limits.min_directional_focus)
         far = self.colour_distances(look) > limits.max_colour_distance
         if limits.min_eosin is not None:
+            # Blood is far from the mean colour, and belongs on any slide.
             far &= ~_is_red(look)
         faded = (look.contrast < limits.min_contrast) & (look.textured > 0.5)
 

@@ -153,13 +153,15 @@ def _with_focus_limit(limits: QualityLimits, trial: _Trial) -> QualityLimits:
 
 def _with_other_limits(limits: QualityLimits, trial: _Trial) -> QualityLimits:
     shifts = [shift for shift in _COLOUR_SHIFTS if not (shift.needs_colour and limits.knows_grey)]
-    distance = min(np.median(limits.colour_distances(trial.look_at_failure(shift))) for shift in shifts)
+    distance = min(float(np.median(limits.colour_distances(trial.look_at_failure(shift)))) for shift in shifts)
+    directional_focus = float(np.median(trial.look_at_failure(_MOTION).directional_focus))
+    contrast = float(np.median(trial.look_at_failure(_FADING).contrast))
     fitted = {
-        "min_directional_focus": max(np.median(trial.look_at_failure(_MOTION).directional_focus), _LEAST_MIN_FOCUS),
-        "min_contrast": min(np.median(trial.look_at_failure(_FADING).contrast), _MOST_MIN_CONTRAST),
+        "min_directional_focus": max(directional_focus, _LEAST_MIN_FOCUS),
+        "min_contrast": min(contrast, _MOST_MIN_CONTRAST),
         "max_colour_distance": max(distance, _LEAST_COLOUR_DISTANCE),
     }
-    return limits.model_copy(update={name: float(limit) for name, limit in fitted.items()})
+    return limits.model_copy(update=fitted)
 
 
 def _admitting(limits: QualityLimits, seen: Appearance) -> QualityLimits:
