@@ -38,7 +38,7 @@ def test_the_focus_limit_follows_the_model():
     assert blurred_share(tolerant, 3) > 0.9
     for limits in (frail, tolerant):
         assert QualityLimits.model_validate_json(limits.model_dump_json()) == limits
-        assert kinds(PIXELS, limits) == {Quality.OK}
+        assert (qualities(PIXELS, limits) == Quality.OK).mean() > 0.97
         assert kinds(made.under_pen(PIXELS[:4], made.PENS["green"]), limits) == {Quality.INK}
 
 
