@@ -15,6 +15,13 @@ sys.path.append(str(ROOT))
 from tests.made_slides import GLASS, TILE, jpeg, mosaic, write_level
 
 PATCH_SPACING_UM = 0.972
+# The size, the part that is tissue, the spacing and the number of levels.
+SLIDES = {
+    "40x": ((65_536, 49_152), (49_152, 49_152), 0.243, 4),
+    "20x": ((28_672, 24_576), (24_576, 20_480), 0.5, 3),
+    "20x-whole-factor": ((28_672, 24_576), (24_576, 20_480), 0.486, 3),
+    "20x-one-level": ((28_672, 24_576), (24_576, 20_480), 0.5, 1),
+}
 
 
 def make_slide(
@@ -53,3 +60,9 @@ def make_slide(
             resolution = (1e4 / spacing_um / factor,) * 2
             write_level(file, level, (width, height), tiles, "jpeg", resolution=resolution, resolutionunit="CENTIMETER")
     return path
+
+
+def kept_slide(folder: Path, name: str, patches: Path) -> Path:
+    """One of `SLIDES`, which is made unless the folder has it."""
+    path = folder / f"{name}.tif"
+    return path if path.exists() else make_slide(path, patches, *SLIDES[name])

@@ -20,18 +20,11 @@ import numpy as np
 import tifffile
 from environments import ROOT
 from processes import timed
-from slide_making import PATCH_SPACING_UM, make_slide
+from slide_making import PATCH_SPACING_UM, SLIDES, kept_slide
 
 from sentinode.data import open_data
 from sentinode.machine import cpu_name, usable_cores
 
-# The size, the part that is tissue, the spacing and the number of levels.
-SLIDES = {
-    "40x": ((65_536, 49_152), (49_152, 49_152), 0.243, 4),
-    "20x": ((28_672, 24_576), (24_576, 20_480), 0.5, 3),
-    "20x-whole-factor": ((28_672, 24_576), (24_576, 20_480), 0.486, 3),
-    "20x-one-level": ((28_672, 24_576), (24_576, 20_480), 0.5, 1),
-}
 # Runs the command from the packages in its first argument. As it exits, it prints what it measured of itself.
 MEASURED = """
 import atexit, json, sys, time
@@ -129,10 +122,8 @@ def release(options: argparse.Namespace) -> None:
     start_ups = [median_run([scan(options, packages, tiny) for _ in range(options.runs)]) for packages in versions]
     print("Start-up, with a slide of four patches: {:.2f} s then, {:.2f} s now".format(*(s.seconds for s in start_ups)))
     for name in options.kinds:
-        size, tissue, spacing_um, levels = SLIDES[name]
-        slide = (options.slides or options.scratch) / f"{name}.tif"
-        if not slide.exists():
-            make_slide(slide, options.patches, size, tissue, spacing_um, levels)
+        _, tissue, spacing_um, _ = SLIDES[name]
+        slide = kept_slide(options.slides or options.scratch, name, options.patches)
         pairs = [[scan(options, packages, slide) for packages in versions] for _ in range(options.runs)]
         then, now = (median_run(list(runs)) for runs in zip(*pairs, strict=True))
         area_mm2 = tissue[0] * tissue[1] * spacing_um**2 / 1e6

@@ -67,3 +67,14 @@ def test_a_real_nodes_stained_tissue_is_found_and_its_grey_glass_is_not(real_dat
         thumbnail = Thumbnail(Plane(slide, 16 * SPACING_UM), 1, SILENT)
     stained = np.asarray(Image.open(path))[..., 1] < 190
     assert thumbnail.tissue[stained].mean() > 0.999 and thumbnail.tissue[glass.slices].mean() < 0.01
+
+
+def test_a_rescaled_plane_has_no_seams(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 255, (400, 2600, 3), np.uint8)
+    with Slide(write_slide(tmp_path / "noise.tif", pixels, levels=1, recorded=False), 0.6) as slide:
+        plane = Plane(slide, SPACING_UM)
+        read, missed = plane.read(Box(7, 5, 1500, 180))
+    box = np.array([7, 5, 1507, 185]) * SPACING_UM / 0.6
+    expected = Image.fromarray(pixels).resize((1500, 180), Image.Resampling.HAMMING, tuple(box))
+    assert plane.block < 1500 and not missed
+    np.testing.assert_allclose(read.astype(int), np.asarray(expected), atol=1)
