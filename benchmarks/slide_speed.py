@@ -22,6 +22,7 @@ from environments import ROOT
 from processes import timed
 from slide_making import PATCH_SPACING_UM, SLIDES, kept_slide
 
+from sentinode.atomic import sha256_of
 from sentinode.data import open_data
 from sentinode.machine import cpu_name, usable_cores
 
@@ -88,6 +89,9 @@ def importable(checkout: Path, scratch: Path) -> Path:
 
 def scan(options: argparse.Namespace, packages: Path, slides: Path) -> Ran:
     out = Path(tempfile.mkdtemp(dir=options.scratch))
+    if slides.is_file():
+        # This brings the file into the page cache, so that the disk is not timed.
+        sha256_of(slides)
     command = ["slide", options.bundle, slides, "--out", out, "--device", "cpu", "--runtime", "openvino"]
     ran = timed(sys.executable, "-P", "-c", MEASURED, packages, *command)
     if ",refused," in (out / "slides.csv").read_text():

@@ -116,7 +116,7 @@ def scoring_rate(predictor: Predictor, stride: int, *, dense: bool) -> float:
         def spell(_: int) -> float:
             started, windows = time.perf_counter(), 0
             while (spent := time.perf_counter() - started) < 1:
-                windows += len(scorer.logits(region, rows, columns))
+                windows += len(scorer.logits(region, rows * stride, columns * stride))
             return windows / spent
 
         return max(sum(in_order(spell, range(lanes), lanes)) for _ in range(3))

@@ -22,7 +22,7 @@ _RAW = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
 _JPEG = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 _JPEG_XL = ("1.2.840.10008.1.2.4.110", "1.2.840.10008.1.2.4.111", "1.2.840.10008.1.2.4.112")
 #: The name of each other compression's decoder in imagecodecs, which loads it when it is first used.
-_DECODERS = {
+_DECODERS: dict[str, str] = {
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "jpeg2k_decode"),
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls_decode"),
     **dict.fromkeys(_JPEG_XL, "jpegxl_decode"),

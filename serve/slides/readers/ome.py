@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 
 import numpy as np
-from tifffile import TiffFile, TiffPageSeries
+from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 from sentinode.errors import InputError
 from sentinode.serve.slides.readers.interface import NEEDS_COLOUR, Size, Spacing, several_regions
 from sentinode.serve.slides.readers.scales import is_smaller_copy
-from sentinode.serve.slides.readers.tiff_levels import Page
 
 MICRONS_IN = {
     **dict.fromkeys(("\u00b5m", "\u03bcm", "\\u00B5m", "um", "micron", "microns"), 1.0),
@@ -28,7 +27,7 @@ class Stack:
     """The slide's pages in a TIFF."""
 
     #: For each level, finest first: one page in colour, or the red, green and blue ones.
-    levels: list[list[Page]]
+    levels: list[list[TiffPage]]
     #: From the file's description, which outranks its resolution tags.
     spacing_um: Spacing | None = None
     focal_planes: int = 1
@@ -115,7 +114,7 @@ def _colour_order(channels: list[ElementTree.Element]) -> list[int]:
     return [0, 1, 2]
 
 
-def _pages(series: TiffPageSeries, colour_order: list[int]) -> list[Page]:
+def _pages(series: TiffPageSeries, colour_order: list[int]) -> list[TiffPage]:
     """The pages of the middle focal plane."""
     counts = {axis: count for axis, count in zip(series.axes, series.shape, strict=True) if axis not in "YXS"}
     channels = counts.get("C", 1)

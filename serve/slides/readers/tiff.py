@@ -68,12 +68,12 @@ def _pyramid(tiff: TiffFile, file: StoredBytes, resources: ExitStack) -> Pyramid
         stack = _plain_stack(tiff)
     cache = TileCache()
     resources.callback(cache.clear)
-    base = stack.levels[0][0].keyframe
+    base = stack.levels[0][0]
     if _tile_list_is_lost(base, file):
         raise ValueError("it ends in zeros")
-    stored = [pages for pages in stack.levels if _is_like(pages[0].keyframe, base, file)]
+    stored = [pages for pages in stack.levels if _is_like(pages[0], base, file)]
     levels = [TiffLevel(pages, file, cache) for pages in stored]
-    spacings = [_tagged_spacing(pages[0].keyframe) for pages in stored]
+    spacings = [_tagged_spacing(pages[0]) for pages in stored]
     spacing = stack.spacing_um or spacings[0]
     if first.is_philips:
         spacings = [*_philips_spacings(first.description), *[None] * len(levels)][: len(levels)]

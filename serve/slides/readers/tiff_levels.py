@@ -4,15 +4,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT, TIFF, TiffFrame, TiffPage
+from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT, TIFF, TiffPage
 
 from sentinode.errors import InputError
 from sentinode.serve.slides.readers.interface import NEEDS_COLOUR, unsupported_compression
 from sentinode.serve.slides.readers.samples import Samples, decode_jpeg
 from sentinode.serve.slides.readers.stored_bytes import StoredBytes
 from sentinode.serve.slides.readers.tiles import TileCache, TiledLevel
-
-Page = TiffPage | TiffFrame
 
 _JPEG_2000 = (
     COMPRESSION.APERIO_JP2000_YCBC,
@@ -29,9 +27,9 @@ _BAND_ROWS = 64
 class TiffLevel(TiledLevel):
     """One page in colour, or three grey ones in the order red, green, blue."""
 
-    def __init__(self, pages: Sequence[Page], file: StoredBytes, cache: TileCache) -> None:
+    def __init__(self, pages: Sequence[TiffPage], file: StoredBytes, cache: TileCache) -> None:
         self._pages, self._file = pages, file
-        self._layout = layout = pages[0].keyframe
+        self._layout = layout = pages[0]
         _check_samples(layout, len(pages))
         self._is_raw = layout.compression == COMPRESSION.NONE and layout.predictor == 1
         self._is_jpeg = layout.compression == COMPRESSION.JPEG and layout.bitspersample == 8
@@ -87,14 +85,14 @@ class TiffLevel(TiledLevel):
         # The standard asks for 16 bits, and some writers store 8.
         return colours if colours.max() > 255 else colours.astype(np.uint8)
 
-    def _tile(self, page: Page, segment: int, number: int, reduction: int) -> Samples:
+    def _tile(self, page: TiffPage, segment: int, number: int, reduction: int) -> Samples:
         length, padding = page.databytecounts[segment], 0
         if self._is_raw:
             width, height = self.used_size(number)
             padding = max(0, length - ((height - 1) * self.tile[0] + width) * self._pixel_bytes)
         return self._segment(page, segment, reduction, padding)
 
-    def _band(self, page: Page, first: int, number: int) -> Samples:
+    def _band(self, page: TiffPage, first: int, number: int) -> Samples:
         strip_rows = self._layout.rowsperstrip
         top = number * self.tile[1]
         bottom = top + self.used_size(number)[1]
@@ -108,7 +106,7 @@ class TiffLevel(TiledLevel):
                 parts.append(self._segment(page, first + strip, 1, 0)[start:stop])
         return np.concatenate(parts)
 
-    def _raw_rows(self, page: Page, segment: int, start: int, stop: int) -> Samples:
+    def _raw_rows(self, page: TiffPage, segment: int, start: int, stop: int) -> Samples:
         """An uncompressed strip may be the whole image, so only these rows are read."""
         width = self._layout.imagewidth
         row_bytes = width * self._pixel_bytes
@@ -116,7 +114,7 @@ class TiffLevel(TiledLevel):
         sample_type = f"{self._layout.parent.byteorder}u{self._layout.bitspersample // 8}"
         return np.frombuffer(content, sample_type).reshape(stop - start, width, -1)
 
-    def _segment(self, page: Page, segment: int, reduction: int, padding: int) -> Samples:
+    def _segment(self, page: TiffPage, segment: int, reduction: int, padding: int) -> Samples:
         content = self._file.read(_offset(page, segment), page.databytecounts[segment], padding)
         if self._is_jpeg:
             is_rgb = self._layout.photometric == PHOTOMETRIC.RGB
@@ -127,7 +125,7 @@ class TiffLevel(TiledLevel):
         return first_plane
 
 
-def _offset(page: Page, segment: int) -> int:
+def _offset(page: TiffPage, segment: int) -> int:
     if not page.dataoffsets[segment]:
         raise ValueError("the tile has no place in the file")
     return page.dataoffsets[segment]
