@@ -22,7 +22,7 @@ SCALED_DOWN = {
     "bench": "--runtime openvino --precision int8 --batch-size 8 --seconds 0.01 --repeats 1",
 }
 #: These need the internet, a cluster or a reviewer, never end, or take long. Other tests run them.
-ONLY_PARSED = {"fetch", "--cluster", "serve", "review", "--reviewed", "demo"}
+ONLY_PARSED = {"--watch", "fetch", "--cluster", "serve", "review", "--reviewed", "demo"}
 
 
 def blocks(root, language, pattern="*.md"):
@@ -59,7 +59,6 @@ def test_the_documented_commands_run_on_small_inputs(commands, pytestconfig, bun
         write_slide(tmp_path / f"slides/{name}.tif", np.rot90(node(6, 6, [(2, 2, 2, 2)]), turns))
         write_asap(tmp_path / f"annotations/{name}.xml", ("Tumor", rectangle(96, 96, 384, 384)))
     links = {"BUNDLE": bundle, "patches": folders / "test", "our-labelled-patches": folders, "data/pcam": "DATA"}
-    links |= {"CAMELYON16/testing/images": "slides", "CAMELYON16/testing/lesion_annotations": "annotations"}
     links |= {"CAMELYON16/images": "slides", "CAMELYON16/annotations": "annotations"}
     links |= {"CAMELYON16/evaluation/reference.csv": "diagnoses.csv"}
     (tmp_path / "cases.csv").write_text("slide,case,node\nfirst,A,1\nsecond,A,2\n")
