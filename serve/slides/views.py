@@ -7,9 +7,6 @@ from numpy.typing import NDArray
 
 from sentinode.serve.predictor import Predictor
 
-# Rounding in INT8 moves a logit by about this much.
-_SAME_LOGITS = 0.15
-
 
 class View(NamedTuple):
     """Quarter turns, after a mirroring or none."""
@@ -32,16 +29,18 @@ def distinct_views(predictor: Predictor) -> list[View]:
 
     A network with tied filters gives one answer for all four turns, and a bundle may average the views itself.
     """
-    probes = predictor.bundle.probes()
+    if predictor.manifest.views == 8:
+        return [View(0, mirrored=False)]
     height, width, _ = predictor.manifest.data.shape
     turns = [0, 1, 2, 3] if height == width else [0, 2]
+    probes = predictor.bundle.probes()
     upright = predictor.engine.logits(probes)
 
-    def changes_nothing(view: View) -> bool:
+    def change_by(view: View) -> float:
         logits = predictor.engine.logits(np.stack([view.of(probe) for probe in probes]))
-        return bool(np.abs(logits - upright).max() <= min(_SAME_LOGITS, 0.1 * np.ptp(upright, axis=0).max()))
+        return float(np.abs(logits - upright).mean())
 
-    if changes_nothing(View(turns[1], mirrored=False)):
+    # To other networks a turn matters as much as a mirroring. To a tied one it only changes the rounding.
+    if change_by(View(turns[1], mirrored=False)) <= change_by(View(0, mirrored=True)) / 2:
         turns = [0]
-    mirrorings = (False,) if predictor.manifest.views == 8 else (False, True)
-    return [View(turn, mirrored) for mirrored in mirrorings for turn in turns]
+    return [View(turn, mirrored) for mirrored in (False, True) for turn in turns]

@@ -227,19 +227,20 @@ def test_cases_get_stages_and_a_slide_that_has_not_come_keeps_its_case_open(bund
     assert [(row["case"], row["stage"]) for row in rows_of(out / "stages.csv")] == [("P1", "pN1mi"), ("P2", "pN0")]
 
 
-def test_an_interrupted_scan_has_an_index_and_continues_to_the_same_result(bundle, slides, tmp_path, out):
+def test_an_interrupted_scan_has_an_index_and_continues_to_the_same_result(bundle, tmp_path, out):
     class Interrupt(Notes):
         def update(self, task, done, total):
             if task.startswith("Scanning"):
                 assert (out / "index.html").exists()
                 raise KeyboardInterrupt
 
-    unbroken = scan_slides(bundle, slides[:1], tmp_path / "unbroken")
+    slide = write_slide(tmp_path / "node.tif", node(8, 16))
+    unbroken = scan_slides(bundle, slide, tmp_path / "unbroken")
     with pytest.raises(KeyboardInterrupt):
-        scan_slides(bundle, slides[:1], out, index=write_index, progress=Interrupt())
+        scan_slides(bundle, slide, out, index=write_index, progress=Interrupt())
     assert listed(out, "status") == [("pending",)] and (out / "index.html").exists()
     assert 0 < Scan.read(out / "node" / UNFINISHED_SCAN).unread.mean() < 1
-    assert timeless(scan_slides(bundle, slides[:1], out, progress=(notes := Notes()))) == timeless(unbroken)
+    assert timeless(scan_slides(bundle, slide, out, progress=(notes := Notes()))) == timeless(unbroken)
     assert "already scored" in notes and tables(out / "node") == tables(tmp_path / "unbroken/node")
 
 

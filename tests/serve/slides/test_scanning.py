@@ -15,6 +15,7 @@ from sentinode.serve import Predictor
 from sentinode.serve.cache import plan_for
 from sentinode.serve.check import check_engine
 from sentinode.serve.slides import scan_slides
+from sentinode.serve.slides.outlines import INSET_UM
 from sentinode.serve.slides.windows import WindowScorer
 from tests.made import Notes
 from tests.made_slides import (
@@ -40,17 +41,21 @@ def cut(pixels, windows):
     return np.stack([pixels[y - 48 : y + 48, x - 48 : x + 48] for x, y in windows[:, :2].astype(int)])
 
 
-def check_lesions(folder, placed, spacing_um, *, slack_mm):
-    """Each placed lesion is one found lesion, in its place and of its size, and there is no other metastasis."""
+def check_lesions(folder, placed, spacing_um, *, slack_mm, inset_um=INSET_UM):
+    """Each placed lesion is one found lesion, in its place and of its size, and there is no other metastasis.
+
+    The tests' own model does not fire beyond the tumour's edge, so its outlines lie `inset_um` inside it.
+    """
     found = list(zip(SlideResult.read(folder).lesions, outlines_of(folder), strict=True))
     x, y = np.broadcast_to(SIDE * SPACING_UM / np.array(spacing_um), 2)
     for row, column, height, width in placed:
         truth = shapely.box(column * x, row * y, (column + width) * x, (row + height) * y)
+        truth = truth.buffer(-inset_um / np.mean(spacing_um))
         [(lesion, outline)] = [each for each in found if each[1].intersects(truth)]
         found.remove((lesion, outline))
         assert truth.contains(shapely.Point(lesion.x_level0, lesion.y_level0))
         assert outline.is_valid and outline.intersection(truth).area / outline.union(truth).area > 0.55
-        assert lesion.diameter_mm == pytest.approx(np.hypot(height, width) * PATCH_MM, abs=slack_mm)
+        assert lesion.diameter_mm == pytest.approx(np.hypot(height, width) * PATCH_MM - inset_um / 500, abs=slack_mm)
         assert lesion.area_mm2 == pytest.approx(outline.area / (x * y) * PATCH_MM**2, rel=0.01)
     assert {lesion.category for lesion, _ in found} <= {"isolated_cells"}
 
@@ -93,7 +98,7 @@ def test_real_lesions_are_found_among_real_negatives(real_patches, tmp_path, spa
     slide = write_slide(tmp_path / "real.tif", mosaic(plan, *real_patches), spacing_um)
     [row] = scan_slides("pcam-small", [slide], tmp_path / "out")
     assert row.category == "macrometastasis"
-    check_lesions(tmp_path / "out/real", placed, spacing_um, slack_mm=0.25)
+    check_lesions(tmp_path / "out/real", placed, spacing_um, slack_mm=0.25, inset_um=0)
 
 
 @pytest.mark.parametrize("spacing_um", [0.972, *(pytest.param(um, marks=pytest.mark.slow) for um in (0.486, 0.243))])
@@ -229,7 +234,9 @@ def test_a_corrupt_tile_costs_only_its_own_windows(bundle, tmp_path):
     every = windows_of(tmp_path / "whole")
     touching = (np.abs(every[:, :2] - (2.5 * TILE, 1.5 * TILE)) < TILE / 2 + 48).all(axis=1)
     np.testing.assert_allclose(windows_of(tmp_path / "bad"), every[~touching], atol=1e-5)
-    assert bad.missed_mm2 == pytest.approx(touching.sum() * (32 * SPACING_UM / 1000) ** 2, rel=1e-3)
+    unreadable_mm2 = SlideResult.read(tmp_path / "bad").missed_mm2["unreadable"]
+    assert unreadable_mm2 == pytest.approx(touching.sum() * (32 * SPACING_UM / 1000) ** 2, rel=1e-3)
+    assert bad.missed_mm2 >= unreadable_mm2
     assert (coarse.status, coarse.windows) == ("ok", whole.windows), coarse
 
 
@@ -248,7 +255,7 @@ def test_outlines_count_from_the_bounds_and_tables_from_the_origin(bundle, tmp_p
 def test_a_strange_stain_is_warned_of(bundle, tmp_path):
     slides = [write_slide(tmp_path / "usual.tif", node()), write_slide(tmp_path / "green.tif", node()[..., [1, 0, 2]])]
     scan_slides(bundle, slides, tmp_path, progress=(notes := Notes()))
-    assert "green: These patches' colour" in notes and not SlideResult.read(tmp_path / "usual").warnings
+    assert "green: The tissue's colour" in notes and not SlideResult.read(tmp_path / "usual").warnings
 
 
 def test_too_many_windows_are_refused_from_the_header(bundle, tmp_path):
@@ -268,3 +275,16 @@ def test_lesions_of_another_class_need_a_threshold(bundle, tmp_path):
     np.testing.assert_allclose(
         windows_of(tmp_path / "0/node")[:, 2], 1 - windows_of(tmp_path / "1/node")[:, 2], atol=1e-9
     )
+
+
+@pytest.mark.parametrize("stride", [32, 48])
+def test_whole_regions_quarters_and_single_windows_give_the_same_scores(predictor, stride):
+    with WindowScorer(predictor, stride, dense=True) as scorer:
+        region = node(14, 14)[SIDE:, SIDE:][: (scorer.span - 1) * stride + SIDE, : (scorer.span - 1) * stride + SIDE]
+        tops, lefts = np.mgrid[: scorer.span, : scorer.span].reshape(2, -1) * stride
+        whole = scorer.logits(region, tops, lefts)
+        ragged = tops + lefts < 1000
+        np.testing.assert_allclose(scorer.logits(region, tops[ragged], lefts[ragged]), whole[ragged], atol=1e-4)
+        assert scorer._whole is not None
+    singly = predictor.predict(cut(region, np.column_stack([lefts, tops])[::37] + 48)).logits
+    np.testing.assert_allclose(whole[::37], singly, atol=1e-4)
