@@ -3,7 +3,6 @@
 It knows nothing of the lesion rule, so another rule can use what it stored.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, product, zip_longest
 
@@ -44,7 +43,8 @@ class SecondLooker:
 
     def look(self, plane: Plane, scores: ScoreMap, windows_scanned: int) -> Ints:
         """Improve `scores` in place, and return the places in its flattened grid that changed."""
-        corners = _choose_fields(scores, self._affordable_fields(windows_scanned))
+        count = self._affordable_fields(windows_scanned)
+        corners = _choose_fields(scores, count) if count else []
         group_size = max(1, _FIELDS_IN_A_RUN // len(self._views))
         groups = [corners[start : start + group_size] for start in range(0, len(corners), group_size)]
         looked = in_order(
@@ -63,7 +63,7 @@ class SecondLooker:
     def _affordable_fields(self, windows_scanned: int) -> int:
         manifest = self._scorer.predictor.manifest
         windows = _FINE_WINDOWS**2 * len(self._views)
-        free = min(_MOST_FREE_FIELDS, math.ceil(_LEAST_MULTIPLY_ADDS / (windows * manifest.multiply_adds)))
+        free = min(_MOST_FREE_FIELDS, int(_LEAST_MULTIPLY_ADDS / (windows * manifest.multiply_adds)))
         if manifest.dense_stride is not None:
             # Scored densely, a view of a field costs what its area would in the scan.
             windows = (_FIELD_CELLS + 2) ** 2 * len(self._views)

@@ -15,8 +15,8 @@ from sentinode.serve.slides.score_map import MEASURING_STRIDE
 HIDING_AREA_MM2 = 0.03
 # Unjudged windows that are scattered break a lesion up long before they cover it.
 _MAX_UNJUDGED_SHARE = 0.25
-# Less than this is a speck of dust.
-_MIN_TISSUE_MM2 = 0.005
+# Less than this, amid glass, is a speck of dust.
+_MIN_TISSUE_MM2 = 0.015
 
 _CAUSES = {
     "unreadable": "is in corrupt tiles",
@@ -66,9 +66,10 @@ def summarise(scan: Scan, grid: Grid, stride: int, findings: Findings) -> dict[s
 def _status(scan: Scan, grid: Grid, missed: Mapping[str, float], findings: Findings) -> tuple[Status, str | None]:
     judged_mm2 = int(scan.judged.sum()) * grid.cell_mm2
     missed_mm2 = sum(missed.values())
-    is_speck = judged_mm2 + missed_mm2 < _MIN_TISSUE_MM2 and "unreadable" not in missed
+    slide_mm2 = grid.rows * grid.columns * grid.cell_mm2
+    is_speck = judged_mm2 + missed_mm2 <= min(_MIN_TISSUE_MM2, slide_mm2 / 2) and "unreadable" not in missed
     if is_speck and all(spot.kind == "low" for spot in findings.spots):
-        cause = "shows no tissue" if grid.rows * grid.columns else "is smaller than one window"
+        cause = "shows no tissue" if slide_mm2 else "is smaller than one window"
         return "no_tissue", f"{cause}. That is not a negative: look at the slide."
     too_much = missed_mm2 > _MAX_UNJUDGED_SHARE * (judged_mm2 + missed_mm2)
     if "unreadable" in missed or too_much or _largest_unjudged_mm2(scan, grid) >= HIDING_AREA_MM2:
