@@ -8,6 +8,7 @@ from pathlib import Path
 from sentinode.errors import InputError
 from sentinode.formats.slide import SlideBatch, SlideResult
 from sentinode.review.cases import CaseKey
+from sentinode.review.slides import count_suspicious
 from sentinode.serve.slides.stored import StoredSlide, awaited_rows, earlier_slides, read_slide
 
 #: A file's inode, size and times.
@@ -28,7 +29,9 @@ class ResultsFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        #: Without their spots, which are most of a record's size.
         self.slides: dict[str, StoredSlide] = {}
+        self.suspicious_spots: dict[str, int] = {}
         self.cases: dict[CaseKey, set[str]] = defaultdict(set)
         #: The cases whose slides have changed. Whoever deals with them empties it.
         self.changed: set[CaseKey] = set()
@@ -87,6 +90,7 @@ class ResultsFolder:
             self.slides.pop(name, None)
         else:
             key = CaseKey.of(slide.result.summary)
-            self.slides[name] = slide
+            self.slides[name] = StoredSlide(slide.folder, slide.result.model_copy(update={"spots": ()}))
+            self.suspicious_spots[name] = count_suspicious(slide.result.spots)
             self.cases[key].add(name)
             self.changed.add(key)

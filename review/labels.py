@@ -37,14 +37,15 @@ def extract_reviewed(
     stride = size // 3 if stride is None else stride
     cutting = Cutting.checked(patch_spacing_um=patch_spacing_um, size=size, stride=stride, per_class=per_class)
     labelled = {}
-    for slide in Workstation(Path(results)).slides():
+    workstation = Workstation(Path(results))
+    for slide in (slide for case in workstation.cases(with_spots=False) for slide in case.slides):
         decisions = [entry.key for entry in slide.on_this_file if entry.kind != "note"]
         if decisions and slide.result.is_scanned:
             labelled[slide.name] = LabelledSlide(
                 source=slide.summary.source,
                 made_with={"result_id": slide.result.result_id, "decisions": decisions},
                 open=slide.stored.open_slide,
-                labels=partial(_labels, slide),
+                labels=partial(_labels, workstation.slide(slide.name)),
             )
     if not labelled:
         raise InputError(f"{results} has no decision on a scanned slide. Make some with `sentinode review`.")

@@ -3,6 +3,7 @@
 import io
 import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from sentinode.errors import InputError
 from sentinode.review.entries import Finding
 from sentinode.review.shapes import model_outlines, outline_of, rings
 from sentinode.review.tiles import TILE_PX, OpenSlides
+from sentinode.serve.slides.scan import WindowMaps
 from sentinode.serve.slides.stored import StoredSlide
 
 OVERVIEW_PX = 2048
@@ -104,7 +106,7 @@ def close_up(finding: Finding, stored: StoredSlide, slides: OpenSlides, side_px:
 
 def heat_layer(stored: StoredSlide) -> bytes:
     """The windows' probabilities as a PNG, a pixel for each."""
-    levels = (np.nan_to_num(stored.maps().probability) * 255).round().astype(np.uint8)
+    levels = (np.nan_to_num(_maps(stored).probability) * 255).round().astype(np.uint8)
     steps = np.linspace(0, 1, 256)
     palette = np.column_stack([np.interp(steps, _HEAT_COLOURS[:, 0], channel) for channel in _HEAT_COLOURS.T[1:]])
     return _png(_pooled(levels, _pooling(stored)), palette)
@@ -112,8 +114,13 @@ def heat_layer(stored: StoredSlide) -> bytes:
 
 def unjudged_layer(stored: StoredSlide) -> bytes:
     """A PNG that is opaque where the model could not judge the tissue."""
-    unjudged = (stored.maps().unjudged > 0).astype(np.uint8)
+    unjudged = (_maps(stored).unjudged > 0).astype(np.uint8)
     return _png(_pooled(unjudged, _pooling(stored)), np.array([[0, 0, 0, 0], [0, 0, 0, 255]]))
+
+
+def _maps(stored: StoredSlide) -> WindowMaps:
+    # From a copy, or the slide would keep its scores in memory for as long as it is in use.
+    return replace(stored).maps()
 
 
 def _pooling(stored: StoredSlide) -> int:

@@ -172,13 +172,13 @@ def _export_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
     @routes.get("/findings.csv")
     def findings(case: str | None = None, slide: str | None = None) -> Response:
         if case is None and slide is None:
-            return _download(exports.findings_csv(workstation.cases()), "findings.csv", "text/csv")
+            return _download(exports.findings_csv(workstation.cases(with_spots=True)), "findings.csv", "text/csv")
         chosen = workstation.case(case, slide)
         return _download(exports.findings_csv([chosen]), f"{chosen.key.name}-findings.csv", "text/csv")
 
     @routes.get("/cases.csv")
     def cases() -> Response:
-        return _download(exports.cases_csv(workstation.cases()), "cases.csv", "text/csv")
+        return _download(exports.cases_csv(workstation.cases(with_spots=False)), "cases.csv", "text/csv")
 
     @routes.get("/decisions.csv")
     def decisions() -> Response:

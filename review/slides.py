@@ -75,20 +75,28 @@ class ReviewedFinding:
 
 
 class SlideReview:
-    """A slide's result, and all the log's entries about it. `spots` are the result's own, unless given."""
+    """A slide's result, and all the log's entries about it.
 
-    def __init__(self, stored: StoredSlide, entries: list[Entry], spots: Sequence[Spot] | None = None) -> None:
+    The worklist needs only a count of the `suspicious_spots`. It gives no `spots`, and so has only those in the entries.
+    """
+
+    def __init__(self, stored: StoredSlide, entries: list[Entry], spots: Sequence[Spot], suspicious_spots: int) -> None:
         self.stored = stored
         self.name = stored.name
         self.result = stored.result
         self.entries = entries
+        self._spots = spots
+        self._suspicious_spots = suspicious_spots
         self.standing = [entry for entry in standing(entries) if entry.kind != "sign_off"]
         #: The standing entries that were made on these pixels, by this result or an earlier one.
         self.on_this_file = [entry for entry in self.standing if entry.is_about_file_of(self.result)]
         #: Those that were made when a different file had this name. They count for nothing here.
         self.on_other_file = [entry for entry in self.standing if not entry.is_about_file_of(self.result)]
 
-        by_id = {finding.id: ReviewedFinding(finding) for finding in self._model_findings(spots)}
+    @cached_property
+    def all_findings(self) -> list[ReviewedFinding]:
+        """The model's findings, and every other that anyone judged on these pixels."""
+        by_id = {finding.id: ReviewedFinding(finding) for finding in self._model_findings()}
         for entry in self.on_this_file:
             if entry.finding is None:
                 continue
@@ -96,13 +104,30 @@ class SlideReview:
                 is_earlier = entry.finding.result_id != self.result.result_id
                 by_id[entry.finding.id] = ReviewedFinding(entry.finding, is_earlier)
             by_id[entry.finding.id].entries.append(entry)
+        return list(by_id.values())
 
-        #: Every finding that anyone judged on these pixels, and the rest of the model's.
-        self.all_findings = list(by_id.values())
-        self._earlier_findings = [each for each in self.all_findings if each.is_earlier]
+    @cached_property
+    def findings(self) -> list[ReviewedFinding]:
+        """The gallery. Tumour that a reviewer confirmed stays in it, and in the stage, through a rescan."""
         shown = [each for each in self.all_findings if self._is_shown(each)]
-        #: The gallery. Tumour that a reviewer confirmed stays in it, and in the stage, through a rescan.
-        self.findings = sorted(shown, key=lambda each: (_KINDS.index(each.finding.kind), each.is_earlier))
+        return sorted(shown, key=lambda each: (_KINDS.index(each.finding.kind), each.is_earlier))
+
+    @cached_property
+    def _earlier_findings(self) -> list[ReviewedFinding]:
+        return [each for each in self.all_findings if each.is_earlier]
+
+    @property
+    def undecided(self) -> int:
+        """How many of the result's lesions and suspicious spots have no decision."""
+        decided = {
+            entry.finding.id
+            for entry in self.on_this_file
+            if entry.kind != "note"
+            and entry.finding is not None
+            and entry.finding.result_id == self.result.result_id
+            and entry.finding.kind in ("lesion", "suspicious")
+        }
+        return max(0, len(self.result.lesions) + self._suspicious_spots - len(decided))
 
     @staticmethod
     def _is_shown(reviewed: ReviewedFinding) -> bool:
@@ -112,7 +137,7 @@ class SlideReview:
             return was_confirmed
         return was_confirmed or not reviewed.is_earlier
 
-    def _model_findings(self, spots: Sequence[Spot] | None) -> Iterator[Finding]:
+    def _model_findings(self) -> Iterator[Finding]:
         result_id = self.result.result_id
         for number, lesion in enumerate(self.result.lesions, 1):
             yield Finding(
@@ -125,7 +150,7 @@ class SlideReview:
                 probability=lesion.probability,
                 diameter_mm=lesion.diameter_mm,
             )
-        for rank, spot in enumerate(self.result.spots if spots is None else spots, 1):
+        for rank, spot in enumerate(self._spots, 1):
             if spot.kind != "lesion":
                 yield Finding(
                     id=f"{result_id}/spot-{rank}",
@@ -157,11 +182,13 @@ class SlideReview:
     def summary(self) -> Summary:
         """Its row of `slides.csv`, as the decisions change it."""
         model = self.result.summary
+        if not self.on_this_file:
+            return model
         sizes_mm = [each.diameter_mm for each in self.findings if each.counts and each.diameter_mm is not None]
         status = "ok" if self.read_by else model.status
         if sizes_mm:
             verdict = "lesion"
-        elif any(each.needs_decision for each in self.findings):
+        elif self.undecided:
             verdict = "suspicious"
         else:
             verdict = "clear" if status == "ok" else "incomplete"
@@ -191,6 +218,11 @@ class SlideReview:
         across_um, down_um = self.stored.grid.spacing_um
         distance_um = math.hypot((one.x_level0 - other.x_level0) * across_um, (one.y_level0 - other.y_level0) * down_um)
         return distance_um <= _SAME_PLACE_UM
+
+
+def count_suspicious(spots: Sequence[Spot]) -> int:
+    """How many of the spots deserve a look."""
+    return sum(spot.kind == "suspicious" for spot in spots)
 
 
 def lesion_id(result_id: str | None, number: int) -> str:

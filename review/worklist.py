@@ -36,7 +36,6 @@ def worklist_row(case: CaseReview) -> WorklistRow:
     else:
         order = (GROUPS.index(group), -largest_mm, -probability, case.key.name)
 
-    findings = [each for slide in case.slides for each in slide.findings]
     shown = {
         "case": case.key.case,
         "slide": case.key.slide,
@@ -46,7 +45,7 @@ def worklist_row(case: CaseReview) -> WorklistRow:
         "proposed": case.proposed.text,
         "slides": [{"name": row.slide, "verdict": row.verdict, "category": row.category} for row in rows],
         "largest_mm": largest_mm or None,
-        "undecided": sum(each.needs_decision for each in findings),
+        "undecided": sum(slide.undecided for slide in case.slides),
         "incomplete": sum(row.status != "ok" for row in rows),
         "scanned_at": scanned_at and scanned_at.isoformat(),
         "signed": signed and {"reviewer": signed.reviewer, "at": signed.at},

@@ -3,23 +3,23 @@
 import re
 import threading
 import time
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from sentinode.errors import InputError, SentinodeError
-from sentinode.formats.slide import SlideBatch, SlideResult
+from sentinode.formats.slide import SlideBatch, SlideResult, Spot
 from sentinode.review.actions import Action, entry_for
 from sentinode.review.cases import CaseKey, CaseReview
 from sentinode.review.entries import Entry
 from sentinode.review.folder import ResultsFolder
 from sentinode.review.log import FILE, DecisionLog
-from sentinode.review.slides import SlideReview
+from sentinode.review.slides import SlideReview, count_suspicious
 from sentinode.review.worklist import WorklistRow, worklist_row
-from sentinode.serve.slides.stored import StoredSlide
+from sentinode.serve.slides.stored import StoredSlide, read_slide
 
-#: How many slides keep their outlines and scores in memory.
-_SLIDES_IN_USE = 16
+#: How many slides keep their spots and outlines in memory.
+_SLIDES_IN_USE = 48
 _REFRESH_EVERY_S = 1.0
 _MAX_WAIT_S = 10.0
 
@@ -39,7 +39,7 @@ class Workstation:
         self._rows: dict[CaseKey, WorklistRow] = {}
         #: The last entry that the rows have taken in.
         self._last_entry: Entry | None = None
-        self._in_use: dict[str, StoredSlide] = {}
+        self._in_use: dict[str, tuple[StoredSlide, StoredSlide]] = {}
         #: Why the folder could not be followed, the last time that it was tried.
         self.problem: str | None = None
         self.refresh()
@@ -81,16 +81,17 @@ class Workstation:
         """A slide as it stands now."""
         return self.case(None, name).slide(name)
 
-    def slides(self) -> list[SlideReview]:
-        """Every slide, with no more of release 0.1.0's spots than were decided on."""
-        return [slide for case in self.cases() for slide in case.slides]
-
-    def cases(self) -> list[CaseReview]:
-        """Every case, in the order of their names."""
+    def cases(self, *, with_spots: bool) -> Iterator[CaseReview]:
+        """Every case, in the order of their names. Spots take reading each record again."""
         self.refresh()
         with self._lock:
             keys = sorted(self._folder.cases, key=lambda key: _natural(key.name))
-            return [self._review(key, in_full=False) for key in keys]
+        for key in keys:
+            with self._lock:
+                if key not in self._folder.cases:
+                    continue
+                case = self._review(key, with_spots=with_spots)
+            yield case
 
     def entries(self) -> list[Entry]:
         """The whole log."""
@@ -99,7 +100,7 @@ class Workstation:
             return list(self._log.entries)
 
     def stored(self, name: str) -> StoredSlide:
-        """A slide's result. It takes no lock, so that tiles never wait for a decision to reach the disk."""
+        """A slide's result, less its spots. It takes no lock, so that tiles never wait for a decision to reach the disk."""
         stored = self._folder.slides.get(name)
         if stored is None:
             raise NotFoundError("The results have no slide of that name.")
@@ -120,7 +121,7 @@ class Workstation:
     def _current_case(self, case: str | None, slide: str | None) -> CaseReview:
         names = self._folder.cases[self._key(case, slide)]
         self._folder.update(self._folder.stamps(names))
-        return self._review(self._key(case, slide), in_full=True)
+        return self._review(self._key(case, slide), with_spots=True)
 
     def _key(self, case: str | None, slide: str | None) -> CaseKey:
         key = CaseKey.of(self.stored(slide or "").result.summary) if case is None else CaseKey(case, None)
@@ -128,31 +129,32 @@ class Workstation:
             raise NotFoundError("The results have no case of that name.")
         return key
 
-    def _review(self, key: CaseKey, *, in_full: bool) -> CaseReview:
-        """`in_full` reads more than the records: release 0.1.0's spots are found in its scores."""
+    def _review(self, key: CaseKey, *, with_spots: bool) -> CaseReview:
         results = [self._folder.slides[name] for name in self._folder.cases[key]]
         results.sort(key=lambda stored: (_natural(stored.result.summary.node or ""), _natural(stored.name)))
-        slides = []
-        for stored in results:
-            spots = None
-            if in_full and stored.result.is_scanned:
-                stored = self._for_use(stored)
-                # With its scores damaged it still has its lesions, and the viewer says what is wrong.
-                with suppress(InputError):
-                    spots = stored.spots
-            slides.append(SlideReview(stored, self._entries_about(stored), spots))
+        slides = [self._slide_review(stored, with_spots) for stored in results]
         entries = slides[0].entries if key.case is None else list(self._log.by_case.get(key.case, ()))
         return CaseReview(key, slides, entries)
 
-    def _for_use(self, stored: StoredSlide) -> StoredSlide:
-        """A copy, since a `StoredSlide` keeps all that it reads, and only the latest few should."""
-        copy = self._in_use.pop(stored.name, None)
-        if copy is None or copy.result is not stored.result:
-            copy = replace(stored)
-        self._in_use[stored.name] = copy
+    def _slide_review(self, listed: StoredSlide, with_spots: bool) -> SlideReview:
+        if not (with_spots and listed.result.is_scanned):
+            return SlideReview(listed, self._entries_about(listed), (), self._folder.suspicious_spots[listed.name])
+        stored = self._whole(listed)
+        spots: Sequence[Spot] = ()
+        # Release 0.1.0's spots are found in its scores. If those are damaged, the viewer says so.
+        with suppress(InputError):
+            spots = stored.spots if stored.result.is_scanned else ()
+        return SlideReview(stored, self._entries_about(stored), spots, count_suspicious(spots))
+
+    def _whole(self, listed: StoredSlide) -> StoredSlide:
+        """The slide with all its record. A `StoredSlide` keeps what it reads, so only the latest few are kept."""
+        made_for, whole = self._in_use.pop(listed.name, (None, listed))
+        if made_for is not listed:
+            whole = read_slide(listed.folder)
+        self._in_use[listed.name] = (listed, whole)
         if len(self._in_use) > _SLIDES_IN_USE:
             del self._in_use[next(iter(self._in_use))]
-        return copy
+        return whole
 
     def _entries_about(self, stored: StoredSlide) -> list[Entry]:
         """Those under its name, and under a name that it had before someone renamed its folder."""
@@ -164,7 +166,7 @@ class Workstation:
     def _update_rows(self) -> None:
         for key in self._folder.changed | self._cases_with_new_entries():
             if key in self._folder.cases:
-                self._rows[key] = worklist_row(self._review(key, in_full=False))
+                self._rows[key] = worklist_row(self._review(key, with_spots=False))
             else:
                 self._rows.pop(key, None)
         self._folder.changed.clear()
