@@ -77,7 +77,7 @@ class ReviewedFinding:
 class SlideReview:
     """A slide's result, and all the log's entries about it.
 
-    The worklist needs only a count of the `suspicious_spots`. It gives no `spots`, and so has only those in the entries.
+    The worklist needs only a count of the `suspicious_spots`. With no `spots`, it has only those in the entries.
     """
 
     def __init__(self, stored: StoredSlide, entries: list[Entry], spots: Sequence[Spot], suspicious_spots: int) -> None:

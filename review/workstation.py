@@ -100,7 +100,7 @@ class Workstation:
             return list(self._log.entries)
 
     def stored(self, name: str) -> StoredSlide:
-        """A slide's result, less its spots. It takes no lock, so that tiles never wait for a decision to reach the disk."""
+        """A slide's result, less its spots. It takes no lock, so tiles never wait for a decision to be saved."""
         stored = self._folder.slides.get(name)
         if stored is None:
             raise NotFoundError("The results have no slide of that name.")
