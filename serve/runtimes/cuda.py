@@ -63,10 +63,10 @@ class CudaLane(Lane):
     """Copies in, computes and copies out on its own stream, so lanes overlap one another."""
 
     def __init__(
-        self, gpu: Gpu, context: Any, owners: list[Any], plan: EnginePlan, sizes: Sequence[int], *, capture: bool
+        self, gpu: Gpu, context: Any, owner: object, plan: EnginePlan, sizes: Sequence[int], *, capture: bool
     ) -> None:
-        """`owners` must outlive the execution `context`. A batch is padded to the next of `sizes`."""
-        self._gpu, self._context, self._owners = gpu, context, owners
+        """`owner` must outlive the execution `context`. A batch is padded to the next of `sizes`."""
+        self._gpu, self._context, self._owner = gpu, context, owner
         self._plan, self._sizes, self._capture = plan, sizes, capture
         self._size = self._repeats = 0
         self._graph: Any = None

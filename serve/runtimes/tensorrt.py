@@ -139,33 +139,57 @@ class TensorRt(Runtime):
         from sentinode.serve.runtimes.cuda import CudaLane
 
         self._gpu.make_current()
-        loaded = _must(self._runtime.deserialize_cuda_engine(engine), f"load the engine of {plan.graph}")
-        config, kernel_cache = _configure_rtx(loaded, kernels) if _is_rtx() else (None, None)
-        owners = [self._runtime, loaded, kernel_cache, config]
+        loaded = DeserialisedEngine(self._runtime, plan, engine, kernels)
+        sizes = self.compiled_sizes(plan)
 
         def new_lane() -> Lane:
             self._gpu.make_current()
-            context = loaded.create_execution_context(config) if _is_rtx() else loaded.create_execution_context()
-            _must(context, "make an execution context")
             # TensorRT-RTX captures its own graphs.
-            return CudaLane(self._gpu, context, owners, plan, self.compiled_sizes(plan), capture=not _is_rtx())
+            return CudaLane(self._gpu, loaded.new_context(), loaded, plan, sizes, capture=not _is_rtx())
 
         def compiled_kernels() -> bytes:
             self._gpu.make_current()
-            return b"" if kernel_cache is None else bytes(_must(kernel_cache.serialize(), "save its kernels"))
+            return loaded.kernels()
 
         return Loaded(new_lane, compiled_kernels)
 
 
-def _configure_rtx(engine: Any, kernels: bytes) -> tuple[Any, Any]:
-    """The engine's run-time settings, and the cache through which its lanes share the kernels that they compile."""
-    trt, _ = library()
-    config = _must(engine.create_runtime_config(), "configure the engine")
-    kernel_cache = _must(config.create_runtime_cache(), "make a kernel cache")
-    if kernels:
-        _must(kernel_cache.deserialize(kernels), "load its cached kernels")
-    _must(config.set_runtime_cache(kernel_cache), "set its kernel cache")
-    # By default it runs a slow stand-in while it compiles, and that is what would be checked and timed.
-    config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-    config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
-    return config, kernel_cache
+class DeserialisedEngine:
+    """The TensorRT objects that must outlive an engine's execution contexts."""
+
+    def __init__(self, runtime: Any, plan: EnginePlan, engine: bytes, kernels: bytes) -> None:
+        self._runtime = runtime
+        self._config: Any = None
+        self._kernel_cache: Any = None
+        self._engine = _must(runtime.deserialize_cuda_engine(engine), f"load the engine of {plan.graph}")
+        if _is_rtx():
+            self._configure_rtx(kernels)
+
+    def _configure_rtx(self, kernels: bytes) -> None:
+        """TensorRT-RTX compiles kernels as it runs, and lanes share them through a cache."""
+        trt, _ = library()
+        self._config = config = _must(self._engine.create_runtime_config(), "configure the engine")
+        self._kernel_cache = _must(config.create_runtime_cache(), "make a kernel cache")
+        if kernels:
+            _must(self._kernel_cache.deserialize(kernels), "load its cached kernels")
+        _must(config.set_runtime_cache(self._kernel_cache), "set its kernel cache")
+        # By default it runs a slow stand-in while it compiles, and that is what would be checked and timed.
+        config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+
+    def new_context(self) -> Any:
+        """An execution context, for one lane."""
+        arguments = [] if self._config is None else [self._config]
+        return _must(self._engine.create_execution_context(*arguments), "make an execution context")
+
+    def kernels(self) -> bytes:
+        """What TensorRT-RTX has compiled so far."""
+        if self._kernel_cache is None:
+            return b""
+        return bytes(_must(self._kernel_cache.serialize(), "save its kernels"))
+
+    def __del__(self) -> None:
+        # Each must go before the object that it uses.
+        self._config = None
+        self._kernel_cache = None
+        self._engine = None
