@@ -27,25 +27,33 @@ from sentinode.data import open_data
 from sentinode.machine import cpu_name, usable_cores
 
 # Runs the command from the packages in its first argument. As it exits, it prints what it measured of itself.
+# A call to the engine may wait for a free core, so its clock time would overstate the engine's share. Instead, the
+# CPU time that Python's threads spend outside those calls is added up, and the rest of the process's is the engine's.
 MEASURED = """
-import atexit, json, sys, time
+import atexit, json, sys, threading, time
 sys.path.insert(0, sys.argv.pop(1))
 from sentinode.cli.main import main
 import openvino
 
-calls, infer = [], openvino.InferRequest.infer
+outside_s, infer, run = [], openvino.InferRequest.infer, threading.Thread.run
 
 def timed_infer(*arguments, **options):
-    started = time.perf_counter()
+    started = time.thread_time()
     result = infer(*arguments, **options)
-    calls.append(time.perf_counter() - started)
+    outside_s.append(started - time.thread_time())
     return result
+
+def timed_run(thread):
+    run(thread)
+    outside_s.append(time.thread_time())
 
 def report():
     peak_kb = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
-    print(json.dumps({"engine_s": sum(calls), "cpu_s": time.process_time(), "peak_mb": peak_kb / 1024}))
+    cpu_s = time.process_time()
+    engine_s = cpu_s - time.thread_time() - sum(outside_s)
+    print(json.dumps({"engine_s": engine_s, "cpu_s": cpu_s, "peak_mb": peak_kb / 1024}))
 
-openvino.InferRequest.infer = timed_infer
+openvino.InferRequest.infer, threading.Thread.run = timed_infer, timed_run
 atexit.register(report)
 try:
     main()
@@ -57,7 +65,7 @@ except SystemExit as end:
 
 class Ran(NamedTuple):
     seconds: float
-    #: The time in the engine's calls, shared out over the cores, each of which runs one call at a time.
+    #: The engine's CPU time, shared out over the cores.
     engine_s: float
     cpu_s: float
     peak_mb: float

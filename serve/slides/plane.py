@@ -16,6 +16,8 @@ MAX_WINDOWS = 40_000_000
 _SCALE_TOLERANCE = 0.002
 # No read from the file is wider, whatever the scale, which is what bounds memory.
 _BLOCK_PX = 2048
+# Resampling is quicker in blocks that stay in the CPU's cache.
+_RESAMPLED_BLOCK_PX = 640
 
 
 class Plane:
@@ -42,7 +44,7 @@ class Plane:
         self._origin: Floats = origin / self._reduction
         self._source_size = np.array(source.size) // self._reduction
         #: A square of this side takes one read.
-        self.block = max(1, int(_BLOCK_PX / self._scale.max()))
+        self.block = max(1, int((_BLOCK_PX if self._whole else _RESAMPLED_BLOCK_PX) / self._scale.max()))
 
     def _can_reduce(self, reduction: int, scale: Floats, origin: Floats) -> bool:
         if self._whole:
