@@ -74,6 +74,7 @@ def adapt(
         "model_sha256": source.manifest.sha256,
         "patches_sha256": site.survey.fingerprint(),
         "folds_sha256": hashlib.sha256(np.concatenate(site.folds()).tobytes()).hexdigest(),
+        "slides": site.slide_count,
         "sensitivity": sensitivity,
     }
     with sole_writer(folder):
@@ -93,16 +94,20 @@ def _already_there(folder: Path, made_with: dict[str, Any]) -> tuple[Bundle, Sit
     """What `folder` holds, if it is whole and what was asked for. Another bundle is not ours to replace."""
     if is_cut_short(folder):
         return None
-    try:
-        record = json.loads((folder / ADAPTATION_RECORD).read_bytes())
-        claim, report = Claim(dict(record["made_with"])), SiteReport.model_validate(record["report"])
-    except (OSError, ValueError, LookupError, TypeError):
-        claim = report = None
+    claim, report = _stored(folder) or (None, None)
     names = [*bundle_files(folder), ADAPTATION_RECORD, ADAPTATION_REPORT]
     Output(folder, names, made_with, claim).check_same(overwrite=False)
     try:
         return None if report is None else (Bundle.open(folder), report)
     except InputError:
+        return None
+
+
+def _stored(folder: Path) -> tuple[Claim, SiteReport] | None:
+    try:
+        record = json.loads((folder / ADAPTATION_RECORD).read_bytes())
+        return Claim(dict(record["made_with"])), SiteReport.model_validate(record["report"])
+    except (OSError, ValueError, LookupError, TypeError):
         return None
 
 
