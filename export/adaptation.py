@@ -28,11 +28,12 @@ from sentinode.export.writing import (
     is_cut_short,
     write_bundle,
 )
-from sentinode.formats.bundle import Bundle, Manifest, bundle_folder
+from sentinode.formats.bundle import Bundle, Manifest
 from sentinode.formats.seen import PatchHashes, SeenPatches
 from sentinode.machine import usable_cores
 from sentinode.progress import SILENT, Progress
 from sentinode.results import Claim, Output, write_json
+from sentinode.serve.choice import find_bundle
 from sentinode.train.checkpoints import Checkpoint, bundle_checkpoints, why_not_trainable
 from sentinode.train.hardware import Hardware
 from sentinode.train.tuning import fine_tune
@@ -63,7 +64,7 @@ def adapt(
     progress: Progress = SILENT,
 ) -> Adapted:
     """Write to `out` the best bundle for the site whose labelled patches are in `data`, and a report beside it."""
-    source = bundle if isinstance(bundle, Bundle) else Bundle.open(bundle_folder(bundle))
+    source = find_bundle(bundle)
     folder = Path(out)
     if real_path(folder) == real_path(source.folder):
         raise UsageError(f"{folder} is the bundle to adapt, which is kept as it is. Name another folder with --out.")
