@@ -29,11 +29,21 @@ SPACING_UM = 0.243
 # A tile of the coarsest level, 4 mm wide.
 BLOCK_PX = 16_384
 # The program reports its seconds after start-up, and its peak memory, as it exits.
-MEASURED = (
-    "import atexit, time, sentinode.eval.slide_report, openvino; from sentinode.cli.main import main; "
-    "started = time.perf_counter(); atexit.register(lambda: print(time.perf_counter() - started, "
-    "open('/proc/self/status').read().split('VmHWM:')[1].split()[0])); main()"
-)
+MEASURED = """
+import atexit, sys, time, sentinode.eval.slide_report, openvino
+from sentinode.cli.main import main
+
+def report():
+    print(time.perf_counter() - started, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+
+started = time.perf_counter()
+atexit.register(report)
+try:
+    main()
+except SystemExit as end:
+    # A slide that is read at a forced spacing looks out of focus, which gives exit code 3.
+    sys.exit(end.code not in (None, 0, 3))
+"""
 
 
 class Ran(NamedTuple):

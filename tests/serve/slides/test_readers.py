@@ -447,3 +447,15 @@ def test_a_name_that_is_not_utf_8_is_read(tmp_path):
     tiff(tmp_path / os.fsdecode(b"n\xf6de.tif"), **TILED)
     [slide] = find_slides(tmp_path)
     np.testing.assert_array_equal(read_all(slide.path)[0], PIXELS)
+
+
+@pytest.mark.parametrize("name", ["CMU-1-Small-Region.svs", "TCGA-CR-7395-01A-01-TS1.svs", "sm_image.dcm"])
+def test_real_files_give_openslides_pixels(real_data, name):
+    path = real_data / "slides" / name
+    if not path.exists():
+        pytest.skip("the test data has no slides")
+    with Slide(path, 0.5) as slide, openslide.OpenSlide(path) as theirs:
+        width, height = slide.sizes[0]
+        box = Box(width // 2, height // 2, min(600, width // 2), min(600, height // 2))
+        expected = theirs.read_region(box[:2], 0, box[2:]).convert("RGB")
+        np.testing.assert_array_equal(slide.levels[0].read(box, 1)[0], np.asarray(expected))
