@@ -3,6 +3,7 @@
 import { address, Poller, requestJson } from "./api.js";
 import { commandFor, COMMANDS } from "./commands.js";
 import { element, fill, isTyping, toast } from "./dom.js";
+import { Gallery } from "./gallery.js";
 import * as panels from "./panels.js";
 import { save } from "./saving.js";
 import { SlidePane } from "./slide-pane.js";
@@ -33,10 +34,10 @@ export class CasePage {
   #header = element("header.bar", null, element("a.button.quiet", { href: "#" }, "‹ Worklist"));
   #slides = element("nav.slides", { "aria-label": "Slides", hidden: true });
   #summary = element("section.summary");
-  #gallery = element("section.gallery", { "aria-label": "Findings" });
   #record = element("section.record");
   #decision = element("footer.decision");
   #thumbnails = new Thumbnails();
+  #gallery = new Gallery(this.#thumbnails, (id) => this.goTo(this.place.slide.name, id));
   #poller = new Poller(() => this.#load());
   /** Each command by its name, for buttons to call. */
   #run = Object.fromEntries(Object.keys(COMMANDS).map((name) => [name, () => this.#command(name)]));
@@ -49,7 +50,7 @@ export class CasePage {
     this.key = key;
     document.title = `${key.case ?? key.slide} · Sentinode`;
     const main = element("main", null, this.pane.element, this.#decision);
-    const side = element("aside", null, this.#summary, this.#gallery, this.#record);
+    const side = element("aside", null, this.#summary, this.#gallery.element, this.#record);
     fill(root, element("div.case", null, this.#header, this.#slides, main, side));
     this.#poller.poll();
   }
@@ -199,16 +200,13 @@ export class CasePage {
         panels.slideList(shown, slide, this.#thumbnails, (each) => this.goTo(each.name)),
       );
     fill(this.#summary, panels.slideSummary(slide, shown.state === "signed", run));
-    fill(
-      this.#gallery,
-      panels.gallery(slide, finding, this.#thumbnails, (id) => this.goTo(slide.name, id)),
-    );
+    this.#gallery.show(slide, finding);
     fill(this.#record, panels.findingRecord(finding));
     fill(this.#decision, panels.decisionBar(shown, finding, run));
     this.pane.show(slide, finding, { move });
     this.#drawExports();
     if (!move) return;
-    for (const list of [this.#slides, this.#gallery])
+    for (const list of [this.#slides, this.#gallery.element])
       list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
     this.pane.prepare([this.#nextUndecided(), ...this.#placesAhead().slice(0, 2)].filter(Boolean));
   }

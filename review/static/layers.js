@@ -51,6 +51,7 @@ export const PictureLayer = L.GridLayer.extend({
     const origin = coordinates.scaleBy(this.getTileSize());
     const [start, end] = this.corners.map((corner) => this._map.project(corner, coordinates.z).subtract(origin));
     const enlargement = (end.x - start.x) / this.picture.width;
+    if (this.options.isHatched && this._isEmpty(start, end)) return document.createElement("div");
     // A picture that is much enlarged has no detail to lose on a smaller canvas.
     const shrinking = enlargement > 8 && !this.options.isHatched ? 4 : 1;
     const canvas = document.createElement("canvas");
@@ -67,6 +68,21 @@ export const PictureLayer = L.GridLayer.extend({
       pen.fillRect(0, 0, PICTURE_TILE_PX, PICTURE_TILE_PX);
     }
     return canvas;
+  },
+
+  /** Whether the picture is transparent all over a tile. Most tiles are, and then cost nothing to draw. */
+  _isEmpty(start, end) {
+    const enlargement = end.subtract(start).unscaleBy(L.point(this.picture.width, this.picture.height));
+    if (enlargement.x < 2) return false;
+    if (!this._pen) {
+      this._pen = new OffscreenCanvas(this.picture.width, this.picture.height).getContext("2d", {
+        willReadFrequently: true,
+      });
+      this._pen.drawImage(this.picture, 0, 0);
+    }
+    const corner = start.multiplyBy(-1).unscaleBy(enlargement).floor();
+    const size = this.getTileSize().unscaleBy(enlargement).ceil();
+    return this._pen.getImageData(corner.x, corner.y, size.x + 1, size.y + 1).data.every((value) => value === 0);
   },
 });
 

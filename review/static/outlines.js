@@ -21,7 +21,7 @@ export class Outlines {
   #map;
   #geometry;
   #onChoose;
-  /** By finding's id: what it was drawn from, its layers, and its name's place and element. */
+  /** By finding's id: what it was drawn from, its layers and their extent, and its name's place and element. */
   #drawn = new Map();
   #currentId = null;
 
@@ -30,6 +30,7 @@ export class Outlines {
     this.#geometry = geometry;
     this.#onChoose = onChoose;
     map.on("zoomend", () => this.#hideCoveredNames());
+    map.on("move", () => this.#showNearby());
   }
 
   /** Only what has changed is drawn again. */
@@ -48,6 +49,17 @@ export class Outlines {
     }
     for (const { layers } of before.values()) layers.remove();
     this.#hideCoveredNames();
+    this.#showNearby();
+  }
+
+  /** Hundreds of outlines that are out of sight would still slow every step. */
+  #showNearby() {
+    if (!this.#drawn.size) return;
+    const nearby = this.#map.getBounds().pad(0.25);
+    for (const { layers, extent } of this.#drawn.values()) {
+      if (nearby.intersects(extent)) layers.addTo(this.#map);
+      else layers.remove();
+    }
   }
 
   #draw(finding) {
@@ -57,8 +69,10 @@ export class Outlines {
     const name = element("span", { className: `name ${classes}`, title: finding.name }, shortName(finding));
     name.onclick = () => this.#onChoose(finding.id);
     const layers = L.layerGroup([edgedLine(L.polygon, rings, `outline ${classes}`), label(top, name)]);
+    const extent = L.latLngBounds(rings.flat());
     if (finding.line) {
       const ends = finding.line.map(toLatLng);
+      extent.extend(L.latLngBounds(ends));
       layers.addLayer(edgedLine(L.polyline, ends, "ruler"));
       if (finding.id === this.#currentId) {
         layers.addLayer(
@@ -66,7 +80,7 @@ export class Outlines {
         );
       }
     }
-    return { layers: layers.addTo(this.#map), top, name };
+    return { layers, extent, top, name };
   }
 
   /** The current finding's name is always shown, and then each that has room, in the gallery's order. */

@@ -4,14 +4,8 @@ import { address } from "./api.js";
 import { button, element, menu } from "./dom.js";
 import { pictureAddress } from "./geometry.js";
 import { reviewerBadge } from "./reviewer.js";
-import { categoryName, count, moment, nodeCount, shortName, size, tone } from "./wording.js";
+import { categoryName, count, moment, nodeCount, size, tone } from "./wording.js";
 
-const SECTIONS = {
-  lesion: "Lesions",
-  marked: "Marked by a reviewer",
-  suspicious: "Suspicious spots",
-  low: "Next-best spots",
-};
 const STATES = { accepted: "Accepted", rejected: "Rejected", undecided: "Undecided" };
 
 function reportAddress(shown) {
@@ -114,36 +108,6 @@ export function slideSummary(slide, isSigned, run) {
     notes(slide.notes),
     !isSigned && element("div.actions", null, actions),
   ];
-}
-
-export function gallery(slide, current, thumbnails, onChoose) {
-  return Object.entries(SECTIONS).map(([kind, title]) => {
-    const findings = slide.findings.filter((finding) => finding.kind === kind);
-    const decided = findings.filter((finding) => finding.state !== "undecided").length;
-    const cards = findings.map((finding) => card(slide, finding, finding === current, thumbnails, onChoose));
-    const heading = element("h3", null, title, element("span", null, `${decided} of ${findings.length} decided`));
-    return findings.length > 0 && [heading, element("div.cards", null, cards)];
-  });
-}
-
-function card(slide, finding, isCurrent, thumbnails, onChoose) {
-  const url = address("/api/thumbnail", { slide: slide.name, finding: finding.id });
-  const isSpot = !finding.category && ["suspicious", "low"].includes(finding.kind);
-  const parts = [
-    element("span.picture", null, finding.x !== null && thumbnails.get(url, slide.source)),
-    element(
-      "span.caption",
-      null,
-      element("b", null, shortName(finding)),
-      isSpot ? finding.probability.toFixed(2) : size(finding.diameter_mm),
-    ),
-  ];
-  return button(parts, null, () => onChoose(finding.id), {
-    style: "card",
-    "aria-label": `${finding.name}${finding.is_earlier ? " of an earlier result" : ""}, ${finding.state}`,
-    "aria-current": isCurrent,
-    "data-state": finding.state,
-  });
 }
 
 function findingFacts(finding) {

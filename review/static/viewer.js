@@ -43,6 +43,7 @@ export class Viewer {
       keyboard: false,
       fadeAnimation: false,
     });
+    this.#map.on("zoom viewreset", () => container.classList.toggle("between-zooms", this.#map.getZoom() % 1 !== 0));
     this.#overview = new Overview(this.#map, geometry);
     container.append(this.#overview.element, scaleBar(this.#map, geometry));
     this.#resizing = new ResizeObserver(() => this.#map.invalidateSize());
