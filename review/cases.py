@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -188,9 +189,9 @@ def model_limits(slide: SlideReview) -> Iterator[str]:
     if row.status == "pending":
         yield "It has not been scanned yet." if row.source else "The case lists it, and it has not arrived."
     elif row.status == "refused":
-        yield f"It was not scanned: the file {row.reason}"
+        yield f"It was not scanned: the file {_for_reviewers(row.reason)}"
     elif row.status != "ok":
-        yield f"It {row.reason}"
+        yield f"It {_for_reviewers(row.reason)}"
     elif row.missed_mm2:
         causes = ", ".join(cause.replace("_", " ") for cause, area in slide.result.missed_mm2.items() if area)
         yield f"The model could not judge {row.missed_mm2:.2g} mm² of its tissue ({causes})."
@@ -198,4 +199,10 @@ def model_limits(slide: SlideReview) -> Iterator[str]:
         yield "It was scanned by release 0.1.0, which did not check focus or ink."
     if slide.result.is_superseded:
         yield "A different file has since taken the place of its own, and has a result of its own."
-    yield from row.warnings
+    yield from map(_for_reviewers, row.warnings)
+
+
+def _for_reviewers(message: str | None) -> str:
+    """The message without its advice on commands and options, which is for whoever runs the scan."""
+    cause, *remedies = re.split(r"(?<=\.) (?=[A-Z])", message or "")
+    return " ".join([cause, *(remedy for remedy in remedies if not re.search(r"`| --[a-z]", remedy))])

@@ -35,6 +35,8 @@ export function dialog({ title, body, confirm, onConfirm, canCancel = true, styl
 
   document.body.append(box);
   box.showModal();
+  // Giving a field the focus must not scroll past what is to be read first.
+  content.scrollTop = 0;
   return new Promise((resolve) => {
     box.addEventListener("close", () => {
       const isConfirmed = box.returnValue === "confirmed";

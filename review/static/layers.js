@@ -91,12 +91,12 @@ function stripes() {
   const pen = canvas.getContext("2d");
   pen.fillStyle = "rgb(20 30 50 / 0.14)";
   pen.fillRect(0, 0, HATCH_PX, HATCH_PX);
-  pen.strokeStyle = "rgb(20 30 50 / 0.6)";
-  pen.lineWidth = 1.5;
   for (const offset of [-HATCH_PX, 0, HATCH_PX]) {
     pen.moveTo(offset, HATCH_PX);
     pen.lineTo(offset + HATCH_PX, 0);
   }
-  pen.stroke();
+  // Dark within light, to show on glass and on tissue.
+  Object.assign(pen, { strokeStyle: "rgb(255 255 255 / 0.55)", lineWidth: 3.5, lineCap: "square" }).stroke();
+  Object.assign(pen, { strokeStyle: "rgb(20 30 50 / 0.8)", lineWidth: 1.25 }).stroke();
   return canvas;
 }

@@ -88,12 +88,13 @@ def test_what_is_unreviewed_or_unread_is_said_and_kept_with_the_sign_off(worksta
     blurred = np.zeros((5, 90), np.uint8)
     blurred[:, 40:] = 2
     store(tmp_path, "patient_001_node_2", scores_with(), quality=blurred)
-    store_refused(tmp_path, "patient_001_node_3")
+    store_refused(tmp_path, "patient_001_node_3", "is damaged. Copy it again. Or give its spacing with --mpp.")
     awaited = Summary(slide="late", status="pending", source="", case="patient_001", node="4")
     SlideBatch(awaited=(awaited,)).write(tmp_path)
     said = open_points(workstation)
     for expected in ("node_0: 1 lesion with no", "node_1: Nobody", "node_2: It was not all", "is damaged", "late: The"):
         assert expected in said
+    assert "Copy it again." in said and "--mpp" not in said
     decide(workstation, "reject", FIRST, "Lesion 1")
     assert stages(workstation) == ("pNX", "pN1 or higher")
 
