@@ -54,6 +54,9 @@ def report():
     print(json.dumps({"engine_s": engine_s, "cpu_s": cpu_s, "peak_mb": peak_kb / 1024}))
 
 openvino.InferRequest.infer, threading.Thread.run = timed_infer, timed_run
+"""
+# The end of such a program.
+RUN_AND_REPORT = """
 atexit.register(report)
 try:
     main()
@@ -101,7 +104,7 @@ def scan(options: argparse.Namespace, packages: Path, slides: Path) -> Ran:
         # This brings the file into the page cache, so that the disk is not timed.
         sha256_of(slides)
     command = ["slide", options.bundle, slides, "--out", out, "--device", "cpu", "--runtime", "openvino"]
-    ran = timed(sys.executable, "-P", "-c", MEASURED, packages, *command)
+    ran = timed(sys.executable, "-P", "-c", MEASURED + RUN_AND_REPORT, packages, *command)
     if ",refused," in (out / "slides.csv").read_text():
         sys.exit(f"A slide was refused:\n{(out / 'slides.csv').read_text()[:2000]}")
     figures = json.loads(ran.output.splitlines()[-1])

@@ -19,6 +19,7 @@ from environments import peer_python
 from processes import timed
 from slide_making import make_slide
 from slide_peers import PEERS
+from slide_speed import RUN_AND_REPORT
 
 from sentinode.machine import cpu_name, usable_cores
 from sentinode.ordered import in_order
@@ -37,12 +38,6 @@ def report():
     print(time.perf_counter() - started, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 
 started = time.perf_counter()
-atexit.register(report)
-try:
-    main()
-except SystemExit as end:
-    # A slide that is read at a forced spacing looks out of focus, which gives exit code 3.
-    sys.exit(end.code not in (None, 0, 3))
 """
 
 
@@ -63,7 +58,7 @@ class Ran(NamedTuple):
 def ours(options: argparse.Namespace, bundle: str, slide: Path, *more: object) -> Ran:
     out = Path(tempfile.mkdtemp(dir=options.scratch))
     command = ["slide", bundle, slide, "--out", out, "--device", options.device, *more]
-    ran = timed(sys.executable, "-P", "-c", MEASURED, *command)
+    ran = timed(sys.executable, "-P", "-c", MEASURED + RUN_AND_REPORT, *command)
     scanning_s, peak_kb = map(float, ran.output.split()[-2:])
     windows = np.loadtxt(out / slide.stem / "windows.csv", delimiter=",", skiprows=1)
     return Ran(ran.seconds, scanning_s, windows[:, 2], peak_kb / 1024)
