@@ -27,6 +27,58 @@ def find_bundle(bundle: str | Path | Bundle) -> Bundle:
     return bundle if isinstance(bundle, Bundle) else Bundle.open(bundle_folder(bundle))
 
 
+class RuntimeSearch:
+    """Goes through the runtimes that fit a request, fastest first, and remembers why each was passed over."""
+
+    def __init__(self, runtime: str, device: str, threads: int | None) -> None:
+        if threads is not None and threads < 1:
+            raise UsageError("--threads must be at least 1.")
+        self._attempts = try_runtimes(runtime, device, threads or usable_cores())
+        self._failed: list[Attempt] = []
+
+    def __iter__(self) -> Iterator[Runtime]:
+        """Those that start. Raises if there is none."""
+        started = False
+        for attempt in self._attempts:
+            if attempt.runtime is None:
+                self._failed.append(attempt)
+            else:
+                started = True
+                yield attempt.runtime
+        if not started:
+            raise UnavailableError(self.reasons())
+
+    def pass_over(self, runtime: Runtime, failures: list[str]) -> None:
+        """Remember that a runtime started, and then had no engine that works."""
+        failure = " ".join(dict.fromkeys([*failures, runtime.caveat])).strip()
+        self._failed.append(Attempt(runtime.name, runtime.device.partition(":")[0], failure=failure))
+
+    def reasons(self, kind: str | None = None) -> str:
+        """Why each runtime, or each on this kind of device, was passed over. Those with one cause share a sentence."""
+        names_by_cause: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for attempt in self._failed:
+            if kind in (None, attempt.kind):
+                names_by_cause[attempt.kind, attempt.failure].append(attempt.name)
+        sentences = [
+            f"{' and '.join(names)} cannot run on {on}: {failure.removesuffix('.')}."
+            for (on, failure), names in names_by_cause.items()
+        ]
+        return " ".join(sentences)
+
+    def explain(self, chosen: Runtime, progress: Progress) -> str:
+        """Tell the user what keeps `chosen` from the GPU's full speed. Returns why the GPU is unused, if it is."""
+        reasons = self.reasons("cuda")
+        if chosen.caveat:
+            progress.note(chosen.caveat)
+        if not reasons or not gpu_is_present():
+            return ""
+        if chosen.device != "cpu":
+            progress.note(reasons)
+            return ""
+        progress.note(f"This machine's GPU is not used. {reasons}")
+        return reasons
+
+
 def usable_runtimes(runtime: str, device: str, threads: int | None) -> Iterator[Runtime]:
     """The runtimes that fit the request and start, fastest first. Raises if there is none."""
     return iter(RuntimeSearch(runtime, device, threads))
