@@ -1,5 +1,7 @@
 """The `sentinode` program: its commands, and how errors become exit codes."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -52,6 +54,9 @@ def main() -> None:
     """Run a command. A user's mistake ends in one message, with no traceback."""
     # NumPy only does small sums here, and starting a BLAS thread for each core slows every command.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Searching the libraries' objects for garbage, as they load and again at exit, costs a tenth of a second.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except SentinodeError as error:

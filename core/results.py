@@ -128,8 +128,3 @@ def _read_claim(record_path: Path) -> Claim | None:
         return Claim(dict(record["made_with"]), dict(record.get("files", {})))
     except (OSError, ValueError, KeyError, TypeError):
         return None
-
-
-def check_replaceable(result: Path, record: Path, made_with: dict[str, Any], overwrite: bool) -> None:
-    """Raise if `result` exists, unless the JSON file `record` says that it was `made_with` the same."""
-    Output(result.parent, [result.name], made_with, _read_claim(record)).check_replaceable(overwrite)
