@@ -108,8 +108,8 @@ def _scan_batch(
     with open_catalogue(folder, index, progress) as catalogue:
         lost = catalogue.lost_folders(found)
         slides = [slide for slide in found if slide not in lost]
-        jobs = catalogue.jobs_for(slides, request.settings.model_sha256, overwrite=request.overwrite)
-        catalogue.set_cases(cases)
+        jobs = catalogue.jobs_for(slides, request)
+        catalogue.set_cases(cases, {job.stored.name for job in jobs})
         catalogue.save()
         jobs = [replace(job, stored=catalogue.record(job.stored.name)) for job in jobs]
         outcomes: dict[FoundSlide, Outcome] = {}

@@ -1,16 +1,13 @@
 """Which case and node each slide belongs to: from a table or from CAMELYON17's names, and never guessed."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from sentinode.errors import InputError, some
-from sentinode.progress import SILENT, Progress
-from sentinode.serve.slides.lookup import NamedSlide, comparable, look_up_slides
+from sentinode.errors import InputError
+from sentinode.serve.slides.lookup import comparable
 from sentinode.tables import read_table
-from sentinode.wording import count
 
 _CAMELYON17_NAME = re.compile(r"(patient_\d{3})_node_(\d)")
 
@@ -40,7 +37,7 @@ def read_cases(path: str | Path) -> Cases:
     for slide, written_case, written_node in read_table(path, "slide", "case", "node"):
         case = case_spellings.setdefault(comparable(written_case), written_case)
         node = node_spellings.setdefault((case, comparable(written_node)), written_node)
-        _add(rows, slide, CaseAndNode(case, node), path)
+        add_origin(rows, slide, CaseAndNode(case, node), path)
     if not rows:
         raise InputError(f"{path} has no rows. Add one for each slide, with its case and node.")
     return Cases(path, rows)
@@ -52,36 +49,8 @@ def camelyon17_case(file_name: str) -> CaseAndNode | None:
     return CaseAndNode(*match.groups()) if match else None
 
 
-def assign_cases(
-    slides: Sequence[NamedSlide], cases: Cases | None, progress: Progress = SILENT
-) -> dict[str, CaseAndNode]:
-    """The case and node of each slide that has them, by its name in the results. The table comes first."""
-    assigned = {}
-    for slide in slides:
-        if origin := camelyon17_case(slide.file_name):
-            assigned[slide.name] = origin
-    if cases is None:
-        return assigned
-
-    names = look_up_slides(cases.rows, slides, cases.path)
-    from_table: dict[str, CaseAndNode] = {}
-    for written, name in names.items():
-        _add(from_table, name, cases.rows[written], cases.path)
-    assigned.update(from_table)
-
-    unmatched = [written for written in cases.rows if written not in names]
-    if unmatched:
-        progress.note(f"{cases.path} names {count(len(unmatched), 'slide')} that cannot be found: {some(unmatched)}.")
-    without_case = [slide.name for slide in slides if slide.name not in assigned]
-    if without_case:
-        progress.note(
-            f"{cases.path} has no row for {count(len(without_case), 'slide')}: {some(without_case)}. "
-            "A slide with no case counts towards no stage."
-        )
-    return assigned
-
-
-def _add(rows: dict[str, CaseAndNode], slide: str, origin: CaseAndNode, table: Path) -> None:
+def add_origin(rows: dict[str, CaseAndNode], slide: str, origin: CaseAndNode, table: Path) -> None:
+    """Add a slide to `rows`. Raises if the table has already put it elsewhere."""
     earlier = rows.setdefault(slide, origin)
     if earlier != origin:
         raise InputError(

@@ -1,7 +1,7 @@
 """A folder of results while a command adds to it: each file's record, and the views of them all."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -10,13 +10,14 @@ from sentinode.errors import InputError
 from sentinode.formats.slide import INDEX, STAGES, SUPERSEDED, TABLE, SlideBatch, SlideResult, Summary
 from sentinode.progress import Pace, Progress
 from sentinode.results import Output
-from sentinode.serve.slides.cases import CaseAndNode, Cases, assign_cases
+from sentinode.serve.slides.case_changes import case_changes
+from sentinode.serve.slides.cases import CaseAndNode, Cases, camelyon17_case
 from sentinode.serve.slides.content import glance
 from sentinode.serve.slides.inputs import FoundSlide
 from sentinode.serve.slides.job import UNFINISHED_SCAN, SlideJob, result_files
-from sentinode.serve.slides.lookup import SlideNames, look_up_slides
 from sentinode.serve.slides.matching import Match, Matcher
 from sentinode.serve.slides.naming import folder_names
+from sentinode.serve.slides.settings import ScanRequest
 from sentinode.serve.slides.stored import StoredSlide, read_batch, read_results
 from sentinode.serve.slides.tables import write_tables
 
@@ -39,9 +40,9 @@ class Catalogue:
         #: Rows with no result, whose files turned out to be slides that have one.
         self._dropped: list[StoredSlide] = []
 
-    def jobs_for(self, slides: Sequence[FoundSlide], model_sha256: str, *, overwrite: bool) -> list[SlideJob]:
+    def jobs_for(self, slides: Sequence[FoundSlide], request: ScanRequest) -> list[SlideJob]:
         """Give each file its record, a pending one if it is new. Nothing is written until `save`."""
-        matcher = Matcher(list(self._slides.values()), overwrite=overwrite)
+        matcher = Matcher(list(self._slides.values()), request)
         matches = matcher.match(slides)
         names = {found: self._follow(found, match) for found, match in matches.items()}
         for found in slides:
@@ -52,7 +53,9 @@ class Catalogue:
         position = max((slide.result.position for slide in self._slides.values()), default=0)
         for found, name in zip(new, folder_names(new, self._slides, self._is_free), strict=True):
             position += 1
-            row = Summary(slide=name, status="pending", source=str(found.path), model_sha256=model_sha256)
+            row = Summary(
+                slide=name, status="pending", source=str(found.path), model_sha256=request.settings.model_sha256
+            )
             self._put(SlideResult(summary=row, file_name=found.name, position=position, content=glance(found)))
             names[found] = name
         return [
@@ -69,31 +72,13 @@ class Catalogue:
         folders = {folder for source in sources for folder in source.parents}
         return {found for found in no_file if found.path in folders}
 
-    def set_cases(self, cases: Cases | None) -> None:
-        """Give slides their cases: from the table, from an earlier table's rows that waited, or from their names."""
-        waiting = {row.slide: CaseAndNode(row.case or "", row.node or "") for row in self._batch.awaited}
-        current = [slide for slide in self._slides.values() if not slide.result.is_superseded]
-        names = [SlideNames(slide.name, slide.result.file_name, slide.result.summary.source) for slide in current]
-        without_case = [name for name in names if self._slides[name.name].result.summary.case is None]
-        assigned = assign_cases(without_case, None)
-        with suppress(InputError):
-            for written, name in look_up_slides(waiting, without_case, self._folder / SlideBatch.FILE).items():
-                assigned[name] = waiting.pop(written)
-        if cases is not None:
-            listed = look_up_slides(cases.rows, names, cases.path)
-            from_table = assign_cases(names, cases, self._progress)
-            assigned |= {name: from_table[name] for name in listed.values()}
-            # A table has the last word on the cases that it names.
-            named = {origin.case for origin in cases.rows.values()}
-            waiting = {written: origin for written, origin in waiting.items() if origin.case not in named}
-            waiting |= {written: origin for written, origin in cases.rows.items() if written not in listed}
-        for name, (case, node) in assigned.items():
-            self._put(self._slides[name].result.with_row(case=case, node=node))
-        awaited = tuple(
-            Summary(slide=written, status="pending", source="", case=case, node=node)
-            for written, (case, node) in waiting.items()
-        )
-        self._batch = self._batch.model_copy(update={"awaited": awaited})
+    def set_cases(self, cases: Cases | None, inputs: Collection[str]) -> None:
+        """Give slides their cases. `inputs` are the names of this command's slides."""
+        results = [slide.result for slide in self._slides.values()]
+        changes = case_changes(results, inputs, self._batch.awaited, cases, self._progress)
+        for name, origin in changes.origins.items():
+            self._put(self._in_case(self._slides[name].result, origin))
+        self._batch = self._batch.model_copy(update={"awaited": changes.awaited})
 
     def save(self) -> None:
         """Write the changed records, and the views."""
@@ -102,7 +87,9 @@ class Catalogue:
         while self._dropped:
             _delete_record(self._dropped.pop())
         for name in [name for name in self._slides if name in self._unsaved]:
-            self._slides[name].result.write(self._slides[name].folder)
+            # A slide whose folder may not be written is refused when its turn comes.
+            with suppress(PermissionError):
+                self._slides[name].result.write(self._slides[name].folder)
         self._unsaved.clear()
         self._pace.now(self.write_views)
 
@@ -129,25 +116,39 @@ class Catalogue:
             result = result.model_copy(update={"content": match.content})
         if match.has_moved or match.replaces or not result.is_scanned:
             result = result.with_row(source=str(found.path))
+        if match.has_moved and found.name != result.file_name:
+            result = result.model_copy(update={"file_name": found.name})
+            if origin := camelyon17_case(found.name):
+                result = self._in_case(result, origin)
         if not result.is_scanned:
             result = result.with_row(status="pending", reason=None)
         self._put(result)
         return match.stored.name
 
+    def _in_case(self, result: SlideResult, origin: CaseAndNode | None) -> SlideResult:
+        row = result.summary
+        case, node = origin or (None, None)
+        if row.case is not None and row.case != case:
+            self._progress.note(f"{row.slide} is no longer in case {row.case}" + (f", but in {case}." if case else "."))
+        return result.with_row(case=case, node=node)
+
     def _supersede(self, stored: StoredSlide) -> None:
-        """Another slide now lies at this record's path."""
-        if stored.result.is_scanned:
+        """Another slide now lies at this record's path. Only a row with neither a result nor a case goes."""
+        if stored.result.is_scanned or stored.result.summary.case is not None:
             source = stored.result.summary.source
             self._put(stored.result.with_row(source=source + SUPERSEDED))
-            self._progress.note(f"{source} is no longer the slide that was scanned as {stored.name}. Both have a row.")
+            self._progress.note(f"{source} is no longer the slide that is listed as {stored.name}. Both have a row.")
         elif self._slides.pop(stored.name, None) is not None:
             self._dropped.append(stored)
 
     def _put(self, result: SlideResult) -> None:
         name = result.summary.slide
-        if name not in self._slides or self._slides[name].result != result:
-            self._slides[name] = StoredSlide(self._folder / name, result)
-            self._unsaved.add(name)
+        before = self._slides.get(name)
+        if before is None or before.result != result:
+            is_stand_in = before is not None and before.is_stand_in
+            self._slides[name] = StoredSlide(self._folder / name, result, is_stand_in)
+            if not is_stand_in:
+                self._unsaved.add(name)
 
     def _is_free(self, name: str) -> bool:
         """Whether a slide's folder can go here without touching anyone's files."""

@@ -10,6 +10,8 @@ from sentinode.errors import InputError
 from sentinode.formats.slide import Content
 from sentinode.serve.slides.inputs import FoundSlide, find_slides
 
+_BLOCK_BYTES = 1 << 20
+
 
 def glance(found: FoundSlide) -> Content | None:
     """What can be told without reading the slide's files, or None if they are not there."""
@@ -44,6 +46,20 @@ def _hash_of(path: Path) -> str:
     """SHA-256 would take a tenth as long as the scan."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def begins_with(path: Path, content: Content) -> bool:
+    """Whether the file begins with all the bytes of the one file that `content` was taken from."""
+    digest = xxhash.xxh3_128()
+    left = content.size_bytes or 0
+    try:
+        with path.open("rb") as file:
+            while block := file.read(min(left, _BLOCK_BYTES)):
+                digest.update(block)
+                left -= len(block)
+    except OSError:
+        return False
+    return (digest.hexdigest(),) == content.hashes
 
 
 def quickhash_of(found: FoundSlide) -> str | None:

@@ -33,6 +33,10 @@ _SUFFIXES = (*PYRAMID_SUFFIXES, *UNSUPPORTED_FORMATS, *FLAT_SUFFIXES, *DICOM_SUF
 _SUFFIX = re.compile(r"(\.ome)?(" + "|".join(map(re.escape, _SUFFIXES)) + ")$", re.IGNORECASE)
 # Scanners leave these beside their slides. A label shows a patient's name, and must not reach a report.
 _PHOTOGRAPH = re.compile(r"(^|[\W_])(label|macro|overview|preview|thumb|thumbnail)$", re.IGNORECASE)
+# What scanners and archives call a series' files: 0, IM000001, level_2, or a UID.
+_EXPORTED_NAME = re.compile(r"(i|im|img|image|dcm|instance|level|volume)?[\d._-]*", re.IGNORECASE)
+# Compressed whole, a slide cannot be read in place. It is listed so as to be refused aloud.
+_PACKED = tuple(suffix + packing for suffix in (*PYRAMID_SUFFIXES, ".dcm") for packing in (".gz", ".zip", ".7z"))
 _MAX_INDEX_BYTES = 1 << 20
 
 
@@ -98,7 +102,9 @@ def _named_slide(path: Path) -> FoundSlide:
 
 def _series_slide(files: tuple[Path, ...], folder: SeriesInFolder) -> FoundSlide:
     finest = files[0]
-    return FoundSlide(finest, slide_name(finest.parent.name if folder.holds_one_slide else finest.name), files)
+    has_own_name = len(files) == 1 and not _EXPORTED_NAME.fullmatch(slide_name(finest.name))
+    name = finest.parent.name if folder.holds_one_slide and not has_own_name else finest.name
+    return FoundSlide(finest, slide_name(name), files)
 
 
 def _file_slide(path: Path) -> FoundSlide:
@@ -155,7 +161,7 @@ def _slides_among(folder: Path, files: list[os.DirEntry[str]]) -> list[FoundSlid
     for entry in files:
         if may_be_dicom(entry.name):
             maybe_dicom.append(folder / entry.name)
-        elif entry.name.lower().endswith(_SUFFIXES):
+        elif entry.name.lower().endswith(_SUFFIXES + _PACKED):
             slides.append(_file_slide(folder / entry.name))
     if maybe_dicom:
         listed = list_series(folder, files)

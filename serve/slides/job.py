@@ -3,14 +3,16 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from sentinode.atomic import sole_writer
-from sentinode.errors import InputError, UsageError
+from sentinode.errors import InputError, SentinodeError, UsageError
 from sentinode.formats.slide import HEAT_MAP, OVERVIEW, REPORT, SCAN, Content, ScanSettings, SlideResult, Summary
 from sentinode.results import Claim, Output
 from sentinode.serve.slides.content import glance, identify
@@ -64,13 +66,16 @@ def result_files(name: str, *, with_report: bool = True) -> list[str]:
 
 def run_job(job: SlideJob, request: ScanRequest, scanner: Scanner) -> Outcome:
     """Bring the slide's folder up to date. What is wrong with the slide ends up in the outcome."""
-    with sole_writer(job.stored.folder, _LOCK_WAIT_S):
-        settle(job.stored)
-        try:
-            return Outcome(_update(job, request, scanner))
-        except (InputError, UsageError) as error:
+    try:
+        with sole_writer(job.stored.folder, _LOCK_WAIT_S):
             settle(job.stored)
-            return refuse(job, str(error))
+            try:
+                return Outcome(_update(job, request, scanner))
+            except (InputError, UsageError) as error:
+                settle(job.stored)
+                return refuse(job, str(error))
+    except PermissionError as error:
+        return Outcome(job.stored, f"was not scanned: {error.filename} may not be written.")
 
 
 def refuse(job: SlideJob, reason: str) -> Outcome:
@@ -84,11 +89,23 @@ def refuse(job: SlideJob, reason: str) -> Outcome:
     return Outcome(StoredSlide(stored.folder, result))
 
 
+@contextmanager
+def _refusing_surprises() -> Iterator[None]:
+    """Decoders raise errors of any kind for a damaged header, and one such file must not stop the others."""
+    try:
+        yield
+    except (SentinodeError, OSError):
+        raise
+    except Exception as error:
+        raise InputError(f"could not be read ({type(error).__name__}: {error}). It may be damaged.") from error
+
+
 def _update(job: SlideJob, request: ScanRequest, scanner: Scanner) -> StoredSlide:
     before = job.stored.result
     has_result = before.is_scanned and not job.replaces
     try:
-        slide = Slide(job.found.path, request.spacing_um, force_spacing=request.force_spacing)
+        with _refusing_surprises():
+            slide = Slide(job.found.path, request.spacing_um, force_spacing=request.force_spacing)
     except InputError as error:
         if not has_result:
             raise
@@ -111,16 +128,18 @@ def _bring_up_to_date(
     except InputError as error:
         raise InputError(f"was not scanned again: {error}") from None
     is_version_1 = not stored.result.quality_checked
-    if is_version_1 and not request.overwrite:
+    can_retry = slide is not None and "unreadable" in stored.result.missed_mm2
+    if is_version_1 and not request.overwrite and not can_retry:
         return stored
     if output.is_done and not (request.overwrite and (is_version_1 or output.edited)):
         return stored
 
     scores_stand = set(output.differences) <= {"rule"} and not is_version_1
-    scores_stand &= all((stored.folder / name).exists() for name in (SCAN, OVERVIEW))
+    sound = set(output.present) - set(output.edited)
+    scores_stand &= {stored.folder / SCAN, stored.folder / OVERVIEW} <= sound
     if slide is None and not scores_stand:
         raise InputError(why_no_slide)
-    if scores_stand and "unreadable" not in stored.result.missed_mm2:
+    if scores_stand and not can_retry:
         slide = None
     return _make_result(job, request, scanner, slide, keep_files=not request.overwrite)
 
@@ -210,7 +229,7 @@ def _new_scores(job: SlideJob, scanner: Scanner, slide: Slide, draft: Path) -> t
         raise InputError("went out of reach as its scan began. Run again once it is back.")
     earlier = [stored.folder / UNFINISHED_SCAN, stored.folder / SCAN]
     # Hashing mostly waits for the disk, so it runs beside the scan.
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as pool, _refusing_surprises():
         hashing = pool.submit(identify, job.found)
         scored = scanner.score(slide, before.stamp, stored.name, draft, earlier)
     content = hashing.result()

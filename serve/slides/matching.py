@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sentinode.formats.slide import Content
-from sentinode.serve.slides.content import glance, identify, is_at, quickhash_of
+from sentinode.serve.slides.cases import camelyon17_case
+from sentinode.serve.slides.content import begins_with, glance, identify, is_at, quickhash_of
 from sentinode.serve.slides.inputs import FoundSlide
+from sentinode.serve.slides.settings import ScanRequest
 from sentinode.serve.slides.stored import StoredSlide
 
 
@@ -27,8 +29,8 @@ class Match(NamedTuple):
 class Matcher:
     """Gives each file a record of its own, or none if it is a new slide. No two files share one."""
 
-    def __init__(self, records: Sequence[StoredSlide], *, overwrite: bool) -> None:
-        self._overwrite = overwrite
+    def __init__(self, records: Sequence[StoredSlide], request: ScanRequest) -> None:
+        self._request = request
         self._taken: set[str] = set()
         self._by_source = {stored.result.summary.source: stored for stored in records}
         self._by_key: dict[object, list[StoredSlide]] = defaultdict(list)
@@ -95,22 +97,34 @@ class Matcher:
         return None
 
     def _new_version(self, found: FoundSlide) -> Match | None:
-        """The record for this path, if no result would be lost, or if replacing it was asked for."""
+        """The record for this path, if the file is a later state of its slide or nothing could be mixed up."""
         stored = self.left_at(found)
         if stored is None:
             return None
         result = stored.result
+        now = self._glance(found)
+        # A case that came from a table was said of one file, and not of whatever comes to lie in its place.
+        case_is_safe = result.summary.case is None or camelyon17_case(found.name) is not None
         if not result.is_scanned:
-            return Match(stored, self._glance(found))
-        was_damaged = "unreadable" in result.missed_mm2 and not result.lesions
-        if self._overwrite or was_damaged or self._has_grown(found, stored):
+            is_unchanged = now is None or result.content is None or now.size_bytes == result.content.size_bytes
+            return Match(stored, now) if is_unchanged or case_is_safe else None
+        # Given for another model or rule, `overwrite` says nothing about this file.
+        was_asked_for = self._request.overwrite and result.settings == self._request.settings and case_is_safe
+        if was_asked_for or self._is_completed(found, stored):
             return Match(stored, None, replaces=True)
         return None
 
-    def _has_grown(self, found: FoundSlide, stored: StoredSlide) -> bool:
-        """Whether the slide has all the files that it had, and more, as a DICOM series does while it arrives."""
+    def _is_completed(self, found: FoundSlide, stored: StoredSlide) -> bool:
+        """Whether the file is the record's slide, now that a copy has finished or been repaired."""
         known, now = stored.result.content, self._identify(found)
-        return known is not None and now is not None and bool(known.hashes) and set(known.hashes) < set(now.hashes)
+        if known is None or now is None or not known.hashes:
+            return False
+        was_damaged = "unreadable" in stored.result.missed_mm2 and not stored.result.lesions
+        if was_damaged and now.size_bytes == known.size_bytes:
+            return True
+        if len(known.hashes) == 1:
+            return any(begins_with(file, known) for file in found.files)
+        return 2 * len(set(known.hashes) & set(now.hashes)) >= len(known.hashes)
 
     def _keys(self, found: FoundSlide) -> list[object]:
         """What the file's records could be filed under. It is read only if a result has its size."""

@@ -47,6 +47,8 @@ class StoredSlide:
 
     folder: Path
     result: SlideResult
+    #: Whether the real record could not be read. What stands in for it is never written.
+    is_stand_in: bool = False
 
     @classmethod
     def open(cls, folder: Path) -> "StoredSlide":
@@ -155,7 +157,7 @@ def read_slide(folder: Path) -> StoredSlide:
         return StoredSlide.open(folder)
     except (InputError, OSError) as error:
         row = Summary(slide=folder.name, status="refused", source="", reason=f"has no readable record: {error}")
-        return StoredSlide(folder, SlideResult(summary=row, file_name=folder.name))
+        return StoredSlide(folder, SlideResult(summary=row, file_name=folder.name), is_stand_in=True)
 
 
 def earlier_slides(out: str | Path) -> list[StoredSlide]:

@@ -1,5 +1,6 @@
 """`slides.csv` and `stages.csv`: views of the slides' records."""
 
+import csv
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -38,14 +39,23 @@ def _cells(row: Summary) -> list[object]:
     return list((dict(row) | {"warnings": " ".join(row.warnings)}).values())
 
 
+def _holds(path: Path, rows: Sequence[Summary]) -> bool:
+    """Whether a table of release 0.1.0, which kept no hash of it, still has just these rows."""
+    if not rows:
+        return False
+    names = list(Summary.model_fields)
+    columns = names[: names.index("model_sha256") + 1]
+    cells = [["" if getattr(row, name) is None else str(getattr(row, name)) for name in columns] for row in rows]
+    with path.open(newline="", encoding="utf-8", errors="replace") as file:
+        return list(csv.reader(file)) == [columns, *cells]
+
+
 def _keep_if_edited(path: Path, batch: SlideBatch, progress: Progress) -> tuple[str, ...]:
     """Copy a table that someone has edited, since it is about to be rebuilt. Returns its hash, if it exists."""
     if not path.is_file():
         return ()
     digest = sha256_of(path)
-    # Release 0.1.0 kept no hash of its table.
-    is_version_1 = path.name == TABLE and bool(batch.earlier_rows)
-    if digest not in batch.tables.get(path.name, ()) and not is_version_1:
+    if digest not in batch.tables.get(path.name, ()) and not _holds(path, batch.earlier_rows):
         copy = path.with_name(f"{path.stem}.edited-{digest[:8]}.csv")
         shutil.copy2(path, copy)
         progress.note(f"{path} had been edited. It is rebuilt, and the edited one is kept as {copy.name}.")

@@ -54,6 +54,10 @@ class Inbox:
             found for found, (stamp, since) in seen.items() if since <= deadline and self._handled.get(found) != stamp
         ]
 
+    def forget_handled(self) -> None:
+        """Let every slide come up again."""
+        self._handled = {}
+
     def mark_handled(self, slides: Sequence[FoundSlide]) -> None:
         """These come up again only if their files change."""
         self._handled |= {found: self._seen[found][0] for found in slides}
@@ -68,12 +72,13 @@ def keep_scanning(
     progress: Progress,
 ) -> None:
     """Scan what arrives until the watch is stopped. A fault is told once, and the slides are tried again."""
-    missing = [path for path in paths if not Path(path).exists()]
+    named = [*paths, *([] if cases_file is None else [cases_file])]
+    missing = [path for path in named if not Path(path).exists()]
     if missing:
         raise InputError(f"{missing[0]} does not exist, so it cannot be watched.")
     inbox = Inbox(paths, results, watch.settle_s)
-    cases = None if cases_file is None else read_cases(cases_file)
-    scan([], cases)
+    cases: Cases | None = None
+    scan([], None)
     progress.note("Watching for slides. Stop with Ctrl-C.")
     faults: set[str] = set()
     while not watch.stop.is_set():
@@ -84,6 +89,9 @@ def keep_scanning(
             cases = None if cases_file is None else read_cases(cases_file)
         except (InputError, OSError) as error:
             faults.add(str(error))
+        if cases != earlier_cases:
+            # A corrected row moves a slide to another case only if the slide is among the inputs.
+            inbox.forget_handled()
         slides = inbox.settled()
         # Looking through a large inbox is kept to a tenth of the time.
         pause_s = max(watch.poll_s, 10 * (time.monotonic() - started))

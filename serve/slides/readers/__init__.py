@@ -24,6 +24,9 @@ UNSUPPORTED_FORMATS = {
     ".mdsx": "Motic",
     ".nd2": "Nikon ND2",
     ".lif": "Leica LIF",
+    ".tmap": "UNIC TMAP",
+    ".ims": "Imaris",
+    ".oir": "Olympus OIR",
     ".zarr": "Zarr",
     ".jp2": "plain JPEG 2000",
     ".jxl": "JPEG XL",
@@ -50,6 +53,8 @@ def reader_for(path: Path, head: bytes) -> Callable[[Path, ExitStack], Pyramid]:
     suffix = path.suffix.lower()
     if not head:
         raise InputError("is empty. Copy it again.")
+    if suffix in (".gz", ".zip", ".7z"):
+        raise InputError("is packed. Unpack it first.")
     if suffix in UNSUPPORTED_FORMATS:
         raise InputError(f"is in the {UNSUPPORTED_FORMATS[suffix]} format, which is not supported. {CONVERT}")
     if suffix in OPENSLIDE_SUFFIXES:

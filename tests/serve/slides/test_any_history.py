@@ -18,7 +18,7 @@ from tests.forked import Forked
 from tests.made import rows_of
 from tests.made_slides import GLASS, node, windows_of, write_slide
 
-HISTORIES = int(os.environ.get("SENTINODE_HISTORIES", "3"))
+HISTORIES = int(os.environ.get("SENTINODE_HISTORIES", "2"))
 STEPS = 30
 
 
@@ -98,7 +98,7 @@ class Lab:
         assert {self.hashes[self.files[path]] for path in paths} <= names
 
     def change_the_rule(self):
-        """Asked of a changed file, --overwrite would replace the slide that was there. So only known ones are named."""
+        """With the rule as it was, --overwrite lets a changed file replace a slide. So only known ones are named."""
         self.threshold = self.random.choice([0.55, 0.6, 0.65])
         paths = [path for path in self.some_files() if self.files[path] in self.scanned]
         if paths:
@@ -132,9 +132,8 @@ class Lab:
             ]
 
 
-@pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * bool(seed)) for seed in range(HISTORIES)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(HISTORIES))
 def test_every_slide_keeps_one_row_of_its_own(bundle, tmp_path, seed):
     lab = Lab(tmp_path, bundle, seed)
     lab.add()

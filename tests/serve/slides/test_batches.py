@@ -19,6 +19,7 @@ from sentinode.serve.slides import read_results, scan_slides
 from sentinode.serve.slides.inputs import FoundSlide
 from sentinode.serve.slides.job import UNFINISHED_SCAN
 from sentinode.serve.slides.naming import folder_names
+from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.scan import Scan
 from tests.made import Notes, command, rows_of, sentinode
 from tests.made_slides import node, spoil_tile, write_slide
@@ -225,6 +226,87 @@ def test_cases_get_stages_and_a_slide_that_has_not_come_keeps_its_case_open(bund
     assert [(row["case"], row["stage"]) for row in rows_of(out / "stages.csv")] == [("P1", "pN1mi"), ("P2", "pNX")]
     scan_slides(bundle, write_slide(tmp_path / "late.tif", node(4, 4, ())), out)
     assert [(row["case"], row["stage"]) for row in rows_of(out / "stages.csv")] == [("P1", "pN1mi"), ("P2", "pN0")]
+
+
+def table_of_cases(folder, rows):
+    (folder / "cases.csv").write_text(f"slide,case,node\n{rows}\n")
+    return folder / "cases.csv"
+
+
+def stages(out):
+    return {row["case"]: row["stage"] for row in rows_of(out / "stages.csv")}
+
+
+def test_a_later_table_takes_no_earlier_slide_unless_it_is_named_again(bundle, slides, tmp_path, out):
+    scan_slides(bundle, slides[0], out, cases=table_of_cases(tmp_path, "node,P1,1"))
+    with pytest.raises(InputError, match="fits both"):
+        scan_slides(bundle, slides[1], out, cases=tmp_path / "cases.csv")
+    other = write_slide(tmp_path / "other.tif", node(4, 4, ()))
+    scan_slides(bundle, other, out, cases=table_of_cases(tmp_path, "node,P2,1\nother,P2,2"))
+    assert stages(out) == {"P1": "pN1mi", "P2": "pNX"}
+    scan_slides(bundle, slides[1], out)
+    assert stages(out) == {"P1": "pN1mi", "P2": "pN0"}
+    scan_slides(bundle, slides[0], out, cases=table_of_cases(tmp_path, "a/node,P3,1"))
+    assert stages(out) == {"P3": "pN1mi", "P2": "pN0"}
+
+
+def test_a_slide_at_a_refused_ones_path_does_not_inherit_its_case(bundle, slides, tmp_path, out):
+    slides[1].write_text("broken")
+    scan_slides(bundle, slides[1], out, cases=table_of_cases(tmp_path, "node,P1,1"))
+    shutil.copy(slides[0], slides[1])
+    scan_slides(bundle, slides[1], out)
+    assert stages(out) == {"P1": "pNX"}
+    scan_slides(bundle, slides[1], out, cases=tmp_path / "cases.csv")
+    assert [(row["stage"], row["lower_bound"]) for row in rows_of(out / "stages.csv")] == [("pN1mi", "false")]
+
+
+def test_correcting_a_camelyon17_name_corrects_the_case(bundle, slides, out):
+    wrong = slides[0].rename(slides[0].with_stem("patient_001_node_1"))
+    scan_slides(bundle, wrong, out)
+    scan_slides(bundle, wrong.rename(wrong.with_stem("patient_002_node_1")), out)
+    assert stages(out) == {"patient_002": "pN1mi"}
+
+
+def test_overwrite_for_another_rule_does_not_replace_another_slide(bundle, slides, out):
+    scan_slides(bundle, slides[0], out)
+    shutil.copy(slides[1], slides[0])
+    scan_slides(bundle, slides[0], out, threshold=0.7, overwrite=True)
+    assert listed(out, "lesions") == [("1",), ("0",)]
+
+
+def test_a_copy_that_paused_keeps_one_row(bundle, slides, out):
+    whole = slides[0].read_bytes()
+    slides[0].write_bytes(whole[:-300_000])
+    scan_slides(bundle, slides[0], out)
+    slides[0].write_bytes(whole)
+    scan_slides(bundle, slides[0], out)
+    assert listed(out, "slide", "status", "lesions") == [("node", "ok", "1")]
+
+
+def test_a_record_that_cannot_be_read_is_never_written_over(bundle, slides, out):
+    scan_slides(bundle, slides[0].rename(slides[0].with_stem("patient_001_node_1")), out)
+    record = out / "patient_001_node_1/slide.json"
+    newer = record.read_text().replace('"format_version": 2', '"format_version": 99')
+    record.write_text(newer)
+    scan_slides(bundle, slides[1], out)
+    assert record.read_text() == newer and stages(out) == {"patient_001": "pNX"}
+
+
+def test_overwrite_repairs_damaged_scores(bundle, slides, out):
+    scan_slides(bundle, slides[0], out)
+    scores = Scan.read(out / "node/scan.npz").logits
+    (out / "node/scan.npz").write_text("damaged")
+    scan_slides(bundle, slides[0], out, overwrite=True)
+    assert (Scan.read(out / "node/scan.npz").logits == scores).all()
+
+
+def test_a_decoders_surprise_refuses_only_its_own_slide(bundle, slides, out, monkeypatch):
+    read = Plane.read
+    monkeypatch.setattr(
+        Plane, "read", lambda plane, box: None + 1 if plane.slide.path == slides[0] else read(plane, box)
+    )
+    first, second = scan_slides(bundle, slides, out)
+    assert (first.status, second.status) == ("refused", "ok") and "TypeError" in first.reason
 
 
 def test_an_interrupted_scan_has_an_index_and_continues_to_the_same_result(bundle, tmp_path, out):

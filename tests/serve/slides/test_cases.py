@@ -1,8 +1,10 @@
 import pytest
 
 from sentinode.errors import InputError
-from sentinode.progress import Progress
-from sentinode.serve.slides.cases import assign_cases, read_cases
+from sentinode.formats.slide import SlideResult, Summary
+from sentinode.progress import SILENT, Progress
+from sentinode.serve.slides.case_changes import case_changes
+from sentinode.serve.slides.cases import read_cases
 from sentinode.serve.slides.lookup import SlideNames
 
 TWINS = [SlideNames("x", "x", "/scans/monday/x.svs"), SlideNames("x-2", "x", "/scans/tuesday/x.svs")]
@@ -14,6 +16,13 @@ class Notes(Progress):
 
     def note(self, text):
         self.notes.append(text)
+
+
+def assign_cases(slides, cases, progress=SILENT):
+    """The cases that new slides get."""
+    rows = [Summary(slide=slide.name, source=str(slide.source), status="pending") for slide in slides]
+    results = [SlideResult(summary=row, file_name=slide.file_name) for row, slide in zip(rows, slides, strict=True)]
+    return case_changes(results, {slide.name for slide in slides}, (), cases, progress).origins
 
 
 @pytest.fixture
