@@ -24,6 +24,14 @@ def interval(ends: tuple[float, float] | None, form: str = ".4f") -> str:
     return f" (95% interval {low:{form}} to {high:{form}})"
 
 
+def higher_or_lower(difference: float) -> str:
+    """A difference in AUC, in words that follow its sign: `0.0120 lower`."""
+    if difference == 0:
+        return "the same"
+    size = f"{abs(difference):.4f}" if abs(difference) >= 0.00005 else "under 0.0001"
+    return f"{size} {'higher' if difference > 0 else 'lower'}"
+
+
 def shown_classes(classes: Sequence[str], positive: int | None, layout: str) -> tuple[str, ...]:
     """The classes' names for people to read. Files, and answers to programs, keep the stored names."""
     # MedMNIST's numbers stand for other diseases.

@@ -72,10 +72,14 @@ def _middle_rate(results: Results) -> tuple[bool, str]:
 def _backbones(results: Results) -> tuple[bool, str]:
     _need(len({cell.settings.backbone for cell in results.finished}) > 1, "two or more backbones")
     first, *others = results.sweep.winners("backbone").values()
-    leads = {cell.settings.backbone: lead for cell in others if (lead := results.lead(first, cell))}
-    _need(len(leads) == len(others), "an AUC, and so both classes")
-    evidence = "; ".join(f"over {name}: {lead.low:+.4f} to {lead.high:+.4f}" for name, lead in leads.items())
-    return not any(lead.is_significant for lead in leads.values()), f"The lead of {first.settings.backbone} {evidence}"
+    alike, intervals = True, []
+    for cell in others:
+        difference = results.difference(first, cell)
+        if difference is None:
+            raise NotTested("It needs an AUC, and so both classes.")
+        alike = alike and not difference.is_significant
+        intervals.append(f"{cell.settings.backbone}: {difference.low:+.4f} to {difference.high:+.4f}")
+    return alike, f"The AUC of {first.settings.backbone} minus that of {'; of '.join(intervals)}"
 
 
 def _convergence(results: Results) -> tuple[bool, str]:
@@ -163,7 +167,7 @@ FINDINGS: dict[Finding, Test] = {
     ),
     "backbones_alike": Test(
         "The backbones' best cells do not differ significantly.",
-        "The paired 95% interval of the winner's lead over each other backbone's winner includes zero.",
+        "The paired 95% interval of the difference between the winner and each other backbone's best includes zero.",
         _backbones,
     ),
     "rmsprop_fastest_adagrad_slowest": Test(

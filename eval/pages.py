@@ -12,7 +12,7 @@ from PIL import Image
 
 from sentinode import NOTICE, __version__
 from sentinode.arrays import Pixels
-from sentinode.wording import count, figure
+from sentinode.wording import count, figure, higher_or_lower
 
 
 def render(template: str, **values: Any) -> str:
@@ -30,7 +30,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(figure=figure, counted=count, typeset=typeset)
+    environment.filters.update(figure=figure, counted=count, higher_or_lower=higher_or_lower, typeset=typeset)
     return environment
 
 

@@ -1,5 +1,6 @@
 """A stored sweep's results, in the forms that its findings and its report need."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from statistics import fmean
 from typing import TypeVar
 
 import numpy as np
+from scipy import stats
 
 from sentinode import metrics
 from sentinode.formats.sweep import CHANCE_AUC, LABELS, LOGITS, SLIDES, Cell, Sweep
@@ -16,10 +18,10 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True)
-class Lead:
-    """One cell's AUC less another's on the same patches, with its paired 95% bootstrap interval."""
+class Difference:
+    """One AUC minus another, with its 95% interval."""
 
-    lead: float
+    value: float
     low: float
     high: float
 
@@ -52,8 +54,26 @@ class Results:
         found = cell.outcome.test.accuracy if cell.outcome.test else cell.outcome.valid_accuracy
         return 1 / len(self.sweep.data.facts.classes) if found is None else found
 
-    def lead(self, first: Cell, second: Cell) -> Lead | None:
-        """None where AUC or its interval is undefined."""
+    def valid_auc(self, cell: Cell) -> float:
+        """What chooses the winner. NaN where it is undefined."""
+        if cell.outcome.status == "diverged":
+            return CHANCE_AUC
+        return math.nan if cell.outcome.valid_auc is None else cell.outcome.valid_auc
+
+    def seeds_of(self, cell: Cell) -> list[Cell]:
+        """The cells that differ from this one in their seed alone, itself among them."""
+        return [other for other in self.cells if other.axes == cell.axes]
+
+    def difference_across_seeds(self, first: Cell, second: Cell) -> Difference | None:
+        """Of the two settings' mean AUCs, with Welch's interval. None unless each has seeds that differ."""
+        ours, theirs = ([self.auc(seed) for seed in self.seeds_of(cell)] for cell in (first, second))
+        if min(len(set(ours)), len(set(theirs))) < 2 or np.isnan(ours + theirs).any():
+            return None
+        low, high = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+        return Difference(fmean(ours) - fmean(theirs), float(low), float(high))
+
+    def difference(self, first: Cell, second: Cell) -> Difference | None:
+        """Of two checkpoints, with a paired bootstrap interval over patches. None where AUC is undefined."""
         with np.load(self.folder / LABELS) as labels, np.load(self.folder / SLIDES) as slides:
             truth, slide = labels[self.split], slides.get(self.split)
         logits = []
@@ -62,7 +82,9 @@ class Results:
                 logits.append(stored[self.split])
         ours, theirs = (metrics.auc(each, truth) for each in logits)
         interval = metrics.auc_interval(logits[0], truth, slide, minus=logits[1])
-        return None if ours is None or theirs is None or interval is None else Lead(ours - theirs, *interval)
+        if ours is None or theirs is None or interval is None:
+            return None
+        return Difference(ours - theirs, *interval)
 
 
 def grouped(cells: Iterable[Cell], key: Callable[[Cell], Key]) -> dict[Key, list[Cell]]:
