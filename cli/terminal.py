@@ -16,8 +16,10 @@ _LOG_EVERY_S = 30
 
 
 def printable(text: object) -> str:
-    """The text with line breaks and terminal controls spelled out, so a file's name cannot forge a line."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+    """The text with controls spelled out, so a file's name cannot forge a line, and letters that the terminal lacks."""
+    line = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return line.encode(encoding, "backslashreplace").decode(encoding)
 
 
 class Terminal(Progress):
