@@ -1,11 +1,14 @@
 """`sentinode data ...`"""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sentinode.cli import extract, options
 from sentinode.cli.terminal import TERMINAL
+
+if TYPE_CHECKING:
+    from sentinode.data.inspection import SplitCounts
 
 app = typer.Typer(help="Download or inspect a data set, or cut one from slides.", no_args_is_help=True)
 app.command()(extract.extract)
@@ -36,16 +39,10 @@ def inspect(data: options.Data, groups: options.Groups = None) -> None:
     found = inspect_data(data, groups, TERMINAL)
     TERMINAL.say(f"Layout: {found.layout}. Patches: {found.shape}, {'grey' if found.shape.grey else 'colour'}.")
     splits = found.splits.values()
-    by_class = [
-        [f"class {name}"]
-        + [
-            f"{split.by_class[number]:,} ({split.by_class[number] / max(split.patches, 1):.1%})"
-            if split.by_class
-            else "no labels"
-            for split in splits
-        ]
-        for number, name in enumerate(found.classes)
-    ]
+    by_class = []
+    for number, (stored, shown) in enumerate(zip(found.classes, found.shown_classes, strict=True)):
+        name = shown if stored in shown else f"{shown} ({stored})"
+        by_class.append([name, *(_class_count(split, number) for split in splits)])
     TERMINAL.table(
         ["", *found.splits],
         [
@@ -58,3 +55,10 @@ def inspect(data: options.Data, groups: options.Groups = None) -> None:
     for line in found.leaks or ["No split shares pixels, or a known slide, with another."]:
         TERMINAL.say(line)
     TERMINAL.finish(found.refused)
+
+
+def _class_count(split: "SplitCounts", class_number: int) -> str:
+    if split.by_class is None:
+        return "no labels"
+    patches = split.by_class[class_number]
+    return f"{patches:,} ({patches / max(split.patches, 1):.1%})"

@@ -1,6 +1,7 @@
 """`sentinode predict`, `submit` and `eval`."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,11 +9,35 @@ from typer import Argument, Option
 
 from sentinode.cli import options, slide_evaluation, slides
 from sentinode.cli.terminal import TERMINAL
-from sentinode.errors import UsageError, require
+from sentinode.errors import InputError, Refusal, UsageError, require
 from sentinode.wording import count, figure, interval
 
 if TYPE_CHECKING:
     from sentinode.serve import Predictor
+
+PatchSpacing = Annotated[
+    float | None,
+    Option("--mpp", help="The patches' microns per pixel. With it, the centre of a patch of any size is scored."),
+]
+
+
+def _with_mpp_hint(message: str) -> str:
+    """The library's messages name no option, since browsers and programs get them too."""
+    from sentinode.images import SIZE_HINT
+
+    return message.replace(SIZE_HINT, "Give its microns per pixel with --mpp, and its centre is scored.")
+
+
+@contextmanager
+def _hinting_at_mpp() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(_with_mpp_hint(str(error))) from None
+
+
+def _finish(refused: Sequence[Refusal]) -> None:
+    TERMINAL.finish([Refusal(source, _with_mpp_hint(reason)) for source, reason in refused])
 
 
 def open_predictor(
@@ -34,8 +59,9 @@ def open_predictor(
 
 def predict(
     bundle: options.Bundle,
-    inputs: Annotated[list[Path], Argument(help="Image files, folders of them, or HDF5 files.")],
+    inputs: Annotated[list[Path], Argument(help="Image files or HDF5 files, or folders of them.")],
     out: options.OutFile = Path("scores.csv"),
+    mpp: PatchSpacing = None,
     runtime: options.Runtime = "auto",
     device: options.Device = "auto",
     precision: options.Precision = "auto",
@@ -44,10 +70,15 @@ def predict(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Score patches into a CSV file."""
-    with open_predictor(bundle, runtime, device, precision, threads, batch_size) as predictor:
-        written = predictor.write_scores(inputs, out, overwrite=overwrite)
-    TERMINAL.say(f"{out} holds {written.rows:,} scores.")
-    TERMINAL.finish(written.refused)
+    with open_predictor(bundle, runtime, device, precision, threads, batch_size) as predictor, _hinting_at_mpp():
+        written = predictor.write_scores(inputs, out, spacing_um=mpp, overwrite=overwrite)
+    TERMINAL.say(f"{out} holds {count(written.rows, 'score')}.")
+    facts = predictor.manifest.data
+    if facts.positive is not None:
+        shown, stored = facts.shown_classes[facts.positive], facts.classes[facts.positive]
+        in_file = "" if shown == stored else f", which the prediction column calls {stored}"
+        TERMINAL.say(f"The probability is that of {shown}{in_file}.")
+    _finish(written.refused)
 
 
 def submit(
@@ -74,6 +105,7 @@ def evaluate(
     split: Annotated[str, Option(help="test, or valid for the model's own validation split.")] = "test",
     groups: options.Groups = None,
     positive: options.Positive = None,
+    mpp: PatchSpacing = None,
     against: Annotated[Path | None, Option(help="A second bundle to compare with, on the same patches.")] = None,
     degrade: Annotated[bool, Option(help="Also measure AUC under blur, JPEG and a colour shift.")] = True,
     labels: slide_evaluation.Labels = None,
@@ -96,8 +128,10 @@ def evaluate(
     from sentinode.formats.slide import SlideBatch
 
     if labels or annotations:
-        if against or groups or positive or split != "test":
-            raise UsageError("--against, --groups, --positive and --split are for patches. Leave them out for slides.")
+        if against or groups or positive or mpp is not None or split != "test":
+            raise UsageError(
+                "--against, --groups, --mpp, --positive and --split are for patches. Leave them out for slides."
+            )
         require("slide", "openslide", "scipy", "shapely")
         from sentinode.eval.slide_evaluation import evaluate_slides
 
@@ -123,6 +157,7 @@ def evaluate(
     with (
         open_predictor(bundle, runtime, device, precision, threads) as predictor,
         open_predictor(against, runtime, device, precision, threads) if against else nullcontext() as other,
+        _hinting_at_mpp(),
     ):
         result = evaluate(
             predictor,
@@ -131,6 +166,7 @@ def evaluate(
             split=split,
             groups=groups,
             positive=positive,
+            spacing_um=mpp,
             against=other,
             degrade=degrade,
             overwrite=overwrite,
@@ -138,8 +174,15 @@ def evaluate(
     found = result.metrics
     TERMINAL.say(found["auc_undefined"] or f"AUC {found['auc']:.4f}{interval(found['auc_interval'])}")
     TERMINAL.say(f"Accuracy {found['accuracy']:.4f} on {count(found['patches'], 'patch', 'patches')}")
+    facts = predictor.manifest.data
+    if facts.positive is not None:
+        name = facts.shown_classes[facts.positive]
+        TERMINAL.say(
+            f"For {name}: sensitivity {figure(found['sensitivity'])}, specificity {figure(found['specificity'])}"
+        )
     compared = found["comparison"]
     if compared:
-        TERMINAL.say(f"Lead over {against}: {figure(compared['lead'], '+.4f')}{interval(compared['lead_interval'])}")
+        difference = figure(compared["lead"], "+.4f") + interval(compared["lead_interval"], "+.4f")
+        TERMINAL.say(f"AUC minus that of {against}: {difference}")
     TERMINAL.say(f"Report: {result.report}")
-    TERMINAL.finish(result.refused)
+    _finish(result.refused)

@@ -22,6 +22,7 @@ _DAMAGE = (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error)
 _RAW_HEADERS: set[tuple[bytes, "PatchShape"]] = set()
 _MAX_HEADER_BYTES, _MAX_HEADERS = 1024, 4096
 SLIDE_HINT = "For a whole slide, use `sentinode slide`."
+SIZE_HINT = "Resizing it blindly would change the magnification: cut it to size."
 
 
 class PatchShape(NamedTuple):
@@ -37,8 +38,7 @@ class PatchShape(NamedTuple):
     def check(self, found: "PatchShape") -> None:
         """Raise unless patches of shape `found` suit a model made for this shape."""
         if found[:2] != self[:2]:
-            large = max(found[:2]) > MAX_PATCH_SIDE
-            hint = SLIDE_HINT if large else "Resizing would change the magnification: cut it to size."
+            hint = SLIDE_HINT if max(found[:2]) > MAX_PATCH_SIDE else SIZE_HINT
             raise InputError(f"is {found}, not {self}. {hint}")
         if found.grey != self.grey:
             kinds = ("grey", "colour") if found.grey else ("in colour", "grey")
@@ -69,23 +69,38 @@ def decode_patch(content: bytes, shape: PatchShape) -> Pixels:
 
 def _decode_with_pillow(content: bytes, shape: PatchShape, start: int) -> Pixels:
     with _open(content) as image:
-        grey = image.mode in GREY_MODES
-        # A grey picture is often saved with three channels, so a grey model has to look at the pixels.
-        shape.check(PatchShape(image.height, image.width, grey or shape.grey))
-        if not grey and image.mode not in COLOUR_MODES:
-            kind = {"F": "floating-point", "I": "signed or 32-bit", "1": "1-bit"}.get(image.mode, image.mode)
-            raise InputError(f"holds {kind} pixels. Save it as 8-bit RGB.")
-        raw = getattr(image, "tile", None) == [("raw", (0, 0, *image.size), start, ("RGB", 0, 1))]
-        try:
-            # Pillow turns a TIFF as its orientation tag says, and then drops the tag.
-            raw = raw and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-            pixels = to_rgb(image)
-        except _DAMAGE as error:
-            raise InputError(f"is damaged or cut short ({error}).") from None
+        is_raw = start < _MAX_HEADER_BYTES and _is_raw_rgb(image, start)
+        pixels = patch_of(image, shape)
+    if is_raw and not shape.grey and len(_RAW_HEADERS) < _MAX_HEADERS:
+        _RAW_HEADERS.add((content[:start], shape))
+    return pixels
+
+
+def _is_raw_rgb(image: Image.Image, start: int) -> bool:
+    """Whether the file's bytes from `start` are its pixels. Ask before they are loaded."""
+    if getattr(image, "tile", None) != [("raw", (0, 0, *image.size), start, ("RGB", 0, 1))]:
+        return False
+    try:
+        # Pillow turns a TIFF as its orientation tag says, and then drops the tag.
+        return bool(image.getexif().get(ExifTags.Base.Orientation, 1) == 1)
+    except _DAMAGE as error:
+        raise InputError(f"is damaged or cut short ({error}).") from None
+
+
+def patch_of(image: Image.Image, shape: PatchShape) -> Pixels:
+    """An open picture as uint8 [H,W,3], if it suits a model made for `shape`."""
+    grey = image.mode in GREY_MODES
+    # A grey picture is often saved with three channels, so a grey model has to look at the pixels.
+    shape.check(PatchShape(image.height, image.width, grey or shape.grey))
+    if not grey and image.mode not in COLOUR_MODES:
+        kind = {"F": "floating-point", "I": "signed or 32-bit", "1": "1-bit"}.get(image.mode, image.mode)
+        raise InputError(f"holds {kind} pixels. Save it as 8-bit RGB.")
+    try:
+        pixels = to_rgb(image)
+    except _DAMAGE as error:
+        raise InputError(f"is damaged or cut short ({error}).") from None
     if shape.grey:
         shape.check(shape._replace(grey=bool((pixels == pixels[..., :1]).all())))
-    elif raw and start < _MAX_HEADER_BYTES and len(_RAW_HEADERS) < _MAX_HEADERS:
-        _RAW_HEADERS.add((content[:start], shape))
     return pixels
 
 
@@ -128,6 +143,15 @@ def to_rgb(image: Image.Image) -> Pixels:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def resample(image: Image.Image, box: tuple[float, float, float, float], width: int, height: int) -> Pixels:
+    """The picture inside `box` (left, top, right, bottom), as uint8 [height,width,3]."""
+    left, top, right, bottom = box
+    shrinking = min((right - left) / width, (bottom - top) / height)
+    # When shrinking, Hamming is as sharp as bicubic at half the cost. When enlarging it is blocky.
+    method = Image.Resampling.HAMMING if shrinking >= 1.5 else Image.Resampling.BICUBIC
+    return np.array(image.resize((width, height), method, box))
 
 
 def _is_16_bit(image: Image.Image) -> bool:

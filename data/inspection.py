@@ -10,6 +10,7 @@ from sentinode.data.splits import find_leaks, survey_splits
 from sentinode.errors import Refusal
 from sentinode.images import PatchShape
 from sentinode.progress import SILENT, Progress
+from sentinode.wording import shown_classes
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Inspection:
     layout: str
     shape: PatchShape
     classes: tuple[str, ...]
+    shown_classes: tuple[str, ...]
     splits: dict[str, SplitCounts]
     leaks: list[str]
     refused: tuple[Refusal, ...]
@@ -51,4 +53,6 @@ def inspect_data(path: str | Path, groups: str | Path | None = None, progress: P
         )
     refused = tuple(refusal for part in parts.values() for refusal in part.refused)
     shape = next(iter(parts.values())).patches.source.shape
-    return Inspection(data.layout, shape, data.classes, counts, find_leaks(parts), refused)
+    positive = 1 if data.classes == ("0", "1") else None
+    shown = shown_classes(data.classes, positive, data.layout)
+    return Inspection(data.layout, shape, data.classes, shown, counts, find_leaks(parts), refused)

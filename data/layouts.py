@@ -1,6 +1,5 @@
 """Recognising a data set by its layout. A new layout is one function and one entry in `LAYOUTS`."""
 
-import os
 import re
 import zipfile
 import zlib
@@ -12,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from sentinode.arrays import Ints
-from sentinode.data.classes import looks_like_classes
 from sentinode.data.files import find_images, ids_of, subfolders
+from sentinode.data.folders import SPLIT_HINT, LabelledFolder, labelled_folders
+from sentinode.data.hdf5 import Hdf5File, open_labels
 from sentinode.data.labels import SLIDE_COLUMN, in_class_order, read_groups, read_labels
 from sentinode.data.patches import PatchSet
-from sentinode.data.sources import Hdf5File, ImageFiles, MemoryArray, open_hdf5
+from sentinode.data.sources import ImageFiles, MemoryArray
 from sentinode.errors import InputError, some
 from sentinode.formats.slide import GROUPS, Extraction
 from sentinode.tables import read_table
@@ -31,7 +31,6 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("valid", "val", "validation"), "valid"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_SPLIT_HINT = "Splits are named train, valid and test."
 _PCAM_PIXELS = re.compile(r"(camelyonpatch_level_2_split_(train|valid|test))_x\.h5(\.gz)?")
 # In BreastMNIST the disease is class 0, so its numbers alone would make the healthy class positive.
 _MEDMNIST_CLASSES = {"breastmnist": ("malignant", "benign"), "pneumoniamnist": ("normal", "pneumonia")}
@@ -56,11 +55,11 @@ def open_data(path: str | Path, groups: str | Path | None = None) -> DataSet:
     path = Path(path).resolve()
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    data = next((found for layout in LAYOUTS if (found := layout(path))), None)
+    data = next(filter(None, (layout(path) for layout in LAYOUTS)), None)
     if data is None:
         raise InputError(
             f"{path} is in no known layout. Give a folder of PCam's HDF5 files, Kaggle's download, "
-            "a folder of class folders, or a MedMNIST .npz file."
+            "class folders, patients' folders that hold class folders, or a MedMNIST .npz file."
         )
     if len(data.classes) > MAX_CLASSES:
         raise InputError(f"{path} has {len(data.classes):,} classes; the limit is {MAX_CLASSES:,}.")
@@ -108,7 +107,7 @@ def _pcam(folder: Path) -> DataSet | None:
         candidates = [folder / f"{stem}_y.h5", folder / f"{stem}_y.h5.gz"]
         if (label_file := next(filter(Path.exists, candidates), None)) is None:
             raise InputError(f"{path} has no label file. Put {stem}_y.h5 beside it.")
-        labels = _class_numbers(open_hdf5(label_file, "y"), str(label_file))
+        labels = _class_numbers(open_labels(label_file), str(label_file))
         meta = folder / f"{stem}_meta.csv"
         slides = [row[0] for row in read_table(meta, SLIDE_COLUMN)] if meta.exists() else None
         if slides is not None and len(slides) != len(labels):
@@ -163,40 +162,30 @@ def _class_folders(folder: Path) -> DataSet | None:
     if roots and (
         others := [below.name for below in subfolders(folder) if below not in roots.values() and find_images(below)]
     ):
-        raise InputError(f"{folder} has images beside its splits, in: {some(others)}. {_SPLIT_HINT}")
-    found = {split: _images_by_class(root, split) for split, root in (roots or {"train": folder}).items()}
-    names = [name for by_class in found.values() for name in by_class if name]
-    if not names:
+        raise InputError(f"{folder} has images beside its splits, in: {some(others)}. {SPLIT_HINT}")
+    found = labelled_folders(roots or {"train": folder})
+    names = {split: {each.class_name for each in labelled} - {""} for split, labelled in found.items()}
+    every_name = set().union(*names.values())
+    if not every_name:
         return None
-    classes = in_class_order(names)
-    if unseen := set(names) - set(found.get("train", names)):
+    classes = in_class_order(list(every_name))
+    if unseen := every_name - names.get("train", every_name):
         raise InputError(f"{folder} has classes that train/ lacks: {some(sorted(unseen))}. Check their spelling.")
-    splits = {}
-    for split, by_class in found.items():
-        if paths := [path for members in by_class.values() for path in members]:
-            counts = [len(members) for members in by_class.values()]
-            labels = None if "" in by_class else np.repeat([classes.index(name) for name in by_class], counts)
-            splits[split] = PatchSet.of(ImageFiles(paths), ids_of(paths), labels)
+    # One folder around the classes says nothing about where its patches came from.
+    by_patient = len({each.patient for labelled in found.values() for each in labelled} - {None}) > 1
+    splits = {split: _patches_of(labelled, classes, by_patient) for split, labelled in found.items() if labelled}
     spacing_um = Extraction.read(folder).spacing_um if Extraction.is_in(folder) else None
-    return DataSet(folder, "folders", classes, splits, spacing_um, (folder / SYNTHETIC_MARKER).exists(), flat=not roots)
+    layout = "patients" if by_patient else "folders"
+    return DataSet(folder, layout, classes, splits, spacing_um, (folder / SYNTHETIC_MARKER).exists(), flat=not roots)
 
 
-def _images_by_class(root: Path, split: str) -> dict[str, list[str]]:
-    """The files of each class folder. A test folder without any gives its files under the name ''."""
-    by_class = {below.name: paths for below in subfolders(root) if (paths := find_images(below))}
-    inner = [{below.name for below in subfolders(root / name)} for name in by_class]
-    if len(inner) > 1 and looks_like_classes(shared := set.intersection(*inner)):
-        raise InputError(
-            f"{root} would have the classes {some(by_class)}, but each of those holds {some(sorted(shared))}. "
-            f"Put the class folders at the top, or in splits. {_SPLIT_HINT}"
-        )
-    loose = find_images(root, nested=False)
-    if loose and split == "test" and not by_class:
-        return {"": loose}
-    if loose:
-        names = some(path.rpartition(os.sep)[2] for path in loose)
-        raise InputError(f"{root} has {len(loose)} images in no class folder: {names}. Move each into one.")
-    return by_class
+def _patches_of(labelled: list[LabelledFolder], classes: tuple[str, ...], by_patient: bool) -> PatchSet:
+    paths = [path for each in labelled for path in each.paths]
+    if not labelled[0].class_name:
+        return PatchSet.of(ImageFiles(paths), ids_of(paths))
+    labels = np.repeat([classes.index(each.class_name) for each in labelled], [len(each.paths) for each in labelled])
+    patients = [str(each.patient) for each in labelled for _ in each.paths] if by_patient else None
+    return PatchSet.of(ImageFiles(paths), ids_of(paths), labels, patients)
 
 
 LAYOUTS: tuple[Callable[[Path], DataSet | None], ...] = (_medmnist, _pcam, _kaggle, _class_folders)

@@ -1,13 +1,8 @@
-"""Where pixels live: image files, an array in memory, a raw file or HDF5."""
+"""Where pixels live: image files, an array in memory or a raw file."""
 
-import gzip
 import hashlib
 import os
-import shutil
-import tempfile
-import threading
 import weakref
-import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +17,6 @@ import numpy as np
 from sentinode.arrays import Ints, Pixels
 from sentinode.errors import InputError, Refusal
 from sentinode.images import MAX_PATCH_BYTES, MAX_PATCH_SIDE, SLIDE_HINT, PatchShape, decode_patch, shape_of
-from sentinode.machine import cache_folder
 
 SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".dcm", ".czi")
 
@@ -45,6 +39,10 @@ class Source(ABC):
     def files(self) -> Sequence[str]:
         """The files whose change makes a cache of this source stale. None means: do not cache."""
         return ()
+
+    def release(self) -> None:
+        """Let go of what was opened for reading. The next `read` opens it again."""
+        return
 
     def signature(self) -> str:
         """A hash that changes when any of the files does."""
@@ -101,10 +99,14 @@ class ImageFiles(Source):
         refused = {}
         for place, row in enumerate(rows.tolist()):
             try:
-                out[place] = decode_patch(read_patch_file(self.paths[row]), shape)
+                out[place] = self.decode(read_patch_file(self.paths[row]), shape)
             except InputError as error:
                 refused[place] = Refusal(self.paths[row], str(error))
         return refused
+
+    def decode(self, content: bytes, shape: PatchShape) -> Pixels:
+        """The patch in one file's bytes."""
+        return decode_patch(content, shape)
 
     def files(self) -> Sequence[str]:
         return self.paths
@@ -125,7 +127,7 @@ def array_shape(array: Any, name: str) -> PatchShape:
     return _within_limit(PatchShape(array.shape[1], array.shape[2], grey=array.shape[3:] != (3,)), name)
 
 
-def _runs(rows: Ints) -> Iterator[tuple[int, int, int]]:
+def runs_of(rows: Ints) -> Iterator[tuple[int, int, int]]:
     """(start, stop, first row) of each stretch of consecutive rows, which is read in one go."""
     edges = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
     return ((start, stop, int(rows[start])) for start, stop in pairwise(edges) if stop > start)
@@ -189,83 +191,12 @@ class RawFile(ArraySource):
         return self._shape
 
     def fill(self, rows: Ints, out: Pixels) -> None:
-        for start, stop, row in _runs(rows):
+        for start, stop, row in runs_of(rows):
             wanted, position = out[start:stop].data.cast("B"), self._offset + row * out[0].nbytes
             while wanted:
                 if not (count := os.preadv(self._descriptor, [wanted], position)):
                     raise InputError(f"{self._path} is cut short. Copy or download it again.")
                 wanted, position = wanted[count:], position + count
-
-
-def open_hdf5(path: Path, key: str) -> Any:
-    """The data set `key` of an HDF5 file, or its only one. A `.gz` is unpacked into a nameless file."""
-    import h5py
-
-    try:
-        target: Any = path
-        if path.suffix.lower() == ".gz":
-            target = tempfile.TemporaryFile(dir=cache_folder("unpacking"))  # noqa: SIM115 - h5py keeps it open
-            with gzip.open(path) as packed:
-                shutil.copyfileobj(packed, target, 1 << 22)
-        file = h5py.File(target, "r", rdcc_nbytes=256 << 20, locking=False)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read as HDF5 ({error}). Copy or download it again.") from None
-    found = file.get(key if len(file) != 1 else next(iter(file)))
-    if not isinstance(found, h5py.Dataset):
-        raise InputError(f"{path} has no data set named {key!r}. It holds: {', '.join(file) or 'nothing'}.")
-    return found
-
-
-class Hdf5File(ArraySource):
-    """The data set `x` of an HDF5 file, opened when first needed."""
-
-    def __init__(self, path: Path, labelled_rows: int | None = None) -> None:
-        self.name, self._path, self._labelled_rows = str(path), path, labelled_rows
-        self._opening = threading.Lock()
-        self._opened: tuple[Any, PatchShape, RawFile | None] | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Hdf5File, (self._path, self._labelled_rows)
-
-    def _open(self) -> tuple[Any, PatchShape, RawFile | None]:
-        with self._opening:
-            if self._opened is None:
-                array = open_hdf5(self._path, "x")
-                shape = array_shape(array, self.name)
-                if self._labelled_rows not in (None, len(array)):
-                    raise InputError(
-                        f"{self._path} holds {len(array):,} patches, but its label file holds "
-                        f"{self._labelled_rows:,} labels. Use the pair that belongs together."
-                    )
-                # h5py reads under one global lock, so contiguous pixels are read around it.
-                plain = self._path.suffix.lower() != ".gz" and not shape.grey
-                offset = array.id.get_offset() if plain else None
-                self._opened = array, shape, None if offset is None else RawFile(self._path, shape, offset)
-            return self._opened
-
-    def __len__(self) -> int:
-        return len(self._open()[0])
-
-    @property
-    def random_access(self) -> bool:  # type: ignore[override]
-        return self._path.suffix.lower() != ".gz" and self._open()[2] is not None
-
-    @property
-    def shape(self) -> PatchShape:
-        return self._open()[1]
-
-    def fill(self, rows: Ints, out: Pixels) -> None:
-        array, shape, raw = self._open()
-        if raw is not None:
-            return raw.fill(rows, out)
-        try:
-            for start, stop, row in _runs(rows):
-                out[start:stop] = array[row : row + stop - start].reshape(stop - start, *shape[:2], -1)
-        except OSError as error:
-            raise InputError(f"{self._path} is damaged ({error}). Copy or download it again.") from None
-
-    def files(self) -> Sequence[str]:
-        return [str(self._path)]
 
 
 class Joined(Source):

@@ -11,6 +11,7 @@ from sentinode import metrics
 from sentinode.atomic import write_file
 from sentinode.data import PatchSet
 from sentinode.data.matching import labelled_split
+from sentinode.data.rescaling import Rescaling
 from sentinode.data.survey import survey
 from sentinode.errors import InputError, Refusal
 from sentinode.eval.figures import figures
@@ -43,15 +44,22 @@ def evaluate(
     split: str = "test",
     groups: str | Path | None = None,
     positive: str | None = None,
+    spacing_um: float | None = None,
     against: Predictor | None = None,
     degrade: bool = True,
     overwrite: bool = False,
 ) -> Evaluation:
-    """Write `metrics.json`, `scores.csv` and `report.html` to `out`. `against` is a second model to compare with."""
+    """Write `metrics.json`, `scores.csv` and `report.html` to `out`. `against` is a second model to compare with.
+
+    Given their `spacing_um`, the patches may be of any size, as in `Predictor.predict`.
+    """
     from sentinode.eval.patch_report import patch_report
 
     folder, manifest = Path(out), predictor.manifest
+    rescaling = Rescaling.to_model(manifest.data, spacing_um)
     given = labelled_split(manifest.data, data, split, groups=groups, positive=positive, progress=predictor.progress)
+    if rescaling is not None:
+        given = rescaling.applied_to(given)
     if against is not None:
         _check_comparable(predictor, against, split)
     inputs = str(Path(data).resolve()), given.source.signature(), given.ids.tolist(), given.truth.tolist()
@@ -62,8 +70,11 @@ def evaluate(
         "by_slide": given.slides is not None,
         "against": against and against.made_with,
     }
+    if spacing_um is not None:
+        made_with["spacing_um"] = spacing_um
     with recorded_files(folder / METRICS, (SCORES, REPORT), made_with, overwrite) as (scratches, record):
-        overlaps = _overlaps(given, [predictor, *([against] if against else [])], Path(data))
+        models = [predictor] if against is None else [predictor, against]
+        overlaps = _overlaps(given, models, Path(data))
         scores = predictor.predict(given)
         if not len(scores.ids):
             raise InputError(f"No patch could be scored. {scores.refused[0].source} {scores.refused[0].reason}")
@@ -76,7 +87,8 @@ def evaluate(
             "refused": [refusal._asdict() for refusal in scores.refused],
             "made_with": made_with,
         }
-        report = patch_report(found, scores, patches, Path(data).resolve().name)
+        names = [_name_of(model) for model in models]
+        report = patch_report(found, scores, patches, data_name=Path(data).resolve().name, model_names=names)
         record.update(found)
         rows = (
             (*row, manifest.data.classes[label])
@@ -87,12 +99,16 @@ def evaluate(
     return Evaluation(record, folder / REPORT, scores.refused)
 
 
+def _name_of(predictor: Predictor) -> str:
+    return predictor.bundle.folder.resolve().name
+
+
 def _overlaps(patches: PatchSet, predictors: list[Predictor], data: Path) -> list[str]:
     """Say where these patches are ones that a model has seen. More than a few training patches are refused."""
     found = survey(patches, predictors[0].manifest.data.shape, progress=predictors[0].progress)
     notes = []
     for predictor in predictors:
-        name = predictor.bundle.folder.resolve().name
+        name = _name_of(predictor)
         seen = SeenPatches.read(predictor.bundle.folder, predictor.manifest)
         for hashes, use in ((seen.train, "trained"), (seen.valid, "chosen")):
             share = hashes.share_of(found.digests)

@@ -15,7 +15,7 @@ def figures(scores: Scores, patches: PatchSet) -> dict[str, Any]:
     facts, labels, decided = scores.manifest.data, patches.truth, scores.decided
     positive = facts.positive
     auc = metrics.auc(scores.logits, labels)
-    only = facts.classes[labels[0]]
+    only = facts.shown_classes[labels[0]]
     flags = np.bincount(scores.manifest.quality.judge(scores.described), minlength=len(QUALITIES))
     return {
         "patches": len(labels),
@@ -23,7 +23,7 @@ def figures(scores: Scores, patches: PatchSet) -> dict[str, Any]:
         "positive": None if positive is None else facts.classes[positive],
         "threshold": None if positive is None else scores.manifest.threshold,
         "auc": auc,
-        "auc_undefined": f"AUC is undefined: every patch is of the class {only!r}." if auc is None else None,
+        "auc_undefined": f"AUC is undefined: every patch is labelled {only}." if auc is None else None,
         "auc_interval": metrics.auc_interval(scores.logits, labels, patches.slides),
         "interval_by": "patch" if patches.slides is None else "slide",
         "accuracy": float(np.mean(decided == labels)),

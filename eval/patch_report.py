@@ -18,8 +18,10 @@ _MISTAKES_SHOWN = 16
 _CLASSES_PLOTTED = 12
 
 
-def patch_report(found: dict[str, Any], scores: Scores, patches: PatchSet, data_name: str) -> str:
-    """One self-contained page."""
+def patch_report(
+    found: dict[str, Any], scores: Scores, patches: PatchSet, *, data_name: str, model_names: list[str]
+) -> str:
+    """One self-contained page. `model_names` are those of the model and of any that it was compared with."""
     labels, facts = patches.truth, scores.manifest.data
     plots = {} if found["auc"] is None else _curves(scores, labels, found)
     plots["Calibration"] = _calibration(scores, labels)
@@ -28,6 +30,7 @@ def patch_report(found: dict[str, Any], scores: Scores, patches: PatchSet, data_
         found=found,
         manifest=scores.manifest,
         data_name=data_name,
+        model_names=model_names,
         plots=plots,
         mistakes=_mistakes(scores, patches),
         mark_centre=facts.positive is not None and facts.shape == (PCAM_SIDE, PCAM_SIDE, False),
@@ -41,7 +44,8 @@ def _curves(scores: Scores, labels: Ints, found: dict[str, Any]) -> dict[str, st
     with plotting() as roc, plotting() as precision_recall:
         for label in plotted:
             member, odds = labels == label, log_odds(scores.logits, label)
-            roc.plot(*roc_curve(member, odds)[:2], color=colour, label=facts.classes[label] if colour is None else None)
+            false_alarms, sensitivity, _ = roc_curve(member, odds)
+            roc.plot(false_alarms, sensitivity, color=colour, label=facts.shown_classes[label])
             precision, recall, _ = precision_recall_curve(member, odds, drop_intermediate=True)
             precision_recall.plot(recall, precision, color=colour)
         if facts.positive is not None:
@@ -66,10 +70,15 @@ def _calibration(scores: Scores, labels: Ints) -> str:
 def _mistakes(scores: Scores, patches: PatchSet) -> dict[str, list[dict[str, Any]]]:
     """The wrong decisions that were made with the most confidence, by kind."""
     facts, labels, decided = scores.manifest.data, patches.truth, scores.decided
+    names = facts.shown_classes
     wrong = decided != labels
     kinds = {"Mistakes": wrong}
     if facts.positive is not None:
-        kinds = {"Missed": wrong & (labels == facts.positive), "False alarms": wrong & (labels != facts.positive)}
+        positive, negative = names[facts.positive], names[1 - facts.positive]
+        kinds = {
+            f"Missed: {positive}, called {negative}": wrong & (labels == facts.positive),
+            f"False alarms: {negative}, called {positive}": wrong & (labels != facts.positive),
+        }
     everyone = np.arange(len(labels))
     margin = scores.logits[everyone, decided] - scores.logits[everyone, labels]
     shown = {}
@@ -81,8 +90,8 @@ def _mistakes(scores: Scores, patches: PatchSet) -> dict[str, list[dict[str, Any
             {
                 "id": patches.ids[place],
                 "picture": picture_uri(picture),
-                "label": facts.classes[labels[place]],
-                "decided": facts.classes[decided[place]],
+                "label": names[labels[place]],
+                "decided": names[decided[place]],
                 "probability": chances[decided[place] if facts.positive is None else facts.positive],
             }
             for place, picture, chances in zip(places, pixels, probabilities(scores.logits[places]), strict=True)

@@ -1,16 +1,19 @@
 """The predictor: the only path from pixels to scores."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from sentinode import __version__
 from sentinode.arrays import Pixels
 from sentinode.data import PatchSet
+from sentinode.data.rescaling import Rescaling
 from sentinode.errors import Refusal, UsageError
 from sentinode.formats.bundle import Bundle
 from sentinode.ordered import in_order
@@ -18,14 +21,14 @@ from sentinode.progress import SILENT, Progress
 from sentinode.quality import ColourDrift, describe
 from sentinode.results import recorded
 from sentinode.serve.choice import choose_engine, find_bundle
-from sentinode.serve.inputs import open_inputs
+from sentinode.serve.engine import Engine
+from sentinode.serve.forking import keep_in_forked_children
+from sentinode.serve.inputs import Patches, Paths, open_patches
 from sentinode.serve.scores import Scores, score_columns
 from sentinode.tables import stream_table
 
 # Batches are handed on in groups of about this many patches, so that Python's cost for each stays small.
 _GROUP_PATCHES = 512
-
-Paths = str | Path | Sequence[str | Path]
 
 
 @dataclass(frozen=True)
@@ -36,8 +39,16 @@ class Written:
     refused: tuple[Refusal, ...]
 
 
+class _Batch(NamedTuple):
+    patches: PatchSet
+    #: The place of its first patch in the whole input.
+    first: int
+    #: Whether it ends its set, whose file can then be closed.
+    is_last: bool
+
+
 class Predictor:
-    """A bundle on an engine. It is safe to share among threads."""
+    """A bundle on an engine. It is safe to share among threads, but not with forked processes."""
 
     def __init__(
         self,
@@ -53,16 +64,29 @@ class Predictor:
         self.bundle = find_bundle(bundle)
         self.manifest = self.bundle.manifest
         self.progress = progress
-        self.variant, self.engine = choose_engine(
+        self._process_id = os.getpid()
+        self.variant, self._engine = choose_engine(
             self.bundle, runtime, device, precision, threads, batch_size, progress
         )
+        keep_in_forked_children(self._engine)
         progress.note("Running on {runtime} ({device}) in {precision}.".format(**self.made_with))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.engine.close()
+        if os.getpid() == self._process_id:
+            self._engine.close()
+
+    @property
+    def engine(self) -> Engine:
+        """What runs the graph. A fork copies none of its threads, so in a child it would wait for ever."""
+        if os.getpid() != self._process_id:
+            raise UsageError(
+                "This Predictor was made before the process forked, and cannot run in the child. Make one in each "
+                "worker. On a GPU, also start the workers with multiprocessing's 'spawn' method."
+            )
+        return self._engine
 
     @property
     def made_with(self) -> dict[str, Any]:
@@ -76,18 +100,23 @@ class Predictor:
             "sentinode": __version__,
         }
 
-    def predict(self, patches: Pixels | PatchSet | Paths) -> Scores:
-        """Score a uint8 [N,H,W,3] array, a patch set, or image files, folders and HDF5 files."""
-        if isinstance(patches, np.ndarray):
-            patches = PatchSet.from_array(patches)
-        sets, refused = ([patches], []) if isinstance(patches, PatchSet) else self._open(patches)
+    def predict(self, patches: Patches, *, spacing_um: float | None = None) -> Scores:
+        """Score one PIL image or uint8 [H,W,3] array, a list of them, an [N,H,W,3] array, a patch set, or paths.
+
+        Given their `spacing_um`, patches may be of any size: their centre is scored, at the model's spacing.
+        """
+        sets, refused = self._open(patches, spacing_um)
         scores = Scores.joined(self.manifest, list(self.stream(sets)))
         return replace(scores, refused=(*refused, *scores.refused))
 
-    def write_scores(self, inputs: Paths, out: str | Path, *, overwrite: bool = False) -> Written:
+    def write_scores(
+        self, inputs: Paths, out: str | Path, *, spacing_um: float | None = None, overwrite: bool = False
+    ) -> Written:
         """Score image files, folders and HDF5 files into the CSV file `out`, in memory that stays flat."""
-        sets, refused = self._open(inputs)
-        signatures = [patches.source.signature() for patches in sets]
+        sets, refused = self._open(inputs, spacing_um)
+        made_with = self.made_with | {"inputs_sha256": [patches.source.signature() for patches in sets]}
+        if spacing_um is not None:
+            made_with["spacing_um"] = spacing_um
         count = 0
 
         def rows() -> Iterator[tuple[Any, ...]]:
@@ -97,40 +126,50 @@ class Predictor:
                 count += len(scores.ids)
                 yield from scores.rows()
 
-        with recorded(Path(out), self.made_with | {"inputs_sha256": signatures}, overwrite) as (scratch, record):
+        with recorded(Path(out), made_with, overwrite) as (scratch, record):
             stream_table(scratch, score_columns(self.manifest), rows())
             record.update(rows=count, refused=[refusal._asdict() for refusal in refused])
         return Written(count, tuple(refused))
 
-    def _open(self, inputs: Paths) -> tuple[list[PatchSet], list[Refusal]]:
-        paths = list(inputs) if isinstance(inputs, Iterable) and not isinstance(inputs, str) else [inputs]
-        if wrong := [type(path).__name__ for path in paths if not isinstance(path, str | Path)]:
-            raise UsageError(f"Give paths, or one uint8 array of shape (N, height, width, 3), not {wrong[0]}.")
-        return open_inputs(paths, self.manifest.data.shape)
+    def _open(self, patches: Patches, spacing_um: float | None) -> tuple[list[PatchSet], list[Refusal]]:
+        facts = self.manifest.data
+        return open_patches(patches, facts.shape, Rescaling.to_model(facts, spacing_um))
 
     def stream(self, sets: Sequence[PatchSet], alter: Callable[[Pixels], None] | None = None) -> Iterator[Scores]:
-        """Scores in order, a group at a time. `alter` may change each batch in place before it is scored.
-
-        Each thread reads a batch straight into a lane and runs it, so one's reading overlaps another's compute.
-        """
-        size = self.engine.plan.batch_size
-        starts = np.cumsum([0, *map(len, sets)]).tolist()
-        batches = (
-            (patches[start : start + size], first + start)
-            for first, patches in zip(starts, sets, strict=False)
-            for start in range(0, len(patches), size)
-        )
-        threads = min(self.engine.runtime.lanes, sum(-(-len(patches) // size) for patches in sets))
-        scored = in_order(lambda batch: self.score_batch(*batch, alter), batches, threads)
-        drift, done = ColourDrift(self.manifest.quality), 0
-        while parts := list(islice(scored, max(1, _GROUP_PATCHES // size))):
+        """Scores in order, a group at a time. `alter` may change each batch in place before it is scored."""
+        scored = self._scored_batches(sets, alter)
+        batches_in_group = max(1, _GROUP_PATCHES // self.engine.plan.batch_size)
+        drift = ColourDrift(self.manifest.quality)
+        done, total = 0, sum(map(len, sets))
+        while parts := list(islice(scored, batches_in_group)):
             scores = Scores.joined(self.manifest, parts)
             drift.add(scores.described)
-            done += len(scores.ids) + len(scores.refused)
-            self.progress.update("Scoring", done, starts[-1])
+            done += len(scores) + len(scores.refused)
+            self.progress.update("Scoring", done, total)
             yield scores
-        if alter is None and (warning := drift.warning()):
+        warning = drift.warning() if alter is None else None
+        if warning:
             self.progress.note(warning)
+
+    def _scored_batches(self, sets: Sequence[PatchSet], alter: Callable[[Pixels], None] | None) -> Iterator[Scores]:
+        """Each thread reads a batch straight into a lane and runs it, so one's reading overlaps another's compute."""
+        size = self.engine.plan.batch_size
+
+        def batches() -> Iterator[_Batch]:
+            first = 0
+            for patches in sets:
+                for start in range(0, len(patches), size):
+                    yield _Batch(patches[start : start + size], first + start, is_last=start + size >= len(patches))
+                first += len(patches)
+
+        def score(batch: _Batch) -> tuple[_Batch, Scores]:
+            return batch, self.score_batch(batch.patches, batch.first, alter)
+
+        threads = min(self.engine.runtime.lanes, sum(math.ceil(len(patches) / size) for patches in sets))
+        for batch, scores in in_order(score, batches(), threads):
+            if batch.is_last:
+                batch.patches.source.release()
+            yield scores
 
     def score_batch(self, batch: PatchSet, first: int = 0, alter: Callable[[Pixels], None] | None = None) -> Scores:
         """At most the engine's batch of patches, on the calling thread. Their places count from `first`."""

@@ -13,9 +13,12 @@ from sentinode.errors import Refusal
 from sentinode.formats.bundle import Manifest
 from sentinode.quality import QUALITIES
 from sentinode.scores import decisions, probabilities
+from sentinode.wording import count
+
+_ROWS_PRINTED = 5
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Scores:
     """The patches that were scored, in their input's order, and those that were refused."""
 
@@ -76,10 +79,34 @@ class Scores:
         """`ok`, `background`, `blurred` or `unusual_colour`, for each patch."""
         return [QUALITIES[number] for number in self.manifest.quality.judge(self.described).tolist()]
 
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        lines = [f"Scores of {count(len(self), 'patch', 'patches')}, {len(self.refused):,} refused"]
+        names, positive = self.manifest.data.shown_classes, self.manifest.data.positive
+        first = slice(_ROWS_PRINTED)
+        rows = zip(self.ids[first], probabilities(self.logits[first]), self.decided[first], self.quality, strict=False)
+        for id_, chances, decided, quality in rows:
+            shown = decided if positive is None else positive
+            lines.append(f"  {id_!r}: {names[decided]}, P({names[shown]}) = {chances[shown]:.4f}, quality {quality}")
+        if len(self) > _ROWS_PRINTED:
+            lines.append(f"  and {len(self) - _ROWS_PRINTED:,} more")
+        if self.refused:
+            lines.append(f"  First refused: {self.refused[0].source!r} {self.refused[0].reason}")
+        return "\n".join(lines)
+
+    def table(self) -> dict[str, list[Any]]:
+        """The columns of a scores file, by name: `pandas.DataFrame(scores.table())` makes a data frame."""
+        return dict(zip(score_columns(self.manifest), self._columns(), strict=True))
+
     def rows(self) -> Iterator[tuple[Any, ...]]:
         """The rows that go under `score_columns`."""
-        columns = np.atleast_2d(self.probability.T).tolist()
-        return zip(self.ids.tolist(), *columns, self.prediction, self.quality, strict=True)
+        return zip(*self._columns(), strict=True)
+
+    def _columns(self) -> list[list[Any]]:
+        probability_columns = np.atleast_2d(self.probability.T).tolist()
+        return [self.ids.tolist(), *probability_columns, self.prediction, self.quality]
 
 
 def score_columns(manifest: Manifest) -> list[str]:

@@ -10,8 +10,8 @@ from sentinode.formats.stored import Frozen
 from sentinode.images import PatchShape
 from sentinode.wording import shown_classes
 
-# Training zooms by this much.
-_SPACING_TOLERANCE = 0.1
+#: Training zooms by this much.
+SPACING_TOLERANCE = 0.1
 
 
 class DataOptions(Frozen):
@@ -55,7 +55,7 @@ class DataFacts(Frozen):
 
     def check_spacing(self, spacing_um: float | None, data: Path) -> None:
         """Raise if `data`, whose patches have this spacing, is known to be of another magnification."""
-        if spacing_um and self.spacing_um and abs(spacing_um / self.spacing_um - 1) > _SPACING_TOLERANCE:
+        if spacing_um and self.spacing_um and abs(spacing_um / self.spacing_um - 1) > SPACING_TOLERANCE:
             raise InputError(
                 f"{data} has patches at {spacing_um:g} µm per pixel, and the model takes {self.spacing_um:g}. "
                 "Extract them again at the model's spacing."

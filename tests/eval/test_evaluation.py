@@ -51,7 +51,7 @@ def test_one_class_has_an_undefined_auc_with_its_reason(predictor, tmp_path, nam
     site = write_folders(tmp_path / "site", drawn(4, seed=32)[0], [0] * 4, names=[name])
     result = evaluate(predictor, site, tmp_path / "out")
     assert (result.metrics["auc"], result.metrics["specificity"]) == (None, None)
-    assert "AUC is undefined: every patch is of the class" in result.report.read_text()
+    assert "AUC is undefined: every patch is labelled" in result.report.read_text()
 
 
 def test_valid_means_the_models_own_split_and_leaves_no_pixels(predictor, folders, site, tmp_path, cache):

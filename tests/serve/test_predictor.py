@@ -114,18 +114,13 @@ def test_a_score_that_is_not_finite_is_never_a_row(predictor, monkeypatch):
         (PIXELS / 255, "float64"),
         (PIXELS[:, :90], "96 x 90 px"),
         (PIXELS[..., 0], "grey"),
-        (PIXELS[0], "N, height"),
+        (PIXELS[0, :90], "96 x 90 px"),
         (PIXELS.transpose(0, 3, 1, 2), "shape"),
     ],
 )
 def test_a_wrong_array_is_refused(predictor, pixels, cause):
     with pytest.raises(InputError, match=cause):
         predictor.predict(pixels)
-
-
-def test_a_list_of_arrays_is_a_usage_error(predictor):
-    with pytest.raises(UsageError, match="N, height"):
-        predictor.predict([PIXELS[0]])
 
 
 def test_quality_flags_and_colour_drift(bundle):
