@@ -12,13 +12,13 @@ from sentinode.formats.bundle import SEEN_PATCHES, Manifest
 
 # With 48 bits, 32,768 new patches match one of 262,144 seen ones by chance in one evaluation of 30,000.
 _HASH_BITS = 48
-_LARGEST_HASH = 2**_HASH_BITS - 1
+_LARGEST_HASH = (1 << _HASH_BITS) - 1
 # Release 0.1.0 kept only this many hashes of a split: the smallest.
 _SKETCH_LENGTH = 2048
 
 
 def _shortened(digests: Ints) -> Ints:
-    return (digests.view("<u8") >> (64 - _HASH_BITS)).astype(np.int64)
+    return np.asarray(digests.view("<u8") >> (64 - _HASH_BITS), np.int64)
 
 
 @dataclass(frozen=True)
