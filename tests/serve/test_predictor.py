@@ -144,7 +144,7 @@ def test_grey_in_three_channels_is_refused_but_blank_patches_are_not(predictor):
 
 def test_a_users_json_file_and_a_folder_are_not_written_over(predictor, folders, tmp_path):
     (tmp_path / "scores.json").write_text("{}")
-    with pytest.raises(InputError, match="not Sentinode's"):
+    with pytest.raises(InputError, match="no record of it"):
         predictor.write_scores(folders / "test", tmp_path / "scores")
     with pytest.raises(UsageError, match="is a folder"):
         predictor.write_scores(folders / "test", tmp_path)
