@@ -17,7 +17,9 @@ from sentinode.scores import decisions
 _RESAMPLES = 1000
 # Smaller gains are not worth a new model, however sure they are.
 _LEAST_LOSS_GAIN = 0.02
-_LEAST_AUC_GAIN = 0.01
+_LEAST_AUC_GAIN = 0.015
+# Without slide ids the folds share slides, and learning those slides' own looks gains about 0.01 that no new slide has.
+_LEAST_AUC_GAIN_BY_PATCH = 0.02
 # With shuffled labels, no candidate's AUC is surely above this.
 _LEAST_AUC = 0.6
 
@@ -113,7 +115,8 @@ class Comparison:
         if Choice.FINE_TUNED in self.candidates and self._gains(Choice.FINE_TUNED):
             auc_gain = self.estimate(self.auc(Choice.FINE_TUNED), minus=self.auc(Choice.UNCHANGED))
             loss_gain = self.estimate(self.loss(Choice.RECALIBRATED), minus=self.loss(Choice.FINE_TUNED))
-            if auc_gain.value >= _LEAST_AUC_GAIN and loss_gain.value >= _LEAST_LOSS_GAIN:
+            least_auc_gain = _LEAST_AUC_GAIN_BY_PATCH if self._slides is None else _LEAST_AUC_GAIN
+            if auc_gain.value >= least_auc_gain and loss_gain.value >= _LEAST_LOSS_GAIN:
                 return Choice.FINE_TUNED
         if self._gains(Choice.RECALIBRATED):
             return Choice.RECALIBRATED

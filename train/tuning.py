@@ -24,7 +24,7 @@ _PASSES = 10
 _MOST_DRAWS = 12_000
 _BATCH_SIZE = 32
 # Of the backbone's rate for AdamW.
-_RATE_FACTOR = 0.1
+_RATE_FACTOR = 0.05
 
 
 def fine_tune(checkpoint: Checkpoint, patches: PatchSet, hardware: Hardware) -> Checkpoint:

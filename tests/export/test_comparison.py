@@ -39,6 +39,7 @@ def compared(unchanged, tuned, labels=LABELS, slides=None):
     [
         (scores(2.3), scores(2.3, seed=1), Choice.UNCHANGED),
         (scores(2.3) + np.array([0, 3]), scores(2.0), Choice.RECALIBRATED),
+        (scores(2.3), scores(2.5), Choice.UNCHANGED),
         (scores(1.5), scores(2.3), Choice.FINE_TUNED),
     ],
 )
