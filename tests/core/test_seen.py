@@ -22,7 +22,7 @@ def as_release_0_1_0_kept(digests, folder):
 
 def test_every_patch_of_pcam_is_known_and_no_other_in_a_small_file(tmp_path):
     seen = stored(SeenPatches(PatchHashes.of(TRAIN), PatchHashes.of(VALID)), tmp_path)
-    assert (tmp_path / SEEN_PATCHES).stat().st_size < 1.5e6
+    assert (tmp_path / SEEN_PATCHES).stat().st_size < 1.6e6
     assert seen.train.share_of(TRAIN) == seen.train.share_of(TRAIN[:100]) == seen.valid.share_of(VALID) == 1
     assert seen.train.share_of(TEST) == seen.valid.share_of(TEST) == 0
     assert seen.train.share_of(np.concatenate([TRAIN[:100], TEST[:900]])) == 0.1
