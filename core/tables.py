@@ -51,7 +51,7 @@ def read_table(path: Path, *columns: str) -> list[list[str]]:
             raise InputError(f"{path}, line {line}: the {empty!r} cell is empty. Fill it or delete the row.")
         if any(row[len(header.names) :]):
             raise InputError(f"{path}, line {line}: more cells than the header has. Quote any {header.delimiter!r}.")
-        rows.append([_unescape(cell) for cell in cells])
+        rows.append([unescape(cell) for cell in cells])
     return rows
 
 
@@ -114,7 +114,8 @@ def _find_header(lines: list[str], columns: Sequence[str]) -> _Header | None:
     return None
 
 
-def _unescape(cell: str) -> str:
+def unescape(cell: str) -> str:
+    """The text of a cell that `stream_table` wrote."""
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_ESCAPED_STARTS) else cell
 
 

@@ -21,6 +21,8 @@ from sentinode.serve.runtimes.interface import Lane, Runtime
 # The best round counts, since other work on the machine can only slow one down.
 _ROUNDS = 3
 _ROUND_S = 0.1
+# A variant may have failed only because another program held the device's memory.
+_RETRY_AFTER_S = 3600
 
 
 class Speeds(Frozen):
@@ -75,11 +77,14 @@ def time_variants(bundle: Bundle, variants: list[str], runtime: Runtime, batch_s
 
 
 def stored_speeds(bundle: Bundle, runtime: Runtime, batch_size: int) -> Speeds | None:
-    """What an earlier timing found."""
+    """What an earlier timing found, unless it is time to try its failures again."""
+    path = _speeds_file(bundle, runtime, batch_size)
     try:
-        return Speeds.model_validate_json(_speeds_file(bundle, runtime, batch_size).read_bytes())
+        speeds = Speeds.model_validate_json(path.read_bytes())
+        age_s = time.time() - path.stat().st_mtime
     except (OSError, ValidationError):
         return None
+    return None if speeds.failures and age_s > _RETRY_AFTER_S else speeds
 
 
 def store_speeds(bundle: Bundle, runtime: Runtime, batch_size: int, speeds: Speeds) -> None:

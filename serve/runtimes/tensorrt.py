@@ -24,6 +24,9 @@ def library() -> tuple[Any, Any]:
         trt = import_module(name)
     except (ImportError, OSError) as error:
         raise UnavailableError(f"{name} is installed but does not load ({error}). Install it again.") from None
+    if name != _RTX and int(trt.__version__.partition(".")[0]) < 11:
+        # Before 11, a network chooses its own precisions, and would run our FP16 graph in FP32.
+        raise UnavailableError(f"TensorRT {trt.__version__} is too old. Run: pip install '.[tensorrt]'")
     return trt, trt.Logger(trt.Logger.ERROR)
 
 

@@ -84,7 +84,7 @@ def scan_slides(
     if not found and not watch:
         raise InputError(f"No slide was found in {some(paths)}. Name slide files, or a folder that has them.")
 
-    with _on_cluster(request, cluster) if cluster else _here(request, progress) as run_jobs:
+    with _on_cluster(request, cluster, progress) if cluster else _here(request, progress) as run_jobs:
         scan = partial(_scan_batch, folder, request, run_jobs, index, progress)
         if watch:
             keep_scanning(watch, paths, folder, cases, lambda *batch: scan(*batch)[0], progress)
@@ -137,28 +137,45 @@ def _here(request: ScanRequest, progress: Progress) -> Iterator[RunJobs]:
 
 
 @contextmanager
-def _on_cluster(request: ScanRequest, address: str) -> Iterator[RunJobs]:
+def _on_cluster(request: ScanRequest, address: str, progress: Progress) -> Iterator[RunJobs]:
     from sentinode.cluster import Cluster
 
     with Cluster(address, use_gpus=request.device != "cpu", threads=request.threads) as ray:
         work = partial(_scan_alone, replace(request, threads=ray.threads))
+        told: set[str] = set()
 
         def run_jobs(jobs: Sequence[SlideJob]) -> Iterator[tuple[SlideJob, Outcome]]:
             for job, ended in ray.map(work, jobs):
                 if isinstance(ended, JobFailed):
                     yield job, refuse(_as_stored_now(job), f"failed on its worker: {ended}.")
-                else:
-                    yield job, ended
+                    continue
+                outcome, notes = ended
+                # Every worker says what it runs on, and why not on its GPU.
+                for note in notes:
+                    if note not in told:
+                        progress.note(note)
+                told.update(notes)
+                yield job, outcome
 
         yield run_jobs
 
 
-def _scan_alone(request: ScanRequest, job: SlideJob, progress: Progress) -> Outcome:
+class _KeptNotes(Progress):
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+
+
+def _scan_alone(request: ScanRequest, job: SlideJob, _: Progress) -> tuple[Outcome, list[str]]:
+    """On a worker: the job's outcome, and the notes for the user."""
+    progress = _KeptNotes()
     results = job.stored.folder.parent
     if not SlideBatch.is_in(results):
         raise InputError(f"{results} is not there. Put --out on storage that all the machines share.")
     with open_scanner(request, progress) as scanner:
-        return run_job(_as_stored_now(job), request, scanner)
+        return run_job(_as_stored_now(job), request, scanner), progress.notes
 
 
 def _as_stored_now(job: SlideJob) -> SlideJob:

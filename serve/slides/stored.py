@@ -1,5 +1,6 @@
 """Reading a folder of results. Nothing here scores, or changes a file."""
 
+import csv
 import json
 import os
 from collections.abc import Iterable
@@ -22,6 +23,7 @@ from sentinode.formats.slide import (
     OVERVIEW,
     SCAN,
     SHAPES,
+    TABLE,
     Grid,
     LesionRule,
     ScanSettings,
@@ -34,6 +36,7 @@ from sentinode.serve.slides.content import is_at
 from sentinode.serve.slides.findings import Findings, interpret, spots_beside
 from sentinode.serve.slides.reader import Slide
 from sentinode.serve.slides.scan import Scan, WindowMaps
+from sentinode.tables import unescape
 
 
 def staging_folder(folder: Path, result_id: str | None) -> Path:
@@ -157,7 +160,21 @@ def read_slide(folder: Path) -> StoredSlide:
         return StoredSlide.open(folder)
     except (InputError, OSError) as error:
         row = Summary(slide=folder.name, status="refused", source="", reason=f"has no readable record: {error}")
-        return StoredSlide(folder, SlideResult(summary=row, file_name=folder.name), is_stand_in=True)
+        result = SlideResult(summary=row, file_name=folder.name).with_row(**_listed_case(folder))
+        return StoredSlide(folder, result, is_stand_in=True)
+
+
+def _listed_case(folder: Path) -> dict[str, str | None]:
+    """The case and node that `slides.csv` last gave a slide. Without them, its case would pass as complete."""
+    with (
+        suppress(OSError, csv.Error),
+        (folder.parent / TABLE).open(newline="", encoding="utf-8", errors="replace") as file,
+    ):
+        for row in csv.DictReader(file):
+            cells = {name: unescape(row.get(name) or "") or None for name in ("slide", "case", "node")}
+            if cells["slide"] == folder.name:
+                return cells
+    return {}
 
 
 def earlier_slides(out: str | Path) -> list[StoredSlide]:

@@ -283,13 +283,13 @@ def test_a_copy_that_paused_keeps_one_row(bundle, slides, out):
     assert listed(out, "slide", "status", "lesions") == [("node", "ok", "1")]
 
 
-def test_a_record_that_cannot_be_read_is_never_written_over(bundle, slides, out):
-    scan_slides(bundle, slides[0].rename(slides[0].with_stem("patient_001_node_1")), out)
-    record = out / "patient_001_node_1/slide.json"
+def test_a_record_that_cannot_be_read_is_never_written_over(bundle, slides, tmp_path, out):
+    scan_slides(bundle, slides[0], out, cases=table_of_cases(tmp_path, "a/node,P1,1"))
+    record = out / "node/slide.json"
     newer = record.read_text().replace('"format_version": 2', '"format_version": 99')
     record.write_text(newer)
     scan_slides(bundle, slides[1], out)
-    assert record.read_text() == newer and stages(out) == {"patient_001": "pNX"}
+    assert record.read_text() == newer and stages(out) == {"P1": "pNX"}
 
 
 def test_overwrite_repairs_damaged_scores(bundle, slides, out):
@@ -345,7 +345,8 @@ def test_a_cluster_gives_the_same_results(bundle, slides, tmp_path):
     pytest.importorskip("ray")
     scan_slides(bundle, [*slides, tmp_path / "gone.svs"], tmp_path / "here", device="cpu")
     options = ["--device", "cpu", "--threads", 1, "--cluster", "local", "--out", tmp_path / "ray"]
-    sentinode("slide", bundle, *slides, tmp_path / "gone.svs", *options, code=3)
+    said = sentinode("slide", bundle, *slides, tmp_path / "gone.svs", *options, code=3)
+    assert said.count("Running on") == 1
     assert timeless(rows_of(tmp_path / "ray/slides.csv")) == timeless(rows_of(tmp_path / "here/slides.csv"))
     assert tables(tmp_path / "ray/a-node") == tables(tmp_path / "here/a-node")
     assert (tmp_path / "ray/a-node/report.html").exists()
