@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from sentinode import NOTICE, __version__
-from sentinode.cli import adapting, data, demo, engines, review, scoring, service, slides, training
+from sentinode.cli import adapting, data, demo, engines, importing, review, scoring, service, slides, training
 from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import SentinodeError, UsageError
 
@@ -39,6 +39,7 @@ for command in (
     engines.doctor,
 ):
     app.command()(command)
+app.command("import")(importing.import_model)
 app.command("compile")(engines.compile_engines)
 app.command("eval")(scoring.evaluate)
 

@@ -1,4 +1,4 @@
-"""From runs to a bundle, and from a bundle to one for a site. Needs the `train` extra, and `cpu` or `cuda`."""
+"""Making bundles: from runs, from other models, and for a site. Needs the `train` extra, and `cpu` or `cuda`."""
 
 from sentinode.errors import require
 
@@ -6,5 +6,6 @@ require("train,cpu", "torch", "onnx", "onnxscript", "onnxruntime")
 
 from sentinode.export.adaptation import adapt  # noqa: E402
 from sentinode.export.bundling import export, export_each  # noqa: E402
+from sentinode.export.importing import import_model  # noqa: E402
 
-__all__ = ["adapt", "export", "export_each"]
+__all__ = ["adapt", "export", "export_each", "import_model"]

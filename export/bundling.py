@@ -16,7 +16,7 @@ from sentinode.export.degradations import measure_robustness
 from sentinode.export.gating import gate_graphs
 from sentinode.export.graph import multiply_adds, to_onnx
 from sentinode.export.quality_limits import fit_quality_limits
-from sentinode.export.variants import VARIANTS
+from sentinode.export.variants import VARIANTS, variant_names
 from sentinode.export.writing import bundle_files, is_cut_short, write_bundle
 from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings
 from sentinode.formats.data import DataFacts, DataOptions
@@ -60,9 +60,9 @@ def export(
     facts = checkpoints[0].facts
     if spacing_um is not None:
         facts = facts.model_copy(update={"spacing_um": DataOptions.checked(spacing_um=spacing_um).spacing_um})
-    _check_request(facts, views, sensitivity, precisions)
+    _check_request(facts, views, sensitivity)
     members = tuple(map(_member, checkpoints))
-    names = [name for precision, its in VARIANTS.items() if precision in ("fp32", *precisions) for name in its]
+    names = variant_names(precisions)
     request = {
         "runs": members,
         "data": facts,
@@ -72,7 +72,7 @@ def export(
         "notes": notes.strip(),
     }
     with sole_writer(folder):
-        done = None if overwrite else _already_there(folder, request)
+        done = None if overwrite else already_there(folder, request)
         if done is not None:
             progress.note(f"{folder} already holds this bundle.")
             return done
@@ -140,10 +140,8 @@ def export_each(sweep: str | Path, out: str | Path, best_per: str, **options: An
     return [export(cell.folder(Path(sweep)), Path(out) / value, **options) for value, cell in winners.items()]
 
 
-def _check_request(facts: DataFacts, views: int, sensitivity: float | None, precisions: Sequence[str]) -> None:
+def _check_request(facts: DataFacts, views: int, sensitivity: float | None) -> None:
     check_choice("number of views", str(views), ("1", "8"))
-    for precision in precisions:
-        check_choice("precision", precision, VARIANTS)
     if views == 8 and facts.height != facts.width:
         raise UsageError(f"Eight views need square patches, and these are {facts.shape}.")
     fitting.check_sensitivity(sensitivity, facts.positive)
@@ -154,7 +152,7 @@ def _member(checkpoint: Checkpoint) -> Member:
     return Member(settings=settings, weights_sha256=checkpoint.weights_sha256, best_epoch=checkpoint.best_epoch)
 
 
-def _already_there(folder: Path, request: dict[str, Any]) -> Bundle | None:
+def already_there(folder: Path, request: dict[str, Any]) -> Bundle | None:
     """The bundle in `folder`, if it is whole and the one asked for. Another one is not ours to replace."""
     if is_cut_short(folder):
         return None

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import openvino
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.formats.bundle import INPUT
@@ -13,12 +14,32 @@ from sentinode.ordered import in_order
 from sentinode.serve.runtimes.openvino import cpu_config
 
 _BATCH = 8
+#: What the libraries raise for a graph that they cannot take. ONNX Runtime's errors share no base.
+GRAPH_ERRORS: tuple[type[Exception], ...] = (
+    RuntimeError,
+    ValueError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    onnx.version_converter.ConvertError,
+    runtime_errors.Fail,
+    runtime_errors.InvalidArgument,
+    runtime_errors.InvalidGraph,
+    runtime_errors.NotImplemented,
+    runtime_errors.RuntimeException,
+)
+
+
+def first_line(error: BaseException) -> str:
+    """The start of a library's message, as a sentence."""
+    return " ".join(str(error).strip().partition("\n")[0].split())[:300].removesuffix(".") + "."
 
 
 def reference_session(model: onnx.ModelProto, threads: int) -> Any:
     """An ONNX Runtime session that keeps every cast and computes quantised layers exactly, in float."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.intra_op_num_threads = threads
+    # Its errors are raised, so they need not be logged too.
+    options.log_severity_level = 4
     options.add_session_config_entry("session.disable_quant_qdq", "1")
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 

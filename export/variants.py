@@ -1,6 +1,6 @@
 """Making each variant of the FP32 graph, and putting it through the gate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +9,7 @@ import onnx
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
+from sentinode.errors import check_choice
 from sentinode.export.editing import EditableGraph
 from sentinode.export.half import to_half
 from sentinode.export.head import without_gemm_head
@@ -26,6 +27,13 @@ _CHUNK = 256
 _COVERAGES = (0.9, 0.97, 0.995)
 _LAYER_GROUPS = 12
 _GROUPS_IN_FLOAT = (1, 2, 4, 6)
+
+
+def variant_names(precisions: Sequence[str]) -> list[str]:
+    """The variants of FP32 and of `precisions`."""
+    for precision in precisions:
+        check_choice("precision", precision, VARIANTS)
+    return [name for precision in VARIANTS if precision in ("fp32", *precisions) for name in VARIANTS[precision]]
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ SCALED_DOWN = {
     "bench": "--runtime openvino --precision int8 --batch-size 8 --seconds 0.01 --repeats 1",
 }
 #: These need the internet, a cluster or a reviewer, never end, or take long. Other tests run them.
-ONLY_PARSED = {"--watch", "fetch", "--cluster", "serve", "review", "--reviewed", "demo"}
+ONLY_PARSED = {"--watch", "fetch", "--cluster", "serve", "review", "--reviewed", "demo", "import"}
 
 
 def blocks(root, language, pattern="*.md"):

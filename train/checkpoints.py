@@ -11,6 +11,7 @@ from sentinode.atomic import sha256_of
 from sentinode.errors import InputError, UsageError, some
 from sentinode.formats.bundle import Bundle, Manifest, bundle_folder, weights_file
 from sentinode.formats.data import DataFacts
+from sentinode.formats.imported import is_imported
 from sentinode.formats.run import BEST_WEIGHTS, Run, TrainSettings
 from sentinode.formats.sweep import Sweep
 from sentinode.train.backbones import BACKBONES
@@ -19,28 +20,14 @@ Models = str | Path | Sequence[str | Path]
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    """One network's weights, as a safetensors file's bytes."""
+class TrainedModel:
+    """A model, and the data that it is for."""
 
     folder: Path
-    settings: TrainSettings
     facts: DataFacts
-    weights: bytes
     weights_sha256: str
-    best_epoch: int
-    #: The record of the folder that they came from.
+    #: The record of the folder that it came from.
     record: Run | Manifest
-
-    def state(self, facts: DataFacts | None = None) -> dict[str, Tensor]:
-        """The state dict, with the head's rows in the order of `facts`' classes. For other classes, it has no head."""
-        state = load(self.weights)
-        rows = self.rows_for(facts or self.facts)
-        for name in ("head.weight", "head.bias"):
-            if rows is None:
-                del state[name]
-            else:
-                state[name] = state[name][rows]
-        return state
 
     def rows_for(self, facts: DataFacts) -> list[int] | None:
         """Which of this network's outputs stands for each of `facts`' classes, if they are the same classes."""
@@ -57,6 +44,26 @@ class Checkpoint:
                 f"{self.folder} takes patches of {self.facts.shape} in the classes {some(self.facts.classes)}, "
                 f"not of {facts.shape} in {some(facts.classes)}."
             )
+
+
+@dataclass(frozen=True)
+class Checkpoint(TrainedModel):
+    """One network's weights, as a safetensors file's bytes."""
+
+    settings: TrainSettings
+    weights: bytes
+    best_epoch: int
+
+    def state(self, facts: DataFacts | None = None) -> dict[str, Tensor]:
+        """The state dict, with the head's rows in the order of `facts`' classes. For other classes, it has no head."""
+        state = load(self.weights)
+        rows = self.rows_for(facts or self.facts)
+        for name in ("head.weight", "head.bias"):
+            if rows is None:
+                del state[name]
+            else:
+                state[name] = state[name][rows]
+        return state
 
 
 def read_checkpoints(models: Models) -> list[Checkpoint]:
@@ -85,7 +92,7 @@ def run_checkpoint(folder: Path) -> Checkpoint:
     path = folder / BEST_WEIGHTS
     if not path.is_file() or sha256_of(path) != run.weights_sha256:
         raise InputError(f"{path} is missing or changed since training. Restore it, or train again.")
-    return Checkpoint(folder, run.settings, run.data.facts, path.read_bytes(), run.weights_sha256, run.best.epoch, run)
+    return Checkpoint(folder, run.data.facts, run.weights_sha256, run, run.settings, path.read_bytes(), run.best.epoch)
 
 
 def bundle_checkpoints(bundle: Bundle) -> list[Checkpoint]:
@@ -100,7 +107,7 @@ def bundle_checkpoints(bundle: Bundle) -> list[Checkpoint]:
         weights = (bundle.folder / weights_file(number)).read_bytes()
         checkpoints.append(
             Checkpoint(
-                bundle.folder, settings, manifest.data, weights, member.weights_sha256, member.best_epoch, manifest
+                bundle.folder, manifest.data, member.weights_sha256, manifest, settings, weights, member.best_epoch
             )
         )
     return checkpoints
@@ -108,6 +115,8 @@ def bundle_checkpoints(bundle: Bundle) -> list[Checkpoint]:
 
 def why_not_trainable(bundle: Bundle) -> str | None:
     """Why this release can only score with `bundle`, and the remedy. The sentence lacks its subject."""
+    if is_imported(bundle.manifest):
+        return "was imported, so it has no weights to train from. It can teach a student, with `sentinode distill`."
     if weights_file(0) not in bundle.manifest.files:
         return "carries no weights to train from. Export its run again, with --overwrite, to get a bundle that does."
     for member in bundle.manifest.members:

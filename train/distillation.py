@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from sentinode.progress import SILENT, Progress
-from sentinode.train.checkpoints import Models, read_checkpoints
+from sentinode.train.checkpoints import Models
 from sentinode.train.hardware import Hardware
 from sentinode.train.members import check_together, shared_split
-from sentinode.train.network import Ensemble, scoring_network
 from sentinode.train.recipes import resolve, weights_path
 from sentinode.train.runs import Trained, train_run
+from sentinode.train.teachers import mean_teacher, read_teachers
 
 _TEACHERS_SHARE = 0.6
 _DEFAULTS = {"backbone": "student", "optimizer": "muon", "epochs": 40}
@@ -32,18 +32,17 @@ def distill(
     **settings: Any,
 ) -> Trained:
     """Train a student on the teachers' split. They score each patch as the student sees it, after augmentation."""
-    checkpoints = read_checkpoints(teachers)
-    check_together(checkpoints)
+    models = read_teachers(teachers)
+    check_together(models)
     chosen = _DEFAULTS | {name: value for name, value in settings.items() if value is not None}
-    resolved = resolve(**chosen, teachers=[checkpoint.weights_sha256 for checkpoint in checkpoints])
+    resolved = resolve(**chosen, teachers=[model.weights_sha256 for model in models])
     hardware = Hardware.choose(device, threads, workers, progress)
-    split = shared_split(checkpoints, data, groups, progress)
-    ensemble = Ensemble([scoring_network(checkpoint, split.record.facts) for checkpoint in checkpoints], views=1)
-    hardware.place(ensemble)
+    split = shared_split(models, data, groups, progress)
+    teacher = mean_teacher(models, split.record.facts, hardware, progress)
 
     def teach(pixels: Tensor, labelled: Tensor) -> Tensor:
         with torch.no_grad(), hardware.autocast():
-            opinion = ensemble(pixels).softmax(dim=1)
+            opinion = teacher(pixels).softmax(dim=1)
         return labelled.lerp(opinion, _TEACHERS_SHARE)
 
     weights = weights_path(settings.get("weights"))

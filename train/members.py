@@ -11,13 +11,13 @@ from sentinode.formats.data import DataOptions
 from sentinode.formats.run import Run
 from sentinode.formats.seen import SeenPatches
 from sentinode.progress import Progress
-from sentinode.train.checkpoints import Checkpoint
+from sentinode.train.checkpoints import TrainedModel
 
 # Official splits can share a few patches, and are still used as they are.
 _MAX_TRAINED_SHARE = 0.1
 
 
-def check_together(checkpoints: Sequence[Checkpoint]) -> None:
+def check_together(checkpoints: Sequence[TrainedModel]) -> None:
     """Raise unless they score the same patches and classes, and the runs among them share a split."""
     runs = [checkpoint for checkpoint in checkpoints if isinstance(checkpoint.record, Run)]
     for run in runs:
@@ -32,7 +32,7 @@ def check_together(checkpoints: Sequence[Checkpoint]) -> None:
 
 
 def shared_split(
-    checkpoints: Sequence[Checkpoint], data: str | Path | None, groups: str | Path | None, progress: Progress
+    checkpoints: Sequence[TrainedModel], data: str | Path | None, groups: str | Path | None, progress: Progress
 ) -> Split:
     """The runs' own split, from where its data was or from `data`. Bundles alone take any `data` that fits them."""
     runs = [checkpoint.record for checkpoint in checkpoints if isinstance(checkpoint.record, Run)]
