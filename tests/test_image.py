@@ -33,7 +33,7 @@ SCAN_AND_REVIEW = """
 trap 'kill $scan $review 2>/dev/null || true' EXIT
 ask() {{ curl -fsS -H 'Authorization: Bearer for-this-test' "localhost:8000$1" "${{@:2}}"; }}
 for _ in $(seq 240); do {health} && break; sleep 0.5; done
-cp {work}/node.dcm {work}/inbox/
+mv {work}/node {work}/inbox/
 for _ in $(seq 400); do ask '/api/geometry?slide=node' >/dev/null 2>&1 && break; sleep 0.5; done
 result=$(ask '/api/case?slide=node' | grep -o '"result_id":"[^"]*"')
 ask /api/decisions --json "{{$result, "'{decision}}}' >/dev/null
@@ -133,7 +133,7 @@ def test_composes_pair_scans_what_arrives_and_takes_decisions(image, pytestconfi
         commands[name] = inside(image, *image[1]["Entrypoint"], *words.split())
     patches, labels = drawn(8)
     pixels = mosaic(np.ones((4, 4), int), patches[labels == 0], patches[labels == 1])
-    write_dicom(tmp_path, pixels, factors=[1], names="node.dcm")
+    write_dicom(tmp_path / "node", pixels)
     for folder in ("inbox", "replies"):
         (tmp_path / folder).mkdir()
     mark = {"kind": "mark", "slide": "node", "reviewer": "A", "key": "k" * 16, "points": [[9, 9], [309, 9], [99, 99]]}
