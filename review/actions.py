@@ -117,6 +117,9 @@ def _deciding(action: Action, case: CaseReview) -> dict[str, Any]:
         raise ConflictError("The slide no longer has that finding.")
     if action.kind == "accept" and reviewed.diameter_mm is None:
         raise UsageError(f"{reviewed.finding.name} has no size, which the stage needs. Measure it to accept it.")
+    if action.kind == "accept":
+        # It is accepted at this size, even if whoever measured it takes that back.
+        fields["measurement"] = reviewed.measurement
     if action.kind == "measure":
         fields["measurement"] = _measuring(action, slide)
     return fields | {"finding": _with_outline(reviewed, slide)}

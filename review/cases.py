@@ -94,6 +94,7 @@ class CaseReview:
                 slide.result.summary.status,
                 slide.result.result_id,
                 [entry.number for entry in slide.standing],
+                [entry.number for entry in slide.on_this_file],
             ]
             for slide in self.slides
         ]
@@ -111,7 +112,9 @@ class CaseReview:
     def state(self) -> str:
         """`new`, `started`, `signed`, or `changed` where the results are no longer those that were signed off."""
         if self.signed is not None and self.signed.sign_off is not None:
-            return "signed" if self.signed.sign_off.revision == self.revision else "changed"
+            signed = self.signed.sign_off
+            holds = signed.revision == self.revision and signed.conclusion == self.reviewed.text
+            return "signed" if holds else "changed"
         return "started" if any(slide.standing for slide in self.slides) else "new"
 
     @cached_property
@@ -178,7 +181,7 @@ def _open_points(slide: SlideReview) -> Iterator[str]:
         if each.is_earlier and each.counts:
             yield f"{each.finding.name} was accepted on an earlier result, and still counts."
     if slide.on_other_file:
-        yield f"{count(len(slide.on_other_file), 'decision')} on a different file of this name, not counted."
+        yield f"{count(len(slide.on_other_file), 'decision')} on what may be a different file, not counted."
     if not slide.read_by:
         yield from model_limits(slide)
 

@@ -86,15 +86,24 @@ class Entry(Frozen):
     undoes: int | None = None
     sign_off: SignOff | None = None
 
-    def is_about_file_of(self, result: SlideResult) -> bool:
+    def file_match(self, result: SlideResult) -> Literal["same", "different", "unknown"]:
         """Whether it was made on the same pixels as `result`, even if by another scan of them."""
         if self.result_id is not None and self.result_id == result.result_id:
-            return True
-        if self.content_stamp is None or result.content is None:
-            return self.result_id is None and result.result_id is None
+            return "same"
+        if result.content is None:
+            return "unknown"
         if self.content_sha256 and result.content.sha256:
-            return self.content_sha256 == result.content.sha256
-        return self.content_stamp == result.content.stamp
+            return "same" if self.content_sha256 == result.content.sha256 else "different"
+        return "same" if self.content_stamp == result.content.stamp else "unknown"
+
+    def applies_to(self, result: SlideResult) -> bool:
+        """Whether it counts for the slide that now has `result`. In doubt, tumour is kept and a reading is not."""
+        match = self.file_match(result)
+        # With no result to show, it was made on the glass, under the microscope.
+        was_on_glass = self.result_id is None
+        if self.kind == "read":
+            return match == "same" or (match == "unknown" and was_on_glass)
+        return match != "different" or was_on_glass
 
     def describe(self) -> str:
         """What was done, in a few words."""

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from sentinode.errors import InputError
@@ -13,15 +14,24 @@ from sentinode.serve.slides.stored import StoredSlide, awaited_rows, earlier_sli
 
 #: A file's inode, size and times.
 Stamp = tuple[int, int, int, int]
+_UNREADABLE = (0, 0, 0, 0)
 
 
 def stamp_of(path: str | Path) -> Stamp | None:
     """What changes when a file does. None if it is not there."""
     try:
         stat = os.stat(path)  # noqa: PTH116 - a Path for each of thousands of slides would double the time
-    except (OSError, ValueError):
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
+    except OSError:
+        # It is there, and its slide must not drop out of its case.
+        return _UNREADABLE
     return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def may_be_slide(name: str) -> bool:
+    """Whether something of this name in a folder of results could be a slide's folder."""
+    return not name.startswith(".") and name != "lost+found"
 
 
 class ResultsFolder:
@@ -47,7 +57,7 @@ class ResultsFolder:
                 names = {*os.listdir(self.path), *list(self._stamps)}  # noqa: PTH208 - only the names are needed
             except OSError as error:
                 raise InputError(f"{self.path} cannot be read: {error.strerror}.") from None
-        return {name: stamp_of(f"{self.path}/{name}/{SlideResult.FILE}") for name in names if not name.startswith(".")}
+        return {name: stamp_of(f"{self.path}/{name}/{SlideResult.FILE}") for name in names if may_be_slide(name)}
 
     def update(self, stamps: dict[str, Stamp | None]) -> None:
         """Read the records whose stamps have changed."""
@@ -90,7 +100,7 @@ class ResultsFolder:
             self.slides.pop(name, None)
         else:
             key = CaseKey.of(slide.result.summary)
-            self.slides[name] = StoredSlide(slide.folder, slide.result.model_copy(update={"spots": ()}))
+            self.slides[name] = replace(slide, result=slide.result.model_copy(update={"spots": ()}))
             self.suspicious_spots[name] = count_suspicious(slide.result.spots)
             self.cases[key].add(name)
             self.changed.add(key)

@@ -9,6 +9,7 @@ from shapely.affinity import scale
 from sentinode.data.layouts import PCAM_SIDE
 from sentinode.errors import InputError
 from sentinode.progress import SILENT, Progress
+from sentinode.review.entries import Measurement
 from sentinode.review.exports import shape_of
 from sentinode.review.slides import ReviewedFinding, SlideReview
 from sentinode.review.workstation import Workstation
@@ -35,7 +36,9 @@ def extract_reviewed(
     """Write class folders and `groups.csv` from the decisions in a folder of results."""
     # At this stride the patches' centre thirds cover the slide, so even a spot is in one of them.
     stride = size // 3 if stride is None else stride
-    cutting = Cutting.checked(patch_spacing_um=patch_spacing_um, size=size, stride=stride, per_class=per_class)
+    cutting = Cutting.checked(
+        patch_spacing_um=patch_spacing_um, size=size, stride=stride, per_class=per_class, reviewed=True
+    )
     labelled = {}
     workstation = Workstation(Path(results))
     for slide in (slide for case in workstation.cases(with_spots=False) for slide in case.slides):
@@ -57,18 +60,26 @@ def _labels(review: SlideReview, _: Slide) -> Labels:
     for each in review.all_findings:
         if each.finding.x_level0 is None:
             continue
-        if each.is_disputed or each.needs_decision:
+        is_surely_here = all(entry.file_match(review.result) == "same" for entry in each.decisions)
+        if each.is_disputed or each.needs_decision or each.state == "accepted":
             may_be_tumour.append(_extent(each, review))
-        elif each.state == "accepted":
+            if each.measurement is not None:
+                may_be_tumour.append(_disc(each.measurement, review))
+        if each.is_disputed or not is_surely_here:
+            continue
+        if each.state == "accepted":
             tumour.append(_surely_tumour(each, review))
-            may_be_tumour.append(_extent(each, review))
         elif each.state == "rejected":
             normal.append(_extent(each, review))
+    if any(each.counts and each.finding.x_level0 is None for each in review.findings):
+        # Someone saw tumour on this slide, and it could be anywhere.
+        normal = []
     # Beside tumour there are usually cells that nobody outlined, so only a slide with none is normal throughout.
+    is_read = any(entry.file_match(review.result) == "same" for entry in review.read_by)
     is_free_of_tumour = not may_be_tumour and review.summary.verdict == "clear"
     return Labels(
         tumour=shapely.union_all(tumour),
-        rest_is_normal=bool(review.read_by) and is_free_of_tumour,
+        rest_is_normal=is_read and is_free_of_tumour,
         normal=shapely.union_all(normal),
         may_be_tumour=shapely.union_all(may_be_tumour),
     )
@@ -83,14 +94,16 @@ def _surely_tumour(reviewed: ReviewedFinding, review: SlideReview) -> shapely.Ge
     shape = shape_of(reviewed, review)
     if not shape.area:
         return shape
-    spacing_um = review.stored.grid.spacing_um
     if reviewed.measurement is not None:
         # What lies beyond the line that was measured, the reviewer did not take for part of it.
-        line = shapely.LineString(reviewed.measurement.ends_level0)
-        radius_um = 500 * reviewed.measurement.diameter_mm
-        disc = scale(line.centroid.buffer(1), radius_um / spacing_um[0], radius_um / spacing_um[1])
-        shape = shape.intersection(disc)
+        shape = shape.intersection(_disc(reviewed.measurement, review))
         if not shape.area:
-            return line
-    inner = shape.buffer(-_RIM_UM / max(spacing_um))
+            return shapely.LineString(reviewed.measurement.ends_level0)
+    inner = shape.buffer(-_RIM_UM / max(review.stored.grid.spacing_um))
     return shape.representative_point() if inner.is_empty else inner
+
+
+def _disc(measurement: Measurement, review: SlideReview) -> shapely.Geometry:
+    """The circle on the glass that has the measured line as its diameter."""
+    across, down = (500 * measurement.diameter_mm / spacing_um for spacing_um in review.stored.grid.spacing_um)
+    return scale(shapely.LineString(measurement.ends_level0).centroid.buffer(1), across, down)

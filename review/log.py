@@ -46,8 +46,8 @@ class DecisionLog:
         self.entries: list[Entry] = []
         self.by_slide: dict[str, list[Entry]] = defaultdict(list)
         self.by_case: dict[str, list[Entry]] = defaultdict(list)
-        #: The names that each result has had.
-        self.slides_of_result: dict[str, set[str]] = defaultdict(set)
+        #: The names that a slide has had, by its result's id and by its content's hash.
+        self.slide_names: dict[str, set[str]] = defaultdict(set)
         self._by_key: dict[str, Entry] = {}
 
     def catch_up(self) -> None:
@@ -150,5 +150,5 @@ class DecisionLog:
             self.by_case[entry.case].append(entry)
         if entry.slide is not None:
             self.by_slide[entry.slide].append(entry)
-            if entry.result_id is not None:
-                self.slides_of_result[entry.result_id].add(entry.slide)
+            for identity in filter(None, (entry.result_id, entry.content_sha256)):
+                self.slide_names[identity].add(entry.slide)

@@ -64,7 +64,7 @@ def _figures(slide: SlideReview, slides: OpenSlides) -> list[Figure]:
     """The whole slide, and its largest tumour. A slide with none, or with no pixels to be had, gets no pictures."""
     tumour = [each for each in slide.findings if each.counts and each.finding.x_level0 is not None]
     tumour.sort(key=lambda each: -(each.diameter_mm or 0))
-    if not tumour:
+    if not (tumour and slide.result.is_scanned):
         return []
     try:
         figures = [Figure(_drawn(overview(slide.stored, slides, _PICTURE_PX), tumour, slide), "The slide")]

@@ -145,6 +145,7 @@ def _picture_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
     @routes.get("/thumbnail")
     def thumbnail(slide: str, finding: str) -> Response:
         review = workstation.slide(slide)
+        _checked(review.stored, None)
         for each in review.findings:
             if each.finding.id == finding and each.finding.x_level0 is not None:
                 with _about_the_file():

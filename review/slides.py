@@ -88,10 +88,10 @@ class SlideReview:
         self._spots = spots
         self._suspicious_spots = suspicious_spots
         self.standing = [entry for entry in standing(entries) if entry.kind != "sign_off"]
-        #: The standing entries that were made on these pixels, by this result or an earlier one.
-        self.on_this_file = [entry for entry in self.standing if entry.is_about_file_of(self.result)]
-        #: Those that were made when a different file had this name. They count for nothing here.
-        self.on_other_file = [entry for entry in self.standing if not entry.is_about_file_of(self.result)]
+        #: The standing entries that count here, whether made on this result or on an earlier one.
+        self.on_this_file = [entry for entry in self.standing if entry.applies_to(self.result)]
+        #: Those that were made on what is, or may be, a different file of this name. They count for nothing here.
+        self.on_other_file = [entry for entry in self.standing if not entry.applies_to(self.result)]
 
     @cached_property
     def all_findings(self) -> list[ReviewedFinding]:
@@ -188,7 +188,7 @@ class SlideReview:
         status = "ok" if self.read_by else model.status
         if sizes_mm:
             verdict = "lesion"
-        elif self.undecided:
+        elif self.undecided or self._is_unchecked_suspicion:
             verdict = "suspicious"
         else:
             verdict = "clear" if status == "ok" else "incomplete"
@@ -200,6 +200,11 @@ class SlideReview:
             "largest_mm": max(sizes_mm, default=None),
         }
         return model.model_copy(update=changes)
+
+    @property
+    def _is_unchecked_suspicion(self) -> bool:
+        """Release 0.1.0 checked too little to clear a slide, so only reading it does."""
+        return self.result.summary.verdict == "suspicious" and not self.result.quality_checked and not self.read_by
 
     def earlier_decision_near(self, reviewed: ReviewedFinding) -> Entry | None:
         """The latest decision that was made at this finding's place on an earlier result."""

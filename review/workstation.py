@@ -12,10 +12,11 @@ from sentinode.formats.slide import SlideBatch, SlideResult, Spot
 from sentinode.review.actions import Action, entry_for
 from sentinode.review.cases import CaseKey, CaseReview
 from sentinode.review.entries import Entry
-from sentinode.review.folder import ResultsFolder
+from sentinode.review.folder import ResultsFolder, may_be_slide
 from sentinode.review.log import FILE, DecisionLog
 from sentinode.review.slides import SlideReview, count_suspicious
 from sentinode.review.worklist import WorklistRow, worklist_row
+from sentinode.serve.slides.inputs import folded
 from sentinode.serve.slides.stored import StoredSlide, read_slide
 
 #: How many slides keep their spots and outlines in memory.
@@ -157,11 +158,20 @@ class Workstation:
         return whole
 
     def _entries_about(self, stored: StoredSlide) -> list[Entry]:
-        """Those under its name, and under a name that it had before someone renamed its folder."""
-        names = self._log.slides_of_result.get(stored.result.result_id or "", set())
-        former_names = {name for name in names if name not in self._folder.slides}
+        """Those under its name, and under any that it had before."""
+        former_names = {name for name in self._other_names(stored.result) if name not in self._folder.slides}
         entries = [entry for name in {stored.name, *former_names} for entry in self._log.by_slide.get(name, ())]
         return sorted(entries, key=lambda entry: entry.number)
+
+    def _other_names(self, result: SlideResult) -> Iterator[str]:
+        """Its folder may have been renamed, or a table of cases may have spelled it otherwise while it was awaited."""
+        for identity in (result.result_id, result.content and result.content.sha256):
+            yield from self._log.slide_names.get(identity or "", ())
+        if result.summary.case in self._log.by_case:
+            spellings = {folded(result.file_name), folded(Path(result.summary.source).name)}
+            for entry in self._log.by_case[result.summary.case]:
+                if entry.slide and entry.result_id is None and folded(entry.slide) in spellings:
+                    yield entry.slide
 
     def _update_rows(self) -> None:
         for key in self._folder.changed | self._cases_with_new_entries():
@@ -188,7 +198,7 @@ def _check_is_results(results: Path) -> None:
     if not results.is_dir():
         cause = "it is a file" if results.exists() else "it does not exist"
         raise InputError(f"{results} is not a {SlideBatch.KIND}: {cause}. Name the --out of `sentinode slide`.")
-    below = [path for path in results.iterdir() if not path.name.startswith(".") and path.name != "lost+found"]
+    below = [path for path in results.iterdir() if may_be_slide(path.name)]
     is_ours = SlideBatch.is_in(results) or (results / FILE).exists() or any(map(SlideResult.is_in, below))
     if below and not is_ours:
         remedy = "Name the folder above it" if SlideResult.is_in(results) else "Name the --out of `sentinode slide`"

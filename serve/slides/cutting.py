@@ -41,6 +41,8 @@ class Cutting(Frozen):
     size: int = Field(PCAM_SIDE, ge=16, le=MAX_PATCH_SIDE)
     stride: int = Field(ge=1)
     per_class: int = Field(1000, ge=1)
+    #: Whether they are reviewed findings. The model chose those by its own scores, so they cannot calibrate it.
+    reviewed: bool = False
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,11 @@ from tests.made_review import action, decide, line_of
 FIRST, SECOND = "patient_001_node_0", "patient_001_node_1"
 
 
-def store(out, name, scores, result_id="first", file_hash="a" * 64, **row):
+def store(out, name, scores, result_id="first", file_hash=None, **row):
     """Store a result, or replace it as a rescan does."""
     shutil.rmtree(out / name, ignore_errors=True)
     result = store_slide(out, name, scores, **row).result
+    file_hash = file_hash or name
     content = Content(stamp=file_hash, hashes=(file_hash,))
     result.model_copy(update={"result_id": f"{name}-{result_id}", "content": content}).write(out / name)
 
@@ -157,13 +158,65 @@ def test_decisions_never_pass_to_another_file_of_the_same_name(workstation, tmp_
     decide(workstation, "read", FIRST)
     store(tmp_path, FIRST, scores_with(), "second", file_hash="b" * 64)
     assert stages(workstation)[0] == "pN0" and not workstation.slide(FIRST).read_by
-    assert "2 decisions on a different file" in open_points(workstation)
+    assert "2 decisions on what may be a different file" in open_points(workstation)
+
+
+@pytest.mark.parametrize("listed_as", ["patient_001_node_2", "Patient_001_node_2.tif"])
+def test_tumour_seen_under_the_microscope_stays_when_the_slide_arrives(workstation, tmp_path, listed_as):
+    awaited = Summary(slide=listed_as, status="pending", source="", case="patient_001", node="2")
+    SlideBatch(awaited=(awaited,)).write(tmp_path)
+    workstation.refresh()
+    decide(workstation, "reject", FIRST, "Lesion 1")
+    decide(workstation, "mark", listed_as, diameter_mm=3)
+    store(tmp_path, "patient_001_node_2", scores_with())
+    SlideBatch().write(tmp_path)
+    assert stages(workstation)[0] == "pN1"
+
+
+def test_in_doubt_about_the_file_tumour_stays_and_a_reading_and_a_sign_off_do_not(workstation, tmp_path):
+    decide(workstation, "mark", SECOND, points=line_of(0.5))
+    decide(workstation, "read", SECOND)
+    decide(workstation, "sign_off", SECOND)
+    unhashed = {"result_id": "second", "content": Content(stamp="touched")}
+    SlideResult.read(tmp_path / SECOND).model_copy(update=unhashed).write(tmp_path / SECOND)
+    slide = workstation.slide(SECOND)
+    assert (slide.summary.largest_mm, slide.read_by, case_of(workstation).state) == (0.5, [], "changed")
+
+
+def test_a_sign_off_ends_when_a_decision_stops_counting(workstation, tmp_path):
+    store_refused(tmp_path, name := "patient_001_node_2")
+    refused = SlideResult.read(tmp_path / name)
+    refused.model_copy(update={"content": Content(stamp="a", hashes=("a",))}).write(tmp_path / name)
+    workstation.refresh()
+    decide(workstation, "read", name)
+    decide(workstation, "sign_off", name)
+    refused.model_copy(update={"content": Content(stamp="b", hashes=("b",))}).write(tmp_path / name)
+    assert (case_of(workstation).state, stages(workstation)[0]) == ("changed", "pN1 or higher")
+
+
+def test_an_acceptance_keeps_its_size_when_the_measurement_is_undone(workstation):
+    spot = workstation.slide(SECOND).findings[0].finding
+    measured = decide(workstation, "measure", SECOND, spot.name, points=line_of(2.5))
+    decide(workstation, "accept", SECOND, spot.name, reviewer="B")
+    decide(workstation, "undo", SECOND, undoes=measured.number)
+    assert workstation.slide(SECOND).summary.largest_mm == 2.5
+
+
+def test_a_slide_whose_record_cannot_be_read_stays_in_its_case_with_its_tumour(workstation, tmp_path):
+    decide(workstation, "accept", FIRST, "Lesion 1")
+    (tmp_path / "slides.csv").write_text(f"slide,case,node\n{FIRST},patient_001,0\n")
+    # A link to itself fails even for root.
+    (record := tmp_path / FIRST / SlideResult.FILE).unlink()
+    record.symlink_to(record)
+    assert stages(workstation) == ("pN1 or higher", "pNX")
 
 
 def test_decisions_follow_a_renamed_folder_and_outlast_a_deleted_one(workstation, tmp_path):
     decide(workstation, "mark", SECOND, points=line_of(0.5))
     (tmp_path / SECOND).rename(tmp_path / "renamed")
     workstation.refresh()
+    assert workstation.slide("renamed").summary.largest_mm == 0.5
+    store(tmp_path, "renamed", scores_with(), "second", file_hash=SECOND, case="patient_001", node="1")
     assert workstation.slide("renamed").summary.largest_mm == 0.5
     shutil.rmtree(tmp_path / "renamed")
     assert f"{SECOND}: It is no longer in this case" in open_points(workstation)

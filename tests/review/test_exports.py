@@ -9,6 +9,7 @@ import shapely
 from shapely.geometry import shape
 
 from sentinode.errors import InputError
+from sentinode.formats.slide import Extraction
 from sentinode.review.labels import extract_reviewed
 from tests.made import rows_of, sentinode
 from tests.made_review import decide, line_of
@@ -83,6 +84,17 @@ def test_only_tissue_that_someone_judged_gets_a_label(workstation, results, tmp_
     distances = shapely.distance(centres(out, "normal", SECOND), shapely.Point(spot.x_level0, spot.y_level0))
     assert len(distances) and distances.max() < 45 and counts[SECOND][1] == 0
     assert len(rows_of(out / "groups.csv")) == sum(map(sum, counts.values()))
+
+
+def test_nothing_is_normal_within_a_marked_diameter_or_beside_tumour_that_has_no_place(workstation, results, tmp_path):
+    decide(workstation, "reject", FIRST, "Lesion 1")
+    left, top, right, bottom = workstation.slide(FIRST).stored.outlines[0].bounds
+    decide(workstation, "mark", FIRST, points=[(left, top), (right, bottom)])
+    decide(workstation, "reject", "offset", "Lesion 1")
+    decide(workstation, "mark", "offset", diameter_mm=0.3)
+    counts = extract_reviewed(results, tmp_path / "patches", per_class=5).counts
+    assert counts == {FIRST: (0, 5), "offset": (0, 0)}
+    assert Extraction.read(tmp_path / "patches").made_with["reviewed"] is True
 
 
 @pytest.mark.slow

@@ -114,7 +114,8 @@ def test_results_of_release_0_1_0_open_and_are_left_as_they_are(tmp_path):
     for name in ("normal", "blank"):
         assert "problem" in client.get("/api/geometry", params={"slide": name}).json()
         picture(client, "heat", slide=name)
-    assert workstation.slide("normal").findings
+    decide(workstation, "note", "normal", text="Look again.")
+    assert workstation.slide("normal").findings and workstation.slide("normal").summary.verdict == "suspicious"
     assert picture(client, "overview", slide="tumour").std() > 10
     assert picture(client, "tile", slide="tumour", zoom_out=0, column=0, row=0).std() > 10
     decide(workstation, "accept", "tumour", "Lesion 1")
