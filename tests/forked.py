@@ -6,6 +6,8 @@ import os
 import signal
 import sys
 import tempfile
+import time
+from pathlib import Path
 
 from sentinode.cli.main import main
 
@@ -52,6 +54,14 @@ class Forked:
         request = list(map(str, arguments)), self._log.name, os.path.realpath("."), environment, fatal_rename
         self.process = _CONTEXT.Process(target=_run, args=(*request, self.renames))
         self.process.start()
+
+    def stop_once_it_says(self, text):
+        """For a command that never ends."""
+        deadline = time.monotonic() + 120
+        while self.process.is_alive() and time.monotonic() < deadline and text not in Path(self._log.name).read_text():
+            time.sleep(0.02)
+        self.process.terminate()
+        assert text in self.end(0, -signal.SIGTERM)
 
     def end(self, *codes):
         """Wait, check the exit code (0 by default) and that there is no traceback, and return what it printed."""

@@ -18,11 +18,14 @@ FIRST_PAGES = ("README.md", "data.md", "training.md", "runtimes.md")
 SCALED_DOWN = {
     "train": "--backbone student --epochs 1",
     "distill": "--epochs 1",
+    "review": "--port 0",
     "sweep": "--dry-run",
     "bench": "--runtime openvino --precision int8 --batch-size 8 --seconds 0.01 --repeats 1",
 }
-#: These need the internet, a cluster or a reviewer, never end, or take long. Other tests run them.
-ONLY_PARSED = {"--watch", "fetch", "--cluster", "serve", "review", "--reviewed", "demo", "import"}
+#: These need the internet, a cluster or a reviewer, or take long. Other tests run them.
+ONLY_PARSED = {"fetch", "--cluster", "serve", "--reviewed", "demo", "import"}
+#: These never end, and are stopped once they have said this.
+STOPPED_AT = {"--watch": "second: ", "review": "http://"}
 
 
 def blocks(root, language, pattern="*.md"):
@@ -59,7 +62,7 @@ def test_the_documented_commands_run_on_small_inputs(commands, pytestconfig, bun
         write_slide(tmp_path / f"slides/{name}.tif", np.rot90(node(6, 6, [(2, 2, 2, 2)]), turns))
         write_asap(tmp_path / f"annotations/{name}.xml", ("Tumor", rectangle(96, 96, 384, 384)))
     links = {"BUNDLE": bundle, "patches": folders / "test", "our-labelled-patches": folders, "data/pcam": "DATA"}
-    links |= {"CAMELYON16/images": "slides", "CAMELYON16/annotations": "annotations"}
+    links |= {"inbox": "slides", "CAMELYON17/images": "slides", "CAMELYON16/images": "slides", "CAMELYON16/annotations": "annotations"}
     links |= {"CAMELYON16/evaluation/reference.csv": "diagnoses.csv"}
     (tmp_path / "cases.csv").write_text("slide,case,node\nfirst,A,1\nsecond,A,2\n")
     (tmp_path / "diagnoses.csv").write_text("slide,label\nfirst,micro\nsecond,micro\n")
@@ -68,8 +71,14 @@ def test_the_documented_commands_run_on_small_inputs(commands, pytestconfig, bun
         (tmp_path / name).symlink_to(tmp_path / target)
     write_medmnist(tmp_path / "data/breastmnist.npz")
     for words in commands:
-        if not ONLY_PARSED & set(words):
-            Forked(*words, *SCALED_DOWN.get(words[0], "").split(), *["--overwrite"] * ("--out" in words)).end()
+        if ONLY_PARSED & set(words):
+            continue
+        running = Forked(*words, *SCALED_DOWN.get(words[0], "").split(), *["--overwrite"] * ("--out" in words))
+        last_words = [STOPPED_AT[word] for word in words if word in STOPPED_AT]
+        if last_words:
+            running.stop_once_it_says(last_words[0])
+        else:
+            running.end()
 
 
 def test_the_documented_study_plans(pytestconfig, tmp_path):
