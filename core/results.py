@@ -118,6 +118,8 @@ def recorded(path: Path, made_with: dict[str, Any], overwrite: bool) -> Iterator
     """Yield a scratch path for the result `path`, and the content of `<path>.json`, which says what made it."""
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file to write.")
+    if path.parent.is_file():
+        raise InputError(f"{path.parent} is a file, so {path.name} cannot go in it. Change --out.")
     with recorded_files(path.with_name(f"{path.name}.json"), [path.name], made_with, overwrite) as (scratches, record):
         yield scratches[path.name], record
 
