@@ -70,11 +70,19 @@ class ResultsFolder:
                 self._put(name, None)
             else:
                 self._stamps[name] = stamp
-                self._put(name, read_slide(self.path / name))
+                self._put(name, self._read(name))
         batch_stamp = stamp_of(self.path / SlideBatch.FILE)
         if self.changed or batch_stamp != self._batch_stamp:
             self._update_folderless()
             self._batch_stamp = batch_stamp
+
+    def _read(self, name: str) -> StoredSlide:
+        """A slide whose record has become unreadable stays in the case that it was in."""
+        slide = read_slide(self.path / name)
+        if not (slide.is_stand_in and name in self.slides):
+            return slide
+        known = self.slides[name].result.summary
+        return replace(slide, result=slide.result.with_row(case=known.case, node=known.node))
 
     def _update_folderless(self) -> None:
         """A slide that a case still waits for keeps the case from being taken for complete."""

@@ -204,7 +204,6 @@ def test_an_acceptance_keeps_its_size_when_the_measurement_is_undone(workstation
 
 def test_a_slide_whose_record_cannot_be_read_stays_in_its_case_with_its_tumour(workstation, tmp_path):
     decide(workstation, "accept", FIRST, "Lesion 1")
-    (tmp_path / "slides.csv").write_text(f"slide,case,node\n{FIRST},patient_001,0\n")
     # A link to itself fails even for root.
     (record := tmp_path / FIRST / SlideResult.FILE).unlink()
     record.symlink_to(record)
