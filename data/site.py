@@ -12,6 +12,8 @@ from sentinode.data.patches import PatchSet
 from sentinode.data.survey import Survey, survey
 from sentinode.errors import InputError
 from sentinode.formats.data import DataFacts
+from sentinode.formats.seen import PatchHashes
+from sentinode.formats.slide import Extraction
 from sentinode.gate import MAX_PATCHES, MIN_PATCHES_A_SIDE
 from sentinode.progress import Progress
 from sentinode.wording import count
@@ -25,6 +27,10 @@ class Site:
 
     survey: Survey
     classes: tuple[str, ...]
+    #: Whether the patches are a reviewer's decisions on a model's findings, and so were picked by its scores.
+    reviewed: bool
+    #: How many patches were left out because the model was trained on them.
+    already_learned: int
 
     @property
     def patches(self) -> PatchSet:
@@ -55,9 +61,9 @@ class Site:
         """The rows of each fold. No slide is in two folds, and no fold has all of a class."""
         labels, slides = self.patches.truth, self.patches.slides
         group = np.arange(len(labels)) if slides is None else np.unique(slides.astype(str), return_inverse=True)[1]
-        shares = np.zeros((group.max() + 1, len(self.classes)))
+        shares = np.zeros((group.max(initial=-1) + 1, len(self.classes)))
         np.add.at(shares, (group, labels), 1)
-        shares /= shares.sum(axis=0)
+        shares /= shares.sum(axis=0).clip(min=1)
         # The largest group goes first, each to the fold that so far has the least of its classes.
         held = np.zeros((_FOLDS, len(self.classes)))
         fold_of = np.empty(len(shares), np.int64)
@@ -68,9 +74,17 @@ class Site:
 
 
 def open_site(
-    path: str | Path, facts: DataFacts, groups: str | Path | None, positive: str | None, progress: Progress
+    path: str | Path,
+    facts: DataFacts,
+    learned: PatchHashes,
+    groups: str | Path | None,
+    positive: str | None,
+    progress: Progress,
 ) -> Site:
-    """The patches at `path`, for a model trained on `facts`. A test split is left alone, to evaluate on."""
+    """The patches at `path`, for a model trained on `facts`. A test split is left alone, to evaluate on.
+
+    The patches that it has `learned` from are left out: its scores for them say nothing of its scores for new ones.
+    """
     data = open_data(path, groups)
     facts.check_spacing(data.spacing_um, data.path)
     splits = [data.splits[name] for name in ("train", "valid") if name in data.splits]
@@ -88,8 +102,10 @@ def open_site(
     digests, rows = np.unique(found.digests, return_index=True)
     if len(rows) < len(found.patches):
         progress.note(f"Leaving out {count(len(found.patches) - len(rows), 'copy', 'copies')} of other patches.")
-    distinct = found.patches[rows]
+    is_new = ~learned.holds(digests)
+    distinct = found.patches[rows[is_new]]
     pixels = np.empty((len(distinct), facts.height, facts.width, 3), np.uint8)
     distinct.source.read(distinct.rows, pixels, facts.shape)
     in_memory = replace(PatchSet.from_array(pixels, distinct.truth), slides=distinct.slides)
-    return Site(Survey(in_memory, digests, found.refused), facts.classes)
+    reviewed = Extraction.is_in(data.path) and bool(Extraction.read(data.path).made_with.get("reviewed"))
+    return Site(Survey(in_memory, digests[is_new], found.refused), facts.classes, reviewed, int(np.sum(~is_new)))

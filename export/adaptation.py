@@ -4,12 +4,14 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sentinode import NOTICE, __version__
+from sentinode.arrays import Floats
 from sentinode.atomic import real_path, sole_writer, write_file
 from sentinode.data.site import Site, open_site
 from sentinode.errors import InputError, Refusal, UsageError
@@ -32,13 +34,19 @@ from sentinode.formats.bundle import Bundle, Manifest
 from sentinode.formats.seen import PatchHashes, SeenPatches
 from sentinode.machine import usable_cores
 from sentinode.progress import SILENT, Progress
+from sentinode.quality import Quality, describe
 from sentinode.results import Claim, Output, write_json
+from sentinode.scores import decisions
 from sentinode.serve.choice import find_bundle
 from sentinode.train.checkpoints import Checkpoint, bundle_checkpoints, why_not_trainable
 from sentinode.train.hardware import Hardware
 from sentinode.train.tuning import fine_tune
 
 _QUALITY_PATCHES = 1024
+# Where a model calls this share of the normal patches tumour, they are taken to have been picked by its scores.
+_PICKED_FALSE_CALLS = 0.98
+# A model that is kept gets new quality limits only if its own put more than this share of the site's patches out.
+_MOST_FLAGGED = 0.1
 
 
 @dataclass(frozen=True)
@@ -70,11 +78,13 @@ def adapt(
         raise UsageError(f"{folder} is the bundle to adapt, which is kept as it is. Name another folder with --out.")
     fitting.check_sensitivity(sensitivity, source.manifest.data.positive)
     hardware = Hardware.choose(device, threads, progress=progress)
-    site = open_site(data, source.manifest.data, groups, positive, progress)
+    learned = SeenPatches.read(source.folder, source.manifest).train
+    site = open_site(data, source.manifest.data, learned, groups, positive, progress)
     made_with = {
         "model_sha256": source.manifest.sha256,
         "patches_sha256": site.survey.fingerprint(),
-        "folds_sha256": hashlib.sha256(np.concatenate(site.folds()).tobytes()).hexdigest(),
+        "folds_sha256": hashlib.sha256(b"".join(fold.tobytes() for fold in site.folds())).hexdigest(),
+        "reviewed": site.reviewed,
         "slides": site.slide_count,
         "sensitivity": sensitivity,
     }
@@ -138,22 +148,30 @@ class _Adaptation:
         too_little = self._site.why_too_little()
         if too_little is not None:
             conclusion = f"The model is unchanged. The data is too little to tell: {too_little}."
-            return copy_bundle(self._source, folder), report_without_figures(self._site, conclusion, unfitted)
+            report = report_without_figures(self._site, conclusion, warnings + unfitted)
+            return copy_bundle(self._source, folder), report
 
         comparison = self._compare()
         doubt = comparison.why_labels_are_doubtful()
-        if doubt is not None:
-            report = site_report(
-                self._site,
-                comparison,
-                Choice.UNCHANGED,
-                self._manifest,
-                self._manifest.threshold,
-                warnings + unfitted,
-                conclusion=f"The model is unchanged. {doubt}",
+        if self._picked_by_model:
+            warnings.append(
+                "These patches seem to have been picked by the model's own scores, so they cannot set a temperature, "
+                "thresholds or quality limits, and they understate the model in use. Confirm any gain on other patches."
             )
-            return copy_bundle(self._source, folder), report
-        return self._write_choice(folder, comparison, warnings)
+        if doubt is not None or self._picked_by_model:
+            warnings += unfitted
+        if doubt is None:
+            choice = (
+                comparison.best_by_ranking(self._manifest.threshold) if self._picked_by_model else comparison.best()
+            )
+            if choice != Choice.UNCHANGED or self._needs_new_limits():
+                return self._write_choice(folder, comparison, choice, warnings)
+        conclusion_in_doubt = doubt and f"The model is unchanged. {doubt}"
+        threshold = self._manifest.threshold
+        report = site_report(
+            self._site, comparison, Choice.UNCHANGED, self._manifest, threshold, warnings, conclusion_in_doubt
+        )
+        return copy_bundle(self._source, folder), report
 
     def _warnings(self) -> list[str]:
         warnings = []
@@ -164,31 +182,65 @@ class _Adaptation:
                 "Slide ids are unknown, so patches of one slide may be in several folds, "
                 "which flatters fine-tuning. Give them with --groups."
             )
-        seen = self._seen.train.share_of(self._site.survey.digests)
-        if seen:
-            warnings.append(f"The model was trained on about {seen:.0%} of these patches, which flatters its figures.")
+        if self._site.already_learned:
+            warnings.append(
+                f"The model was trained on {self._site.already_learned:,} of the patches. They are left out."
+            )
         return warnings
 
-    def _compare(self) -> Comparison:
+    @cached_property
+    def _logits(self) -> Floats:
+        """Of the model in use."""
         logits = self._graphs.scorer("fp32", self._threads)(self._patches.pixels())
         if not np.isfinite(logits).all():
             raise InputError(f"{self._source.folder} gives scores that are not finite for some of these patches.")
+        return logits
+
+    @cached_property
+    def _picked_by_model(self) -> bool:
+        """Whether these are the model's own findings. Calibrated to those, it would miss tumour everywhere else."""
+        positive = self._manifest.data.positive
+        if positive is None:
+            return False
+        called = decisions(self._logits[self._patches.truth != positive], positive) == positive
+        return self._site.reviewed or bool(called.mean() >= _PICKED_FALSE_CALLS)
+
+    def _needs_new_limits(self) -> bool:
+        """Whether a model that is kept still needs another threshold, or other quality limits."""
+        if self._picked_by_model:
+            return False
+        qualities = self._manifest.quality.judge(describe(self._patches.sample(_QUALITY_PATCHES).pixels()))
+        flagged = ~np.isin(qualities, (Quality.OK, Quality.BACKGROUND))
+        return self._sensitivity is not None or bool(flagged.mean() > _MOST_FLAGGED)
+
+    def _compare(self) -> Comparison:
         folds = self._site.folds()
-        held_out = {
-            Choice.UNCHANGED: HeldOut(logits, logits),
-            Choice.RECALIBRATED: candidates.recalibrated_by_fold(logits, self._patches.truth, folds),
-        }
+        held_out = {Choice.UNCHANGED: HeldOut(self._logits, self._logits)}
+        if not self._picked_by_model:
+            held_out[Choice.RECALIBRATED] = candidates.recalibrated_by_fold(self._logits, self._patches.truth, folds)
         if self._checkpoints:
             self._progress.note(f"Fine-tuning on {len(self._patches):,} patches, in {len(folds)} folds.")
             tuned = candidates.fine_tuned_by_fold(
                 self._manifest, self._checkpoints, self._patches, folds, self._hardware, self._progress
             )
+            if tuned is not None and self._picked_by_model:
+                tuned = HeldOut(tuned.raw, self._calibration(tuned.raw)(tuned.raw))
             if tuned is not None:
                 held_out[Choice.FINE_TUNED] = tuned
         return Comparison(self._patches, self._manifest.data.positive, held_out)
 
-    def _write_choice(self, folder: Path, comparison: Comparison, warnings: list[str]) -> tuple[Bundle, SiteReport]:
-        choice = comparison.best()
+    def _calibration(self, raw: Floats) -> fitting.Calibration:
+        """For a candidate's held-out logits. On picked patches it only keeps what the model in use finds."""
+        manifest, positive = self._manifest, self._manifest.data.positive
+        if positive is None or not self._picked_by_model:
+            return fitting.fit_calibration(raw, self._patches.truth)
+        tumour = self._patches.truth == positive
+        thresholds = [manifest.threshold, manifest.lesion_threshold or manifest.threshold]
+        return fitting.keeping_hits(raw[tumour], self._logits[tumour], positive, thresholds)
+
+    def _write_choice(
+        self, folder: Path, comparison: Comparison, choice: Choice, warnings: list[str]
+    ) -> tuple[Bundle, SiteReport]:
         held_out, labels = comparison.candidates[choice], self._patches.truth
         manifest, graphs = self._manifest, self._graphs
         checkpoints: Sequence[Checkpoint] = self._checkpoints
@@ -213,13 +265,16 @@ class _Adaptation:
         score = graphs.scorer(graphs.fastest, self._threads)
         sample = self._patches.sample(_QUALITY_PATCHES)
         pixels = sample.pixels()
+        limits = manifest.quality
+        if not self._picked_by_model:
+            limits = fit_quality_limits(pixels, pixels, sample.truth, score, manifest.multiply_adds)
         # `eval` refuses patches that a model has learned from, and notes those that only set its thresholds.
         hashes = PatchHashes.of(self._site.survey.digests)
         seen_here = SeenPatches(train=hashes) if choice == Choice.FINE_TUNED else SeenPatches(valid=hashes)
         manifest = manifest.model_copy(
             update={
                 "made_by": f"sentinode {__version__}",
-                "quality": fit_quality_limits(pixels, pixels, sample.truth, score, manifest.multiply_adds),
+                "quality": limits,
                 "variants": {name: passed.variant for name, passed in graphs.passed.items()},
                 "left_out": graphs.left_out,
                 "adapted_from": (*manifest.adapted_from, self._manifest.sha256),
@@ -236,7 +291,7 @@ class _Adaptation:
         manifest, labels, positive = self._manifest, self._patches.truth, self._manifest.data.positive
         calibration = fitting.Calibration(1, np.zeros(len(manifest.data.classes)))
         if choice != Choice.UNCHANGED:
-            calibration = fitting.fit_calibration(held_out.raw, labels)
+            calibration = self._calibration(held_out.raw)
         checkpoints = self._checkpoints
         if choice == Choice.FINE_TUNED:
             self._progress.note("Fine-tuning on all the patches.")
@@ -251,12 +306,14 @@ class _Adaptation:
         else:
             made = candidates.from_graph(self._graphs.passed["fp32"].model, calibration, held_out.raw)
 
+        temperature = round(manifest.temperature * calibration.temperature, 4)
+        manifest = manifest.model_copy(update={"members": members, "temperature": temperature})
+        if self._picked_by_model:
+            return manifest, made
         # A bundle that was made to reach a sensitivity must still reach it.
         sensitivity = self._sensitivity or manifest.target_sensitivity
         logits = calibration(held_out.raw)
         changes = {
-            "members": members,
-            "temperature": round(manifest.temperature * calibration.temperature, 4),
             "threshold": fitting.patch_threshold(logits, labels, positive, sensitivity),
             "target_sensitivity": sensitivity,
             "lesion_threshold": fitting.lesion_threshold(logits, labels, positive),

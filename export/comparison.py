@@ -113,14 +113,30 @@ class Comparison:
     def best(self) -> Choice:
         """The most changed candidate that really gains on the model in use. Fine-tuning must also rank better."""
         if Choice.FINE_TUNED in self.candidates and self._gains(Choice.FINE_TUNED):
-            auc_gain = self.estimate(self.auc(Choice.FINE_TUNED), minus=self.auc(Choice.UNCHANGED))
             loss_gain = self.estimate(self.loss(Choice.RECALIBRATED), minus=self.loss(Choice.FINE_TUNED))
-            least_auc_gain = _LEAST_AUC_GAIN_BY_PATCH if self._slides is None else _LEAST_AUC_GAIN
-            if auc_gain.value >= least_auc_gain and loss_gain.value >= _LEAST_LOSS_GAIN:
+            if self._auc_gain().value >= self._least_auc_gain and loss_gain.value >= _LEAST_LOSS_GAIN:
                 return Choice.FINE_TUNED
         if self._gains(Choice.RECALIBRATED):
             return Choice.RECALIBRATED
         return Choice.UNCHANGED
+
+    def best_by_ranking(self, threshold: float) -> Choice:
+        """For patches that the model in use picked, where a lower loss would only mean fitting that bias."""
+        if Choice.FINE_TUNED not in self.candidates:
+            return Choice.UNCHANGED
+        auc_gain = self._auc_gain()
+        ranks_better = auc_gain.low > 0 and auc_gain.value >= self._least_auc_gain
+        accuracy_gain = self.estimate(
+            self.recall(Choice.FINE_TUNED, threshold), minus=self.recall(Choice.UNCHANGED, threshold)
+        )
+        return Choice.FINE_TUNED if ranks_better and accuracy_gain.low > 0 else Choice.UNCHANGED
+
+    @property
+    def _least_auc_gain(self) -> float:
+        return _LEAST_AUC_GAIN_BY_PATCH if self._slides is None else _LEAST_AUC_GAIN
+
+    def _auc_gain(self) -> Estimate:
+        return self.estimate(self.auc(Choice.FINE_TUNED), minus=self.auc(Choice.UNCHANGED))
 
     def _gains(self, choice: Choice) -> bool:
         """Whether its loss is surely lower than the unchanged model's, and its balanced accuracy no lower."""

@@ -1,15 +1,17 @@
 """The temperature and the thresholds, fitted on validation logits."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
+from scipy.special import logit
 
 from sentinode.arrays import Floats, Ints
 from sentinode.errors import InputError, UsageError
 from sentinode.metrics import log_loss
-from sentinode.scores import log_probabilities, probabilities
+from sentinode.scores import log_odds, log_probabilities, probabilities
 
 # A validation set that separates perfectly, or not at all, would otherwise drive it to zero or infinity.
 _TEMPERATURE_RANGE = (0.25, 20.0)
@@ -50,6 +52,18 @@ def fit_calibration(logits: Floats, labels: Ints) -> Calibration:
     bounds = [np.log(_TEMPERATURE_RANGE), *[(None, None)] * classes]
     found = minimize(cost, np.zeros(1 + classes), bounds=bounds).x
     return Calibration(round(math.exp(found[0]), 4), found[1:])
+
+
+def keeping_hits(logits: Floats, old: Floats, positive: int, thresholds: Sequence[float]) -> Calibration:
+    """The least offset that leaves tumour patches as high as `old` on average, with as many over each threshold."""
+    new_odds = np.sort(log_odds(logits, positive))[::-1]
+    old_odds = log_odds(old, positive)
+    offset = float(old_odds.mean() - new_odds.mean())
+    for bar in logit(thresholds):
+        hits = int(np.sum(old_odds >= bar))
+        if hits:
+            offset = max(offset, float(bar - new_odds[hits - 1]) + 1e-4)
+    return Calibration(1, offset * np.eye(2)[positive])
 
 
 def patch_losses(logits: Floats, labels: Ints) -> Floats:

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from sentinode.arrays import Ints
+from sentinode.arrays import Ints, Mask
 from sentinode.formats.bundle import SEEN_PATCHES, Manifest
 
 # With 48 bits, 32,768 new patches match one of 262,144 seen ones by chance in one evaluation of 30,000.
@@ -50,10 +50,14 @@ class PatchHashes:
     def __or__(self, other: Self) -> Self:
         return type(self)(np.union1d(self.hashes, other.hashes), min(self.complete_to, other.complete_to))
 
+    def holds(self, digests: Ints) -> Mask:
+        """Which of the patches with these digests are known to be in the set."""
+        return np.isin(_shortened(digests), self.hashes)
+
     def share_of(self, digests: Ints) -> float:
         """What share of the patches with these digests is in the set. It is an estimate if hashes are missing."""
         hashes = _shortened(digests)
-        is_known = np.isin(hashes, self.hashes)
+        is_known = self.holds(digests)
         if not is_known.any():
             return 0.0
         random_sample = is_known[hashes <= self.complete_to]

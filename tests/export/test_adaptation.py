@@ -15,19 +15,19 @@ from sentinode.export.gating import Graphs
 from sentinode.export.variants import Passed
 from sentinode.export.writing import write_bundle
 from sentinode.formats.bundle import Bundle, Manifest, weights_file
-from sentinode.formats.seen import SeenPatches
+from sentinode.formats.seen import NO_PATCHES, SeenPatches
 from sentinode.formats.slide import Extraction
 from sentinode.progress import SILENT
 from sentinode.serve import Predictor
 from tests.made import drawn, sentinode, write_folders
 
 
-def write_extraction(folder, pixels, labels, slides, spacing_um=0.972):
+def write_extraction(folder, pixels, labels, slides, spacing_um=0.972, **made_with):
     """The layout that `data extract` writes."""
     write_folders(folder, pixels, labels, names=("normal", "tumour"))
     rows = "".join(f"patch{number:04},{slide}\n" for number, slide in enumerate(slides))
     (folder / "groups.csv").write_text(f"id,wsi\n{rows}")
-    Extraction(made_with={}, spacing_um=spacing_um, slides=tuple(dict.fromkeys(slides))).write(folder)
+    Extraction(made_with=made_with, spacing_um=spacing_um, slides=tuple(dict.fromkeys(slides))).write(folder)
     return folder
 
 
@@ -43,11 +43,11 @@ def margins(bundle, pixels):
 
 @pytest.fixture
 def weightless(bundle, tmp_path):
-    """As release 0.1.0 wrote bundles, with FP32 alone, and with logits that lean far towards tumour."""
+    """As release 0.1.0 wrote bundles, with FP32 alone, and with logits that lean far towards normal."""
     source, folder = Bundle.open(bundle), tmp_path / "old"
     graphs = Graphs.of(source)
     fp32 = graphs.passed["fp32"]
-    lean = Calibration(1, np.array([0, 2 * np.abs(fp32.variant.probe_logits).max()]))
+    lean = Calibration(1, np.array([2 * np.abs(fp32.variant.probe_logits).max(), 0]))
     made = from_graph(fp32.model, lean, np.array(fp32.variant.probe_logits))
     variant = fp32.variant.model_copy(update={"probe_logits": tuple(map(tuple, made.logits.tolist()))})
     manifest = source.manifest.model_copy(update={"variants": {"fp32": variant}})
@@ -60,7 +60,7 @@ def test_folds_keep_slides_whole_and_every_class_in_training(bundle, tmp_path):
     labels = (np.arange(60) >= 48).astype(int)
     pixels[1] = pixels[0]
     data = write_extraction(tmp_path, pixels, labels, slides_of(60, 10))
-    site = open_site(data, Manifest.read(bundle).data, None, None, SILENT)
+    site = open_site(data, Manifest.read(bundle).data, NO_PATCHES, None, None, SILENT)
     folds = site.folds()
     assert sorted(np.concatenate(folds)) == list(range(59))
     assert sum(len(set(site.patches.slides[fold])) for fold in folds) == 10
@@ -110,6 +110,30 @@ def test_a_bundle_without_weights_is_recalibrated_and_says_so(weightless, tmp_pa
     before, after = margins(weightless, pixels), margins(adapted.bundle, pixels)
     assert np.corrcoef(before, after)[0, 1] == pytest.approx(1)
     assert balanced_accuracy_score(labels, after > 0) > balanced_accuracy_score(labels, before > 0) + 0.1
+
+
+def test_a_reviewers_decisions_never_recalibrate(weightless, tmp_path):
+    data = write_extraction(tmp_path / "site", *drawn(80, 33), slides_of(80, 4), reviewed=True)
+    adapted = adapt(weightless, data, tmp_path / "out", sensitivity=0.9)
+    assert adapted.bundle.manifest.sha256 == Manifest.read(weightless).sha256
+    assert "picked by the model" in adapted.report.markdown()
+
+
+def test_normal_patches_that_are_all_false_calls_never_recalibrate(bundle, tmp_path):
+    source, graphs = Bundle.open(bundle), Graphs.of(Bundle.open(bundle))
+    fp32 = graphs.passed["fp32"]
+    alarmed = from_graph(fp32.model, Calibration(1, np.array([0, 100])), np.zeros((1, 2))).model
+    manifest = source.manifest.model_copy(update={"variants": {"fp32": fp32.variant}})
+    only = Graphs({"fp32": Passed(alarmed, fp32.variant)}, {}, graphs.probes)
+    old = write_bundle(tmp_path / "old", manifest, only, [], "", SeenPatches())
+    adapted = adapt(old, write_folders(tmp_path / "site", *drawn(80, 33)), tmp_path / "out")
+    assert adapted.bundle.manifest.sha256 == old.manifest.sha256
+
+
+def test_patches_that_the_model_learned_from_are_left_out(bundle, folders, tmp_path):
+    report = adapt(bundle, folders / "train", tmp_path / "out").report
+    assert report.patches == {"0": 0, "1": 0}
+    assert "trained on 240 of the patches" in report.markdown()
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from sklearn.utils import compute_sample_weight
 from sentinode.data import PatchSet
 from sentinode.export.candidates import recalibrated_by_fold
 from sentinode.export.comparison import Choice, Comparison, HeldOut
-from sentinode.export.fitting import fit_calibration
+from sentinode.export.fitting import fit_calibration, keeping_hits
 from sentinode.scores import probabilities
 
 LABELS = np.arange(400) % 2
@@ -85,3 +85,14 @@ def test_calibration_ignores_how_many_of_each_class_were_labelled():
     regression = LogisticRegression(class_weight="balanced").fit(logits[:, 1:], labels)
     calibrated = fit_calibration(logits, labels)(logits)
     np.testing.assert_allclose(probabilities(calibrated), regression.predict_proba(logits[:, 1:]), atol=0.01)
+
+
+def test_on_picked_patches_a_candidate_keeps_every_hit_and_wins_only_by_ranking():
+    tumour = LABELS == 1
+    old, new = scores(2.3)[tumour], scores(1.5, seed=1)[tumour] - [0, 3]
+    kept = probabilities(keeping_hits(new, old, 1, [0.5, 0.9])(new))[:, 1]
+    for threshold in (0.5, 0.9):
+        assert np.sum(kept >= threshold) >= np.sum(probabilities(old)[:, 1] >= threshold)
+    leaning = scores(1.5) + np.array([0, 4])
+    assert compared(leaning, scores(1.5, seed=1)).best_by_ranking(0.5) == Choice.UNCHANGED
+    assert compared(leaning, scores(2.5)).best_by_ranking(0.5) == Choice.FINE_TUNED
