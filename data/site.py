@@ -1,11 +1,16 @@
 """A site's labelled patches, for fitting a model to that site, and their folds."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from sklearn.cluster import AgglomerativeClustering
+from sklearn.preprocessing import scale
 
-from sentinode.arrays import Ints
+from sentinode.arrays import Ints, Pixels
 from sentinode.data.layouts import open_data
 from sentinode.data.matching import with_model_classes
 from sentinode.data.patches import PatchSet
@@ -19,6 +24,7 @@ from sentinode.progress import Progress
 from sentinode.wording import count
 
 _FOLDS = 5
+_STAIN_CLUSTERS = 10
 
 
 @dataclass(frozen=True)
@@ -57,10 +63,22 @@ class Site:
                 return "all of one class comes from one slide, and judging by slide needs each class on two"
         return None
 
+    @cached_property
+    def _groups(self) -> NDArray[Any]:
+        """Each patch's slide. Where that is unknown, patches that are stained alike stand in for one."""
+        if self.patches.slides is not None:
+            return self.patches.slides
+        labels = self.patches.truth
+        if self.why_too_little():
+            return np.arange(len(labels))
+        clusters = _stain_clusters(self.patches.pixels())
+        each_class_is_spread = all(len(set(clusters[labels == label])) > 1 for label in range(len(self.classes)))
+        return clusters if each_class_is_spread else np.arange(len(labels))
+
     def folds(self) -> list[Ints]:
         """The rows of each fold. No slide is in two folds, and no fold has all of a class."""
-        labels, slides = self.patches.truth, self.patches.slides
-        group = np.arange(len(labels)) if slides is None else np.unique(slides.astype(str), return_inverse=True)[1]
+        labels = self.patches.truth
+        group = np.unique(self._groups.astype(str), return_inverse=True)[1]
         shares = np.zeros((group.max(initial=-1) + 1, len(self.classes)))
         np.add.at(shares, (group, labels), 1)
         shares /= shares.sum(axis=0).clip(min=1)
@@ -71,6 +89,13 @@ class Site:
             fold_of[member] = np.lexsort([held.sum(axis=1), held @ shares[member]])[0]
             held[fold_of[member]] += shares[member]
         return [np.flatnonzero(fold_of[group] == fold) for fold in np.unique(fold_of)]
+
+
+def _stain_clusters(pixels: Pixels) -> Ints:
+    """[N] clusters, by the hue of each patch's dark and middling pixels, and by how dark its nuclei are."""
+    dark, middling = np.log1p(np.percentile(pixels[:, ::2, ::2], [10, 50], axis=(1, 2)))
+    features = np.column_stack([np.diff(dark), np.diff(middling), dark.mean(axis=1)])
+    return np.asarray(AgglomerativeClustering(_STAIN_CLUSTERS).fit_predict(scale(features)))
 
 
 def open_site(

@@ -18,7 +18,7 @@ _RESAMPLES = 1000
 # Smaller gains are not worth a new model, however sure they are.
 _LEAST_LOSS_GAIN = 0.02
 _LEAST_AUC_GAIN = 0.015
-# Without slide ids the folds share slides, and learning those slides' own looks gains about 0.01 that no new slide has.
+# Without slide ids the folds can share slides, and what is learned of those slides' looks helps no new slide.
 _LEAST_AUC_GAIN_BY_PATCH = 0.02
 # With shuffled labels, no candidate's AUC is surely above this.
 _LEAST_AUC = 0.6

@@ -67,6 +67,15 @@ def test_folds_keep_slides_whole_and_every_class_in_training(bundle, tmp_path):
     assert max(site.patches.truth[fold].sum() for fold in folds) == 6
 
 
+def test_without_slide_ids_patches_that_are_stained_alike_share_a_fold(bundle, tmp_path):
+    tints = np.random.default_rng(0).integers(60, 240, (10, 1, 1, 3)).repeat(4, axis=0)
+    pixels = (tints + np.random.default_rng(1).integers(3, size=(40, 96, 96, 3))).astype(np.uint8)
+    data = write_folders(tmp_path, pixels, np.arange(40) % 2)
+    site = open_site(data, Manifest.read(bundle).data, NO_PATCHES, None, None, SILENT)
+    tints_by_fold = [np.unique(site.patches[fold].pixels().min(axis=(1, 2)), axis=0) for fold in site.folds()]
+    assert list(map(len, tints_by_fold)) == [2] * 5
+
+
 @pytest.mark.parametrize(("count", "slides", "cause"), [(20, 4, "one class has 10 patches"), (40, 1, "one slide")])
 def test_too_little_data_gives_the_same_bundle_and_says_so(bundle, tmp_path, count, slides, cause):
     data = write_extraction(tmp_path / "site", *drawn(count, seed=30), slides_of(count, slides))
