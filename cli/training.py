@@ -1,21 +1,24 @@
 """`sentinode train`, `distill` and `sweep`."""
 
+import ast
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from sentinode.cli import options
 from sentinode.cli.terminal import TERMINAL
-from sentinode.errors import SentinodeError
-from sentinode.wording import figure
+from sentinode.errors import Refusal, SentinodeError, UsageError
+from sentinode.wording import count, figure
 
 if TYPE_CHECKING:
+    from sentinode.train.folds import CrossValidated
     from sentinode.train.runs import Trained
+    from sentinode.train.sweeps import Swept
 
 Recipe = Annotated[str, Option(help="robust, whole-slide, paper, small-image or plain.")]
 Weights = Annotated[
-    str | None, Option(help="What to start from: imagenet, none, a run, a bundle, or a file of weights for the base.")
+    str | None, Option(help="What to start from: pretrained, none, a run, a bundle, or a file of weights for the base.")
 ]
 
 
@@ -24,8 +27,18 @@ def train(
     out: options.OutFolder,
     backbone: Annotated[
         str | None,
-        Option(help="vgg16, inception_v3, resnet50, densenet121, resnet18, or a small network. [default: resnet18]"),
+        Option(
+            help="vgg16, inception_v3, resnet50, densenet121, resnet18, a small network, "
+            "or timm/NAME for any of timm's. [default: resnet18]"
+        ),
     ] = None,
+    backbone_arg: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="An argument for timm.create_model. May be repeated.")
+    ] = None,
+    input_size: Annotated[
+        int | None, Option(help="The side to which a timm network resizes patches. [default: the nearest]")
+    ] = None,
+    folds: Annotated[int | None, Option(help="Train this many runs, each without one fold of the patches.")] = None,
     optimizer: Annotated[
         str | None,
         Option(
@@ -40,11 +53,16 @@ def train(
     weight_decay: Annotated[float | None, Option(help="[default: 0.05 for adamw, otherwise 0]")] = None,
     train_blocks: Annotated[int | None, Option(help="Train only the head and this many of the last blocks.")] = None,
     stopping: Annotated[str, Option(help="early, lrbs or fixed.")] = "early",
-    patience: Annotated[int, Option(help="Epochs without gain before the rule acts.")] = 10,
+    patience: Annotated[
+        int | None, Option(help="Epochs without gain before the rule acts. [default: 3, or 10 beyond 15 epochs]")
+    ] = None,
     gamma: Annotated[float | None, Option(help="What lrbs divides its patience by. [default: 2]")] = None,
     watch: Annotated[str | None, Option(help="accuracy, loss or auc, on validation. [default: the recipe's]")] = None,
     limit: options.Limit = None,
     seed: options.Seed = None,
+    valid_fraction: Annotated[
+        float | None, Option(help="The share to validate on, where the data has no such split. [default: 0.2]")
+    ] = None,
     groups: options.Groups = None,
     positive: options.Positive = None,
     spacing_um: options.Spacing = None,
@@ -53,42 +71,61 @@ def train(
     workers: options.Workers = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Train one model. Run again, it continues."""
+    """Train one model, or one for each fold. Run again, it continues."""
     from sentinode.formats.data import DataOptions
-    from sentinode.train import train
+    from sentinode.train import train, train_folds
 
-    trained = train(
-        data,
-        out,
-        backbone=backbone,
-        optimizer=optimizer,
-        lr=lr,
-        batch_size=batch_size,
-        epochs=epochs,
-        recipe=recipe,
-        weights=weights,
-        weight_decay=weight_decay,
-        train_blocks=train_blocks,
-        stopping={"rule": stopping, "patience": patience, "gamma": gamma, "watch": watch},
-        limit=limit,
-        seed=seed,
-        groups=groups,
-        options=DataOptions.checked(positive=positive, spacing_um=spacing_um),
-        device=device,
-        threads=threads,
-        workers=workers,
-        overwrite=overwrite,
-        progress=TERMINAL,
-    )
-    _conclude(trained, out)
+    arguments: dict[str, Any] = {
+        "backbone": backbone,
+        "backbone_args": _parse_arguments(backbone_arg or []),
+        "input_size": input_size,
+        "optimizer": optimizer,
+        "lr": lr,
+        "batch_size": batch_size,
+        "epochs": epochs,
+        "recipe": recipe,
+        "weights": weights,
+        "weight_decay": weight_decay,
+        "train_blocks": train_blocks,
+        "stopping": {"rule": stopping, "patience": patience, "gamma": gamma, "watch": watch},
+        "limit": limit,
+        "seed": seed,
+        "groups": groups,
+        "options": DataOptions.checked(positive=positive, spacing_um=spacing_um, valid_fraction=valid_fraction),
+        "device": device,
+        "threads": threads,
+        "workers": workers,
+        "overwrite": overwrite,
+        "progress": TERMINAL,
+    }
+    if folds is None:
+        _conclude(train(data, out, **arguments), out)
+    else:
+        _conclude_folds(train_folds(data, out, folds, **arguments), out)
+
+
+def _parse_arguments(terms: list[str]) -> dict[str, Any]:
+    """Values are written as in Python. One that is no literal is text."""
+    arguments = {}
+    for term in terms:
+        key, equals, value = term.partition("=")
+        if not equals:
+            raise UsageError(f"--backbone-arg takes KEY=VALUE, not {term!r}.")
+        try:
+            literal = ast.literal_eval(value)
+        except (ValueError, SyntaxError):
+            literal = {"true": True, "false": False}.get(value, value)
+        arguments[key.strip()] = list(literal) if isinstance(literal, tuple) else literal
+    return arguments
 
 
 def distill(
-    teachers: Annotated[list[Path], Argument(help="Runs or sweeps that share one split, or bundles.")],
+    teachers: Annotated[list[Path], Argument(help="Runs, folds or sweeps that share one split, or bundles.")],
     out: options.OutFolder,
     data: Annotated[
         Path | None, Option(help="The runs' data, if it has moved. For bundles, any labelled data.")
     ] = None,
+    backbone: Annotated[str, Option(help="The student's: any that `train` takes.")] = "student",
     recipe: Recipe = "robust",
     weights: Weights = None,
     epochs: options.Epochs = 40,
@@ -110,6 +147,7 @@ def distill(
         out,
         data=data,
         groups=groups,
+        backbone=backbone,
         recipe=recipe,
         weights=weights,
         epochs=epochs,
@@ -135,6 +173,16 @@ def _conclude(trained: "Trained", out: Path) -> None:
     TERMINAL.finish(trained.refused)
 
 
+def _conclude_folds(validated: "CrossValidated", out: Path) -> None:
+    from sentinode.formats.folds import OUT_OF_FOLD
+
+    figures = validated.out_of_fold
+    by_fold = ", ".join(figure(auc) for auc in figures.fold_aucs)
+    TERMINAL.say(f"Out-of-fold AUC {figure(figures.auc)} on {figures.patches:,} patches. By fold: {by_fold}.")
+    TERMINAL.say(f"The scores are in {out / OUT_OF_FOLD}. Exporting {out} averages the folds.")
+    TERMINAL.finish(validated.refused)
+
+
 def sweep(
     study: Annotated[
         str, Argument(help="optimizers, batch-size, early-stopping-cifar, early-stopping-medmnist, or a TOML file.")
@@ -142,7 +190,7 @@ def sweep(
     data: options.Data,
     out: options.OutFolder,
     only: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="Keep only these cells. May be repeated.")
+        list[str] | None, Option(metavar="KEY=VALUE", help="Add only these cells to --out. May be repeated.")
     ] = None,
     epochs: options.Epochs = None,
     limit: options.Limit = None,
@@ -164,7 +212,6 @@ def sweep(
     engines: Annotated[bool, Option(help="Take the winners' test figures from compiled engines.")] = True,
 ) -> None:
     """Run a study. Run again, it does only what is missing."""
-    from sentinode.cli.sweep_ending import conclude_sweep
     from sentinode.train import plan_sweep, run_sweep
 
     plan = plan_sweep(study, only=only or (), epochs=epochs, limit=limit, seeds=seeds)
@@ -183,9 +230,25 @@ def sweep(
         threads=threads,
         workers=workers,
         overwrite=overwrite,
+        engines=engines,
         progress=TERMINAL,
     )
     if dry_run:
         TERMINAL.say(f"The plan of {len(swept.sweep.cells)} cells is in {out / 'results.csv'}.")
     else:
-        conclude_sweep(swept, out, engines, device, threads)
+        _conclude_sweep(swept)
+
+
+def _conclude_sweep(swept: "Swept") -> None:
+    ended = swept.sweep.so_far()
+    unfinished = len(swept.sweep.cells) - len(ended.cells)
+    if unfinished:
+        TERMINAL.note(f"Another slice has left {count(unfinished, 'cell')} unfinished. Run it again before exporting.")
+    winner = ended.winner()
+    TERMINAL.say(f"The winner on validation is {winner.name}, with AUC {figure(winner.outcome.valid_auc)}.")
+    test = winner.outcome.test
+    if test is not None:
+        TERMINAL.say(f"Its test AUC is {figure(test.auc)} ({test.source}).")
+    TERMINAL.say(f"Report: {swept.report}")
+    failed = [cell for cell in ended.cells if cell.outcome.status == "failed"]
+    TERMINAL.finish([*swept.refused, *(Refusal(cell.name, f"failed: {cell.outcome.reason}") for cell in failed)])

@@ -11,6 +11,7 @@ from sklearn.cluster import AgglomerativeClustering
 from sklearn.preprocessing import scale
 
 from sentinode.arrays import Ints, Pixels
+from sentinode.data.folds import deal_folds
 from sentinode.data.layouts import open_data
 from sentinode.data.matching import with_model_classes
 from sentinode.data.patches import PatchSet
@@ -77,18 +78,9 @@ class Site:
 
     def folds(self) -> list[Ints]:
         """The rows of each fold. No slide is in two folds, and no fold has all of a class."""
-        labels = self.patches.truth
         group = np.unique(self._groups.astype(str), return_inverse=True)[1]
-        shares = np.zeros((group.max(initial=-1) + 1, len(self.classes)))
-        np.add.at(shares, (group, labels), 1)
-        shares /= shares.sum(axis=0).clip(min=1)
-        # The largest group goes first, each to the fold that so far has the least of its classes.
-        held = np.zeros((_FOLDS, len(self.classes)))
-        fold_of = np.empty(len(shares), np.int64)
-        for member in np.argsort(-shares.sum(axis=1), kind="stable"):
-            fold_of[member] = np.lexsort([held.sum(axis=1), held @ shares[member]])[0]
-            held[fold_of[member]] += shares[member]
-        return [np.flatnonzero(fold_of[group] == fold) for fold in np.unique(fold_of)]
+        fold_of = deal_folds(self.patches.truth, group, _FOLDS)
+        return [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]
 
 
 def _stain_clusters(pixels: Pixels) -> Ints:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sentinode.arrays import Mask
+from sentinode.arrays import Ints, Mask
 from sentinode.data.classes import positive_class
 from sentinode.data.layouts import PCAM_SIDE, DataSet, open_data
 from sentinode.data.patches import PatchSet
@@ -33,6 +33,8 @@ class Split:
     refused: tuple[Refusal, ...]
     #: The hashes of the `train` and `valid` patches, by which a bundle knows them again.
     seen: SeenPatches
+    #: Of each `train` patch's pixels.
+    train_digests: Ints
 
 
 def split_data(
@@ -86,7 +88,7 @@ def split_data(
     record = DataRecord(path=str(data.path), groups=str(Path(groups).resolve()) if groups else None, facts=facts)
     test = parts["test"].patches if "test" in parts else None
     seen = SeenPatches(PatchHashes.of(train.digests), PatchHashes.of(valid.digests))
-    return Split(train.patches, valid.patches, test, record, refused, seen)
+    return Split(train.patches, valid.patches, test, record, refused, seen, train.digests)
 
 
 def split_again(

@@ -21,11 +21,11 @@ from sentinode.export.writing import bundle_files, is_cut_short, write_bundle
 from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.seen import SeenPatches
-from sentinode.formats.sweep import Sweep
+from sentinode.formats.sweep import Sweep, folder_name
 from sentinode.machine import usable_cores
 from sentinode.progress import SILENT, Progress
 from sentinode.results import Claim, Output
-from sentinode.train.backbones import BACKBONES
+from sentinode.train.backbones import backbone_of
 from sentinode.train.checkpoints import Checkpoint, Models, read_checkpoints
 from sentinode.train.hardware import Hardware
 from sentinode.train.members import check_together, shared_split
@@ -33,6 +33,7 @@ from sentinode.train.network import Ensemble, scoring_network
 
 _QUALITY_TRAIN_PATCHES = 4096
 _QUALITY_VALID_PATCHES = 1024
+_MAX_GRAPH_BYTES = 2 * 10**9
 
 
 def export(
@@ -51,7 +52,7 @@ def export(
     overwrite: bool = False,
     progress: Progress = SILENT,
 ) -> Bundle:
-    """Write the bundle of a run, a sweep's winner or a bundle, or of several averaged. `notes` go into its card."""
+    """Write the bundle of a run, a sweep's winner or a bundle, or of folds or several of those averaged."""
     folder = Path(out)
     checkpoints = read_checkpoints(runs)
     check_together(checkpoints)
@@ -61,6 +62,7 @@ def export(
     if spacing_um is not None:
         facts = facts.model_copy(update={"spacing_um": DataOptions.checked(spacing_um=spacing_um).spacing_um})
     _check_request(facts, views, sensitivity)
+    _check_size(checkpoints)
     members = tuple(map(_member, checkpoints))
     names = variant_names(precisions)
     request = {
@@ -90,7 +92,8 @@ def export(
         logits /= ensemble.temperature
         threshold = fitting.patch_threshold(logits, valid.truth, facts.positive, sensitivity)
 
-        dense_stride = BACKBONES[members[0].settings.backbone].dense_stride if len(members) * views == 1 else None
+        backbone = backbone_of(checkpoints[0].settings.backbone, checkpoints[0].settings.timm)
+        dense_stride = backbone.dense_stride if len(members) * views == 1 else None
         progress.note("Writing the ONNX graph.")
         threads = threads or usable_cores()
         graphs = gate_graphs(
@@ -137,7 +140,9 @@ def export(
 def export_each(sweep: str | Path, out: str | Path, best_per: str, **options: Any) -> list[Bundle]:
     """Export a sweep's best cell for each value of the setting `best_per`, into `out/<value>`."""
     winners = Sweep.read(Path(sweep)).winners(best_per)
-    return [export(cell.folder(Path(sweep)), Path(out) / value, **options) for value, cell in winners.items()]
+    return [
+        export(cell.folder(Path(sweep)), Path(out) / folder_name(value), **options) for value, cell in winners.items()
+    ]
 
 
 def _check_request(facts: DataFacts, views: int, sensitivity: float | None) -> None:
@@ -145,6 +150,15 @@ def _check_request(facts: DataFacts, views: int, sensitivity: float | None) -> N
     if views == 8 and facts.height != facts.width:
         raise UsageError(f"Eight views need square patches, and these are {facts.shape}.")
     fitting.check_sensitivity(sensitivity, facts.positive)
+
+
+def _check_size(checkpoints: Sequence[Checkpoint]) -> None:
+    size = sum(len(checkpoint.weights) for checkpoint in checkpoints)
+    if size > _MAX_GRAPH_BYTES:
+        raise UsageError(
+            f"The weights come to {size / 1e9:.1f} GB, and an ONNX graph holds {_MAX_GRAPH_BYTES / 1e9:g}. "
+            "Export fewer runs, or distil them and export the student."
+        )
 
 
 def _member(checkpoint: Checkpoint) -> Member:

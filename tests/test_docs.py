@@ -23,7 +23,7 @@ SCALED_DOWN = {
     "bench": "--runtime openvino --precision int8 --batch-size 8 --seconds 0.01 --repeats 1",
 }
 #: These need the internet, a cluster or a reviewer, or take long. Other tests run them.
-ONLY_PARSED = {"fetch", "--cluster", "serve", "--reviewed", "demo", "import"}
+ONLY_PARSED = {"fetch", "--cluster", "--input-size", "serve", "--reviewed", "demo", "import"}
 #: These never end, and are stopped once they have said this.
 STOPPED_AT = {"--watch": "second: ", "review": "http://"}
 
@@ -56,7 +56,7 @@ def test_the_documented_commands_run_on_small_inputs(commands, pytestconfig, bun
     monkeypatch.setenv("SENTINODE_CACHE", str(tmp_path / "cache"))
     for seed, split in enumerate(("train", "valid", "test")):
         write_pcam(tmp_path / "DATA", split, *drawn(12, 20 + seed))
-    write_kaggle(tmp_path / "KAGGLE_DIR", *drawn(4, 23), drawn(4, 24)[0])
+    write_kaggle(tmp_path / "KAGGLE_DIR", *drawn(14, 23), drawn(4, 24)[0])
     # Turned, so that the two slides share no patch.
     for turns, name in enumerate(("first", "second")):
         write_slide(tmp_path / f"slides/{name}.tif", np.rot90(node(6, 6, [(2, 2, 2, 2)]), turns))

@@ -61,7 +61,7 @@ def test_a_stopped_run_continues_to_the_end_that_it_had(stored):
 def test_a_sweep_keeps_its_cells_and_reports_them(stored):
     before = rows_of(stored / "sweep/results.csv")
     plan = plan_sweep(stored / "study.toml")
-    run_sweep(plan, stored / "data.npz", stored / "sweep", progress=(notes := Notes()))
+    run_sweep(plan, stored / "data.npz", stored / "sweep", engines=False, progress=(notes := Notes()))
     assert "0 of 2 cells are to run" in notes
     assert Sweep.read(stored / "sweep").winner().name in write_sweep_report(stored / "sweep").read_text()
     after = rows_of(stored / "sweep/results.csv")

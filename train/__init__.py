@@ -1,12 +1,13 @@
-"""Training: one run, a distillation, or a study's sweep. Needs the `train` extra."""
+"""Training: one run, its folds, a distillation, or a study's sweep. Needs the `train` extra."""
 
 from sentinode.errors import require
 
-require("train,cpu", "torch", "torchvision", "albumentations", "safetensors", "huggingface_hub")
+require("train,cpu", "torch", "torchvision", "albumentations", "safetensors", "huggingface_hub", "timm", "tensorboard")
 
 from sentinode.train.distillation import distill  # noqa: E402
+from sentinode.train.folds import train_folds  # noqa: E402
 from sentinode.train.runs import train  # noqa: E402
 from sentinode.train.study import plan_sweep  # noqa: E402
 from sentinode.train.sweeps import run_sweep  # noqa: E402
 
-__all__ = ["distill", "plan_sweep", "run_sweep", "train"]
+__all__ = ["distill", "plan_sweep", "run_sweep", "train", "train_folds"]

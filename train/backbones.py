@@ -1,4 +1,4 @@
-"""The table of backbones. A row builds the convolutional base as a list of blocks."""
+"""The table of our own backbones, whose rows build a convolutional base as a list of blocks, and timm's beside it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,22 +7,24 @@ from itertools import pairwise
 from torch import nn
 from torchvision import models
 
+from sentinode.formats.run import TimmNetwork
 from sentinode.train import small_networks
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 _HALF = (0.5, 0.5, 0.5)
+_TIMM_CNN_RATE = 3e-4
+# Pretrained transformers lose what they know at a CNN's rate.
+_TIMM_TRANSFORMER_RATE = 3e-5
 
 #: The module whose state-dict keys match the published weights, and its blocks from input to output.
 Base = tuple[nn.Module, list[nn.Module]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Backbone:
-    """How to build a base, and what it expects of its input."""
+    """Where a base's weights are, and what it expects of its input and its training."""
 
-    build: Callable[[], Base]
-    features: int
     hub_id: str | None = None
     min_side: int = 8
     mean: tuple[float, float, float] = IMAGENET_MEAN
@@ -31,6 +33,14 @@ class Backbone:
     adamw_lr: float = 1e-3
     #: The total stride, if the base has no padding, so that it can scan a region in one pass.
     dense_stride: int | None = None
+
+
+@dataclass(frozen=True)
+class OwnBackbone(Backbone):
+    """A backbone that we build ourselves."""
+
+    build: Callable[[], Base]
+    features: int
 
 
 def _vgg16() -> Base:
@@ -80,14 +90,30 @@ def _of_blocks(blocks: Callable[[], list[nn.Module]]) -> Callable[[], Base]:
 
 
 BACKBONES = {
-    "vgg16": Backbone(_vgg16, 512, "timm/vgg16.tv_in1k", min_side=32, adamw_lr=1e-4),
-    "inception_v3": Backbone(_inception_v3, 2048, "timm/inception_v3.tv_in1k", 75, _HALF, _HALF, 5e-4),
-    "resnet50": Backbone(lambda: _resnet(models.resnet50()), 2048, "timm/resnet50.tv_in1k", adamw_lr=3e-4),
-    "densenet121": Backbone(_densenet121, 1024, "timm/densenet121.tv_in1k", min_side=29, adamw_lr=5e-4),
-    "resnet18": Backbone(lambda: _resnet(models.resnet18()), 512, "timm/resnet18.a1_in1k"),
-    "resnet18_small": Backbone(_resnet18_small, 512),
-    "vgg16_small": Backbone(_of_blocks(small_networks.vgg16), 512),
-    "mobilenet_small": Backbone(_of_blocks(small_networks.mobilenet), 1024),
-    "student": Backbone(_of_blocks(small_networks.student), 224, min_side=80, adamw_lr=3e-3, dense_stride=16),
-    "student_wide": Backbone(_of_blocks(small_networks.wide_student), 320, min_side=80, adamw_lr=3e-3, dense_stride=16),
+    "vgg16": OwnBackbone(_vgg16, 512, hub_id="timm/vgg16.tv_in1k", min_side=32, adamw_lr=1e-4),
+    "inception_v3": OwnBackbone(
+        _inception_v3, 2048, hub_id="timm/inception_v3.tv_in1k", min_side=75, mean=_HALF, std=_HALF, adamw_lr=5e-4
+    ),
+    "resnet50": OwnBackbone(lambda: _resnet(models.resnet50()), 2048, hub_id="timm/resnet50.tv_in1k", adamw_lr=3e-4),
+    "densenet121": OwnBackbone(_densenet121, 1024, hub_id="timm/densenet121.tv_in1k", min_side=29, adamw_lr=5e-4),
+    "resnet18": OwnBackbone(lambda: _resnet(models.resnet18()), 512, hub_id="timm/resnet18.a1_in1k"),
+    "resnet18_small": OwnBackbone(_resnet18_small, 512),
+    "vgg16_small": OwnBackbone(_of_blocks(small_networks.vgg16), 512),
+    "mobilenet_small": OwnBackbone(_of_blocks(small_networks.mobilenet), 1024),
+    "student": OwnBackbone(_of_blocks(small_networks.student), 224, min_side=80, adamw_lr=3e-3, dense_stride=16),
+    "student_wide": OwnBackbone(
+        _of_blocks(small_networks.wide_student), 320, min_side=80, adamw_lr=3e-3, dense_stride=16
+    ),
 }
+
+
+def backbone_of(name: str, network: TimmNetwork | None) -> Backbone:
+    """The row of one of our own backbones or, given `network`, the like for one of timm's."""
+    if network is None:
+        return BACKBONES[name]
+    import timm
+
+    # timm marks no network as a transformer, but it is they that have a fixed input size.
+    config = timm.get_pretrained_cfg(network.architecture.partition(".")[0])
+    rate = _TIMM_TRANSFORMER_RATE if config and config.fixed_input_size else _TIMM_CNN_RATE
+    return Backbone(hub_id=network.hub_id, min_side=1, mean=network.mean, std=network.std, adamw_lr=rate)

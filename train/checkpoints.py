@@ -11,6 +11,7 @@ from sentinode.atomic import sha256_of
 from sentinode.errors import InputError, UsageError, some
 from sentinode.formats.bundle import Bundle, Manifest, bundle_folder, weights_file
 from sentinode.formats.data import DataFacts
+from sentinode.formats.folds import Folds
 from sentinode.formats.imported import is_imported
 from sentinode.formats.run import BEST_WEIGHTS, Run, TrainSettings
 from sentinode.formats.sweep import Sweep
@@ -67,7 +68,7 @@ class Checkpoint(TrainedModel):
 
 
 def read_checkpoints(models: Models) -> list[Checkpoint]:
-    """The checkpoint of each run, the winner of each sweep, and every member of each bundle."""
+    """The checkpoint of each run, the winner of each sweep, every one of a folder's folds, and a bundle's members."""
     names = [models] if isinstance(models, str | Path) else models
     if not names:
         raise UsageError("Name at least one run.")
@@ -75,6 +76,8 @@ def read_checkpoints(models: Models) -> list[Checkpoint]:
     for folder in map(bundle_folder, names):
         if Sweep.is_in(folder):
             checkpoints.append(run_checkpoint(Sweep.read(folder).winner().folder(folder)))
+        elif Folds.is_in(folder):
+            checkpoints += map(run_checkpoint, Folds.read(folder).finished_folders(folder))
         elif Manifest.is_in(folder) and not Run.is_in(folder):
             checkpoints += bundle_checkpoints(Bundle.open(folder))
         else:
@@ -120,6 +123,7 @@ def why_not_trainable(bundle: Bundle) -> str | None:
     if weights_file(0) not in bundle.manifest.files:
         return "carries no weights to train from. Export its run again, with --overwrite, to get a bundle that does."
     for member in bundle.manifest.members:
-        if member.settings.for_training() is None or member.settings.backbone not in BACKBONES:
+        settings = member.settings.for_training()
+        if settings is None or (settings.timm is None and settings.backbone not in BACKBONES):
             return "was trained with settings that this release does not know. Upgrade Sentinode."
     return None

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from sentinode import metrics
 from sentinode.arrays import Floats, Ints
@@ -22,10 +23,11 @@ from sentinode.errors import InputError
 from sentinode.formats.run import BEST_WEIGHTS, RESUME_STATE, Epoch, Run
 from sentinode.scores import decisions
 from sentinode.train.checkpoints import Checkpoint
+from sentinode.train.events import EventFile
 from sentinode.train.hardware import Hardware
 from sentinode.train.network import starting_network
 from sentinode.train.step import Step
-from sentinode.train.stopping import Verdict, judge, scheduled_rate, watched
+from sentinode.train.stopping import Verdict, judge, scheduled_rate, stopping_rule, watched
 
 _AVERAGE_EVERY_STEPS = 4
 # The average remembers about this share of the steps so far, so it suits runs of any length.
@@ -64,6 +66,7 @@ class Learner:
         self._verdict = Verdict(run.settings.batch_size)
         if (folder / RESUME_STATE).exists():
             self._resume()
+        self._events = EventFile(folder, self.run.history)
         self._publish()
 
     @property
@@ -81,34 +84,39 @@ class Learner:
         self._step.loss_sum.zero_()
         self._network.train()
 
-    def feed(self, pixels: Tensor, samples: Tensor) -> None:
-        """Take the stream's next chunk, and step on every batch that is now complete."""
+    def feed(self, inputs: Tensor, pixels: Tensor, samples: Tensor) -> None:
+        """Take the stream's next chunk, and step on every batch that is now complete.
+
+        `inputs` are what the network's frozen stages make of `pixels`.
+        """
+        held = [inputs, pixels, samples]
         if self._stream is not None:
             self._stream.wait_stream(torch.cuda.current_stream())
-            pixels.record_stream(self._stream)
-            samples.record_stream(self._stream)
+            for values in held:
+                values.record_stream(self._stream)
         with nullcontext() if self._stream is None else torch.cuda.stream(self._stream):
             if self._held and len(self._held[0]):
-                pixels, samples = torch.cat([self._held[0], pixels]), torch.cat([self._held[1], samples])
-            while self.run.status == "running" and 0 < (size := self._next_size()) <= len(pixels):
-                self._learn(pixels[:size], samples[:size])
-                pixels, samples = pixels[size:], samples[size:]
-            self._held = pixels, samples
+                held = [torch.cat(parts) for parts in zip(self._held, held, strict=True)]
+            size = self._next_size()
+            while self.run.status == "running" and 0 < size <= len(held[0]):
+                self._learn(*(values[:size] for values in held))
+                held = [values[size:] for values in held]
+                size = self._next_size()
+            self._held = tuple(held)
 
     def _next_size(self) -> int:
         # Batch norm cannot train on one patch, so a last lone one joins the batch before it.
         left = len(self._targets) - self._seen
         return left if left <= self._verdict.batch_size + 1 else self._verdict.batch_size
 
-    def _learn(self, pixels: Tensor, samples: Tensor) -> None:
-        start, stop = (
-            len(self.run.history) + seen / len(self._targets) for seen in (self._seen, self._seen + len(pixels))
-        )
+    def _learn(self, inputs: Tensor, pixels: Tensor, samples: Tensor) -> None:
+        start = len(self.run.history) + self._seen / len(self._targets)
+        stop = len(self.run.history) + (self._seen + len(pixels)) / len(self._targets)
         self._lr = scheduled_rate(self.run.settings, start, stop) * self._verdict.rate_factor
         targets = self._targets[samples]
         if self._teach is not None:
             targets = self._teach(pixels, targets)
-        self._step(pixels, targets, self._lr, usual_size=len(pixels) == self._verdict.batch_size)
+        self._step(inputs, targets, self._lr, usual_size=len(pixels) == self._verdict.batch_size)
         self._seen, self._steps = self._seen + len(pixels), self._steps + 1
         last = self._seen == len(self._targets)
         if self.judged is not self._network and (last or self._steps % _AVERAGE_EVERY_STEPS == 0):
@@ -121,7 +129,8 @@ class Learner:
             [value for value in network.state_dict().values() if value.is_floating_point()]
             for network in (self.judged, self._network)
         )
-        torch._foreach_lerp_(averaged, current, min(1.0, _AVERAGE_EVERY_STEPS / (_AVERAGED_SHARE * self._steps)))
+        weight = min(1.0, _AVERAGE_EVERY_STEPS / (_AVERAGED_SHARE * self._steps))
+        get_ema_multi_avg_fn(decay=1 - weight)(averaged, current, self._steps)
 
     def end_epoch(self, logits: Floats, labels: Ints, seconds: float) -> None:
         """Record the epoch from its validation logits, save, and decide whether to go on."""
@@ -150,10 +159,11 @@ class Learner:
             changes["status"] = "finished"
         self.run = self.run.model_copy(update=changes)
         self._save_state()
+        self._events.add(epoch)
         self._publish(weights)
 
     def _judge(self, history: tuple[Epoch, ...]) -> Verdict:
-        rule = self.run.settings.stopping
+        rule = stopping_rule(self.run.settings)
         return judge(rule, self.run.settings.batch_size, [watched(rule, epoch) for epoch in history])
 
     def _end(self, status: str) -> None:

@@ -8,6 +8,7 @@ import torch
 from sentinode.arrays import Floats, Ints
 from sentinode.data import PatchSet
 from sentinode.progress import Progress
+from sentinode.train.frozen import frozen_outputs, shared_logits
 from sentinode.train.hardware import Hardware
 from sentinode.train.learner import Learner
 from sentinode.train.stream import Stream
@@ -34,20 +35,22 @@ def fit(learners: list[Learner], train: PatchSet, valid: PatchSet, hardware: Har
             learner.begin_epoch()
         own_seconds = dict.fromkeys(active, 0.0)
         for pixels, samples in stream.epoch(epoch):
-            for learner in active:
+            all_inputs = frozen_outputs([learner.judged for learner in active], pixels, hardware)
+            for learner, inputs in zip(active, all_inputs, strict=True):
                 fed = time.perf_counter()
-                learner.feed(pixels, samples)
+                learner.feed(inputs, pixels, samples)
                 own_seconds[learner] += time.perf_counter() - fed
             done += len(pixels)
             progress.update("Training", done, total)
-            if not (active := _running(active)):
+            active = _running(active)
+            if not active:
                 break
         if not active:
             continue
         if hardware.is_gpu:
             torch.cuda.synchronize()
 
-        all_logits = hardware.logits([learner.judged for learner in active], valid, "Validating", progress)
+        all_logits = shared_logits([learner.judged for learner in active], valid, hardware, "Validating", progress)
         shared_seconds = (time.perf_counter() - started - sum(own_seconds.values())) / len(active)
         for learner, logits in zip(active, all_logits, strict=True):
             learner.end_epoch(logits, valid.truth, own_seconds[learner] + shared_seconds)

@@ -1,17 +1,19 @@
-"""The data for checkpoints that are used together: an ensemble's members, or a student's teachers."""
+"""The data for checkpoints that are used again: an ensemble's members, a student's teachers, or a run's start."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from sentinode.data import PatchSet
 from sentinode.data.splits import Split, split_again, split_data
 from sentinode.data.survey import survey
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.bundle import Manifest
 from sentinode.formats.data import DataOptions
 from sentinode.formats.run import Run
-from sentinode.formats.seen import SeenPatches
+from sentinode.formats.seen import PatchHashes, SeenPatches
 from sentinode.progress import Progress
-from sentinode.train.checkpoints import TrainedModel
+from sentinode.train.checkpoints import Checkpoint, TrainedModel, read_checkpoints
 
 # Official splits can share a few patches, and are still used as they are.
 _MAX_TRAINED_SHARE = 0.1
@@ -56,6 +58,36 @@ def shared_split(
             checkpoint.facts.check_spacing(split.record.facts.spacing_um, Path(split.record.path))
             _check_unseen(split, checkpoint.record, checkpoint.folder)
     return split
+
+
+def check_start_unseen(weights: Path | None, split: Split, held_out: PatchSet, progress: Progress) -> None:
+    """Raise if `weights`, where they are a run or a bundle, were trained on the patches that are to be `held_out`."""
+    if weights is None or weights.is_file():
+        return
+    start = read_checkpoints(weights)[0]
+    trained_on = _training_patches(start, split)
+    if trained_on is None:
+        progress.note(f"The data of {weights} has moved or changed, so it cannot be checked against these patches.")
+        return
+    share = trained_on.share_of(survey(held_out).digests)
+    if share > _MAX_TRAINED_SHARE:
+        raise InputError(
+            f"{weights} was trained on about {share:.0%} of the patches that would be held out to judge the new model. "
+            "Start from weights that have not seen them."
+        )
+
+
+def _training_patches(checkpoint: Checkpoint, split: Split) -> PatchHashes | None:
+    """A bundle carries them. A run's are read from its data, which may be that of `split`."""
+    if isinstance(checkpoint.record, Manifest):
+        return SeenPatches.read(checkpoint.folder, checkpoint.record).train
+    recorded = checkpoint.record.data
+    if recorded.facts.fingerprint == split.record.facts.fingerprint:
+        return split.seen.train
+    for path in (recorded.path, split.record.path):
+        with suppress(InputError, OSError):
+            return split_again(recorded.facts, path, recorded.groups, cache=True).seen.train
+    return None
 
 
 def _check_unseen(split: Split, manifest: Manifest, folder: Path) -> None:

@@ -1,73 +1,156 @@
 """The classifier, from uint8 pixels to logits, and the weights that go into it."""
 
-import pickle
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils import parametrize
 
-from sentinode.errors import InputError, UnavailableError, UsageError, some
+from sentinode.data.layouts import PCAM_SIDE
+from sentinode.errors import InputError, UsageError
 from sentinode.formats.data import DataFacts
-from sentinode.formats.run import Run, TrainSettings
-from sentinode.train.backbones import BACKBONES
+from sentinode.formats.run import PUBLISHED_WEIGHTS, Run, TrainSettings
+from sentinode.train.backbones import BACKBONES, backbone_of
 from sentinode.train.checkpoints import Checkpoint, read_checkpoints, run_checkpoint
+from sentinode.train.hub import hub_file
+from sentinode.train.weight_files import load_torchvision_weights
 
 
 class Network(nn.Module):
-    """Normalisation, a backbone's blocks, global average pooling, dropout and a linear head."""
+    """Resizing if need be, normalisation, a backbone's blocks, global pooling, dropout and a linear head."""
 
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, settings: TrainSettings, classes: int, start_from: Path | None = None) -> None:
+    def __init__(
+        self,
+        settings: TrainSettings,
+        classes: int,
+        start_from: Path | None = None,
+        patch_size: tuple[int, int] = (PCAM_SIDE, PCAM_SIDE),
+    ) -> None:
         super().__init__()
-        backbone = BACKBONES[settings.backbone]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
-            base, blocks = backbone.build()
-            self.blocks = nn.Sequential(*blocks)
-            self.head = nn.Linear(backbone.features, classes)
-        if start_from is not None:
-            _load_base(base, start_from, settings.backbone)
-        mean, std = (torch.tensor(values).view(1, 3, 1, 1) for values in (backbone.mean, backbone.std))
+            #: A sequence of our own blocks, or a `TimmBase`.
+            self.blocks, features, input_size = _build_base(settings, start_from, patch_size)
+            self.head = nn.Linear(features, classes)
+        #: The height and width that the base takes, where the patches have others.
+        self.resized_to = None if input_size == patch_size else input_size
+        backbone = backbone_of(settings.backbone, settings.timm)
+        mean = torch.tensor(backbone.mean).view(1, 3, 1, 1)
+        std = torch.tensor(backbone.std).view(1, 3, 1, 1)
         self.register_buffer("scale", 1 / (255 * std), persistent=False)
         self.register_buffer("shift", -mean / std, persistent=False)
         self.dropout = settings.dropout
-        self.frozen = 0 if settings.train_blocks is None else len(blocks) - settings.train_blocks
-        if self.frozen < 0:
+        self._is_timm = settings.timm is not None
+        #: How many of the base's first stages never change. Their output can be computed ahead of a step.
+        self.frozen_stages = self._freeze(settings)
+        #: Networks with the same origin began with the same base, and so agree on the stages that both keep frozen.
+        self.origin = settings.model_dump_json(include={"backbone", "timm", "input_size", "weights", "seed"})
+        self.train()
+
+    def _freeze(self, settings: TrainSettings) -> int:
+        if settings.train_blocks is None:
+            return 0
+        if self._is_timm:
+            blocks = self.blocks.parameter_blocks()
+        else:
+            blocks = [list(block.parameters()) for block in self.blocks]
+        frozen = len(blocks) - settings.train_blocks
+        if frozen < 0:
             raise UsageError(f"{settings.backbone} has {len(blocks)} blocks; --train-blocks cannot be more.")
-        self.blocks[: self.frozen].requires_grad_(False)
+        for block in blocks[:frozen]:
+            for parameter in block:
+                parameter.requires_grad_(False)
+        return int(self.blocks.find_frozen_stages()) if self._is_timm else frozen
 
     def train(self, mode: bool = True) -> "Network":
         """Frozen blocks keep their batch-norm statistics too."""
         super().train(mode)
-        self.blocks[: self.frozen].eval()
+        for layer in self.blocks.modules():
+            trained = [parameter.requires_grad for parameter in layer.parameters()]
+            if trained and not any(trained):
+                layer.eval()
         return self
 
-    def feature_maps(self, image: Tensor) -> Tensor:
-        """The last block's output for [N,H,W,3] pixels from 0 to 255."""
-        # TensorRT takes uint8 only into a cast, so that comes first. The permuted view is channels-last.
-        maps: Tensor = self.blocks(image.float().permute(0, 3, 1, 2) * self.scale + self.shift)
-        return maps
+    def parameter_groups(self, weight_decay: float) -> list[dict[str, Any]]:
+        """What is to be trained, for an optimizer whose default is `weight_decay`."""
+        if self._is_timm:
+            return [*self.blocks.parameter_groups(weight_decay), {"params": list(self.head.parameters())}]
+        return [{"params": [parameter for parameter in self.parameters() if parameter.requires_grad]}]
 
     def forward(self, image: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """[N,H,W,3] pixels from 0 to 255 in, float32 [N,classes] out. Dropout draws from `generator`."""
-        features = self.feature_maps(image).float().mean((2, 3))
+        return self._logits(self.feature_maps(image), generator)
+
+    def feature_maps(self, image: Tensor) -> Tensor:
+        """The base's output for [N,H,W,3] pixels from 0 to 255. timm's bases have pooled it already."""
+        maps: Tensor = self.blocks(self._prepared(image))
+        return maps
+
+    def through_frozen(self, values: Tensor, done: int = 0) -> Tensor:
+        """The last frozen stage's output, from the output of the first `done` stages. With none done, from pixels."""
+        if done == self.frozen_stages:
+            return values
+        # A stage may work in place, and other networks have yet to read these values.
+        values = values.clone() if done else self._prepared(values)
+        for stage in self._stages()[done : self.frozen_stages]:
+            values = stage(values)
+        return values
+
+    def from_frozen(self, values: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """The logits, from what `through_frozen` gave."""
+        if not self.frozen_stages:
+            return self.forward(values, generator)
+        values = values.clone()
+        for stage in self._stages()[self.frozen_stages :]:
+            values = stage(values)
+        return self._logits(values, generator)
+
+    def _stages(self) -> list[Callable[[Tensor], Tensor]]:
+        return list(self.blocks.stages() if self._is_timm else self.blocks)
+
+    def _prepared(self, image: Tensor) -> Tensor:
+        # TensorRT takes uint8 only into a cast, so that comes first. The permuted view is channels-last.
+        image = image.float().permute(0, 3, 1, 2)
+        if self.resized_to is not None:
+            image = functional.interpolate(image, self.resized_to, mode="bilinear")
+        return image * self.scale + self.shift
+
+    def _logits(self, maps: Tensor, generator: torch.Generator | None) -> Tensor:
+        features = maps.float() if self._is_timm else maps.float().mean((2, 3))
         if self.training and self.dropout:
             kept = torch.empty_like(features).bernoulli_(1 - self.dropout, generator=generator)
             features = features * kept / (1 - self.dropout)
-        with torch.autocast(image.device.type, enabled=False):
+        with torch.autocast(maps.device.type, enabled=False):
             logits: Tensor = self.head(features)
         return logits
 
     def serialised(self) -> bytes:
         """The weights as a safetensors file."""
         return save({name: value.cpu().contiguous() for name, value in self.state_dict().items()})
+
+
+def _build_base(
+    settings: TrainSettings, start_from: Path | None, patch_size: tuple[int, int]
+) -> tuple[Any, int, tuple[int, int]]:
+    """The base, how many features it gives, and the height and width that it takes."""
+    if settings.timm is not None:
+        # timm takes a second to import.
+        from sentinode.train.timm_base import TimmBase
+
+        timm_base = TimmBase(settings.timm, start_from, patch_size, settings.input_size)
+        return timm_base, timm_base.features, timm_base.input_size
+    backbone = BACKBONES[settings.backbone]
+    base, blocks = backbone.build()
+    if start_from is not None:
+        load_torchvision_weights(base, start_from, settings.backbone)
+    return nn.Sequential(*blocks), backbone.features, patch_size
 
 
 class Ensemble(nn.Module):
@@ -92,45 +175,30 @@ class Ensemble(nn.Module):
 
 
 def starting_weights(settings: TrainSettings, given: Path | None = None) -> Path | Checkpoint | None:
-    """What to start from: the user's file, run or bundle, ImageNet's file (downloaded once), or nothing."""
-    if settings.weights != "imagenet":
+    """What to start from: the user's file, run or bundle, the published file (downloaded once), or nothing."""
+    if settings.weights not in PUBLISHED_WEIGHTS:
         return given if given is None or given.is_file() else read_checkpoints(given)[0]
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    hub_id = str(BACKBONES[settings.backbone].hub_id)
-    if isinstance(cached := try_to_load_from_cache(hub_id, "model.safetensors"), str):
-        return Path(cached)
-    try:
-        return Path(hf_hub_download(hub_id, "model.safetensors"))
-    except (OSError, RuntimeError) as error:
-        raise UnavailableError(
-            f"The ImageNet weights {hub_id} could not be downloaded ({type(error).__name__}). "
-            "Fetch its model.safetensors elsewhere and pass it with --weights."
-        ) from None
-
-
-def _load_base(base: nn.Module, path: Path, name: str) -> None:
-    try:
-        pickled = path.suffix in (".pt", ".pth", ".bin")
-        given = torch.load(path, map_location="cpu", weights_only=True) if pickled else load_file(path)
-    except (SafetensorError, RuntimeError, EOFError, LookupError, ValueError, pickle.UnpicklingError):
-        given = None
-    if not isinstance(given, dict):
-        raise InputError(f"{path} is not a safetensors file or a plain PyTorch state dict.")
-    # torchvision's DenseNet file still spells `norm1` as `norm.1`.
-    given = {re.sub(r"(denselayer\d+\.(?:norm|conv))\.([12])", r"\1\2", key): value for key, value in given.items()}
-    wanted = {key: value for key, value in base.state_dict().items() if not key.endswith("batches_tracked")}
-    if wrong := [key for key, value in wanted.items() if key not in given or given[key].shape != value.shape]:
-        raise InputError(f"{path} does not fit torchvision's {name}: it lacks or misshapes {some(wrong, 3)}.")
-    base.load_state_dict({key: given[key] for key in wanted}, strict=False)
+    hub_id = str(backbone_of(settings.backbone, settings.timm).hub_id)
+    if settings.timm is None:
+        return hub_file(hub_id, "model.safetensors")
+    if settings.timm.hub_file:
+        return hub_file(hub_id, settings.timm.hub_file)
+    return hub_file(hub_id, "model.safetensors", "pytorch_model.bin")
 
 
 def starting_network(settings: TrainSettings, facts: DataFacts, start_from: Path | Checkpoint | None) -> Network:
     """A network to train. It keeps a checkpoint's head too, if that is for the same classes."""
+    patch_size = facts.height, facts.width
     if not isinstance(start_from, Checkpoint):
-        return Network(settings, len(facts.classes), start_from)
-    network = Network(settings, len(facts.classes))
-    network.load_state_dict(network.state_dict() | start_from.state(facts))
+        return Network(settings, len(facts.classes), start_from, patch_size)
+    network = Network(settings, len(facts.classes), None, patch_size)
+    try:
+        network.load_state_dict(network.state_dict() | start_from.state(facts))
+    except RuntimeError:
+        raise InputError(
+            f"The weights of {start_from.folder} do not fit {settings.backbone} for patches of {facts.shape}. "
+            f"Give it the input size that it had for {start_from.facts.shape}, and the same release of timm."
+        ) from None
     return network
 
 

@@ -25,10 +25,8 @@ class Optimizer:
     #: What lets a CUDA graph capture its step. None means that it steps outside the graph.
     capture: dict[str, Any] | None = field(default_factory=lambda: {"capturable": True})
 
-    def build(
-        self, parameters: Iterable[torch.Tensor], lr: float, weight_decay: float, device: torch.device
-    ) -> optim.Optimizer:
-        """The optimizer, in its fastest form for `device`."""
+    def build(self, parameters: Iterable[Any], lr: float, weight_decay: float, device: torch.device) -> optim.Optimizer:
+        """The optimizer of `parameters`, or of groups of them, in its fastest form for `device`."""
         options = self.constants | {"fused" if device.type in self.fused_on else "foreach": True}
         rate: float | torch.Tensor = lr
         if device.type == "cuda" and self.capture is not None:

@@ -17,6 +17,7 @@ from sentinode.formats.sweep import LOGITS, SUBMISSION, Cell, HeldOut, Outcome
 from sentinode.progress import SILENT, Progress
 from sentinode.scores import decisions, probabilities
 from sentinode.tables import write_table
+from sentinode.train.frozen import shared_logits
 from sentinode.train.hardware import Hardware
 from sentinode.train.learner import Learner
 from sentinode.train.loop import fit, one_hot
@@ -94,7 +95,7 @@ def _score(pack: Pack, scored: dict[str, PatchSet], hardware: Hardware, progress
         hardware.place(network)
     positive, kaggle = pack.data.facts.positive, patches_to_submit(pack.data)
     sets = scored | ({"submission": kaggle} if kaggle else {})
-    found = {name: hardware.logits(networks, patches, "Scoring", progress) for name, patches in sets.items()}
+    found = {name: shared_logits(networks, patches, hardware, "Scoring", progress) for name, patches in sets.items()}
     for number, cell in enumerate(finished):
         folder, run = cell.folder(pack.folder), runs[cell.name]
         logits = {name: each[number] for name, each in found.items()}

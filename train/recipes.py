@@ -8,12 +8,14 @@ from pydantic import BaseModel, Field, ValidationError
 from sentinode.atomic import sha256_of
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.formats.bundle import bundle_folder
-from sentinode.formats.run import TrainSettings
+from sentinode.formats.run import BEST_WEIGHTS, PUBLISHED_WEIGHTS, Run, TimmNetwork, TrainSettings
 from sentinode.formats.stored import explain
 from sentinode.train.augment import AUGMENTATIONS, COMPOSITES
-from sentinode.train.backbones import BACKBONES
+from sentinode.train.backbones import BACKBONES, backbone_of
 from sentinode.train.checkpoints import Checkpoint, read_checkpoints
 from sentinode.train.optimizers import OPTIMIZERS
+from sentinode.train.stopping import LONG_PATIENCE
+from sentinode.train.timm_names import PREFIX, describe_timm
 
 _GEOMETRY = ("turns", "centred_warp")
 _SCANNERS = ("wide_stain", "colour", "defocus", "sharpen", "noise", "jpeg")
@@ -29,6 +31,8 @@ _ROBUST = {
 _NARROW_ROBUST = (*_GEOMETRY, "stain", "colour", "blur", "jpeg")
 # A network that has already learned the task needs smaller steps than one that has not.
 _FURTHER_RATE_FACTOR = 0.1
+# With all of a timm network frozen, there is nothing for a high rate to spoil.
+_PROBE_RATE = 1e-3
 
 RECIPES: dict[str, dict[str, Any]] = {
     "robust": _ROBUST,
@@ -44,6 +48,7 @@ class _Chosen(BaseModel, extra="allow"):
 
     recipe: str = ""
     backbone: str = ""
+    backbone_args: dict[str, Any] = Field(default_factory=dict)
     optimizer: str = ""
     weights: str | Path = ""
     augmentations: tuple[str, ...] = ()
@@ -60,42 +65,69 @@ def resolve(**chosen: Any) -> TrainSettings:
     check_choice("recipe", recipe, RECIPES)
     path = weights_path(chosen.get("weights"))
     start = _only_checkpoint(path) if path and path.is_dir() else None
-    values = {"backbone": start.settings.backbone if start else "resnet18"} | RECIPES[recipe] | chosen
+    values: dict[str, Any] = {"backbone": start.settings.backbone if start else "resnet18"} | RECIPES[recipe] | chosen
     stopping = _given(chosen.get("stopping", {}))
     # LRBS watches accuracy, as its paper does, under any recipe.
     values["stopping"] = ({} if stopping.get("rule") == "lrbs" else RECIPES[recipe].get("stopping", {})) | stopping
-    check_choice("backbone", values["backbone"], BACKBONES)
     check_choice("optimizer", values["optimizer"], OPTIMIZERS)
     for name in values["augmentations"]:
         check_choice("augmentation", name, [*AUGMENTATIONS, *COMPOSITES])
-    backbone, optimizer = BACKBONES[values["backbone"]], OPTIMIZERS[values["optimizer"]]
     if start and start.settings.backbone != values["backbone"]:
         raise UsageError(f"{path} holds weights for {start.settings.backbone}, not for {values['backbone']}.")
-    values.setdefault("lr", (optimizer.lr or backbone.adamw_lr) * (_FURTHER_RATE_FACTOR if start else 1))
+    if start and start.settings.input_size:
+        values.setdefault("input_size", start.settings.input_size)
+    values["timm"] = _timm_network(values, values.pop("backbone_args", {}), start or path)
+    backbone, optimizer = backbone_of(values["backbone"], values["timm"]), OPTIMIZERS[values["optimizer"]]
+    adamw_lr = _PROBE_RATE if values["timm"] and values.get("train_blocks") == 0 else backbone.adamw_lr
+    values.setdefault("lr", (optimizer.lr or adamw_lr) * (_FURTHER_RATE_FACTOR if start else 1))
     values.setdefault("weight_decay", optimizer.weight_decay)
-    values.setdefault("weights", "imagenet" if backbone.hub_id else "none")
-    if values["weights"] == "imagenet" and not backbone.hub_id:
-        raise UsageError(f"{values['backbone']} has no ImageNet weights. Leave --weights out.")
+    values.setdefault("weights", "pretrained" if backbone.hub_id or values["timm"] else "none")
     if path is not None:
         values["weights"] = start.weights_sha256 if start else sha256_of(path)
+    elif values["weights"] in PUBLISHED_WEIGHTS:
+        if not backbone.hub_id:
+            raise UsageError(f"{values['backbone']} has no published weights. Pass --weights none, or a file.")
+        values["weights"] = "pretrained" if values["timm"] else "imagenet"
     return TrainSettings.checked(**values)
 
 
+def _timm_network(
+    values: dict[str, Any], arguments: dict[str, Any], start: Checkpoint | Path | None
+) -> TimmNetwork | None:
+    """What the chosen backbone stands for, unless it is one of our own."""
+    if not values["backbone"].startswith(PREFIX):
+        check_choice("backbone", values["backbone"], [*BACKBONES, f"{PREFIX}NAME"])
+        if arguments or "input_size" in values:
+            raise UsageError(f"An input size and backbone arguments are for {PREFIX}NAME, not {values['backbone']}.")
+        return None
+    if not isinstance(start, Checkpoint):
+        return describe_timm(values["backbone"], start, arguments)
+    network = start.settings.timm
+    if network and not arguments.items() <= network.arguments.items():
+        raise UsageError(f"{start.folder} was built with other backbone arguments, which it keeps. Leave them out.")
+    return network
+
+
 def as_begun(wanted: TrainSettings, stored: TrainSettings) -> TrainSettings:
-    """`wanted`, with the augmentations that `stored` has if it was begun under an earlier `robust` recipe."""
+    """`wanted`, with the defaults of release 0.1.0 where `stored` was begun under them."""
     if stored.augmentations == _NARROW_ROBUST and wanted.augmentations == _ROBUST["augmentations"]:
-        return wanted.model_copy(update={"augmentations": _NARROW_ROBUST})
+        wanted = wanted.model_copy(update={"augmentations": _NARROW_ROBUST})
+    if stored.stopping.patience == LONG_PATIENCE and wanted.stopping.patience is None:
+        stopping = wanted.stopping.model_copy(update={"patience": LONG_PATIENCE})
+        wanted = wanted.model_copy(update={"stopping": stopping})
     return wanted
 
 
 def weights_path(weights: str | Path | None) -> Path | None:
     """The file, run or bundle that a `weights` choice names, if it names one."""
-    if weights is None or weights in ("imagenet", "none"):
+    if weights is None or weights in (*PUBLISHED_WEIGHTS, "none"):
         return None
     path = bundle_folder(weights)
     if not path.exists():
-        raise InputError(f"{weights} does not exist. --weights takes a file, a run, a bundle, `imagenet` or `none`.")
-    return path.resolve()
+        raise InputError(f"{weights} does not exist. --weights takes a file, a run, a bundle, `pretrained` or `none`.")
+    path = path.resolve()
+    # A run's own file means the run, whose record says what the weights are.
+    return path.parent if path.name == BEST_WEIGHTS and Run.is_in(path.parent) else path
 
 
 def _only_checkpoint(folder: Path) -> Checkpoint:

@@ -1,5 +1,6 @@
 """Starting, continuing and refusing to overwrite a run."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,19 @@ from sentinode.atomic import sha256_of, sole_writer
 from sentinode.data.splits import Split, split_data
 from sentinode.errors import InputError, Refusal, UnavailableError, UsageError, some
 from sentinode.formats.data import DataOptions
-from sentinode.formats.run import BEST_WEIGHTS, RESUME_STATE, Run, TrainSettings
+from sentinode.formats.folds import OUT_OF_FOLD, Folds
+from sentinode.formats.run import BEST_WEIGHTS, EVENTS, RESUME_STATE, Run, TrainSettings
 from sentinode.progress import SILENT, Progress
 from sentinode.results import Claim, Output
 from sentinode.train.augment import COMPOSITES
-from sentinode.train.backbones import BACKBONES
+from sentinode.train.backbones import backbone_of
 from sentinode.train.hardware import Hardware
 from sentinode.train.learner import Learner, Teach
 from sentinode.train.loop import fit, one_hot
+from sentinode.train.members import check_start_unseen
 from sentinode.train.network import starting_network, starting_weights
 from sentinode.train.recipes import as_begun, resolve, weights_path
+from sentinode.train.stopping import why_rule_cannot_act
 
 _RUN_FILES = (Run.FILE, RESUME_STATE, BEST_WEIGHTS)
 
@@ -64,6 +68,7 @@ def train_run(
 ) -> Trained:
     """Bring the run in `folder` to its end."""
     run = new_run(settings, split, str(hardware))
+    patches, valid = split.train.sample(settings.limit), split.valid.sample(settings.limit)
     with sole_writer(folder):
         try:
             found = existing_run(folder, run)
@@ -71,23 +76,19 @@ def train_run(
             if not overwrite:
                 raise
             # Whatever can still be refused is refused before anything is deleted.
+            check_start_unseen(weights, split, valid, SILENT)
             starting_network(settings, run.data.facts, starting_weights(settings, weights))
+            remove_folds(folder)
             remove_run(folder)
             found = None
         if found and found.status != "running":
             progress.note(f"{folder} has already ended.")
             return Trained(found, split.refused)
-        patches, valid = split.train.sample(settings.limit), split.valid.sample(settings.limit)
+        if found is None:
+            check_start_unseen(weights, split, valid, progress)
         targets = one_hot(patches.truth, len(run.data.facts.classes))
         learner = Learner(folder, run, targets, hardware, starting_weights(settings, weights), teach)
-        progress.note(
-            f"Training {settings.backbone} on {len(patches):,} patches from epoch {learner.next_epoch} ({hardware})."
-        )
-        facts, rule = run.data.facts, settings.stopping
-        positive = "" if facts.positive is None else f"; the positive one is {facts.classes[facts.positive]}"
-        progress.note(f"The classes are {some(facts.classes)}{positive}.")
-        if rule.rule == "lrbs" and rule.patience >= settings.epochs - 1:
-            progress.note(f"LRBS cannot act within {settings.epochs} epochs. Raise --epochs, or lower --patience.")
+        _announce(learner, len(patches), hardware, progress)
         try:
             fit([learner], patches, valid, hardware, progress)
         except torch.OutOfMemoryError:
@@ -95,9 +96,25 @@ def train_run(
     return Trained(learner.run, split.refused)
 
 
+def _announce(learner: Learner, patches: int, hardware: Hardware, progress: Progress) -> None:
+    settings, facts = learner.run.settings, learner.run.data.facts
+    progress.note(f"Training {settings.backbone} on {patches:,} patches from epoch {learner.next_epoch} ({hardware}).")
+    positive = "" if facts.positive is None else f"; the positive one is {facts.classes[facts.positive]}"
+    progress.note(f"The classes are {some(facts.classes)}{positive}.")
+    if settings.timm is not None and settings.input_size is None:
+        height, width = learner.judged.resized_to or (facts.height, facts.width)
+        progress.note(
+            f"The network takes each patch at {width} x {height} px, and was designed for "
+            f"{settings.timm.trained_size[1]} x {settings.timm.trained_size[0]}. See --input-size."
+        )
+    idle_rule = why_rule_cannot_act(settings)
+    if idle_rule is not None:
+        progress.note(idle_rule)
+
+
 def new_run(settings: TrainSettings, split: Split, trained_on: str) -> Run:
     """The record of a run that has not begun."""
-    shape, least = split.record.facts.shape, BACKBONES[settings.backbone].min_side
+    shape, least = split.record.facts.shape, backbone_of(settings.backbone, settings.timm).min_side
     if min(shape.height, shape.width) < least:
         raise UsageError(
             f"{settings.backbone} needs at least {least} px, and the patches are {shape}. Try resnet18_small."
@@ -112,6 +129,8 @@ def new_run(settings: TrainSettings, split: Split, trained_on: str) -> Run:
 
 def existing_run(folder: Path, wanted: Run) -> Run | None:
     """The run in `folder`, unless there is none or its weights are gone. It must match `wanted`."""
+    if Folds.is_in(folder):
+        raise InputError(f"{folder} holds folds. Give their number with --folds, change --out, or pass --overwrite.")
     found = Run.read(folder) if Run.is_in(folder) else None
     settings = as_begun(wanted.settings, found.settings) if found else wanted.settings
     claim = Claim(dict(found.settings, data=found.data.facts)) if found else None
@@ -131,5 +150,17 @@ def existing_run(folder: Path, wanted: Run) -> Run | None:
 
 def remove_run(folder: Path) -> None:
     """Delete a run's own files, and nothing else."""
-    for name in _RUN_FILES:
+    for name in (*_RUN_FILES, EVENTS):
+        (folder / name).unlink(missing_ok=True)
+
+
+def remove_folds(folder: Path) -> None:
+    """Delete a cross-validation's own files, if there is one, and nothing else."""
+    if not Folds.is_in(folder):
+        return
+    for run_folder in Folds.read(folder).folders(folder):
+        remove_run(run_folder)
+        with suppress(OSError):
+            run_folder.rmdir()
+    for name in (OUT_OF_FOLD, Folds.FILE):
         (folder / name).unlink(missing_ok=True)

@@ -22,7 +22,8 @@ class Step:
     def __init__(self, network: Network, settings: TrainSettings, hardware: Hardware) -> None:
         row = OPTIMIZERS[settings.optimizer]
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        self.optimizer = row.build(self._parameters, settings.lr, settings.weight_decay, hardware.device)
+        groups = network.parameter_groups(settings.weight_decay)
+        self.optimizer = row.build(groups, settings.lr, settings.weight_decay, hardware.device)
         self.generator = torch.Generator(hardware.device)
         self.loss_sum = torch.zeros((), device=hardware.device)
         if hardware.is_gpu:
@@ -36,7 +37,7 @@ class Step:
         self._gradients: list[Tensor | None] = []
 
     def __call__(self, pixels: Tensor, targets: Tensor, lr: float, *, usual_size: bool) -> None:
-        """Learn from uint8 [n,H,W,3] and class probabilities [n,classes]. Odd sizes are not captured."""
+        """Learn from pixels, as the frozen blocks leave them, and probabilities [n,classes]. Odd sizes run eagerly."""
         for group in self.optimizer.param_groups:
             if isinstance(group["lr"], Tensor):
                 group["lr"].fill_(lr)
@@ -52,7 +53,7 @@ class Step:
 
     def _backward(self, pixels: Tensor, targets: Tensor) -> None:
         with self._hardware.autocast():
-            logits = self._network(pixels, self.generator)
+            logits = self._network.from_frozen(pixels, self.generator)
         loss = functional.cross_entropy(logits, targets)
         loss.backward()
         self.loss_sum += loss.detach() * len(pixels)

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 from sentinode.formats.run import Epoch, Stopping, TrainSettings
 
+#: The default patience. A short run would end before the long one ran out.
+LONG_PATIENCE, _SHORT_PATIENCE = 10, 3
+_SHORT_RUN_EPOCHS = 15
+
 
 @dataclass
 class Verdict:
@@ -24,6 +28,22 @@ def watched(rule: Stopping, epoch: Epoch) -> float:
     return epoch.valid_auc if rule.watch == "auc" and epoch.valid_auc is not None else -epoch.valid_loss
 
 
+def stopping_rule(settings: TrainSettings) -> Stopping:
+    """A run's rule. Unless a patience was given, it has one with which it can act within the run."""
+    if settings.stopping.patience is None and settings.epochs <= _SHORT_RUN_EPOCHS:
+        return settings.stopping.model_copy(update={"patience": _SHORT_PATIENCE})
+    return settings.stopping
+
+
+def why_rule_cannot_act(settings: TrainSettings) -> str | None:
+    """A sentence, if the user asked for a rule or a patience that the run is too short for."""
+    asked = settings.stopping.rule == "lrbs" or (settings.stopping.rule == "early" and settings.stopping.patience)
+    if not asked or _patience(stopping_rule(settings), 0) < settings.epochs - 1:
+        return None
+    name = "LRBS" if settings.stopping.rule == "lrbs" else "Early stopping"
+    return f"{name} cannot act within {settings.epochs} epochs. Raise --epochs, or lower --patience."
+
+
 def judge(rule: Stopping, batch_size: int, curve: Iterable[float]) -> Verdict:
     """Replay a validation curve, one value an epoch. A NaN is never a gain."""
     verdict = Verdict(batch_size)
@@ -34,7 +54,7 @@ def judge(rule: Stopping, batch_size: int, curve: Iterable[float]) -> Verdict:
         if value > best:
             best, verdict.best_epoch, stale, waited = value, epoch, 0, 0
         if rule.rule == "early":
-            verdict.stop = stale >= rule.patience
+            verdict.stop = stale >= _patience(rule, 0)
         elif rule.rule == "lrbs":
             if waited >= _patience(rule, actions):
                 _act(rule, rule.actions[actions % len(rule.actions)], verdict)
@@ -44,9 +64,10 @@ def judge(rule: Stopping, batch_size: int, curve: Iterable[float]) -> Verdict:
 
 
 def _patience(rule: Stopping, actions: int) -> int:
+    first = rule.patience or LONG_PATIENCE
     if not actions:
-        return rule.patience
-    cut = rule.patience / rule.gamma ** min(actions, 100)
+        return first
+    cut = first / rule.gamma ** min(actions, 100)
     return max(math.ceil(cut) if rule.rounding == "up" else round(cut), rule.min_patience)
 
 

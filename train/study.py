@@ -1,8 +1,8 @@
 """A study is a TOML file of settings and axes. Its plan is a cell for each combination and seed."""
 
 import math
-import re
 import tomllib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -12,12 +12,14 @@ from typing import Any
 from pydantic import Field, ValidationError
 
 from sentinode.errors import InputError, UsageError, check_choice
+from sentinode.formats.bundle import bundle_folder
 from sentinode.formats.data import DataOptions
-from sentinode.formats.run import TrainSettings
+from sentinode.formats.run import PUBLISHED_WEIGHTS, TrainSettings
 from sentinode.formats.stored import Frozen, explain
-from sentinode.formats.sweep import Cell, Finding, Published, Sweep
+from sentinode.formats.sweep import Cell, Finding, Published, Sweep, folder_name
 from sentinode.tables import read_table, read_text
-from sentinode.train.recipes import resolve
+from sentinode.train.recipes import resolve, weights_path
+from sentinode.wording import count
 
 MAX_CELLS = 10_000
 _SHIPPED = Path(__file__).parent / "studies"
@@ -35,13 +37,83 @@ class _Study(Frozen):
     axes: dict[str, list[str | bool | int | float] | dict[str, dict[str, Any]]] = Field(min_length=1)
 
 
+class Grid:
+    """All of a study's cells at one scale. A plan is a slice of them, and a folder may hold several slices."""
+
+    def __init__(self, path: Path, study: _Study, epochs: int | None, limit: int | None) -> None:
+        self._path, self._study, self._epochs, self._limit = path, study, epochs, limit
+        #: For each axis, the settings that each of its labels stands for.
+        self.axes = {key: _choices(path, key, values) for key, values in study.axes.items()}
+        #: The files, runs and bundles that the cells made so far start from, by their hash.
+        self.weights: dict[str, Path] = {}
+        self._resolved: dict[tuple[str, ...], TrainSettings] = {}
+
+    def has(self, labels: dict[str, str]) -> bool:
+        """Whether `labels` name a value on each of the study's axes, and nothing else."""
+        return list(labels) == list(self.axes) and all(label in self.axes[key] for key, label in labels.items())
+
+    def cell(self, labels: dict[str, str], seed: int) -> Cell:
+        """The planned cell with these labels and this seed."""
+        name = "_".join([*map(_name_part, labels.values()), f"seed{seed}"])
+        settings = _scaled(self.settings(labels), seed, self._epochs, self._limit)
+        return Cell(name=name, axes=labels, settings=settings)
+
+    def settings(self, labels: dict[str, str]) -> TrainSettings:
+        """The study's own settings for these labels, before any scaling down."""
+        combination = tuple(labels.values())
+        if combination not in self._resolved:
+            layers = [self.axes[key][label] for key, label in labels.items()]
+            self._resolved[combination] = self._resolve(_merged(self._study.settings, *layers))
+        return self._resolved[combination]
+
+    def _resolve(self, values: dict[str, Any]) -> TrainSettings:
+        weights = values.get("weights", "none")
+        if weights not in (*PUBLISHED_WEIGHTS, "none"):
+            beside_study = self._path.parent / str(weights)
+            values["weights"] = beside_study if beside_study.exists() else bundle_folder(str(weights))
+        try:
+            settings = resolve(**values)
+        except UsageError as error:
+            raise InputError(f"{self._path}: {error}") from None
+        start = weights_path(values.get("weights"))
+        if start is not None:
+            self.weights[settings.weights] = start
+        return settings
+
+    def place(self, cell: Cell) -> tuple[int, ...]:
+        """A key that sorts cells into the study's order."""
+        return *(list(self.axes[key]).index(label) for key, label in cell.axes.items()), cell.settings.seed
+
+    def scaled_down(self, cells: Sequence[Cell]) -> tuple[str, ...]:
+        """Each way in which `cells` are less than the study."""
+        ways = []
+        whole = math.prod(map(len, self.axes.values())) * self._study.seeds
+        if len(cells) < whole:
+            ways.append(f"{len(cells)} of the study's {whole} cells")
+        narrowed = []
+        for key, choices in self.axes.items():
+            used = {cell.axes[key] for cell in cells}
+            if len(used) < len(choices):
+                narrowed.append(f"{key}={','.join(label for label in choices if label in used)}")
+        if narrowed:
+            ways.append(f"only {', '.join(narrowed)}")
+        seeds = max(Counter(tuple(cell.axes.values()) for cell in cells).values())
+        if seeds < self._study.seeds:
+            ways.append(f"{seeds} of {self._study.seeds} seeds")
+        if self._epochs is not None and any(self._epochs < self.settings(cell.axes).epochs for cell in cells):
+            ways.append(f"at most {count(self._epochs, 'epoch')}")
+        if self._limit is not None:
+            ways.append(f"at most {self._limit} patches of each split")
+        return tuple(ways)
+
+
 @dataclass(frozen=True)
 class Plan:
-    """A sweep in which every cell is still planned, how its data is split, and its weights files by hash."""
+    """A sweep in which every cell is still planned, how its data is split, and the study that it is a slice of."""
 
     sweep: Sweep
     options: DataOptions
-    weights: dict[str, Path]
+    grid: Grid
 
 
 def plan_sweep(
@@ -56,48 +128,35 @@ def plan_sweep(
     path, found = _read(str(study))
     if seeds is not None and seeds < 1:
         raise UsageError("--seeds must be at least 1.")
-    axes = {key: _choices(path, key, values) for key, values in found.axes.items()}
-    whole = math.prod(map(len, axes.values())) * found.seeds
-    axes = _narrowed(axes, only)
+    grid = Grid(path, found, epochs, limit)
+    axes = _narrowed(grid.axes, only)
     repeats = seeds or found.seeds
-    if (count := math.prod(map(len, axes.values())) * repeats) > MAX_CELLS:
-        raise InputError(f"{path} makes {count:,} cells; the limit is {MAX_CELLS:,}.")
-    cells, capped = [], False
-    weights: dict[str, Path] = {}
-    for combination in product(*(choices.items() for choices in axes.values())):
-        values = _merged(found.settings, *(settings for _, settings in combination))
-        if (file := values.get("weights", "none")) not in ("imagenet", "none"):
-            values["weights"] = file = (path.parent / str(file)).resolve()
-        try:
-            settings = resolve(**values)
-        except UsageError as error:
-            raise InputError(f"{path}: {error}") from None
-        weights |= {settings.weights: file} if isinstance(file, Path) else {}
-        capped |= epochs is not None and epochs < settings.epochs
-        labels = {key: label for key, (label, _) in zip(axes, combination, strict=True)}
-        for seed in range(settings.seed, settings.seed + repeats):
-            name = "_".join(
-                [*(re.sub(r"[^\w.-]+", "-", label)[-40:].lstrip(".-") for label in labels.values()), f"seed{seed}"]
-            )
-            cells.append(Cell(name=name, axes=labels, settings=_scaled(settings, seed, epochs, limit)))
+    size = math.prod(map(len, axes.values())) * repeats
+    if size > MAX_CELLS:
+        raise InputError(f"{path} makes {size:,} cells; the limit is {MAX_CELLS:,}.")
+    cells = []
+    for combination in product(*axes.values()):
+        labels = dict(zip(axes, combination, strict=True))
+        first_seed = grid.settings(labels).seed
+        cells += [grid.cell(labels, seed) for seed in range(first_seed, first_seed + repeats)]
+    for key, choices in grid.axes.items():
+        if len({_name_part(label).lower() for label in choices}) < len(choices):
+            raise InputError(f"{path} has values on the axis {key!r} that make the same folder name. Rename one.")
     if len({cell.name.lower() for cell in cells}) < len(cells):
-        raise InputError(f"{path} has values on one axis that make the same folder name. Rename one.")
-    scaled_down = {
-        f"{count} of the study's {whole} cells": count < whole,
-        f"only {', '.join(only)}": bool(only),
-        f"{repeats} of {found.seeds} seeds": repeats < found.seeds,
-        f"at most {epochs} epoch{'s' * (epochs != 1)}": capped,
-        f"at most {limit} patches of each split": limit is not None,
-    }
+        raise InputError(f"{path} has values that make the same folder name for two cells. Rename one.")
     sweep = Sweep(
         title=found.title or path.stem,
         citation=found.citation,
         findings=found.findings,
         published=_published(path.parent / found.published) if found.published else (),
-        scaled_down=tuple(text for text, applies in scaled_down.items() if applies),
+        scaled_down=grid.scaled_down(cells),
         cells=tuple(cells),
     )
-    return Plan(sweep, found.data, weights)
+    return Plan(sweep, found.data, grid)
+
+
+def _name_part(label: str) -> str:
+    return folder_name(label)[-40:].lstrip(".-")
 
 
 def _read(study: str) -> tuple[Path, _Study]:
@@ -136,10 +195,12 @@ def _narrowed(axes: dict[str, dict[str, Any]], only: Sequence[str]) -> dict[str,
     wanted: dict[str, set[str]] = {}
     for term in only:
         key, _, values = term.partition("=")
-        check_choice("axis in --only", key := key.strip().replace("batch-size", "batch_size"), axes)
+        key = key.strip().replace("batch-size", "batch_size")
+        check_choice("axis in --only", key, axes)
         labels = {_canonical(label): label for label in axes[key]}
         for value in values.split(","):
-            check_choice(key, label := labels.get(_canonical(value), value), axes[key])
+            label = labels.get(_canonical(value), value)
+            check_choice(key, label, axes[key])
             wanted.setdefault(key, set()).add(label)
     return {
         key: {label: settings for label, settings in choices.items() if label in wanted.get(key, choices)}

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,23 +13,22 @@ from sentinode.cluster import Cluster
 from sentinode.data import PatchSet
 from sentinode.data.splits import Split, split_data
 from sentinode.data.survey import survey
-from sentinode.errors import InputError, Refusal, UsageError, some
+from sentinode.errors import InputError, Refusal, UsageError
 from sentinode.formats.data import DataOptions
-from sentinode.formats.run import BEST_WEIGHTS
-from sentinode.formats.sweep import LABELS, LOGITS, REPORT, RESULTS, SLIDES, SUBMISSION, Cell, Outcome, Sweep
+from sentinode.formats.sweep import LABELS, SLIDES, Cell, Outcome, Sweep
 from sentinode.isolation import JobFailed, call_isolated
 from sentinode.progress import SILENT, Progress
-from sentinode.results import Output
 from sentinode.train.hardware import Hardware
-from sentinode.train.network import starting_weights
+from sentinode.train.members import check_start_unseen
+from sentinode.train.network import starting_network, starting_weights
 from sentinode.train.pack import Pack, held_out_patches, patches_to_submit, run_pack
-from sentinode.train.recipes import as_begun
-from sentinode.train.runs import new_run, remove_run
+from sentinode.train.runs import new_run
 from sentinode.train.stream import stream_key
 from sentinode.train.study import Plan
+from sentinode.train.sweep_ending import end_sweep
+from sentinode.train.sweep_folder import cells_to_run, continued
 
 DEFAULT_PACK = 6
-_ENDED = ("finished", "diverged")
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,8 @@ class Swept:
     sweep: Sweep
     test: PatchSet | None = None
     refused: tuple[Refusal, ...] = ()
+    #: None after a dry run.
+    report: Path | None = None
 
 
 def run_sweep(
@@ -57,16 +58,20 @@ def run_sweep(
     threads: int | None = None,
     workers: int | None = None,
     overwrite: bool = False,
+    engines: bool = True,
     progress: Progress = SILENT,
 ) -> Swept:
-    """Run the cells of `plan` that `out` lacks, `pack` at a time. Failed ones are tried again."""
+    """Add to `out` the cells of `plan` that it lacks, `pack` at a time, and write its report.
+
+    Failed cells are tried again. With `engines`, each backbone's winner is exported, and tested as an engine.
+    """
     folder = real_path(Path(out))
     given = {name: value for name, value in (("positive", positive), ("spacing_um", spacing_um)) if value is not None}
     options = DataOptions.checked(**plan.options.model_dump() | given)
-    with sole_writer(folder), ExitStack() as stack:
+    with sole_writer(folder):
         if dry_run:
             # A dry run deletes nothing, whatever else was asked, and leaves a begun sweep's record as it is.
-            sweep = _continued(folder, plan.sweep, overwrite=False)
+            sweep = continued(folder, plan.sweep, plan.grid, overwrite=False)
             if sweep.data is None:
                 sweep.write(folder)
             else:
@@ -75,40 +80,55 @@ def run_sweep(
         if cluster is None:
             Hardware.choose(device, threads, workers, progress)
         split = split_data(data, options, groups=groups, progress=progress)
-        for cell in plan.sweep.cells:
-            new_run(cell.settings, split, "")
-            starting_weights(cell.settings)
-        needed = set(kaggle.source.files()) if (kaggle := patches_to_submit(split.record)) else set()
-        for source, reason in split.refused:
-            if source in needed:
-                raise InputError(f"Each cell's submission needs every test patch, but {source} {reason}")
+        _check_cells(plan, split, progress)
         official = Path(test_data).resolve() if test_data else None
         sweep, test = _with_data(plan.sweep, split, official, progress)
-        sweep = _continued(folder, sweep, overwrite)
+        sweep = continued(folder, sweep, plan.grid, overwrite)
         _write_labels(folder, split.valid.sample(sweep.cells[0].settings.limit), test)
         sweep.write(folder)
 
-        missing = [cell for cell in sweep.cells if cell.outcome.status not in _ENDED]
-        ray = (
-            stack.enter_context(Cluster(cluster, use_gpus=device != "cpu", threads=threads))
-            if cluster and missing
-            else None
-        )
-        blank = Pack(folder, (), split.record, official, plan.weights, device, ray.threads if ray else threads, workers)
+        missing = cells_to_run(folder, sweep, plan.sweep)
         progress.note(f"{len(missing)} of {len(sweep.cells)} cells are to run.")
         progress.update("Cells", 0, len(missing))
-        done = 0
-        for outcomes in _run(
-            [replace(blank, cells=cells) for cells in _packed(missing, pack or DEFAULT_PACK)], ray, progress
-        ):
-            sweep = sweep.with_outcomes(outcomes)
-            sweep.write(folder)
-            progress.update("Cells", done := done + len(outcomes), len(missing))
-    return Swept(sweep, test, split.refused)
+        on_ray = Cluster(cluster, use_gpus=device != "cpu", threads=threads) if cluster and missing else nullcontext()
+        with on_ray as ray:
+            pack_threads = ray.threads if ray else threads
+            blank = Pack(folder, (), split.record, official, plan.grid.weights, device, pack_threads, workers)
+            packs = [replace(blank, cells=cells) for cells in _packed(missing, pack or DEFAULT_PACK)]
+            done = 0
+            for outcomes in _run(packs, ray, progress):
+                sweep = sweep.with_outcomes(outcomes)
+                sweep.write(folder)
+                done += len(outcomes)
+                progress.update("Cells", done, len(missing))
+        sweep, report = end_sweep(folder, sweep, test if engines else None, device, threads, progress)
+    return Swept(sweep, test, split.refused, report)
+
+
+def _check_cells(plan: Plan, split: Split, progress: Progress) -> None:
+    """Refuse now what a cell would refuse hours later, and download what the cells need."""
+    for start in plan.grid.weights.values():
+        check_start_unseen(start, split, split.valid, progress)
+    built = set()
+    for cell in plan.sweep.cells:
+        settings = cell.settings
+        new_run(settings, split, "")
+        start_from = starting_weights(settings, plan.grid.weights.get(settings.weights))
+        network = settings.model_dump_json(include={"timm", "input_size", "weights", "train_blocks"})
+        # Only building a timm network shows whether it takes these weights, sizes and blocks.
+        if settings.timm is not None and network not in built:
+            starting_network(settings, split.record.facts, start_from)
+            built.add(network)
+    kaggle = patches_to_submit(split.record)
+    needed = set(kaggle.source.files()) if kaggle else set()
+    for source, reason in split.refused:
+        if source in needed:
+            raise InputError(f"Each cell's submission needs every test patch, but {source} {reason}")
 
 
 def _with_data(sweep: Sweep, split: Split, official: Path | None, progress: Progress) -> tuple[Sweep, PatchSet | None]:
-    if len(limits := {cell.settings.limit for cell in sweep.cells}) > 1:
+    limits = {cell.settings.limit for cell in sweep.cells}
+    if len(limits) > 1:
         raise InputError("The cells differ in `limit`, so they would be validated on different patches.")
     if official and split.record.facts.layout != "kaggle":
         raise UsageError("--test-data is for Kaggle's download, whose test labels are hidden. Leave it out.")
@@ -118,58 +138,8 @@ def _with_data(sweep: Sweep, split: Split, official: Path | None, progress: Prog
         source = "PCam's valid and test files, without duplicates" if official else "the test split"
         described = f"{len(test):,} patches of {source}"
     fingerprint = None if test is None else survey(test, split.record.facts.shape).fingerprint()
-    return sweep.model_copy(
-        update={"data": split.record, "test_patches": described, "test_fingerprint": fingerprint}
-    ), test
-
-
-def _continued(folder: Path, sweep: Sweep, overwrite: bool) -> Sweep:
-    """`sweep` with the outcomes that `folder` already has. Work that does not fit it is kept unless `overwrite`."""
-    if not Sweep.is_in(folder):
-        Output(folder, (RESULTS, REPORT), {}, claim=None).check_same(overwrite)
-        return sweep
-    old = Sweep.read(folder)
-    if old.data is not None:
-        sweep = _as_begun(sweep, old)
-    if sweep.data is None:
-        sweep = sweep.model_copy(
-            update={name: getattr(old, name) for name in ("data", "test_patches", "test_fingerprint")}
-        )
-    same_data = old.data is None or (sweep.data is not None and old.data.facts == sweep.data.facts)
-    wanted = {cell.name: cell.settings for cell in sweep.cells} if same_data else {}
-    kept = [cell for cell in old.cells if wanted.get(cell.name) == cell.settings]
-    misfits = [cell for cell in old.cells if wanted.get(cell.name) != cell.settings and cell.folder(folder).exists()]
-    if misfits and not overwrite:
-        raise InputError(
-            f"{folder} holds {len(misfits)} cells of {'other settings' if same_data else 'other data'}: "
-            f"{some((cell.name for cell in misfits), 3)}. Change --out, or pass --overwrite to delete them."
-        )
-    for cell in misfits:
-        remove_run(cell.folder(folder))
-        for name in (LOGITS, SUBMISSION):
-            (cell.folder(folder) / name).unlink(missing_ok=True)
-    if old.test_fingerprint != sweep.test_fingerprint:
-        # The runs stay, and are only scored again.
-        return sweep
-    intact = [
-        cell
-        for cell in kept
-        if cell.outcome.status != "finished"
-        or all((cell.folder(folder) / name).exists() for name in (BEST_WEIGHTS, LOGITS))
-    ]
-    return sweep.with_outcomes({cell.name: cell.outcome for cell in intact})
-
-
-def _as_begun(sweep: Sweep, old: Sweep) -> Sweep:
-    """All of a sweep's cells keep to the recipe as it was when the sweep began, so that they can be compared."""
-    cells = list(sweep.cells)
-    planned = {cell.name: cell.settings for cell in cells}
-    for stored in old.cells:
-        wanted = planned.get(stored.name)
-        if wanted is not None and as_begun(wanted, stored.settings) != wanted:
-            cells = [cell.model_copy(update={"settings": as_begun(cell.settings, stored.settings)}) for cell in cells]
-            break
-    return sweep.model_copy(update={"cells": tuple(cells)})
+    changes = {"data": split.record, "test_patches": described, "test_fingerprint": fingerprint}
+    return sweep.model_copy(update=changes), test
 
 
 def _write_labels(folder: Path, valid: PatchSet, test: PatchSet | None) -> None:
@@ -184,10 +154,15 @@ def _write_labels(folder: Path, valid: PatchSet, test: PatchSet | None) -> None:
 
 
 def _packed(cells: Sequence[Cell], size: int) -> list[tuple[Cell, ...]]:
+    """Packs of cells that one stream can feed. Cells with frozen blocks stand together, so that they share them."""
     by_stream: dict[object, list[Cell]] = defaultdict(list)
-    for cell in cells:
+    for cell in sorted(cells, key=_frozen_base):
         by_stream[stream_key(cell.settings)].append(cell)
     return [tuple(group[start : start + size]) for group in by_stream.values() for start in range(0, len(group), size)]
+
+
+def _frozen_base(cell: Cell) -> tuple[str, ...]:
+    return () if cell.settings.train_blocks is None else (cell.settings.backbone, cell.settings.weights)
 
 
 def _run(packs: list[Pack], cluster: Cluster | None, progress: Progress) -> Iterator[dict[str, Outcome]]:

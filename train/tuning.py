@@ -14,7 +14,7 @@ from sentinode.data import PatchSet
 from sentinode.formats.data import DataRecord
 from sentinode.formats.run import Run, Stopping
 from sentinode.progress import SILENT
-from sentinode.train.backbones import BACKBONES
+from sentinode.train.backbones import backbone_of
 from sentinode.train.checkpoints import Checkpoint
 from sentinode.train.hardware import Hardware
 from sentinode.train.learner import Learner
@@ -37,7 +37,7 @@ def fine_tune(checkpoint: Checkpoint, patches: PatchSet, hardware: Hardware) -> 
     settings = checkpoint.settings.model_copy(
         update={
             "optimizer": "adamw",
-            "lr": _RATE_FACTOR * BACKBONES[checkpoint.settings.backbone].adamw_lr,
+            "lr": _RATE_FACTOR * backbone_of(checkpoint.settings.backbone, checkpoint.settings.timm).adamw_lr,
             "weight_decay": 0,
             "batch_size": _BATCH_SIZE,
             "epochs": 1,

@@ -1,14 +1,28 @@
 """A run: the settings and history of one training, beside its weights."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    JsonValue,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
 
 from sentinode.formats.data import DataRecord
 from sentinode.formats.stored import Frozen, Record
 
 BEST_WEIGHTS = "best.safetensors"
 RESUME_STATE = "resume.pt"
+#: TensorBoard reads any file with `tfevents` in its name.
+EVENTS = "events.out.tfevents.sentinode"
+
+#: The `weights` that are a backbone's published ones: for our own backbones, and for timm's.
+PUBLISHED_WEIGHTS = ("imagenet", "pretrained")
 
 
 class Stopping(Frozen):
@@ -16,7 +30,8 @@ class Stopping(Frozen):
 
     rule: Literal["fixed", "early", "lrbs"] = "early"
     watch: Literal["accuracy", "loss", "auc"] = "accuracy"
-    patience: PositiveInt = 10
+    #: None leaves it to the length of the run.
+    patience: PositiveInt | None = None
     actions: tuple[Literal["batch", "rate"], ...] = Field(("batch", "rate"), min_length=1)
     rate_factor: float = Field(0.2, gt=0, le=1)
     batch_factor: PositiveInt = 2
@@ -30,11 +45,36 @@ class Stopping(Frozen):
     last_stale_epoch: NonNegativeInt = 0
 
 
+class TimmNetwork(Frozen):
+    """All that it takes to build one of timm's networks and to feed it."""
+
+    architecture: str = Field(pattern=r"^[\w.-]+$")
+    #: For `timm.create_model`.
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+    #: Of pixels from 0 to 1.
+    mean: tuple[float, float, float]
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
+    #: The height and width that its published weights were trained at.
+    trained_size: tuple[PositiveInt, PositiveInt]
+    #: Where those weights are, and their file if it has an unusual name.
+    hub_id: str | None = None
+    hub_file: str | None = None
+
+
+class Fold(Frozen):
+    """The part of the training split that a run holds out, and validates on."""
+
+    number: PositiveInt
+    of: PositiveInt
+    #: Of the patches held out.
+    fingerprint: str
+
+
 class TrainSettings(Frozen):
     """Everything but the data that decides a run's result. `sentinode.train.resolve` fills in the defaults."""
 
     backbone: str
-    #: `imagenet`, `none`, or the SHA-256 of a weights file.
+    #: One of `PUBLISHED_WEIGHTS`, `none`, or the SHA-256 of a weights file.
     weights: str
     optimizer: str
     lr: PositiveFloat
@@ -56,6 +96,20 @@ class TrainSettings(Frozen):
     teachers: tuple[str, ...] = ()
     limit: int | None = Field(None, ge=4)
     seed: int = Field(0, ge=0, lt=2**32)
+    #: What a backbone named `timm/...` stands for.
+    timm: TimmNetwork | None = None
+    #: The side in pixels to which a timm network resizes each patch. None resizes only as far as it must.
+    input_size: int | None = Field(None, ge=8, le=2048)
+    fold: Fold | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_unused_parts(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Records are compared as they are stored, and those of earlier releases lack these fields."""
+        content: dict[str, Any] = serialise(self)
+        for name in ("timm", "input_size", "fold"):
+            if content.get(name) is None:
+                content.pop(name, None)
+        return content
 
 
 class Epoch(Frozen):

@@ -1,5 +1,6 @@
 """A sweep: a study's cells, each a run, and what became of them."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
@@ -34,6 +35,11 @@ Finding = Literal[
     "lrbs_as_accurate",
     "lrbs_less_sensitive",
 ]
+
+
+def folder_name(value: str) -> str:
+    """A value of a setting or an axis, such as `timm/resnet10t`, as a name that any file system takes."""
+    return re.sub(r"[^\w.-]+", "-", value).lstrip(".-")
 
 
 class Published(Frozen):
@@ -122,6 +128,10 @@ class Sweep(Record):
         """A copy in which the named cells have these outcomes."""
         cells = tuple(cell.model_copy(update={"outcome": outcomes.get(cell.name, cell.outcome)}) for cell in self.cells)
         return self.model_copy(update={"cells": cells})
+
+    def so_far(self) -> "Sweep":
+        """A copy without the cells that have yet to run."""
+        return self.model_copy(update={"cells": tuple(cell for cell in self.cells if cell.outcome.status != "planned")})
 
     def write(self, folder: Path) -> None:
         """Store the record and its table."""

@@ -1,9 +1,12 @@
+import os
 import shutil
+import signal
 import subprocess
 import threading
 import time
 
 import pytest
+import torch
 
 from sentinode.atomic import sole_writer
 from sentinode.cluster import private_head
@@ -12,9 +15,10 @@ from sentinode.eval.sweep_report import write_sweep_report
 from sentinode.export import export_each
 from sentinode.formats.run import Run
 from sentinode.formats.sweep import Sweep
-from sentinode.isolation import JobFailed
+from sentinode.isolation import call_isolated
+from sentinode.progress import Progress
 from sentinode.train import plan_sweep, run_sweep, sweeps
-from tests.made import command, drawn, rows_of, sentinode, write_kaggle, write_pcam
+from tests.made import Notes, command, drawn, rows_of, sentinode, write_kaggle, write_pcam
 
 STUDY = """
 title = "Mine <script>"
@@ -27,6 +31,18 @@ small-batch = { optimizer = "adam", batch_size = 7 }
 large-batch = { optimizer = "nag", batch_size = 24, epochs = 2 }
 wild = { optimizer = "sgd", lr = 1e30 }
 """
+FROZEN_STUDY = """
+[settings]
+weights = "none"
+recipe = "plain"
+epochs = 1
+[axes]
+backbone = ["student", "timm/test_vit"]
+[axes.kind]
+probe = { train_blocks = 0, batch_size = 7 }
+top = { train_blocks = 1, batch_size = 24 }
+slow-top = { train_blocks = 1, lr = 1e-4 }
+"""
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +51,7 @@ def root(tmp_path_factory):
     for seed, (split, count) in enumerate({"train": 50, "valid": 20, "test": 20}.items()):
         write_pcam(root / "pcam", split, *drawn(count, seed, side=80))
     (root / "study.toml").write_text(STUDY)
+    (root / "frozen.toml").write_text(FROZEN_STUDY)
     return root
 
 
@@ -45,8 +62,9 @@ def _in_process(monkeypatch):
     monkeypatch.setattr("sentinode.train.stream.CHUNK", 16)
 
 
-def sweep(root, out, only=(), **options):
-    return run_sweep(plan_sweep(root / "study.toml", only=only), root / "pcam", out, device="cpu", **options).sweep
+def sweep(root, out, only=(), study="study.toml", epochs=None, **options):
+    plan = plan_sweep(root / study, only=only, epochs=epochs)
+    return run_sweep(plan, root / "pcam", out, device="cpu", **{"engines": False} | options).sweep
 
 
 @pytest.fixture(scope="module")
@@ -73,30 +91,81 @@ def test_packed_equals_alone_bit_for_bit(root, unbroken, tmp_path):
     assert timeless(tmp_path) == timeless(unbroken)
 
 
-def test_a_cell_that_kills_its_process_is_lost_alone_and_only_it_runs_again(root, unbroken, tmp_path, monkeypatch):
-    asked = []
+def test_cells_compute_the_frozen_blocks_that_they_share_once_and_learn_as_they_do_alone(root, tmp_path):
+    patches_read = []
+
+    def count_first_layer(layer, inputs):
+        # Building a timm network tries it on single patches.
+        if isinstance(layer, torch.nn.Conv2d) and layer.in_channels == 3 and len(inputs[0]) > 1:
+            patches_read.append(len(inputs[0]))
+
+    with torch.nn.modules.module.register_module_forward_pre_hook(count_first_layer):
+        sweep(root, tmp_path / "packed", study="frozen.toml", threads=1)
+    # For each backbone: an epoch with its validation, and then the validation and test patches.
+    assert sum(patches_read) == 2 * (50 + 20 + 20 + 20)
+    sweep(root, tmp_path / "alone", study="frozen.toml", threads=1, pack=1)
+    assert timeless(tmp_path / "alone") == timeless(tmp_path / "packed")
+
+
+class KillsTheWorker(Progress):
+    """Sends SIGKILL to the pack's process, as the kernel does for lack of memory, once an epoch has ended."""
+
+    def __init__(self, processes):
+        self.processes = processes
+
+    def note(self, text):
+        if ", epoch " in text:
+            os.kill(self.processes[-1].pid, signal.SIGKILL)
+
+
+@pytest.mark.slow
+def test_a_cell_whose_process_is_killed_is_lost_alone_and_only_it_runs_again(root, unbroken, tmp_path, monkeypatch):
+    asked, processes = [], []
+
+    class Recorded(subprocess.Popen):
+        def __enter__(self):
+            processes.append(self)
+            return self
 
     def call(work, job, progress):
         asked.append([cell.name for cell in job.cells])
-        if len(asked) <= 4 and "large-batch_seed0" in asked[-1]:
-            raise JobFailed("its process was killed")
+        if len(asked) <= 4 and "small-batch_seed0" in asked[-1]:
+            return call_isolated(work, job, KillsTheWorker(processes))
         return work(job, progress)
 
+    monkeypatch.setattr(subprocess, "Popen", Recorded)
     monkeypatch.setattr(sweeps, "call_isolated", call)
-    assert [cell.outcome.status for cell in sweep(root, tmp_path, threads=1).cells] == [
-        "finished",
-        "failed",
-        "diverged",
-    ]
+    outcomes = [cell.outcome for cell in sweep(root, tmp_path, threads=1).cells]
+    assert [outcome.status for outcome in outcomes] == ["failed", "finished", "diverged"]
+    assert "was killed" in outcomes[0].reason
+    assert Run.read(tmp_path / "runs/small-batch_seed0").history
     sweep(root, tmp_path, threads=1)
-    assert asked[4:] == [["large-batch_seed0"]]
+    assert asked[4:] == [["small-batch_seed0"]]
     assert timeless(tmp_path) == timeless(unbroken)
+
+
+def test_slices_add_up_to_the_whole_study(root, unbroken, tmp_path):
+    sweep(root, tmp_path, ["kind=wild"], threads=1)
+    notes = Notes()
+    two = sweep(root, tmp_path, ["kind=large-batch"], threads=1, overwrite=True, progress=notes)
+    assert "1 of 2 cells are to run" in notes
+    assert two.scaled_down == ("2 of the study's 3 cells", "only kind=large-batch,wild")
+    assert sweep(root, tmp_path, ["kind=small-batch"], threads=1).scaled_down == ()
+    assert timeless(tmp_path) == timeless(unbroken)
+    assert "small-batch" in (tmp_path / "report.html").read_text()
+
+
+def test_an_unfinished_slice_waits_for_its_own_command(root, unbroken, tmp_path):
+    folder = shutil.copytree(unbroken, tmp_path / "copy")
+    (folder / "runs/small-batch_seed0/best.safetensors").unlink()
+    cells = sweep(root, folder, ["kind=large-batch"]).cells
+    assert [cell.outcome.status for cell in cells] == ["planned", "finished", "diverged"]
 
 
 def test_finished_cells_are_never_dropped_or_shared(root, unbroken, tmp_path):
     folder = shutil.copytree(unbroken, tmp_path / "copy")
-    with pytest.raises(InputError, match="2 cells of other settings"):
-        sweep(root, folder, only=["kind=wild"])
+    with pytest.raises(InputError, match=r"3 cells of other settings \(epochs\)"):
+        sweep(root, folder, only=["kind=wild"], epochs=1)
     with sole_writer(folder), pytest.raises(InputError, match="Another process"):
         sweep(root, folder)
     sweep(root, folder, dry_run=True)
@@ -124,7 +193,7 @@ def test_kaggle_cells_write_submissions_and_take_test_figures_only_from_pcam(roo
     assert "no test labels" in write_sweep_report(out).read_text()
     pixels, labels = drawn(12, seed=8, side=80)
     write_pcam(write_pcam(tmp_path / "pcam", "valid", pixels[:8], labels[:8]), "test", pixels[6:], labels[6:])
-    again = run_sweep(plan, kaggle, out, test_data=tmp_path / "pcam").sweep
+    again = run_sweep(plan, kaggle, out, test_data=tmp_path / "pcam", engines=False).sweep
     assert again.test_patches.startswith("12 patches of PCam")
     assert again.cells[0].outcome.test.auc is not None
     assert again.cells[0].outcome.seconds_to_converge == cell.outcome.seconds_to_converge
@@ -136,6 +205,15 @@ def test_best_per_exports_each_winner(unbroken, tmp_path):
         "adam": 7,
         "nag": 24,
     }
+
+
+@pytest.mark.slow
+def test_from_python_too_each_backbones_winner_is_tested_as_an_engine(root, tmp_path):
+    plan = plan_sweep(root / "frozen.toml", only=["backbone=timm/test_vit", "kind=probe"])
+    swept = run_sweep(plan, root / "pcam", tmp_path, device="cpu")
+    assert "fp32 engine" in Sweep.read(tmp_path).winner().outcome.test.source
+    assert "fp32 engine" in swept.report.read_text()
+    assert (tmp_path / "winners/timm-test_vit/manifest.json").exists()
 
 
 def wait_for(condition, seconds=300):

@@ -7,6 +7,7 @@ import torch
 import torchvision
 from safetensors.torch import load_file, save_file
 from sklearn.metrics import log_loss
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sentinode.atomic import sha256_of
 from sentinode.data import open_data
@@ -38,6 +39,12 @@ def result(folder):
         [epoch.model_dump(exclude={"seconds"}) for epoch in run.history],
         (folder / "best.safetensors").read_bytes(),
     )
+
+
+def logged(folder, tag):
+    """The steps and values that TensorBoard reads."""
+    events = EventAccumulator(str(folder)).Reload().Scalars(tag)
+    return [event.step for event in events], [event.value for event in events]
 
 
 def test_it_learns_and_keeps_the_best_epoch(run, folders):
@@ -83,6 +90,20 @@ def test_a_kill_at_every_write_resumes_to_the_unbroken_result(data, tmp_path, mo
                 kills += 1
         assert kills >= 2
         assert result(tmp_path / str(stride)) == result(tmp_path / "unbroken")
+        steps, losses = logged(tmp_path / str(stride), "valid/loss")
+        assert (steps, losses) == ([1, 2, 3, 4], pytest.approx([epoch.valid_loss for epoch in history]))
+
+
+def test_by_default_a_run_that_gains_nothing_stops_early(data, tmp_path):
+    # A frozen base and a rate of almost nothing leave every epoch's AUC the same.
+    idle = SMALL | {"train_blocks": 0, "lr": 1e-30, "augmentations": []}
+    assert len(train(data, tmp_path / "default", **idle).run.history) == 4
+    # Release 0.1.0 stored a patience of 10, and its runs are still their commands'.
+    begun = train(data, tmp_path / "begun", **idle, epochs=5, stopping={"patience": 10}).run
+    assert len(begun.history) == 5
+    assert train(data, tmp_path / "begun", **idle, epochs=5).run == begun
+    with pytest.raises(InputError, match="differs in: stopping"):
+        train(data, tmp_path / "begun", **idle, epochs=5, stopping={"patience": 3})
 
 
 def test_a_last_lone_patch_trains_on_inception(data, tmp_path):
@@ -194,12 +215,17 @@ def test_captured_steps_equal_eager_ones(optimizer):
 
 
 def test_the_students_filters_stay_tied_across_turns_and_load_as_plain_ones(run):
-    network = load_run(run)[1]
+    record, network = load_run(run)
     assert sum(each.numel() for each in network.parameters()) == pytest.approx(1e6, rel=0.1)
-    network = Network(resolve(backbone="student"), 2).eval()
+    untrained = Network(record.settings, 2)
+    assert not torch.allclose(network.blocks[0][0].weight, untrained.blocks[0][0].weight, atol=1e-3)
+    # Running statistics are not tied, and would hide whether the filters are.
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.reset_running_stats()
     pixels = torch.from_numpy(drawn(2)[0])
-    upright, turned = (network.feature_maps(view).mean((2, 3)) for view in (pixels, pixels.rot90(1, (1, 2))))
-    assert (
-        min((upright.roll(shift, 1) - turned).abs().max() for shift in (56, -56))
-        < 1e-3 * (upright - turned).abs().max()
-    )
+    upright = network.feature_maps(pixels).mean((2, 3))
+    turned = network.feature_maps(pixels.rot90(1, (1, 2))).mean((2, 3))
+    # A turn moves each of the 224 features on by a quarter.
+    error = min((upright.roll(shift, 1) - turned).abs().max() for shift in (56, -56))
+    assert error < 1e-3 * (upright - turned).abs().max()

@@ -1,0 +1,174 @@
+"""Cross-validation: a run for each fold of the training split, and a score for each patch from the run without it.
+
+The validation split is in no fold. No run learns from it or chooses its epoch on it, so `export` can calibrate and
+gate the folds' ensemble there.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sentinode import metrics
+from sentinode.arrays import Floats, Ints
+from sentinode.atomic import sole_writer
+from sentinode.data import PatchSet
+from sentinode.data.folds import fold_places
+from sentinode.data.splits import Split, split_data
+from sentinode.data.survey import Survey
+from sentinode.errors import InputError, Refusal, SentinodeError, UsageError
+from sentinode.formats.data import DataFacts, DataOptions
+from sentinode.formats.folds import MAX_FOLDS, OUT_OF_FOLD, Folds, OutOfFold
+from sentinode.formats.run import Fold, Run, TrainSettings
+from sentinode.progress import SILENT, Progress
+from sentinode.results import Claim, Output
+from sentinode.scores import probabilities
+from sentinode.tables import write_table
+from sentinode.train.hardware import Hardware
+from sentinode.train.members import check_start_unseen
+from sentinode.train.network import load_run, starting_network, starting_weights
+from sentinode.train.recipes import resolve, weights_path
+from sentinode.train.runs import existing_run, new_run, remove_folds, remove_run, train_run
+
+
+@dataclass(frozen=True)
+class CrossValidated:
+    """The out-of-fold figures, each fold's run, and the files that could not be read and were left out."""
+
+    out_of_fold: OutOfFold
+    runs: tuple[Run, ...]
+    refused: tuple[Refusal, ...]
+
+
+@dataclass(frozen=True)
+class _FoldPlan:
+    folder: Path
+    settings: TrainSettings
+    #: Its `valid` patches are those that the fold holds out.
+    split: Split
+    #: Where those are among all the folds' patches.
+    held: Ints
+
+
+def train_folds(
+    data: str | Path,
+    out: str | Path,
+    folds: int = 5,
+    *,
+    groups: str | Path | None = None,
+    options: DataOptions | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: Progress = SILENT,
+    **settings: Any,
+) -> CrossValidated:
+    """As `train`, once for each of `folds` folds. Run again, it does only what is missing."""
+    if not 2 <= folds <= MAX_FOLDS:
+        raise UsageError(f"The number of folds must be from 2 to {MAX_FOLDS}.")
+    folder, resolved, weights = Path(out), resolve(**settings), weights_path(settings.get("weights"))
+    hardware = Hardware.choose(device, threads, workers, progress)
+    split = split_data(data, options, groups=groups, progress=progress)
+    whole = Survey(split.train, split.train_digests)[split.train.sample_places(resolved.limit)]
+    record = Folds(count=folds, by_slide=whole.patches.slides is not None)
+    plans = list(_plan_folds(record.folders(folder), resolved, split, whole))
+    for patches in (whole.patches, split.valid):
+        check_start_unseen(weights, split, patches, progress)
+    if not record.by_slide and split.record.facts.split_by == "official":
+        progress.note("Slide ids are unknown, so one slide may be in several folds, which flatters. Give --groups.")
+
+    with sole_writer(folder):
+        try:
+            done = _existing_figures(folder, record, plans)
+        except InputError:
+            if not overwrite:
+                raise
+            # Whatever can still be refused is refused before anything is deleted.
+            starting_network(resolved, split.record.facts, starting_weights(resolved, weights))
+            remove_folds(folder)
+            for run_folder in (folder, *record.folders(folder)):
+                remove_run(run_folder)
+            done = None
+        if done is None:
+            record.write(folder)
+        runs = tuple(_train_fold(plan, hardware, weights, progress) for plan in plans)
+        if done is None:
+            done = _score_out_of_fold(folder, plans, runs, whole.patches, hardware, progress)
+            record.model_copy(update={"out_of_fold": done}).write(folder)
+    return CrossValidated(done, runs, split.refused)
+
+
+def _plan_folds(folders: Sequence[Path], settings: TrainSettings, split: Split, whole: Survey) -> Iterator[_FoldPlan]:
+    for index, (trained, held) in enumerate(fold_places(whole, len(folders))):
+        fold = Fold(number=index + 1, of=len(folders), fingerprint=whole[held].fingerprint())
+        # It keeps the whole split's record, by which `export` finds the patches that no fold has seen.
+        fold_split = replace(
+            split, train=whole.patches[trained], train_digests=whole.digests[trained], valid=whole.patches[held]
+        )
+        yield _FoldPlan(folders[index], settings.model_copy(update={"fold": fold}), fold_split, held)
+
+
+def _existing_figures(folder: Path, wanted: Folds, plans: Sequence[_FoldPlan]) -> OutOfFold | None:
+    """The figures in `folder`, if they are those of its runs as they stand. Anything else there is refused."""
+    if Run.is_in(folder):
+        raise InputError(f"{folder} holds a run without folds. Change --out, or pass --overwrite.")
+    found = Folds.read(folder) if Folds.is_in(folder) else None
+    claim = Claim({"folds": found.count}) if found else None
+    Output(folder, (Folds.FILE, OUT_OF_FOLD), {"folds": wanted.count}, claim).check_same(overwrite=False)
+    runs = [existing_run(plan.folder, new_run(plan.settings, plan.split, "")) for plan in plans]
+    if found is None or found.out_of_fold is None or not (folder / OUT_OF_FOLD).exists():
+        return None
+    hashes = tuple(run.weights_sha256 if run else None for run in runs)
+    return found.out_of_fold if found.out_of_fold.weights_sha256 == hashes else None
+
+
+def _train_fold(plan: _FoldPlan, hardware: Hardware, weights: Path | None, progress: Progress) -> Run:
+    run = train_run(plan.folder, plan.settings, plan.split, hardware, weights, False, progress).run
+    if run.status == "diverged":
+        raise SentinodeError(f"{plan.folder} diverged in epoch {len(run.history) + 1}. Train with a lower --lr.")
+    return run
+
+
+def _score_out_of_fold(
+    folder: Path,
+    plans: Sequence[_FoldPlan],
+    runs: Sequence[Run],
+    patches: PatchSet,
+    hardware: Hardware,
+    progress: Progress,
+) -> OutOfFold:
+    facts = runs[0].data.facts
+    logits = np.empty((len(patches), len(facts.classes)), np.float32)
+    fold_numbers = np.empty(len(patches), np.int64)
+    # bfloat16 would add its rounding to every score.
+    hardware = hardware.exact()
+    for number, plan in enumerate(plans, 1):
+        network = load_run(plan.folder)[1]
+        hardware.place(network)
+        [logits[plan.held]] = hardware.logits([network], plan.split.valid, f"Scoring fold {number}", progress)
+        fold_numbers[plan.held] = number
+    if not np.isfinite(logits).all():
+        raise SentinodeError(f"The folds in {folder} give scores that are not finite. Train with a lower --lr.")
+    _write_scores(folder / OUT_OF_FOLD, patches, fold_numbers, logits, facts)
+    return OutOfFold(
+        patches=len(patches),
+        auc=metrics.auc(logits, patches.truth),
+        fold_aucs=tuple(metrics.auc(logits[plan.held], patches.truth[plan.held]) for plan in plans),
+        weights_sha256=tuple(str(run.weights_sha256) for run in runs),
+    )
+
+
+def _write_scores(path: Path, patches: PatchSet, fold_numbers: Ints, logits: Floats, facts: DataFacts) -> None:
+    columns: dict[str, list[Any]] = {"id": patches.ids.tolist(), "fold": fold_numbers.tolist()}
+    if patches.slides is not None:
+        columns["slide"] = patches.slides.tolist()
+    columns["label"] = [facts.classes[label] for label in patches.truth]
+    chances = probabilities(logits)
+    if facts.positive is None:
+        columns |= {f"probability_{name}": chances[:, label].tolist() for label, name in enumerate(facts.classes)}
+    else:
+        columns["probability"] = chances[:, facts.positive].tolist()
+    write_table(path, list(columns), zip(*columns.values(), strict=True))
