@@ -7,6 +7,7 @@ Choose on `--split valid`, and read `--split test` only to report.
 import argparse
 import sys
 import tempfile
+import time
 from collections import Counter
 from itertools import product
 from pathlib import Path
@@ -20,7 +21,10 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from sentinode.arrays import Pixels
 from sentinode.data import open_data
+from sentinode.formats.slide import Grid, LesionRule
 from sentinode.serve.slides import read_results, scan_slides
+from sentinode.serve.slides.findings import interpret
+from sentinode.serve.slides.score_map import ScoreMap
 from sentinode.serve.slides.stored import StoredSlide
 from tests.made_slides import SIDE, SPACING_UM, mosaic, write_slide
 
@@ -197,8 +201,19 @@ def artefacts(bench: Bench) -> None:
     print(f"Five hospitals' tiles: {statuses}; {out_of_focus} with any window out of focus")
 
 
+def outlining(bench: Bench) -> None:
+    """The rule on one lace-like lesion that covers the slide."""
+    for side in (250, 500, 1000, 2000):
+        geometry = {"first_centre_level0": (48, 48), "step_level0": (32, 32), "spacing_um": (SPACING_UM, SPACING_UM)}
+        grid = Grid(rows=side, columns=side, bounds_level0=(0, 0, 32 * side, 32 * side), **geometry)
+        odds = np.random.default_rng(0).normal(1.5, 4, (side, side)).astype(np.float32)
+        started = time.process_time()
+        interpret(ScoreMap(grid, odds), LesionRule(threshold=0.75))
+        print(f"A lace of {side**2 * grid.cell_mm2:.0f} mm2: {time.process_time() - started:.2f} s")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (regions, normal, placed, discs, blur, artefacts)}
+    parts = {part.__name__: part for part in (regions, normal, placed, discs, blur, artefacts, outlining)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--parts", nargs="*", choices=parts, default=list(parts))

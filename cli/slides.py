@@ -37,9 +37,11 @@ def slide(
     ] = None,
     positive: Annotated[str | None, Option(help="The class of lesions, for a model with more than two.")] = None,
     rule: Annotated[Path | None, Option(help="A lesion rule that `eval --refit` saved.")] = None,
-    threshold: Annotated[float | None, Option(help="The score that a lesion reaches. [default: the bundle's]")] = None,
-    smoothing_um: Annotated[float | None, Option(help="How far scores are smoothed. [default: 30]")] = None,
-    min_area_mm2: Annotated[float | None, Option(help="The least area at the threshold. [default: 0.015]")] = None,
+    threshold: Annotated[
+        float | None, Option(help="The mean score that makes a lesion. [default: the bundle's]")
+    ] = None,
+    smoothing_um: Annotated[float | None, Option(help="How far scores are averaged for that. [default: 50]")] = None,
+    min_area_mm2: Annotated[float | None, Option(help="The least area at the threshold. [default: 0]")] = None,
     dense: Annotated[bool, Option(help="Score whole regions at once, where the model allows it.")] = True,
     cluster: Annotated[str | None, Option(help="A Ray cluster's address, or local.")] = None,
     runtime: options.Runtime = "auto",

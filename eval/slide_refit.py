@@ -1,6 +1,6 @@
 """Fitting the lesion rule to a site's own slides, and cross-validating that fit.
 
-The least area and the threshold are fitted. The smoothing is kept, since lesions' sizes depend on it.
+The least area and the threshold are fitted. The smoothing is kept: a site has too few slides to fit all three.
 """
 
 import dataclasses

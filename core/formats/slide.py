@@ -41,10 +41,10 @@ class LesionRule(Frozen):
     """How window scores become lesions and a slide's score."""
 
     threshold: float = Field(gt=0, lt=1)
-    #: The standard deviation of the Gaussian that smooths the log-odds.
-    smoothing_um: float = Field(30.0, ge=0, le=500)
-    #: The least connected area that must reach the threshold. One deceptive patch, of 0.009 mm2, is too little.
-    min_area_mm2: float = Field(0.015, ge=0, le=100)
+    #: The standard deviation of the Gaussian over which probabilities are averaged. One deceptive patch is too small.
+    smoothing_um: float = Field(50.0, ge=0, le=500)
+    #: The least connected area in which that mean must reach the threshold.
+    min_area_mm2: float = Field(0.0, ge=0, le=100)
 
 
 class ScanSettings(Frozen):

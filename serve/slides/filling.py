@@ -13,7 +13,7 @@ from sentinode.serve.slides.findings import MIN_SPOTS, Regions
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.score_map import MEASURING_STRIDE, ScoreMap
 from sentinode.serve.slides.scoring import beside_blur, score_windows
-from sentinode.serve.slides.second_look import SHARE_OF_SCAN, SMOOTHING_UM
+from sentinode.serve.slides.second_look import SHARE_OF_SCAN
 from sentinode.serve.slides.windows import WindowScorer
 
 # Even a scan of few windows may spend this much work on measuring what it found.
@@ -61,7 +61,7 @@ def fill_in(
 
 def _wanted_blocks(scores: ScoreMap, known: Mask, side: int, *, with_low_peaks: bool) -> list[tuple[slice, slice]]:
     """The blocks that have an unknown cell in or beside a region, those of the strongest regions first."""
-    regions = Regions(scores, SMOOTHING_UM)
+    regions = Regions(scores)
     inside = regions.numbers > 0
     strengths = np.bincount(regions.numbers[inside], regions.smooth[inside] + 1, minlength=1).astype(np.float32)
     priority = ndimage.maximum_filter(strengths[regions.numbers], 5)

@@ -1,6 +1,6 @@
 """The lesion rule: from a map of scores to lesions, ranked spots and the slide's score.
 
-A lesion is an area that scores over a half, and in which a least area reaches the threshold.
+A lesion is an area that scores over a half, and somewhere in which the mean score of a field reaches the threshold.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from scipy import ndimage
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from sentinode.arrays import Floats, Ints, Mask
 from sentinode.formats.slide import Grid, Lesion, LesionRule, Spot
@@ -43,9 +43,9 @@ class Findings(NamedTuple):
 class Regions:
     """The connected areas that score over a half. They are numbered from 1."""
 
-    def __init__(self, scores: ScoreMap, smoothing_um: float) -> None:
+    def __init__(self, scores: ScoreMap) -> None:
         self.grid = scores.grid
-        self.smooth = scores.smoothed(smoothing_um)
+        self.smooth = scores.smoothed_odds()
         self.numbers, self.count = ndimage.label(self.smooth >= OUTLINE_LEVEL, TOUCHING)
         self._boxes = ndimage.find_objects(self.numbers) if self.count else []
 
@@ -104,9 +104,10 @@ class Regions:
 
 def interpret(scores: ScoreMap, rule: LesionRule) -> Findings:
     """Apply the rule."""
-    regions = Regions(scores, rule.smoothing_um)
+    regions = Regions(scores)
+    means = scores.mean_probability(rule.smoothing_um)
     measured = []
-    for peak in _lesion_peaks(regions, rule):
+    for peak in _lesion_peaks(regions, means, rule):
         outline = regions.outline_around(peak)
         size = {"area_mm2": area_mm2(outline, scores.grid), "diameter_mm": diameter_mm(outline, scores.grid)}
         measured.append((Lesion.model_validate(regions.describe(peak) | size), outline, peak))
@@ -116,36 +117,32 @@ def interpret(scores: ScoreMap, rule: LesionRule) -> Findings:
         lesions=lesions,
         outlines=[outline for _, outline, _ in measured],
         spots=_spots(regions, lesions, [peak for _, _, peak in measured]),
-        probability=_highest_threshold(regions.smooth, scores.grid, rule.min_area_mm2),
+        probability=_highest_threshold(means, scores.grid, rule.min_area_mm2),
     )
 
 
 def slide_probability(scores: ScoreMap, rule: LesionRule) -> float | None:
     """The highest threshold at which the slide has a lesion, or None if no tissue was judged."""
-    return _highest_threshold(scores.smoothed(rule.smoothing_um), scores.grid, rule.min_area_mm2)
+    return _highest_threshold(scores.mean_probability(rule.smoothing_um), scores.grid, rule.min_area_mm2)
 
 
-def spots_beside(
-    scores: ScoreMap, rule: LesionRule, lesions: Sequence[Lesion], outlines: Sequence[shapely.Geometry]
-) -> tuple[Spot, ...]:
+def spots_beside(scores: ScoreMap, lesions: Sequence[Lesion], outlines: Sequence[shapely.Geometry]) -> tuple[Spot, ...]:
     """The spots of a slide whose lesions another rule has outlined."""
-    regions = Regions(scores, rule.smoothing_um)
+    regions = Regions(scores)
     peaks = regions.peaks()
     places = scores.grid.to_level0(np.column_stack(np.divmod(peaks, scores.grid.columns)[::-1]))
     within, _ = shapely.STRtree(outlines).query(shapely.points(places), predicate="intersects")
     return _spots(regions, lesions, peaks[within].tolist())
 
 
-def _lesion_peaks(regions: Regions, rule: LesionRule) -> list[int]:
+def _lesion_peaks(regions: Regions, means: Floats, rule: LesionRule) -> list[int]:
     """The highest cell of each lesion."""
-    level = float(logit(rule.threshold))
-    cores = _large_parts(regions.smooth >= np.float64(level), _cells_in(rule.min_area_mm2, regions.grid))
+    cores = _large_parts(means >= np.float64(rule.threshold), _cells_in(rule.min_area_mm2, regions.grid))
     numbers = np.unique(regions.numbers[cores])
     peaks: list[int] = regions.peaks()[numbers[numbers > 0] - 1].tolist()
-    if level < OUTLINE_LEVEL:
-        # Under so low a threshold, a core may have no cell that scores over a half.
-        core_peaks = _peaks(regions.smooth, ndimage.label(cores, TOUCHING)[0])
-        peaks += core_peaks[regions.numbers.flat[core_peaks] == 0].tolist()
+    # Under a low threshold, a core may have no cell that scores over a half.
+    core_peaks = _peaks(regions.smooth, ndimage.label(cores, TOUCHING)[0])
+    peaks += core_peaks[regions.numbers.flat[core_peaks] == 0].tolist()
     return peaks
 
 
@@ -164,21 +161,21 @@ def _spots(regions: Regions, lesions: Sequence[Lesion], lesion_peaks: list[int])
     return tuple(sorted(spots, key=lambda spot: -spot.probability))
 
 
-def _highest_threshold(smooth: Floats, grid: Grid, min_area_mm2: float) -> float | None:
-    levels = np.unique(smooth[np.isfinite(smooth)])[::-1]
+def _highest_threshold(means: Floats, grid: Grid, min_area_mm2: float) -> float | None:
+    levels = np.unique(means[np.isfinite(means)])[::-1]
     if not len(levels):
         return None
     least_cells = _cells_in(min_area_mm2, grid)
 
     def has_core(level: float) -> bool:
-        return bool(_large_parts(_without_gaps(smooth >= level), least_cells).any())
+        return bool(_large_parts(_without_gaps(means >= level), least_cells).any())
 
     # The answer is nearly always among the highest few levels, where few cells are left to label.
     bound = 1
     while bound < len(levels) and not has_core(levels[bound]):
         bound *= 8
     first = bisect_left(levels, True, lo=bound // 8, hi=min(bound + 1, len(levels)), key=has_core)
-    return float(expit(float(levels[first]))) if first < len(levels) else 0.0
+    return min(1.0, float(levels[first])) if first < len(levels) else 0.0
 
 
 def _without_gaps(mask: Mask) -> Mask:

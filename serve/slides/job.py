@@ -13,7 +13,17 @@ from typing import Any
 
 from sentinode.atomic import sole_writer
 from sentinode.errors import InputError, SentinodeError, UsageError
-from sentinode.formats.slide import HEAT_MAP, OVERVIEW, REPORT, SCAN, Content, ScanSettings, SlideResult, Summary
+from sentinode.formats.slide import (
+    HEAT_MAP,
+    OVERVIEW,
+    REPORT,
+    SCAN,
+    Content,
+    LesionRule,
+    ScanSettings,
+    SlideResult,
+    Summary,
+)
 from sentinode.results import Claim, Output
 from sentinode.serve.slides.content import glance, identify
 from sentinode.serve.slides.findings import interpret
@@ -149,9 +159,9 @@ def _output(stored: StoredSlide, request: ScanRequest, scanner: Scanner, slide: 
     result = stored.result
     had = _made_with(stored.settings, result.engine, stored.grid.spacing_um)
     wanted = _made_with(request.settings, scanner.engine, slide.spacing_um if slide else stored.grid.spacing_um)
-    if not result.quality_checked and request.settings.rule.threshold == default_threshold(had["rule"]["threshold"]):
-        # Release 0.1.0 took the bundle's threshold as it was. A default that has changed is nobody's choice.
-        had["rule"]["threshold"] = request.settings.rule.threshold
+    if not result.quality_checked:
+        # Release 0.1.0's rule was another, and took the bundle's threshold as it was. New defaults are nobody's choice.
+        had["rule"] = LesionRule(threshold=default_threshold(stored.settings.rule.threshold)).model_dump()
     # What could not be read is tried again: the fault may have been the network's.
     claim = Claim(had, result.files, finished="unreadable" not in result.missed_mm2)
     return Output(stored.folder, result_files(stored.name, with_report=request.report is not None), wanted, claim)

@@ -5,13 +5,15 @@ from typing import Any
 import contourpy
 import numpy as np
 import shapely
+from scipy import ndimage
 
 from sentinode.arrays import Floats, Mask
 from sentinode.formats.slide import Grid
 
 #: A window scores high as soon as tumour touches its centre, 16 um from its middle, and smoothing spreads that
 #: a little further. Outlines lie this far inside the place where the scores cross the level.
-INSET_UM = 32
+INSET_UM = 34
+_GAP_CELLS = 4
 # Keeps every cell off the outline itself, so that the outline never touches itself.
 _HAIR = 1e-3
 
@@ -21,7 +23,10 @@ def outline_of(inside: Mask, above_level: Floats, corner: tuple[int, int], grid:
 
     `above_level` is each cell's log-odds less the level's, and `corner` is the column and row of the first cell.
     """
-    lowered = above_level - INSET_UM * _steepness(above_level, grid)
+    # Small gaps in patchy tumour are no edge of it, and are not widened.
+    closed = ndimage.maximum_filter(inside, _GAP_CELLS + 1, mode="constant")
+    within = ndimage.minimum_filter(closed, _GAP_CELLS + 5, mode="constant")
+    lowered = above_level - np.where(within, 0, INSET_UM * _steepness(above_level, grid))
     kept = inside & (lowered > 0)
     kept.flat[np.where(inside, above_level, -np.inf).argmax()] = True
     heights = np.where(kept, np.maximum(lowered, _HAIR), np.minimum(lowered, -_HAIR))

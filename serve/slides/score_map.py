@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
+from scipy.special import expit
 
 from sentinode.arrays import Floats
 from sentinode.formats.slide import Grid
@@ -12,6 +13,9 @@ from sentinode.formats.slide import Grid
 MEASURING_STRIDE = 32
 # Unlimited, one wild window would outvote all its neighbours.
 _MAX_LOG_ODDS = 6
+_CALMING_UM = 22
+# Glass does not dilute the tissue's edge. But a crumb of tissue is not a whole field of it.
+_LEAST_TISSUE_SHARE = 0.5
 
 
 class ScoreMap(NamedTuple):
@@ -21,17 +25,30 @@ class ScoreMap(NamedTuple):
     #: float32 [rows,columns], with NaN where there is no judged tissue.
     odds: Floats
 
-    def smoothed(self, smoothing_um: float) -> Floats:
-        """float32 [rows,columns]: the Gaussian mean of the judged cells, with -inf elsewhere."""
-        sigma = (smoothing_um / self.grid.cell_um)[::-1]
+    def smoothed_odds(self) -> Floats:
+        """float32 [rows,columns] log-odds, smoothed just enough to calm single windows, with -inf off judged tissue."""
+        return self._gaussian_mean(self._limited(), _CALMING_UM, least_weight=0)
+
+    def mean_probability(self, smoothing_um: float) -> Floats:
+        """float32 [rows,columns]: the Gaussian mean of the probabilities around each cell, with -inf off judged tissue.
+
+        A mean of log-odds would let a few sure windows outvote a field, and lymphocytes hide the tumour among them.
+        """
+        probabilities = expit(self.odds)
+        probabilities[np.isnan(probabilities)] = 0
+        return self._gaussian_mean(probabilities, smoothing_um, least_weight=_LEAST_TISSUE_SHARE)
+
+    def _gaussian_mean(self, values: Floats, sigma_um: float, least_weight: float) -> Floats:
+        """The mean of the judged cells alone. It is computed in the place of `values`, which is 0 elsewhere."""
+        sigma = (sigma_um / self.grid.cell_um)[::-1]
         judged = ~np.isnan(self.odds)
-        total = self._limited()
         weight = judged.astype(np.float32)
-        for layer in (total, weight):
+        for layer in (values, weight):
             ndimage.gaussian_filter(layer, sigma, output=layer, mode="constant", truncate=3)
-        np.divide(total, weight, out=total, where=judged)
-        total[~judged] = -np.inf
-        return total
+        np.maximum(weight, least_weight, out=weight)
+        np.divide(values, weight, out=values, where=judged)
+        values[~judged] = -np.inf
+        return values
 
     def resampled(self, grid: Grid) -> "ScoreMap":
         """The scores, interpolated on another grid that starts at the same window."""

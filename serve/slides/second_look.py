@@ -21,8 +21,6 @@ from sentinode.serve.slides.windows import WindowScorer
 
 #: The share of the scan's own work that a closer look may add. Reading and choosing add half as much again.
 SHARE_OF_SCAN = 0.05
-#: Candidates are chosen on scores that are smoothed this far.
-SMOOTHING_UM = 20
 
 # A field is this many cells a side. With 96 px patches, four fields fill one run of the dense engine.
 _FIELD_CELLS = 6
@@ -121,7 +119,7 @@ def _choose_fields(scores: ScoreMap, count: int) -> list[tuple[int, int]]:
     """The top-left rows and columns of up to `count` fields, the most useful first."""
     covered = np.zeros(scores.odds.shape, bool)
     corners: list[tuple[int, int]] = []
-    for row, column in _targets(Regions(scores, SMOOTHING_UM)):
+    for row, column in _targets(Regions(scores)):
         if len(corners) == count:
             break
         if covered[max(0, row - 1) : row + 2, max(0, column - 1) : column + 2].all():

@@ -13,8 +13,8 @@ from sentinode.formats.slide import LesionRule, ScanSettings
 from sentinode.serve.slides.reader import check_spacing
 from sentinode.serve.slides.stored import StoredSlide
 
-# A bundle's threshold is for one patch. A whole area that scores high is rarer, so it needs less of the log-odds.
-_SHARE_OF_LOG_ODDS = 0.65
+# A bundle's threshold is for one patch. A whole field that scores high is rarer, so it needs less of the log-odds.
+_SHARE_OF_LOG_ODDS = 0.55
 # A threshold that rounds to 1 has no log-odds.
 _MAX_THRESHOLD = 0.9999
 

@@ -103,7 +103,7 @@ class StoredSlide:
         if self.result.quality_checked:
             return self.result.spots
         scores = self.scan.score_map(self.grid, self.settings.positive)
-        return spots_beside(scores, self.settings.rule, self.result.lesions, self.outlines)
+        return spots_beside(scores, self.result.lesions, self.outlines)
 
     @cached_property
     def outlines(self) -> list[shapely.Geometry]:

@@ -61,11 +61,23 @@ def test_one_wild_window_is_no_lesion():
     odds = np.full((20, 20), -3.0)
     odds[10, 10] = 80
     assert len(findings_in(odds).lesions) == 1
-    assert not findings_in(odds, smoothing_um=30).lesions and not findings_in(odds, min_area_mm2=0.002).lesions
+    assert not findings_in(odds, smoothing_um=50).lesions and not findings_in(odds, min_area_mm2=0.002).lesions
+
+
+def test_sure_lymphocytes_among_tumour_do_not_hide_it():
+    odds = np.full((20, 20), 2.0)
+    odds[::3, ::3] = -30
+    assert findings_in(odds, 0.75, smoothing_um=50).probability > 0.75
+
+
+def test_a_crumb_of_tissue_is_no_lesion():
+    found = findings_in(np.pad([[5.0]], 5, constant_values=np.nan), 0.75, smoothing_um=50)
+    assert not found.lesions and found.spots[0].kind == "suspicious"
 
 
 def test_glass_neither_dilutes_the_tissue_nor_joins_its_outline():
-    found = findings_in(np.pad(np.full((3, 4), 2.5), 2, constant_values=np.nan), smoothing_um=60)
+    found = findings_in(np.pad(np.full((3, 4), 2.5), 2, constant_values=np.nan), smoothing_um=50)
+    assert found.probability == pytest.approx(expit(2.5))
     assert found.lesions[0].probability == pytest.approx(expit(2.5))
     assert found.outlines[0].bounds == pytest.approx((200, 200, 600, 500))
 
@@ -75,7 +87,11 @@ def test_a_slide_with_nothing_high_still_has_ranked_spots_that_lie_apart():
     odds[4, 20] = -1
     spots = findings_in(odds).spots
     assert [spot.kind for spot in spots] == ["low"] * MIN_SPOTS
-    assert (spots[0].x_level0, spots[0].y_level0, spots[0].probability) == (2050, 450, pytest.approx(expit(-1)))
+    assert (spots[0].x_level0, spots[0].y_level0, spots[0].probability) == (
+        2050,
+        450,
+        pytest.approx(expit(-2.7), abs=0.03),
+    )
     assert [spot.probability for spot in spots] == sorted((spot.probability for spot in spots), reverse=True)
     places = np.array([(spot.x_level0, spot.y_level0) for spot in spots])
     assert np.sort(np.linalg.norm(places[:, None] - places, axis=2))[:, 1].min() * 0.4 > 120
@@ -95,8 +111,8 @@ def test_outlines_are_valid_and_the_slides_score_says_whether_there_is_one(odds,
 
 
 def test_a_lace_keeps_its_holes():
-    odds = np.full((41, 41), 4.0)
-    odds[1::2, 1::2] = -4
+    odds = np.full((69, 69), 4.0)
+    odds[5:65:3, 5:65:3] = -6
     [outline] = findings_in(odds).outlines
     assert len(outline.interiors) == 400 and outline.is_valid
 

@@ -255,7 +255,7 @@ def test_outlines_count_from_the_bounds_and_tables_from_the_origin(bundle, tmp_p
 def test_a_strange_stain_is_warned_of(bundle, tmp_path):
     slides = [write_slide(tmp_path / "usual.tif", node()), write_slide(tmp_path / "green.tif", node()[..., [1, 0, 2]])]
     scan_slides(bundle, slides, tmp_path, progress=(notes := Notes()))
-    assert "green: The tissue's colour" in notes and not SlideResult.read(tmp_path / "usual").warnings
+    assert "green: The tissue's colour" in notes and not SlideResult.read(tmp_path / "usual").summary.warnings
 
 
 def test_too_many_windows_are_refused_from_the_header(bundle, tmp_path):

@@ -11,6 +11,7 @@ from sentinode.errors import InputError
 from sentinode.eval.slide_report import write_index, write_report
 from sentinode.formats.bundle import Manifest
 from sentinode.serve.slides import read_results, scan_slides
+from sentinode.serve.slides.settings import default_threshold
 from tests.made import rows_of
 from tests.made_slides import node, outlines_of, windows_of, write_slide
 
@@ -68,7 +69,7 @@ def test_their_slides_are_known_in_a_new_place_and_not_scanned_again(bundle, res
     made_with = json.loads(record.read_text())["made_with"]
     record.write_text(record.read_text().replace(made_with["model_sha256"], Manifest.read(bundle).sha256))
     scores = contents(results, "*/scan.npz")
-    options = {"precision": "fp32", "threshold": made_with["rule"]["threshold"]}
+    options = {"precision": "fp32", "threshold": default_threshold(made_with["rule"]["threshold"])}
     [row] = scan_slides(bundle, slide.with_stem("normal"), results, **options)
     assert (row.slide, row.source, row.scanned_at) == ("normal", str(slide.with_stem("normal")), None)
     assert contents(results, "*/scan.npz") == scores and len(rows_of(results / "slides.csv")) == 4
