@@ -1,7 +1,8 @@
-"""Rescaling channels, with no change to the result, so that DenseNet's concatenations can hold INT8.
+"""Rescaling channels, with no change to the result, so that those of one tensor can share INT8's scale.
 
-Those tensors have not been through a batch norm yet, and their channels differ too much to share one scale.
-Each is divided by its own peak in the convolution that makes it, and multiplied back in the norms that read it.
+Each channel is divided in the convolution that makes it, and multiplied back in the layers that read it. DenseNet
+needs this for its concatenations, which have not been through a batch norm yet. A norm takes the factor at no cost.
+A convolution takes it into weights that are quantised too, so it gets only a part of the unevenness.
 """
 
 import numpy as np
@@ -10,45 +11,72 @@ from onnx import NodeProto
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.export.calibration import observe
-from sentinode.export.editing import EditableGraph
+from sentinode.export.editing import EditableGraph, attribute
 
 _COMMUTING = ("Relu", "MaxPool", "AveragePool", "Concat")
+_NORMS = ("BatchNormalization",)
+_STRENGTH_BEFORE_CONVOLUTIONS = 0.5
 
 
-def equalise(model: onnx.ModelProto, pixels: Pixels, threads: int) -> onnx.ModelProto:
-    """The same function, with every convolution that only batch norms read scaled to a peak of about 1."""
+def equalise(
+    model: onnx.ModelProto, pixels: Pixels, threads: int, *, into_convolutions: bool = False
+) -> onnx.ModelProto:
+    """The same function, with even channels where only batch norms read them, or those and convolutions."""
     graph = EditableGraph(model)
+    readers = (*_NORMS, "Conv") if into_convolutions else _NORMS
     scaled = {
         node.output[0]: _stored(graph, node.output[0])
         for node in graph.nodes
-        if node.op_type == "Conv" and graph.has_constant_weights(node) and _only_norms_read(graph, node.output[0])
+        if node.op_type == "Conv" and graph.has_constant_weights(node) and _only_read_by(graph, node.output[0], readers)
     }
     if not scaled:
         return model
+    before_norms = {tensor for tensor in scaled if _only_read_by(graph, tensor, _NORMS)}
     observed = observe(graph, scaled.values(), pixels, threads)
-    peaks: dict[str, Floats] = {}
+    divisors: dict[str, Floats] = {}
     for node in graph.nodes:
         result = node.output[0]
+        if node.op_type == "Conv" and node.input[0] in divisors:
+            scale_input_channels(graph, node, divisors[node.input[0]])
         if result in scaled:
-            peak = np.quantile(observed[scaled[result]].peaks, 0.9, axis=0)
-            peaks[result] = peak = np.maximum(peak, peak.max() * 1e-3) + 1e-12
-            graph.set_input(node, 2, graph.bias_of(node) / peak)
-            graph.set_input(node, 1, graph.constants[node.input[1]] / peak[:, None, None, None])
-        elif node.op_type in _COMMUTING and peaks.keys() & set(node.input):
-            if not peaks.keys() >= set(node.input):
-                # Rescaled channels would be joined to others, whose norms could not tell them apart.
+            divisor = _divisor(observed[scaled[result]].peaks, result in before_norms)
+            graph.set_input(node, 2, graph.bias_of(node) / divisor)
+            graph.set_input(node, 1, graph.constants[node.input[1]] / divisor[:, None, None, None])
+            divisors[result] = divisor
+        elif node.op_type in _COMMUTING and divisors.keys() & set(node.input):
+            if not divisors.keys() >= set(node.input):
+                # Rescaled channels would be joined to others, whose readers could not tell them apart.
                 return model
-            peaks[result] = np.concatenate([peaks[name] for name in node.input])
-        elif node.op_type == "BatchNormalization" and node.input[0] in peaks:
-            _scale_back(graph, node, peaks[node.input[0]])
+            divisors[result] = np.concatenate([divisors[name] for name in node.input])
+        elif node.op_type in _NORMS and node.input[0] in divisors:
+            _scale_back(graph, node, divisors[node.input[0]])
     return graph.model()
 
 
-def _only_norms_read(graph: EditableGraph, tensor: str) -> bool:
-    return all(
-        node.op_type == "BatchNormalization" or (node.op_type in _COMMUTING and _only_norms_read(graph, node.output[0]))
-        for node in graph.consumers[tensor]
-    )
+def scale_input_channels(graph: EditableGraph, convolution: NodeProto, factors: Floats) -> None:
+    """Multiply the weights that read each input channel by its factor."""
+    weights = graph.constants[convolution.input[1]]
+    groups = attribute(convolution, "group", 1)
+    for_each_filter = np.repeat(factors.reshape(groups, -1), len(weights) // groups, axis=0)
+    graph.set_input(convolution, 1, weights * for_each_filter[:, :, None, None])
+
+
+def _divisor(peaks: Floats, before_norms: bool) -> Floats:
+    """[C], from each patch's peaks [N,C]."""
+    peak: Floats = np.quantile(peaks, 0.9, axis=0) if before_norms else peaks.max(axis=0)
+    peak = np.maximum(peak, peak.max() * 1e-3) + 1e-12
+    return peak if before_norms else peak**_STRENGTH_BEFORE_CONVOLUTIONS
+
+
+def _only_read_by(graph: EditableGraph, tensor: str, readers: tuple[str, ...]) -> bool:
+    """Whether every way from `tensor` keeps its channels apart, and ends in one of `readers`."""
+    for node in graph.consumers[tensor]:
+        if node.op_type in readers and graph.has_constant_weights(node):
+            continue
+        keeps_channels = node.op_type in _COMMUTING and attribute(node, "axis", 1) in (1, -3)
+        if not (keeps_channels and _only_read_by(graph, node.output[0], readers)):
+            return False
+    return bool(graph.consumers[tensor])
 
 
 def _stored(graph: EditableGraph, tensor: str) -> str:
@@ -58,7 +86,7 @@ def _stored(graph: EditableGraph, tensor: str) -> str:
     return _stored(graph, readers[0].output[0]) if passes_on else tensor
 
 
-def _scale_back(graph: EditableGraph, norm: NodeProto, peak: Floats) -> None:
+def _scale_back(graph: EditableGraph, norm: NodeProto, divisor: Floats) -> None:
     gain, _, mean, _ = (graph.constants[name] for name in norm.input[1:5])
-    graph.set_input(norm, 1, gain * peak)
-    graph.set_input(norm, 3, mean / peak)
+    graph.set_input(norm, 1, gain * divisor)
+    graph.set_input(norm, 3, mean / divisor)

@@ -11,7 +11,7 @@ from sentinode.data import PatchSet
 from sentinode.data.synthetic import draw_patch
 from sentinode.errors import SentinodeError
 from sentinode.export.reference import Reference
-from sentinode.export.variants import Passed, Variants
+from sentinode.export.variants import Outcome, Passed, Variants
 from sentinode.formats.bundle import Bundle, graph_file
 from sentinode.formats.data import DataFacts
 from sentinode.gate import Gate
@@ -72,15 +72,18 @@ def gate_graphs(
         rows = np.unique(np.linspace(0, len(judge_on) - 1, count).astype(np.int64))
         gate = Gate(logits[rows], judge_on.truth[rows], facts.positive, threshold)
         obstacle = "drawn patches cannot judge it" if facts.synthetic else gate.cannot_judge()
-        outcome = variants.make(name, gate, judge_on[rows]) if name == "fp32" or obstacle is None else obstacle
-        if isinstance(outcome, Passed):
-            passed[name] = outcome
+        if name == "fp32" or obstacle is None:
+            outcome = variants.make(name, gate, judge_on[rows])
+        else:
+            outcome = Outcome(failure=obstacle)
+        if outcome.passed:
+            passed[name] = outcome.passed
             progress.note(f"{name} passed the gate.")
         elif name == "fp32":
-            raise SentinodeError(f"The FP32 graph does not match the checkpoint: {outcome}.")
+            raise SentinodeError(f"The FP32 graph does not match the model that it was made from: {outcome.failure}.")
         else:
-            left_out[name] = outcome
-            progress.note(f"{name} is left out: {outcome}.")
+            left_out[name] = outcome.failure
+            progress.note(f"{name} is left out: {outcome.failure}.")
     return Graphs(passed, left_out, probes)
 
 

@@ -12,7 +12,7 @@ from sentinode.serve.runtimes.tensorrt import build_engine, library
 TARGETS = ("SM75", "SM80", "SM89", "SM120")
 
 
-def convolution_types(graph, target, capfd):
+def convolution_types(graph, target, capfd, side=96):
     """Build the graph for `target`. For each of its Conv nodes, the type that the engine computes it from."""
     pytest.importorskip("tensorrt_rtx")
     trt, logger = library()
@@ -21,7 +21,7 @@ def convolution_types(graph, target, capfd):
     capfd.readouterr()
     logger.min_severity = trt.Logger.VERBOSE
     try:
-        build_engine(EnginePlan(graph, 256, 96, 96, 2), target=target, describe_layers=True)
+        build_engine(EnginePlan(graph, 256, side, side, 2), target=target, describe_layers=True)
     finally:
         logger.min_severity = trt.Logger.ERROR
     log = "".join(capfd.readouterr())

@@ -131,7 +131,7 @@ def make(name, model, folders):
 
 
 def test_emulation_sees_fp16_overflow(bundle, folders):
-    assert "not finite" in make("fp16", rescaled(bundle, 2, 5e4), folders)
+    assert "not finite" in make("fp16", rescaled(bundle, 2, 5e4), folders).failure
 
 
 def test_the_emulation_rounds_as_the_fp16_graph_does(bundle):
@@ -139,8 +139,10 @@ def test_the_emulation_rounds_as_the_fp16_graph_does(bundle):
     exact, half, emulated = (
         Reference(each, 1)(pixels) for each in (model, to_half(model), to_half(model, emulated=True))
     )
-    assert 1e-5 < np.abs(emulated - exact).max() < 0.1
-    np.testing.assert_allclose(half, emulated, atol=0.05)
+    # FP16 keeps three digits, and the errors of a few layers add up.
+    limit = 0.002 * np.abs(exact).max()
+    assert 1e-5 < np.abs(emulated - exact).max() < limit
+    np.testing.assert_allclose(half, emulated, atol=limit)
 
 
 def test_int8_kernels_compute_the_graph_exactly_even_without_vnni(bundle, tmp_path, monkeypatch):
@@ -155,7 +157,8 @@ def test_int8_kernels_compute_the_graph_exactly_even_without_vnni(bundle, tmp_pa
     np.testing.assert_allclose(logit(found), exact[:, 1] - exact[:, 0], atol=0.01 * np.abs(exact).max())
 
 
-def test_a_layer_that_int8_ruins_stays_in_float(bundle, folders):
-    passed = make("int8", rescaled(bundle, 2, 3000), folders)
-    assert passed.variant.float_layers == 1
-    assert passed.variant.gate.agreement >= 0.98
+@pytest.mark.parametrize(("unevenness", "float_layers"), [(200, 0), (1e6, 1)])
+def test_uneven_channels_are_evened_out_or_else_their_layer_stays_in_float(bundle, folders, unevenness, float_layers):
+    variant = make("int8", rescaled(bundle, 2, unevenness), folders).passed.variant
+    assert variant.float_layers == float_layers
+    assert variant.gate.agreement >= 0.98

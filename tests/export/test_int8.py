@@ -52,9 +52,9 @@ class Trained:
     logits: np.ndarray
 
     def graph(self, variant):
-        passed = self.variants.make(variant, self.gate, self.patches)
-        assert not isinstance(passed, str), passed
-        return passed
+        outcome = self.variants.make(variant, self.gate, self.patches)
+        assert outcome.passed, outcome.failure
+        return outcome.passed
 
 
 @pytest.fixture(scope="module", params=[with_additions, with_concatenations])

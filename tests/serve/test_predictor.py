@@ -28,9 +28,9 @@ def test_every_engine_at_every_batch_gives_the_same_scores(bundle, predictor, ru
     with Predictor(bundle, runtime=runtime, device=device, precision=precision, batch_size=8) as other:
         assert (other.made_with["runtime"], other.made_with["precision"]) == (runtime, precision)
         whole = other.predict(PIXELS).logits
-        np.testing.assert_allclose(
-            whole, expected.logits, atol=1e-3 if precision == "fp32" else 0.1 * np.abs(whole).max()
-        )
+        largest = np.abs(expected.logits).max()
+        limits = {"fp32": 1e-3, "fp16": 0.002 * largest, "int8": 0.1 * largest}
+        np.testing.assert_allclose(whole, expected.logits, atol=limits[precision])
         # Repeats reach the CUDA graph, and changes of size drop it.
         for count in (1, 1, 1, 1, 1, 7, 8, 9):
             np.testing.assert_allclose(
