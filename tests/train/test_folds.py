@@ -128,5 +128,6 @@ def test_the_ensemble_is_calibrated_and_gated_on_slides_that_no_fold_saw(root, t
         mean = sum(load_run(root / f"folds/fold-{number}")[1](pixels) for number in (1, 2, 3)).numpy() / 3
     assert manifest.temperature == pytest.approx(fitting.fit_temperature(mean, unseen.truth), rel=1e-2)
     assert (len(manifest.members), manifest.variants["fp32"].gate.patches) == (3, len(unseen))
+    assert "No fold's run saw" in (tmp_path / "bundle/model-card.md").read_text()
     Forked("submit", tmp_path / "bundle", root / "kaggle", "--out", tmp_path / "submission.csv").end()
     assert len(rows_of(tmp_path / "submission.csv")) == 3
