@@ -20,15 +20,16 @@ from tests.made import drawn, write_pcam
 from tests.tensorrt_plans import convolution_types
 
 pytestmark = pytest.mark.slow
-# The ViT's tokens do not fill 72 px, so its graph resizes.
-PIXELS, LABELS = drawn(24, side=72)
+PIXELS, LABELS = drawn(24)
 
 
 @pytest.fixture(scope="module", params=["test_efficientnet", "test_vit"])
 def exported(request, tmp_path_factory):
     root = tmp_path_factory.mktemp(request.param)
     write_pcam(write_pcam(root, "train", PIXELS[:16], LABELS[:16]), "valid", PIXELS[16:], LABELS[16:])
-    train(root, root / "run", backbone=f"timm/{request.param}", weights="none", epochs=1, batch_size=8)
+    # The ViT's graph resizes its patches.
+    settings = {"weights": "none", "input_size": 112 if request.param == "test_vit" else None}
+    train(root, root / "run", backbone=f"timm/{request.param}", epochs=1, batch_size=8, **settings)
     return root / "run", export(root / "run", root / "bundle")
 
 
@@ -46,8 +47,8 @@ def test_any_batch_gives_the_checkpoints_logits(exported, runtime):
 def test_tensorrt_builds_it_in_fp32_and_fp16(exported, tmp_path, capfd):
     fp32 = exported[1].folder / "model.fp32.onnx"
     onnx.save(to_half(onnx.load(fp32)), tmp_path / "fp16.onnx")
-    assert set(convolution_types(fp32, "SM89", capfd, side=72)) == {"Float"}
-    assert set(convolution_types(tmp_path / "fp16.onnx", "SM89", capfd, side=72)) == {"Half"}
+    assert set(convolution_types(fp32, "SM89", capfd)) == {"Float"}
+    assert set(convolution_types(tmp_path / "fp16.onnx", "SM89", capfd)) == {"Half"}
 
 
 def test_scoring_needs_neither_timm_nor_the_hub_nor_pytorch(exported):
@@ -57,7 +58,7 @@ sys.modules.update(timm=None, huggingface_hub=None, torch=None, tensorboard=None
 import numpy, sentinode.cli.main
 from sentinode.serve import Predictor
 with Predictor({str(exported[1].folder)!r}) as predictor:
-    print(len(predictor.predict(numpy.zeros((3, 72, 72, 3), "uint8")).logits))
+    print(len(predictor.predict(numpy.zeros((3, 96, 96, 3), "uint8")).logits))
 """
     assert subprocess.check_output([sys.executable, "-P", "-c", program], text=True) == "3\n"
 
