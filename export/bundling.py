@@ -65,14 +65,7 @@ def export(
     _check_size(checkpoints)
     members = tuple(map(_member, checkpoints))
     names = variant_names(precisions)
-    request = {
-        "runs": members,
-        "data": facts,
-        "views": views,
-        "sensitivity": sensitivity,
-        "precision": set(names),
-        "notes": notes.strip(),
-    }
+    request = made_with(members, facts, views, sensitivity, names, notes)
     with sole_writer(folder):
         done = None if overwrite else already_there(folder, request)
         if done is not None:
@@ -166,6 +159,20 @@ def _member(checkpoint: Checkpoint) -> Member:
     return Member(settings=settings, weights_sha256=checkpoint.weights_sha256, best_epoch=checkpoint.best_epoch)
 
 
+def made_with(
+    members: Sequence[Member], facts: DataFacts, views: int, sensitivity: float | None, names: Sequence[str], notes: str
+) -> dict[str, Any]:
+    """What makes two requests for a bundle the same. `names` are the variants to try."""
+    return {
+        "runs": tuple(members),
+        "data": facts,
+        "views": views,
+        "sensitivity": sensitivity,
+        "precision": set(names),
+        "notes": notes.strip(),
+    }
+
+
 def already_there(folder: Path, request: dict[str, Any]) -> Bundle | None:
     """The bundle in `folder`, if it is whole and the one asked for. Another one is not ours to replace."""
     if is_cut_short(folder):
@@ -173,15 +180,8 @@ def already_there(folder: Path, request: dict[str, Any]) -> Bundle | None:
     claim = None
     if Manifest.is_in(folder):
         found = Manifest.read(folder)
-        made_with = {
-            "runs": found.members,
-            "data": found.data,
-            "views": found.views,
-            "sensitivity": found.target_sensitivity,
-            "precision": {*found.variants, *found.left_out},
-            "notes": found.notes,
-        }
-        claim = Claim(made_with)
+        names = [*found.variants, *found.left_out]
+        claim = Claim(made_with(found.members, found.data, found.views, found.target_sensitivity, names, found.notes))
     Output(folder, bundle_files(folder), request, claim).check_same(overwrite=False)
     try:
         return Bundle.open(folder)

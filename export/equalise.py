@@ -65,7 +65,7 @@ def _divisor(peaks: Floats, before_norms: bool) -> Floats:
     """[C], from each patch's peaks [N,C]."""
     peak: Floats = np.quantile(peaks, 0.9, axis=0) if before_norms else peaks.max(axis=0)
     peak = np.maximum(peak, peak.max() * 1e-3) + 1e-12
-    return peak if before_norms else peak**_STRENGTH_BEFORE_CONVOLUTIONS
+    return peak if before_norms else np.asarray(peak**_STRENGTH_BEFORE_CONVOLUTIONS)
 
 
 def _only_read_by(graph: EditableGraph, tensor: str, readers: tuple[str, ...]) -> bool:

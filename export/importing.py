@@ -16,7 +16,7 @@ from sentinode.data import PatchSet, open_data
 from sentinode.data.splits import Split, split_data
 from sentinode.errors import InputError, UsageError, some
 from sentinode.export import fitting
-from sentinode.export.bundling import already_there
+from sentinode.export.bundling import already_there, made_with
 from sentinode.export.card import model_card
 from sentinode.export.degradations import measure_robustness
 from sentinode.export.foreign import ForeignModel, module_to_onnx, read_onnx
@@ -96,14 +96,7 @@ def import_model(
         best_epoch=0,
     )
     facts, seen = _what_it_has_seen(split, data)
-    request = {
-        "runs": (member,),
-        "data": facts,
-        "views": 1,
-        "sensitivity": sensitivity,
-        "precision": set(names),
-        "notes": notes.strip(),
-    }
+    request = made_with([member], facts, 1, sensitivity, names, notes)
     with sole_writer(folder):
         done = None if overwrite else already_there(folder, request)
         if done is not None:

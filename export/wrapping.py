@@ -28,6 +28,8 @@ from sentinode.images import PatchShape
 
 _IR_VERSION = 10
 _CONTROL_FLOW = ("If", "Loop", "Scan")
+# A shape that could not be inferred shows as a failed look-up.
+_REWRITING_ERRORS: tuple[type[Exception], ...] = (*GRAPH_ERRORS, LookupError)
 _SMALLEST_PROBABILITY = np.float32(1e-30)
 
 
@@ -57,7 +59,7 @@ def bundle_graph(
             model = _wrapped(network, foreign, preprocessing, readout, shape)
             if _gives(model, pixels, expected):
                 return model
-    except (*GRAPH_ERRORS, LookupError) as error:
+    except _REWRITING_ERRORS as error:
         cause = first_line(error).removesuffix(".")
     raise InputError(
         f"{foreign.name} could not be made to score a batch of any size: {cause}. "
@@ -96,7 +98,8 @@ def _at_our_opset(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _standard_opset(model: onnx.ModelProto) -> onnx.OperatorSetIdProto:
-    return next(opset for opset in model.opset_import if opset.domain in ("", "ai.onnx"))
+    standard: onnx.OperatorSetIdProto = next(opset for opset in model.opset_import if opset.domain in ("", "ai.onnx"))
+    return standard
 
 
 def _simplified(model: onnx.ModelProto, foreign: ForeignModel, batch: int | str) -> onnx.ModelProto:
