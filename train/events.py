@@ -8,7 +8,6 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from sentinode.atomic import write_file
 from sentinode.formats.run import EVENTS, Epoch
 
 #: Each tag, and the field of an epoch that it shows.
@@ -29,7 +28,8 @@ class EventFile:
         self._path = folder / EVENTS
         self._began = time.time() - (history[-1].seconds if history else 0)
         header = Event(wall_time=self._began, file_version="brain.Event:2")
-        write_file(self._path, _encoded([header, *map(self._event, history)]))
+        folder.mkdir(parents=True, exist_ok=True)
+        self._path.write_bytes(_encoded([header, *map(self._event, history)]))
 
     def add(self, epoch: Epoch) -> None:
         """Append an epoch. An open TensorBoard follows a file that grows, and not one that is replaced."""
