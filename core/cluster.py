@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 from sentinode.errors import UnavailableError, require
 from sentinode.isolation import Job, JobFailed, Result, describe_failure
@@ -19,9 +18,22 @@ def private_head() -> Iterator[None]:
     """A Ray head started in this block listens on loopback, wants a token, and contacts nothing."""
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     os.environ.setdefault("RAY_AUTH_MODE", "token")
-    # Its API server asks three clouds' metadata services where it is, even with usage reporting off.
-    with patch("ray._private.node.Node.start_api_server"):
+    # Ray reads those variables when it is imported.
+    from ray._private.node import Node
+
+    # Its API server asks three clouds' metadata services where it is, even with the dashboard and usage reporting
+    # off, and no setting leaves that server out. Jobs do not need it. If a release of Ray renames the method that
+    # starts it, the next line raises, before anything has started.
+    start_api_server = Node.start_api_server
+    Node.start_api_server = _start_nothing  # type: ignore[method-assign]
+    try:
         yield
+    finally:
+        Node.start_api_server = start_api_server  # type: ignore[method-assign]
+
+
+def _start_nothing(*_: object, **__: object) -> None:
+    pass
 
 
 class Cluster:
@@ -29,7 +41,9 @@ class Cluster:
 
     def __init__(self, address: str, *, use_gpus: bool, threads: int | None) -> None:
         require("cluster", "ray")
-        self._address, self._use_gpus, self._threads = address, use_gpus, threads
+        self._address = address
+        self._use_gpus = use_gpus
+        self._threads = threads
 
     def __enter__(self) -> "Cluster":
         try:
@@ -46,10 +60,11 @@ class Cluster:
             raise UnavailableError(f"No Ray cluster answers at {self._address}: {describe_failure(error)}") from None
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
         gpu_nodes = [node for node in nodes if self._use_gpus and node.get("GPU")]
-        shares = [node["CPU"] // node["GPU"] for node in gpu_nodes] or [node["CPU"] for node in nodes] or [1]
+        cores_per_gpu = [node["CPU"] // node["GPU"] for node in gpu_nodes]
+        cores_per_job = cores_per_gpu or [node["CPU"] for node in nodes]
         #: The cores that each job gets: a GPU's share of its machine or, with no GPU, a whole machine.
-        self.threads = self._threads or max(1, int(min(shares)))
-        self._resources: dict[str, Any] = {"num_cpus": self.threads, "num_gpus": int(bool(gpu_nodes))}
+        self.threads = self._threads or max(1, int(min(cores_per_job, default=1)))
+        self._resources: dict[str, Any] = {"num_cpus": self.threads, "num_gpus": 1 if gpu_nodes else 0}
         return self
 
     def __exit__(self, *_: object) -> None:
