@@ -6,15 +6,18 @@ python benchmarks/service.py soak BUNDLE PATCH_FOLDER [--seconds 300]
 
 import argparse
 import asyncio
+import json
+import os
 import random
 import re
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from statistics import median
 
@@ -29,7 +32,19 @@ from sentinode.ordered import in_order
 from sentinode.serve import Predictor
 
 sys.path.append(str(ROOT))
-from tests.made_service import on_the_wire, probabilities_in, serving, tensor_request
+from tests.made_service import on_the_wire, probabilities_in, serving, steering, tensor_request
+
+#: The soak's phases, with their shares of its time. SIGTERM comes when the last has just begun to bite.
+PHASES = {
+    "1, overload": 0.2,
+    "2, log blocked": 0.2,
+    "3, overload": 0.17,
+    "4, engine hung": 0.2,
+    "5, overload": 0.2,
+    "6, log blocked and engine hung": 0.03,
+}
+#: `stop_grace_period` in compose.yaml.
+GRACE_S = 60
 
 
 async def ask(connection, request):
@@ -37,7 +52,9 @@ async def ask(connection, request):
     reader, writer = connection
     writer.write(request)
     head = await reader.readuntil(b"\r\n\r\n")
-    return int(head[9:12]), head, await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+    length = re.search(rb"content-length: (\d+)", head)
+    body = await reader.readexactly(int(length[1])) if length else await reader.read()
+    return int(head[9:12]), head, body
 
 
 async def closed_loop(port, requests, clients, seconds):
@@ -96,7 +113,12 @@ def requests_of(pixels, size):
     return [on_the_wire(**tensor_request(pixels[start : start + size])) for start in range(0, len(pixels), size)]
 
 
-def speed(options, predictor, pixels, service):
+def speed(options, predictor, pixels, folder):
+    with serving(options.bundle, folder) as service:
+        compare_speeds(options, predictor, pixels, service)
+
+
+def compare_speeds(options, predictor, pixels, service):
     seconds = options.seconds or 5
     engine, _ = engine_rate(predictor, pixels, predictor.engine.runtime.lanes, seconds)
     batched = 64 * uvloop.run(closed_loop(service.port, requests_of(pixels, 64), 4, seconds))[0]
@@ -114,58 +136,117 @@ def speed(options, predictor, pixels, service):
         print(f"  plain, with {name}: {theirs:,.0f} a second, median {latency:.0f} ms; ours is {ours / theirs:.2f}x")
 
 
-async def offer(service, pixels, wanted, rate, seconds):
-    """Send `rate` patches a second whatever the replies, and a bad client with every fourth request."""
-    outcomes, memory_mb, tasks, rng = Counter(), [], set(), np.random.default_rng(0)
+class Faults:
+    """The reader of the service's standard output, which can stop reading, and a switch that hangs its engine."""
 
-    async def visit(kind, pick):
-        request = on_the_wire(**tensor_request(pixels[pick]))
-        reader, writer = connection = await asyncio.open_connection("127.0.0.1", service.port)
+    def __init__(self, folder):
+        self.prelude = steering(folder)
+        self._hold = folder / "hold"
+        reading_end, self.stdout = os.pipe()
+        self.lines = []
+        self._is_reading = threading.Event()
+        self._is_reading.set()
+        threading.Thread(target=self._read, args=[reading_end], daemon=True).start()
+
+    def _read(self, descriptor):
+        with os.fdopen(descriptor) as pipe:
+            for line in pipe:
+                self.lines.append(line)
+                self._is_reading.wait()
+
+    def set(self, phase):
+        if "log blocked" in phase:
+            self._is_reading.clear()
+        else:
+            self._is_reading.set()
+        if "engine hung" in phase:
+            self._hold.touch()
+        else:
+            self._hold.unlink(missing_ok=True)
+
+
+class Clients:
+    """One connection for each request, good or bad, and a count of how they ended."""
+
+    def __init__(self, port, pixels, wanted):
+        self._port, self._pixels, self._wanted = port, pixels, wanted
+        self.outcomes = Counter()
+        self.scored_request_ids = set()
+
+    async def send(self, phase, kind, picked):
         try:
-            if kind == "hangs up":
-                writer.write(request[: random.choice([len(request), random.randrange(len(request))])])
-                return "closed"
-            if kind == "stalls":
-                writer.write(request[: random.randrange(min(len(request), 30_000))])
-                await asyncio.wait_for(reader.read(), 60)
-                return "dropped"
-            if kind == "sends rubbish":
-                noise = random.randbytes(2000)
-                request = random.choice([noise, on_the_wire(noise, {}), on_the_wire(noise, {}, "/predict")])
-            status, head, body = await ask(connection, request)
-            if kind == "behaves" and status == 200:
-                return "its own scores" if np.allclose(probabilities_in(body), wanted[pick], 0, 1e-5) else "WRONG"
-            return f"{status}{' with Retry-After' * (b'retry-after' in head)}"
+            connection = await asyncio.open_connection("127.0.0.1", self._port)
+            with closing(connection[1]):
+                outcome = await self._outcome(connection, kind, picked)
         except (ConnectionError, asyncio.IncompleteReadError):
+            outcome = "dropped"
+        self.outcomes[phase if kind == "behaves" else "bad clients", kind, outcome] += 1
+
+    async def _outcome(self, connection, kind, picked):
+        reader, writer = connection
+        request = on_the_wire(**tensor_request(self._pixels[picked]))
+        if kind == "hangs up":
+            writer.write(request[: random.choice([len(request), random.randrange(len(request))])])
+            return "closed"
+        if kind == "stalls":
+            writer.write(request[: random.randrange(min(len(request), 20_000))])
+            await asyncio.wait_for(reader.read(), 60)
             return "dropped"
-        finally:
-            writer.close()
-
-    async def counted(kind, pick):
-        outcome = await visit(kind, pick)
-        outcomes[kind, outcome] += 1
-
-    started, offered = time.perf_counter(), 0
-    while (now := time.perf_counter() - started) < seconds:
-        await asyncio.sleep(max(0, offered / rate - now))
-        offered += len(pick := rng.integers(0, len(pixels), rng.choice([1, 1, 8, 64])))
-        for kind in ["behaves", *[random.choice(["hangs up", "stalls", "sends rubbish"])] * (rng.random() < 0.25)]:
-            tasks.add(task := asyncio.create_task(counted(kind, pick)))
-            task.add_done_callback(lambda task: task.exception() or tasks.discard(task))
-        if now >= (len(memory_mb) + 1) * seconds / 11:
-            memory_mb.append(int(Path(f"/proc/{service.process.pid}/statm").read_text().split()[1]) // 256)
-    await asyncio.gather(*tasks)
-    print(f"Offered {offered / seconds:,.0f} patches a second for {seconds} s. Memory, MB: {memory_mb}")
-    for (kind, outcome), count in sorted(outcomes.items()):
-        print(f"  {kind}: {outcome}: {count:,}")
+        if kind == "sends rubbish":
+            noise = random.randbytes(2000)
+            request = random.choice([noise, on_the_wire(noise, {}), on_the_wire(noise, {}, "/predict")])
+        status, head, body = await ask(connection, request)
+        if kind == "behaves" and status == 200:
+            self.scored_request_ids.add(re.search(rb"x-request-id: (\w+)", head)[1].decode())
+            is_right = np.allclose(probabilities_in(body), self._wanted[picked], rtol=0, atol=1e-5)
+            return "its own scores" if is_right else "WRONG"
+        return f"{status} with Retry-After" if b"retry-after" in head else str(status)
 
 
-def soak(options, predictor, pixels, service):
-    capacity = 64 * uvloop.run(closed_loop(service.port, requests_of(pixels, 64), 4, 3))[0]
-    print(f"Capacity: {capacity:,.0f} patches a second")
-    uvloop.run(offer(service, pixels, predictor.predict(pixels).probability, 2 * capacity, options.seconds or 300))
-    statuses = Counter(re.findall(r'"status": (\d+)', service.audit.read_text()))
-    print(f"Statuses in the audit log: {dict(statuses)}; ready: {service.get('/v2/health/ready').is_success}")
+async def offer(service, faults, clients, patch_count, rate, seconds):
+    """Send `rate` patches a second whatever the replies, and a bad client with every fourth request."""
+    rng = np.random.default_rng(0)
+    offered = 0
+    began = time.perf_counter()
+    async with asyncio.TaskGroup() as tasks:
+        for phase, share in PHASES.items():
+            faults.set(phase)
+            until = time.perf_counter() + share * seconds
+            while time.perf_counter() < until:
+                await asyncio.sleep(max(0, began + offered / rate - time.perf_counter()))
+                picked = rng.integers(0, patch_count, rng.choice([1, 1, 8, 64]))
+                offered += len(picked)
+                tasks.create_task(clients.send(phase, "behaves", picked))
+                if rng.random() < 0.25:
+                    kind = random.choice(["hangs up", "stalls", "sends rubbish"])
+                    tasks.create_task(clients.send(phase, kind, picked))
+            live = await asyncio.to_thread(service.get, "/v2/health/live")
+            ready = await asyncio.to_thread(service.get, "/v2/health/ready")
+            resident_pages = int(Path(f"/proc/{service.process.pid}/statm").read_text().split()[1])
+            print(f"After {phase}: live {live.status_code}, ready {ready.status_code}, {resident_pages // 256} MB")
+        print(f"Offered {offered / seconds:,.0f} patches a second for {seconds:.0f} s")
+        signalled = time.perf_counter()
+        service.process.terminate()
+        code = await asyncio.to_thread(service.process.wait, GRACE_S)
+        print(f"SIGTERM ended it in {time.perf_counter() - signalled:.1f} s, with code {code}")
+
+
+def soak(options, predictor, pixels, folder):
+    faults = Faults(folder)
+    with serving(options.bundle, folder, prelude=faults.prelude, stdout=faults.stdout) as service:
+        capacity = 64 * uvloop.run(closed_loop(service.port, requests_of(pixels, 64), 4, 3))[0]
+        print(f"Capacity: {capacity:,.0f} patches a second")
+        clients = Clients(service.port, pixels, predictor.predict(pixels).probability)
+        uvloop.run(offer(service, faults, clients, len(pixels), 2 * capacity, options.seconds or 300))
+    for (phase, kind, outcome), count in sorted(clients.outcomes.items()):
+        print(f"  {phase}: {kind}: {outcome}: {count:,}")
+    # What is still in the pipe was written too.
+    faults.set("over")
+    time.sleep(1)
+    logged = [json.loads(line) for line in faults.lines]
+    unlogged = clients.scored_request_ids - {line["request_id"] for line in logged}
+    print(f"Statuses in the audit log: {dict(Counter(line['status'] for line in logged))}")
+    print(f"Replies with scores and no line in it: {len(unlogged)}")
 
 
 def main():
@@ -178,13 +259,9 @@ def main():
     options = parser.parse_args()
     files = find_images(options.patches)
     pixels = PatchSet.of(ImageFiles(files), files).sample(512).pixels()
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        Predictor(options.bundle, device="cpu") as predictor,
-        serving(options.bundle, Path(scratch)) as service,
-    ):
+    with tempfile.TemporaryDirectory() as scratch, Predictor(options.bundle, device="cpu") as predictor:
         print(f"{options.bundle.name}: {predictor.variant} on {predictor.made_with['engine']}")
-        parts[options.part](options, predictor, pixels, service)
+        parts[options.part](options, predictor, pixels, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """`sentinode serve`, and the options that `review` shares with it."""
 
 import os
-import sys
-from contextlib import nullcontext
+import threading
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 from typer import Option
 
@@ -52,13 +51,13 @@ def serve(
     batch_size: options.EngineBatch = None,
 ) -> None:
     """Score patches over HTTP."""
-    from sentinode.serve.http import serve
+    from sentinode.serve.http import AuditFile, StuckError, serve
 
     token = read_token(token_file)
-    with audit_log.open("a", encoding="utf-8") if audit_log else nullcontext(sys.stdout) as log:
+    try:
         serve(
             bundle,
-            audit=lambda line: print(line, file=log, flush=True),
+            audit=AuditFile(audit_log),
             host=host,
             port=port,
             token=token,
@@ -72,3 +71,13 @@ def serve(
             batch_size=batch_size,
             progress=TERMINAL,
         )
+    except StuckError as error:
+        _exit_now(f"Error: {error}")
+
+
+def _exit_now(message: str) -> NoReturn:
+    """Python's own exit can wait for ever on a hung runtime or a full pipe, and so can the message."""
+    telling = threading.Thread(target=TERMINAL.note, args=[message], daemon=True)
+    telling.start()
+    telling.join(1)
+    os._exit(1)

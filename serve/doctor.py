@@ -19,7 +19,7 @@ from sentinode.serve.runtimes.onnxruntime import installed_builds
 _EXTRAS = {
     "train": ("torch", "torchvision", "timm", "albumentations", "onnx", "onnxscript"),
     "slide": ("openslide-python", "openslide-bin", "tifffile", "highdicom", "scipy", "shapely"),
-    "server": ("fastapi", "uvicorn", "httptools", "uvloop", "prometheus-client", "python-multipart"),
+    "server": ("fastapi", "uvicorn", "h11", "uvloop", "prometheus-client", "python-multipart"),
     "cluster": ("ray",),
 }
 

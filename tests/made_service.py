@@ -16,6 +16,32 @@ import numpy as np
 from tests.made import command
 
 INFER = "/v2/models/sentinode/infer"
+_STEERING = """
+import pathlib, time
+from sentinode.serve.runtimes.openvino import _Lane
+from sentinode.serve.http import limits
+vars(limits).update({limits!r})
+folder, run = pathlib.Path({folder!r}), _Lane.run
+def steered(lane, count):
+    while (folder / "hold").exists():
+        time.sleep(0.01)
+    if (folder / "break").exists():
+        raise RuntimeError("the device is lost")
+    return run(lane, count)
+_Lane.run = steered
+"""
+
+
+def steering(folder, **limits):
+    """A prelude under which the engine waits while `folder` has a file `hold`, and fails while it has `break`."""
+    return _STEERING.format(folder=str(folder), limits=limits)
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 @dataclass
@@ -40,14 +66,14 @@ class Running:
 
 
 @contextmanager
-def serving(bundle, folder, *options, prelude=None, ready=True, **environment):
-    """`prelude` is Python that runs in the service's process first."""
+def serving(bundle, folder, *options, prelude=None, ready=True, stdout=None, **environment):
+    """`prelude` is Python that runs in the service's process first. `stdout` takes the place of the file `audit`."""
     words = command("serve", bundle, "--port", 0, "--device", "cpu", *options)
     if prelude:
         words[2:4] = ["-c", f"{prelude}\nfrom sentinode.cli.main import main; main()"]
     audit, said = folder / "audit.log", folder / "said.log"
     with audit.open("w") as out, said.open("w") as err:
-        process = subprocess.Popen(words, stdout=out, stderr=err, env=os.environ | environment)
+        process = subprocess.Popen(words, stdout=stdout or out, stderr=err, env=os.environ | environment)
     try:
         while ("Ready." if ready else "Listening") not in said.read_text():
             assert process.poll() is None, said.read_text()

@@ -15,7 +15,7 @@ from sentinode.serve.http.limits import Rejected
 HEALTH_PATHS = ("/v2/health/live", "/v2/health/ready")
 #: What the service answers with no token.
 OPEN_PATHS = ("/", *HEALTH_PATHS)
-_PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip")
+_PROXY_HEADERS = {"forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"}
 
 
 def is_loopback(host: str) -> bool:
@@ -33,7 +33,7 @@ def _name_of(authority: str) -> str:
 
 def _came_through_proxy(scope: Scope, headers: Headers) -> bool:
     # A bare `proxy_pass` of nginx's adds no header and rewrites Host, but speaks HTTP/1.0, which no browser does.
-    return scope["http_version"] == "1.0" or any(name in headers for name in _PROXY_HEADERS)
+    return scope["http_version"] == "1.0" or not _PROXY_HEADERS.isdisjoint(headers.keys())
 
 
 class Access:
@@ -44,8 +44,8 @@ class Access:
         self._proxy_names = {_name_of(name) for name in proxy_names}
         if not token and (proxy_names or not self._on_loopback):
             raise UsageError(
-                "Other machines could reach this service, so it needs a token. Set SENTINODE_TOKEN, or give "
-                "--token-file. To make one: python -c 'import secrets; print(secrets.token_urlsafe())'"
+                "Other machines could reach this service, so it needs a token. The commands read it from "
+                "SENTINODE_TOKEN. To make one: python -c 'import secrets; print(secrets.token_urlsafe())'"
             )
         if token and not re.fullmatch(r"[!-~]+", token):
             raise UsageError("The token must be one word of printable ASCII characters.")
@@ -64,7 +64,7 @@ class Access:
         name = _name_of(host)
         # A page elsewhere can point its own name at 127.0.0.1, but cannot change the Host that the browser sends.
         if self._on_loopback and not is_loopback(name) and name not in self._proxy_names:
-            raise Rejected(403, "The Host header does not name this machine. For a proxy's name, see --allow-host.")
+            raise Rejected(403, "The Host header names neither this machine nor a proxy that the server was told of.")
         if not self.needs_token and scope["path"] not in HEALTH_PATHS and _came_through_proxy(scope, headers):
             raise Rejected(
                 403,

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from fastapi import Request
@@ -12,11 +12,14 @@ from sentinode.arrays import Pixels
 from sentinode.data import PatchSet
 from sentinode.errors import InputError, some
 from sentinode.formats.bundle import INPUT
+from sentinode.quality import ColourDrift
 from sentinode.serve.http import protocol
 from sentinode.serve.http.body import Body, length_header
 from sentinode.serve.http.limits import Rejected
+from sentinode.serve.http.monitoring import RequestLog
 from sentinode.serve.http.service import Service
 from sentinode.serve.http.uploads import decode_uploads, read_uploads, results_for
+from sentinode.serve.scores import Scores
 
 Result = TypeVar("Result")
 # Below this, handing work to a thread costs more than it frees the event loop of.
@@ -24,42 +27,57 @@ _SMALL_BYTES = 64 << 10
 
 
 async def answer_tensor(service: Service, request: Request) -> Response:
-    """An inference request. Its JSON is judged as soon as it is whole, before the pixels are read."""
+    """An inference request. If any patch is refused, the request is."""
+    log: RequestLog = request.scope["log"]
     service.check_ready()
     service.queue.check(1)
-    shape, json_length = service.manifest.data.shape, length_header(request, protocol.JSON_LENGTH)
-    text, binary, gauge, asked = bytearray(), bytearray(), protocol.JsonGauge(), None
     with Body(request, service.bodies) as body:
-        async for piece in body:
-            cut = len(piece) if json_length is None else json_length - len(text)
-            if cut:
-                gauge.feed(piece[:cut])
-                text += piece[:cut]
-            binary += memoryview(piece)[cut:]
-            if asked is None and len(text) == json_length:
-                asked = await _run(len(text), protocol.parse_request, text, shape)
-                service.queue.check(asked.inputs[0].shape[0])
-        if asked is None:
-            if json_length is not None:
-                raise Rejected(400, f"The body is shorter than {protocol.JSON_LENGTH}.")
-            asked = await _run(len(text), protocol.parse_request, text, shape)
-        with service.queue.holding(asked.inputs[0].shape[0]):
-            pixels = await _run(len(text), protocol.pixels_of, asked, binary)
-            scores = await service.score(_as_grey(service, pixels) if shape.grey else pixels)
+        inference, json_bytes, binary = await _read_inference(service, request, body)
+        with service.queue.holding(inference.count):
+            pixels = await _off_loop_if_large(json_bytes, protocol.pixels_of, inference, binary)
+            if service.manifest.data.shape.grey:
+                pixels = _as_grey(service, pixels)
+            scores = await service.score(pixels)
     if scores.refused:
-        request.scope["log"].refused = len(pixels)
+        log.refused = len(pixels)
         places = np.setdiff1d(np.arange(len(pixels)), scores.places)
         raise Rejected(422, f"Patch {places[0]} {scores.refused[0].reason} Leave out: {some(places, len(places))}.")
-    request.scope["log"].scored = len(pixels)
-    reply = protocol.reply_to(asked, scores)
+    log.scored = len(pixels)
+    reply = protocol.reply_to(inference, scores)
     if reply.json_length is None:
         return Response(reply.body, media_type="application/json")
     return Response(reply.body, 200, {protocol.JSON_LENGTH: str(reply.json_length)}, "application/octet-stream")
 
 
+async def _read_inference(
+    service: Service, request: Request, body: Body
+) -> tuple[protocol.InferenceRequest, int, bytearray]:
+    """A body's JSON, its length, and the bytes after it. The JSON is checked before the pixels are waited for."""
+    shape = service.manifest.data.shape
+    json_length = length_header(request, protocol.JSON_LENGTH)
+    json_limits = protocol.JsonLimits()
+    text, binary = bytearray(), bytearray()
+    inference = None
+    async for piece in body:
+        json_end = len(piece) if json_length is None else json_length - len(text)
+        if json_end:
+            json_limits.feed(piece[:json_end])
+            text += piece[:json_end]
+        binary += memoryview(piece)[json_end:]
+        if inference is None and len(text) == json_length:
+            inference = await _off_loop_if_large(len(text), protocol.parse_request, text, shape)
+            service.queue.check(inference.count)
+    if inference is None:
+        if json_length is not None:
+            raise Rejected(400, f"The body is shorter than {protocol.JSON_LENGTH}.")
+        inference = await _off_loop_if_large(len(text), protocol.parse_request, text, shape)
+    return inference, len(text), binary
+
+
 def _as_grey(service: Service, pixels: Pixels) -> Pixels:
     """Three equal channels. It is checked here, since a batch must not fail for one request's sake."""
-    patches, shape = PatchSet.from_array(pixels), service.manifest.data.shape
+    patches = PatchSet.from_array(pixels)
+    shape = service.manifest.data.shape
     grey = np.empty((len(pixels), shape.height, shape.width, 3), np.uint8)
     try:
         patches.source.read(patches.rows, grey, shape)
@@ -69,24 +87,43 @@ def _as_grey(service: Service, pixels: Pixels) -> Pixels:
 
 
 async def answer_files(service: Service, request: Request, preview: bool) -> Response:
-    """A request with image files."""
+    """A request with image files. With `preview`, each scored file comes back as a PNG too."""
+    log: RequestLog = request.scope["log"]
     service.check_ready()
     service.queue.check(1)
-    manifest, log = service.manifest, request.scope["log"]
+    shape = service.manifest.data.shape
     with Body(request, service.bodies) as body:
-        uploads = await read_uploads(body, request.headers.get("content-type", ""), manifest.data.shape)
+        uploads = await read_uploads(body, request.headers.get("content-type", ""), shape)
         with service.queue.holding(len(uploads)):
-            size = len(uploads) * manifest.data.height * manifest.data.width * 3
-            pixels = await _run(size, decode_uploads, uploads, manifest.data.shape)
+            pixel_bytes = len(uploads) * shape.height * shape.width * 3
+            pixels = await _off_loop_if_large(pixel_bytes, decode_uploads, uploads, shape)
             scores = await service.score(pixels)
-            results = await _run(size * preview, results_for, uploads, scores, pixels if preview else None)
-    log.scored, log.refused = len(scores.ids), len(uploads) - len(scores.ids)
-    positive = manifest.data.positive
-    decided_by = (
-        {} if positive is None else {"positive": manifest.data.classes[positive], "threshold": manifest.threshold}
-    )
-    return JSONResponse(service.predictor.made_with | decided_by | {"results": results})
+            if preview:
+                results = await _off_loop_if_large(pixel_bytes, results_for, uploads, scores, pixels)
+            else:
+                results = results_for(uploads, scores, None)
+    log.scored = len(scores.ids)
+    log.refused = len(uploads) - log.scored
+    return JSONResponse(service.predictor.made_with | _how_to_read(scores) | {"results": results})
 
 
-async def _run(size: int, work: Callable[..., Result], *arguments: object) -> Result:
-    return work(*arguments) if size < _SMALL_BYTES else await asyncio.to_thread(work, *arguments)
+def _how_to_read(scores: Scores) -> dict[str, Any]:
+    """The classes' names for people, the threshold that decided, and any warning about the patches as a whole."""
+    manifest = scores.manifest
+    facts = manifest.data
+    notes: dict[str, Any] = {"shown_classes": dict(zip(facts.classes, facts.shown_classes, strict=True))}
+    if facts.positive is not None:
+        notes["positive"] = facts.classes[facts.positive]
+        notes["threshold"] = manifest.threshold
+    drift = ColourDrift(manifest.quality)
+    drift.add(scores.described)
+    warning = drift.warning()
+    if warning:
+        notes["warning"] = warning
+    return notes
+
+
+async def _off_loop_if_large(size_bytes: int, work: Callable[..., Result], *arguments: object) -> Result:
+    if size_bytes < _SMALL_BYTES:
+        return work(*arguments)
+    return await asyncio.to_thread(work, *arguments)

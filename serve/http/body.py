@@ -17,7 +17,8 @@ _INFLATE_STEP_BYTES = 1 << 20
 
 def length_header(request: Request, name: str) -> int | None:
     """A header that counts bytes."""
-    if (value := request.headers.get(name)) is None:
+    value = request.headers.get(name)
+    if value is None:
         return None
     if not re.fullmatch(r"[0-9]{1,20}", value):
         raise Rejected(400, f"{name} must be a number of bytes.")
@@ -25,31 +26,32 @@ def length_header(request: Request, name: str) -> int | None:
 
 
 class Body:
-    """What has arrived counts against `room` until the block ends. What is only promised does not."""
+    """What has arrived counts against `capacity` until the block ends. What is only promised does not."""
 
-    def __init__(self, request: Request, room: Capacity) -> None:
-        self._request, self._room, self._taken = request, room, 0
-        # Java's HttpClient asks for this by default, and uvicorn's parser then skips the body.
-        if "upgrade" in request.headers and "upgrade" in request.headers.get("connection", "").lower():
-            raise Rejected(400, "A request with an Upgrade header cannot have a body. Set the client to HTTP/1.1.")
+    def __init__(self, request: Request, capacity: Capacity) -> None:
+        self._request = request
+        self._capacity = capacity
+        self._taken_bytes = 0
         encoding = request.headers.get("content-encoding", "identity").lower()
         if encoding not in ("identity", "gzip", "deflate"):
             raise Rejected(415, "Content-Encoding must be gzip or deflate, or be left out.")
         self._inflater = None if encoding == "identity" else zlib.decompressobj(_EITHER_WRAPPER)
-        _check_size(declared := length_header(request, "Content-Length") or 0)
-        room.check(declared)
+        promised_bytes = length_header(request, "Content-Length") or 0
+        _check_size(promised_bytes)
+        capacity.check(promised_bytes)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._room.used -= self._taken
+        self._capacity.give_back(self._taken_bytes)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        received = 0
+        received_bytes = 0
         try:
             async for chunk in self._request.stream():
-                _check_size(received := received + len(chunk))
+                received_bytes += len(chunk)
+                _check_size(received_bytes)
                 if self._inflater is None:
                     yield self._counted(chunk)
                     continue
@@ -66,9 +68,9 @@ class Body:
             raise Rejected(400, "The compressed body is cut short.")
 
     def _counted(self, piece: bytes) -> bytes:
-        _check_size(self._taken + len(piece))
-        self._room.take(len(piece))
-        self._taken += len(piece)
+        _check_size(self._taken_bytes + len(piece))
+        self._capacity.take(len(piece))
+        self._taken_bytes += len(piece)
         return piece
 
 

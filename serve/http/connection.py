@@ -1,68 +1,154 @@
-"""Limits on a connection that uvicorn does not set: a request's headers, and how long a client may take."""
+"""Limits that uvicorn does not set: how long a client may take, and the size of headers that arrive in one piece.
+
+They rest on asyncio's `Protocol` and on ASGI alone, so they hold whatever uvicorn's own classes look like.
+"""
 
 import asyncio
+import time
+from collections.abc import Callable
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import h11
+import uvloop
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sentinode.serve.http import limits
 
-_LOOK_EVERY_S = 1.0
-_GRACE_AT_SHUTDOWN_S = 5.0
+#: The open connections, by the client's address and port and the server's.
+Connections = dict[tuple[Any, ...], "TimedConnection"]
+_HEADERS_TOO_LONG = JSONResponse(
+    {"error": f"The headers are over the limit of {limits.MAX_HEADER_BYTES >> 10} kB."}, 400, {"Connection": "close"}
+)
 
 
-class Connection(HttpToolsProtocol):
-    """It is dropped when the client, not the service, has been waited for too long."""
+class TimedConnection(asyncio.Protocol):
+    """Passes a connection's events on to the HTTP server's `protocol`, and keeps the client's deadlines."""
 
-    _heard_at: float
-    _due_at: float
-    #: Since the last headers or piece of a body, so the trailers after a chunked body count too.
-    _header_bytes = 0
+    def __init__(self, protocol: asyncio.Protocol, connections: Connections) -> None:
+        self._protocol = protocol
+        self._connections = connections
+        #: The requests that wait for the server. While there is none, the server waits for the client.
+        self.requests_in_hand = 0
+        self._unsent_bytes = 0
+        self.restart_clock()
 
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        self._expect_request()
-        self._watch: asyncio.TimerHandle = self.loop.call_later(_LOOK_EVERY_S, self._look)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._watch.cancel()
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes) -> None:
-        self._heard_at = self.loop.time()
-        self._header_bytes += len(data)
-        super().data_received(data)
-        if self._header_bytes > limits.MAX_HEADER_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"The headers are over the limit of {limits.MAX_HEADER_BYTES >> 10} kB.")
-
-    def on_headers_complete(self) -> None:
-        self._header_bytes = 0
-        if len(self.url) + sum(len(name) + len(value) for name, value in self.headers) > limits.MAX_HEADER_BYTES:
-            # The parser turns this into a 400.
-            raise ValueError
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._header_bytes = 0
-        super().on_body(body)
-
-    def on_response_complete(self) -> None:
-        self._expect_request()
-        super().on_response_complete()
-
-    def shutdown(self) -> None:
-        self._due_at = min(self._due_at, self.loop.time() + _GRACE_AT_SHUTDOWN_S)
-        super().shutdown()
-
-    def _expect_request(self) -> None:
-        self._heard_at = self.loop.time()
+    def restart_clock(self) -> None:
+        """Give the client its whole time again, to take a reply and send the next request."""
+        self._heard_at = time.monotonic()
         self._due_at = self._heard_at + limits.MAX_REQUEST_S
 
-    def _look(self) -> None:
-        now, cycle = self.loop.time(), self.cycle
-        being_served = self.pipeline or (cycle is not None and not cycle.more_body and not cycle.response_complete)
-        late = now > self._due_at or now - self._heard_at > limits.MAX_SILENCE_S
-        if late and (self.flow.write_paused or not being_served):
+    def hurry(self) -> None:
+        """Leave the client only the time that it gets while the server stops."""
+        self._due_at = min(self._due_at, time.monotonic() + limits.MAX_CLIENT_AT_STOP_S)
+
+    def drop_if_late(self) -> None:
+        """Close the connection if the client, and not the server, has been waited for too long."""
+        now = time.monotonic()
+        unsent_bytes = self.transport.get_write_buffer_size()
+        waits_for_server = self.requests_in_hand > 0 and unsent_bytes == 0
+        if waits_for_server or unsent_bytes != self._unsent_bytes:
+            self._heard_at = now
+        self._unsent_bytes = unsent_bytes
+        is_late = now > self._due_at or now - self._heard_at > limits.MAX_SILENCE_S
+        if is_late and not waits_for_server:
             self.transport.abort()
-        else:
-            self._watch = self.loop.call_later(_LOOK_EVERY_S, self._look)
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport: asyncio.Transport = transport
+        self._key = _key(transport.get_extra_info("peername"), transport.get_extra_info("sockname"))
+        self._connections[self._key] = self
+        self._protocol.connection_made(transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self._connections.get(self._key) is self:
+            del self._connections[self._key]
+        self._protocol.connection_lost(error)
+
+    def data_received(self, data: bytes) -> None:
+        self._heard_at = time.monotonic()
+        try:
+            self._protocol.data_received(data)
+        except h11.LocalProtocolError:
+            # A body turned out malformed after its reply had gone, so there is no way left to say 400.
+            self.transport.close()
+
+    def eof_received(self) -> bool | None:
+        return self._protocol.eof_received()
+
+    def pause_writing(self) -> None:
+        self._protocol.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._protocol.resume_writing()
+
+
+def _key(client: Any, server: Any) -> tuple[Any, ...]:
+    # A client that has already gone has no address.
+    return (*(client or ())[:2], *(server or ())[:2])
+
+
+class TimedLoop(uvloop.Loop):
+    """An event loop that puts a `TimedConnection` around each connection that it accepts."""
+
+    def __init__(self, connections: Connections) -> None:
+        super().__init__()
+        self._timed = connections
+
+    async def create_server(self, make_protocol: Callable[[], Any], **settings: Any) -> Any:  # type: ignore[override]
+        if settings.get("ssl"):
+            settings["ssl_handshake_timeout"] = limits.MAX_SILENCE_S
+        return await super().create_server(lambda: TimedConnection(make_protocol(), self._timed), **settings)
+
+
+class ConnectionMiddleware:
+    """Tells a request's connection who is waiting for whom, and refuses headers that are too long."""
+
+    def __init__(self, app: ASGIApp, connections: Connections) -> None:
+        self._app = app
+        self._connections = connections
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        connection = self._connections.get(_key(scope["client"], scope["server"]))
+        if connection is None:
+            await _wait_until_closed(receive)
+            return
+        is_body_whole = False
+
+        async def timed_receive() -> Message:
+            nonlocal is_body_whole
+            if is_body_whole:
+                return await receive()
+            connection.requests_in_hand -= 1
+            try:
+                message = await receive()
+            finally:
+                connection.requests_in_hand += 1
+            is_body_whole = not message.get("more_body")
+            return message
+
+        async def timed_send(message: Message) -> None:
+            connection.restart_clock()
+            if connection.transport.is_closing():
+                # The server has said 400 to a malformed body, and would raise at a second reply.
+                await _wait_until_closed(receive)
+            else:
+                await send(message)
+
+        app = self._app if _header_bytes(scope) <= limits.MAX_HEADER_BYTES else _HEADERS_TOO_LONG
+        connection.requests_in_hand += 1
+        try:
+            await app(scope, timed_receive, timed_send)
+        finally:
+            connection.requests_in_hand -= 1
+
+
+async def _wait_until_closed(receive: Receive) -> None:
+    """uvicorn logs an error for a request that ends with no reply, unless it has seen the connection close."""
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+def _header_bytes(scope: Scope) -> int:
+    target_bytes = len(scope["raw_path"]) + len(scope["query_string"])
+    return target_bytes + sum(len(name) + len(value) for name, value in scope["headers"])

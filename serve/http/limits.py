@@ -17,6 +17,14 @@ MAX_PATCHES = 1024
 REQUESTS_HELD = 4
 MAX_SILENCE_S = 15.0
 MAX_REQUEST_S = 120.0
+#: What a client gets to finish its upload, or to take its reply, once the server is stopping.
+MAX_CLIENT_AT_STOP_S = 5.0
+#: A batch that takes longer has hung, unless the engine's check showed that the model is so slow.
+MAX_BATCH_S = 10.0
+#: An audit log that takes longer to take a line is blocked.
+MAX_AUDIT_WRITE_S = 3.0
+#: Lines that are kept for a blocked audit log. None of those beyond it is of a reply with scores.
+MAX_AUDIT_BACKLOG = 10_000
 
 
 class Rejected(SentinodeError):
@@ -34,7 +42,8 @@ def max_patches(shape: PatchShape) -> int:
 
 def check_count(count: int, shape: PatchShape) -> None:
     """Raise if a request has too many patches."""
-    if count > (most := max_patches(shape)):
+    most = max_patches(shape)
+    if count > most:
         raise Rejected(413, f"The request has over {most:,} patches, which is the limit. Send them in several.")
 
 
@@ -42,7 +51,8 @@ class Capacity:
     """A bounded amount that requests take and give back. Only the event loop may use it."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.used = size, 0
+        self.size = size
+        self.used = 0
 
     def check(self, amount: int) -> None:
         """Raise unless `amount` is free."""
@@ -54,6 +64,10 @@ class Capacity:
         self.check(amount)
         self.used += amount
 
+    def give_back(self, amount: int) -> None:
+        """Free what was taken."""
+        self.used -= amount
+
     @contextmanager
     def holding(self, amount: int) -> Iterator[None]:
         """Keep `amount` for the length of a block."""
@@ -61,4 +75,4 @@ class Capacity:
         try:
             yield
         finally:
-            self.used -= amount
+            self.give_back(amount)

@@ -1,8 +1,10 @@
-"""Listening on an address, with or without TLS, until a signal says to stop."""
+"""Listening on an address, with or without TLS, until told to stop."""
 
+import asyncio
 import signal
 import socket
 import ssl
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,10 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from sentinode.errors import InputError, UnavailableError, UsageError
+from sentinode.serve.http import limits
+from sentinode.serve.http.connection import ConnectionMiddleware, Connections, TimedLoop
+
+_CHECK_EVERY_S = 0.2
 
 
 class Listener:
@@ -19,13 +25,17 @@ class Listener:
         self, app: ASGIApp, host: str, port: int, tls_cert: Path | None, tls_key: Path | None, **settings: Any
     ) -> None:
         _check_tls(tls_cert, tls_key)
+        self._connections: Connections = {}
+        # httptools, uvicorn's default, skips the body of a request that offers HTTP/2, as Java's client does.
+        settings.setdefault("http", "h11")
         config = uvicorn.Config(
-            app,
-            loop="uvloop",
+            ConnectionMiddleware(app, self._connections),
             ws="none",
             lifespan="off",
             ssl_certfile=tls_cert,
             ssl_keyfile=tls_key,
+            h11_max_incomplete_event_size=limits.MAX_HEADER_BYTES,
+            timeout_keep_alive=int(limits.MAX_SILENCE_S),
             # Its access log would hold paths, which are the client's text. So would a forwarded address.
             access_log=False,
             proxy_headers=False,
@@ -39,19 +49,34 @@ class Listener:
         scheme = "https" if tls_cert else "http"
         self.url = f"{scheme}://[{address}]:{port}" if ":" in address else f"{scheme}://{address}:{port}"
 
-    def run(self) -> None:
-        """Answer requests until SIGTERM, SIGINT or `stop`."""
+    def run(self, stop: threading.Event | None = None) -> None:
+        """Answer requests until `stop` is set, the method `stop` is called or, on the main thread, a signal comes."""
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        signals = (signal.SIGTERM, signal.SIGINT) if is_main_thread else ()
         # uvicorn raises the signal again once it has finished, which would make a clean stop look like a kill.
-        before = {number: signal.signal(number, self._server.handle_exit) for number in (signal.SIGTERM, signal.SIGINT)}
+        handlers_before = {number: signal.signal(number, self._server.handle_exit) for number in signals}
         try:
-            self._server.run([self._socket])
+            with self._socket, asyncio.Runner(loop_factory=lambda: TimedLoop(self._connections)) as runner:
+                runner.run(self._serve(stop or threading.Event()))
         finally:
-            for number, handler in before.items():
+            for number, handler in handlers_before.items():
                 signal.signal(number, handler)
 
     def stop(self) -> None:
         """Make `run` return. Any thread may call it."""
         self._server.should_exit = True
+
+    async def _serve(self, stop: threading.Event) -> None:
+        serving = asyncio.create_task(self._server.serve([self._socket]))
+        while not serving.done():
+            await asyncio.wait([serving], timeout=_CHECK_EVERY_S)
+            if stop.is_set():
+                self.stop()
+            for connection in list(self._connections.values()):
+                if self._server.should_exit:
+                    connection.hurry()
+                connection.drop_if_late()
+        serving.result()
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -61,14 +86,14 @@ def _bind(host: str, port: int) -> socket.socket:
         return socket.create_server((address, port), family=family, backlog=2048)
     except OSError as error:
         raise UnavailableError(
-            f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port."
+            f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another address or port."
         ) from None
 
 
 def _check_tls(cert: Path | None, key: Path | None) -> None:
     if cert is None:
         if key is not None:
-            raise UsageError("--tls-key needs --tls-cert.")
+            raise UsageError("A TLS key needs its certificate. Give both.")
         return
     try:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(cert, key, password="")

@@ -1,7 +1,5 @@
 """What every request passes through: the access check on its way in, the audit log on its way out."""
 
-from collections.abc import Callable
-
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -23,33 +21,42 @@ def error_reply(error: Rejected) -> JSONResponse:
 class AuditMiddleware:
     """ASGI middleware. The routes find the request's `RequestLog` in `scope["log"]`."""
 
-    def __init__(self, app: ASGIApp, service: Service, access: Access, audit: Callable[[str], None]) -> None:
-        self._app, self._service, self._access, self._audit = app, service, access, audit
+    def __init__(self, app: ASGIApp, service: Service, access: Access) -> None:
+        self._app = app
+        self._service = service
+        self._access = access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scope["log"] = log = RequestLog(client=scope["client"][0] if scope.get("client") else "")
+        log = RequestLog(client=scope["client"][0] if scope.get("client") else "")
+        scope["log"] = log
 
-        async def send_marked(message: Message) -> None:
+        async def send_logged(message: Message) -> None:
             if message["type"] == "http.response.start":
                 log.status = message["status"]
+                log.route = getattr(scope.get("route"), "path", log.route)
+                await self._record(log)
                 message["headers"] = [*message["headers"], *_EVERY_REPLY, (b"x-request-id", log.request_id.encode())]
-                self._record(scope, log)
             await send(message)
 
         try:
             self._access.check_sender(scope)
             if scope["path"] not in OPEN_PATHS:
                 self._access.check_token(Headers(scope=scope))
+            await self._app(scope, receive, send_logged)
         except Rejected as error:
-            await error_reply(error)(scope, receive, send_marked)
-        else:
-            await self._app(scope, receive, send_marked)
+            await error_reply(error)(scope, receive, send_logged)
+        except _Unlogged as error:
+            log.scored = 0
+            await error_reply(Rejected(503, str(error)))(scope, receive, send_logged)
 
-    def _record(self, scope: Scope, log: RequestLog) -> None:
-        log.route = getattr(scope.get("route"), "path", log.route)
-        self._service.metrics.count(log)
+    async def _record(self, log: RequestLog) -> None:
+        """Log and count a reply that is about to go. Scores do not go unless their line has been written."""
         if log.route not in HEALTH_PATHS:
-            try:
-                self._audit(log.audit_line(self._service.manifest.sha256))
-            except OSError as error:
-                self._service.fail("The audit log cannot be written.", error)
+            why_unwritten = await self._service.audit.write(log.audit_line(self._service.manifest.sha256))
+            if why_unwritten and log.scored:
+                raise _Unlogged(why_unwritten)
+        self._service.metrics.count(log)
+
+
+class _Unlogged(Exception):
+    """It is no `Rejected`, since FastAPI would handle that and find its reply already begun."""

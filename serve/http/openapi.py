@@ -18,8 +18,13 @@ def _array(items: Any) -> dict[str, Any]:
 
 
 def _operation(takes: dict[str, Any], gives: dict[str, Any]) -> dict[str, Any]:
-    taken, given = ({kind: {"schema": schema} for kind, schema in each.items()} for each in (takes, gives))
-    return {"requestBody": {"required": True, "content": taken}, "responses": {"200": {"content": given}}}
+    """`takes` and `gives` hold a schema for each media type."""
+    request_content = {media_type: {"schema": schema} for media_type, schema in takes.items()}
+    reply_content = {media_type: {"schema": schema} for media_type, schema in gives.items()}
+    return {
+        "requestBody": {"required": True, "content": request_content},
+        "responses": {"200": {"content": reply_content}},
+    }
 
 
 _TENSOR = _object(name=_TEXT, datatype=_TEXT, shape=_array({"type": "integer"}), data=_array({"type": "number"}))
@@ -45,7 +50,11 @@ _RESULT = _object(
 )
 PREDICT = _operation(
     {"multipart/form-data": _object(files=_array(_FILE)), "application/octet-stream": _FILE},
-    {"application/json": _object(model_sha256=_TEXT, runtime=_TEXT, precision=_TEXT, results=_array(_RESULT))},
+    {
+        "application/json": _object(
+            model_sha256=_TEXT, runtime=_TEXT, precision=_TEXT, warning=_TEXT, results=_array(_RESULT)
+        )
+    },
 )
 
 

@@ -1,140 +1,395 @@
 "use strict";
-const element = (id) => document.getElementById(id);
-const FILES_AT_ONCE = 64, BYTES_AT_ONCE = 32 << 20;
-const CLUTTER = /(^|\/)(\.|(__MACOSX|@eaDir|\$RECYCLE\.BIN)\/)|\.(db|ini|csv|txt|json|md)$/i;
-let token = "", model = null, rows = [], waiting = 0, sending = Promise.resolve();
+const FILES_AT_ONCE = 64;
+const BYTES_AT_ONCE = 32 << 20;
+const REPLY_TIMEOUT_MS = 120_000;
+const DRAW_EVERY_MS = 300;
+// What operating systems and archivers leave in a folder.
+const SYSTEM_FILE = /\/(\.|(__MACOSX|@eaDir|\$RECYCLE\.BIN)\/|(Thumbs\.db|desktop\.ini)$)/i;
 
-function complain(text) {
-  element("problem").textContent = text;
-  element("problem").hidden = !text;
+const element = (id) => document.getElementById(id);
+const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
+const count = (number, noun, plural = `${noun}s`) => `${number} ${number === 1 ? noun : plural}`;
+
+let token = "";
+// The model that the service had when it was last asked.
+let model = null;
+// One row for each chosen file, by its id. A row has:
+//   id, name, file, fingerprint   which file it is;
+//   choice                        the number of the drop or dialog that last gave it;
+//   isQueued                      whether it is waiting to be sent, or for its reply;
+//   result, reply                 the service's answer for it, and the facts of the model that gave that;
+//   problem                       why it has no answer. Unless it `isUnsendable`, trying again may help.
+const rows = new Map();
+const rowsByName = new Map();
+let choices = 0;
+let unreadFiles = 0;
+let systemFiles = 0;
+let hasUnsavedScores = false;
+// Stops the sending that is under way, if any.
+let sending = null;
+let drawTimer = null;
+
+// ---- Speaking to the service
+
+class ServiceError extends Error {}
+
+async function callOnce(path, body, stopped) {
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const timeout = new AbortController();
+  const timer = setTimeout(() => timeout.abort(), REPLY_TIMEOUT_MS);
+  const signal = AbortSignal.any(stopped ? [stopped, timeout.signal] : [timeout.signal]);
+  try {
+    const reply = await fetch(path, { method: body ? "POST" : "GET", headers, body, signal });
+    const isJson = reply.headers.get("Content-Type") === "application/json";
+    const content = isJson ? await reply.json() : { error: `The service answered ${reply.status}.` };
+    return { status: isJson ? reply.status : 502, content, retryAfterS: Number(reply.headers.get("Retry-After")) || 1 };
+  } catch {
+    throw new ServiceError(timeout.signal.aborted ? "The service did not answer in time." : "The service cannot be reached.");
+  } finally {
+    clearTimeout(timer);
+  }
 }
 
-async function call(path, body) {
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  for (let tries = 1; ; tries++) {
-    const reply = await fetch(path, { method: body ? "POST" : "GET", headers, body }).catch(() => {
-      throw new Error("The service cannot be reached.");
-    });
-    if (reply.ok) return reply.json();
-    if (reply.status === 401) {
+// A service that is busy, or is building its engine, is waited for.
+async function call(path, body, stopped) {
+  while (true) {
+    const { status, content, retryAfterS } = await callOnce(path, body, stopped);
+    if (status === 200) {
+      say("problem", "");
+      return content;
+    }
+    if (status === 401) {
       element("login").hidden = false;
       element("token").select();
+      throw new ServiceError(token ? "That token is wrong." : "The service needs its token.");
     }
-    if (reply.status !== 429 || tries === 30) {
-      const { error } = await reply.json().catch(() => ({ error: `The service answered ${reply.status}.` }));
-      throw new Error(reply.status === 401 ? (token ? "That token is wrong." : "") : error);
-    }
-    await new Promise((resume) => setTimeout(resume, 1000 * reply.headers.get("Retry-After")));
+    if (status !== 429 && status !== 503) throw new ServiceError(content.error);
+    say("problem", `Waiting for the service. ${content.error}`);
+    await pause(1000 * retryAfterS);
   }
+}
+
+async function askForModel(stopped) {
+  const { inputs, parameters } = await call("v2/models/sentinode", null, stopped);
+  const [, height, width] = inputs[0].shape;
+  model = { ...parameters, height, width };
+  describeModel();
 }
 
 async function connect() {
   try {
-    const { inputs, parameters } = await call("v2/models/sentinode");
-    const [, height, width] = inputs[0].shape;
-    model = parameters;
-    element("model").textContent =
-      `Patches of ${width} × ${height} px${model.spacing_um ? ` at ${model.spacing_um} µm per pixel` : ""}. ` +
-      (model.threshold ? `The percentage is the probability of class “${model.positive}”; ` +
-        `a patch is positive from ${percent(Number(model.threshold))}. ` : "") +
-      `Model ${model.model_sha256.slice(0, 12)}.`;
-    element("login").hidden = true;
-    element("drop").hidden = false;
-    complain("");
+    await askForModel();
   } catch (error) {
-    complain(error.message);
+    // The form already asks for the token.
+    const isFirstLogin = !token && !element("login").hidden;
+    say("problem", isFirstLogin ? "" : error.message);
+    return;
+  }
+  element("login").hidden = true;
+  element("drop").hidden = false;
+  retry();
+}
+
+// ---- Taking files in
+
+// Two 32-bit hashes. `crypto.subtle` is missing on a page that comes from another machine without TLS.
+function fingerprintOf(bytes) {
+  let first = 0x811c9dc5;
+  let second = 0;
+  for (let place = 0; place < bytes.length; place++) {
+    first = Math.imul(first ^ bytes[place], 0x01000193);
+    second = Math.imul((second << 13 | second >>> 19) + bytes[place], 0x9e3779b1);
+  }
+  return `${bytes.length} ${first} ${second}`;
+}
+
+const UNREADABLE = "The browser cannot read this file. If it was moved or changed, choose it again.";
+
+// The file's bytes, or null.
+async function contentOf(file) {
+  try {
+    return new Uint8Array(await file.arrayBuffer());
+  } catch {
+    return null;
   }
 }
+
+async function inspect({ file, name }) {
+  if (file?.size > BYTES_AT_ONCE) {
+    return { file, name, fingerprint: `${file.size}`, problem: "The file is too large for a patch. Is it a slide?" };
+  }
+  const content = await contentOf(file);
+  if (!content) return { file, name, fingerprint: null, problem: UNREADABLE };
+  return { file, name, fingerprint: fingerprintOf(content), problem: "" };
+}
+
+// As in the service's replies: the name without its extension, and a number if that is taken.
+function newId(name) {
+  const stem = name.normalize("NFC").replace(/(?<=[^/])\.\w+$/, "");
+  let id = stem;
+  for (let number = (rowsByName.get(name)?.length || 1) + 1; rows.has(id); number++) id = `${stem} (${number})`;
+  return id;
+}
+
+// A file that is chosen again takes its old row. Another file of the same name gets its own.
+function rowFor({ name, fingerprint }, choice) {
+  const namesakes = rowsByName.get(name) ?? [];
+  const earlier = namesakes.filter((row) => row.choice !== choice);
+  const same = earlier.find((row) => row.fingerprint === fingerprint) ?? earlier.find((row) => row.fingerprint === null);
+  if (same) return same;
+  const row = { id: newId(name) };
+  rows.set(row.id, row);
+  rowsByName.set(name, [...namesakes, row]);
+  return row;
+}
+
+async function takeFiles(chosen) {
+  const choice = ++choices;
+  say("problem", chosen.length ? "" : "There was no file to score.");
+  unreadFiles += chosen.length;
+  draw();
+  const inspected = [];
+  for (let start = 0; start < chosen.length; start += FILES_AT_ONCE) {
+    inspected.push(...await Promise.all(chosen.slice(start, start + FILES_AT_ONCE).map(inspect)));
+  }
+  for (const facts of inspected) {
+    const isUnsendable = facts.problem !== "";
+    update(rowFor(facts, choice), { ...facts, choice, isUnsendable, isQueued: !isUnsendable });
+  }
+  unreadFiles -= chosen.length;
+  sendQueued();
+}
+
+// A dropped file, or all those in a dropped folder. What cannot be opened has a name and no `file`.
+async function filesUnder(entry) {
+  const name = entry.fullPath.slice(1);
+  try {
+    if (entry.isFile) return [{ name, file: await new Promise((done, fail) => entry.file(done, fail)) }];
+    const reader = entry.createReader();
+    const files = [];
+    while (true) {
+      const entries = await new Promise((done, fail) => reader.readEntries(done, fail));
+      if (!entries.length) return files.flat(2);
+      files.push(await Promise.all(entries.map(filesUnder)));
+    }
+  } catch {
+    return [{ name, file: null }];
+  }
+}
+
+async function takeDropped(items) {
+  const found = [...items].filter((item) => item.kind === "file").map((item) => {
+    const entry = item.webkitGetAsEntry();
+    return entry ? filesUnder(entry) : named(item.getAsFile());
+  });
+  const files = (await Promise.all(found)).flat();
+  const wanted = files.filter(({ name }) => !SYSTEM_FILE.test(name));
+  systemFiles = files.length - wanted.length;
+  takeFiles(wanted);
+}
+
+const named = (file) => ({ file, name: file.name });
+
+// ---- Sending them
+
+function update(row, changes) {
+  Object.assign(row, changes, { card: null });
+}
+
+function nextGroup() {
+  const most = Math.min(FILES_AT_ONCE, Number(model.max_patches));
+  const group = [];
+  let bytes = 0;
+  for (const row of rows.values()) {
+    if (!row.isQueued) continue;
+    bytes += row.file.size;
+    if (bytes > BYTES_AT_ONCE || group.length === most) break;
+    group.push(row);
+  }
+  return group;
+}
+
+async function send(group, stopped) {
+  // The browser would fail the whole request for one file that it cannot read, so each is read here.
+  const contents = await Promise.all(group.map((row) => contentOf(row.file)));
+  const form = new FormData();
+  const sent = [];
+  group.forEach((row, place) => {
+    if (contents[place]) {
+      form.append("files", new Blob([contents[place]]), row.name);
+      sent.push(row);
+    } else {
+      update(row, { isQueued: false, isUnsendable: true, fingerprint: null, problem: UNREADABLE });
+    }
+  });
+  if (!sent.length) return;
+  const { results, ...reply } = await call("predict?preview=true", form, stopped);
+  sent.forEach((row, place) => update(row, { isQueued: false, problem: "", result: results[place], reply }));
+  hasUnsavedScores = true;
+  if (reply.model_sha256 !== model.model_sha256) await askForModel(stopped);
+}
+
+async function sendQueued() {
+  if (sending) return draw();
+  sending = new AbortController();
+  draw();
+  try {
+    for (let group = nextGroup(); group.length; group = nextGroup()) {
+      await send(group, sending.signal);
+      drawTimer ??= setTimeout(draw, DRAW_EVERY_MS);
+    }
+  } catch (error) {
+    const problem = sending.signal.aborted ? "Scoring was stopped." : error.message;
+    say("problem", problem);
+    for (const row of rows.values()) {
+      if (row.isQueued) update(row, { isQueued: false, problem });
+    }
+  }
+  sending = null;
+  draw();
+}
+
+const isScored = (row) => row.result !== undefined && !row.result.refused;
+const isOfEarlierModel = (row) => row.result !== undefined && row.reply.model_sha256 !== model.model_sha256;
+const canRetry = (row) => !row.isQueued && !row.isUnsendable && (!row.result || isOfEarlierModel(row));
+
+function retry() {
+  for (const row of rows.values()) {
+    if (canRetry(row)) row.isQueued = true;
+  }
+  sendQueued();
+}
+
+// ---- Showing the results
 
 // Rounding must not claim certainty.
-const percent = (share) => (share > 0.999 ? ">99.9%" : share < 0.001 ? "<0.1%" : `${(100 * share).toFixed(1)}%`);
-const scoreOf = (result) => result.probability ?? result[`probability_${result.prediction}`];
-
-function add(tag, className, text, parent) {
-  return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
+function percent(share) {
+  if (share > 0.999) return ">99.9%";
+  if (share < 0.001) return "<0.1%";
+  return `${(100 * share).toFixed(1)}%`;
 }
 
-function cardFor(result, positive) {
-  const card = document.createElement("li");
-  if (result.refused) {
-    card.className = "refused";
-    add("b", "", "Not scored", card);
-    add("div", "flag", result.refused, card);
-  } else {
-    const isPositive = result.prediction === positive;
-    card.className = isPositive ? "positive" : "";
-    Object.assign(add("img", "", "", add("div", "picture", "", card)), { src: result.preview, alt: "The patch", draggable: false });
-    const score = add("div", "score", "", card);
-    add("b", "", percent(scoreOf(result)), score);
-    add("span", "", positive === undefined ? result.prediction : isPositive ? "positive" : "negative", score);
-    if (result.quality !== "ok") add("div", "flag", `⚠ ${result.quality.replace("_", " ")}`, card);
+const scoreOf = ({ result }) => result.probability ?? result[`probability_${result.prediction}`];
+const isPositive = (row) => isScored(row) && row.result.prediction === row.reply.positive;
+
+function whyUnscored(row) {
+  if (row.result) return row.result.refused;
+  return row.isQueued ? "It had not been scored yet." : row.problem;
+}
+
+function add(parent, tag, className, textContent = "") {
+  return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent }));
+}
+
+// Messages mark a command with backticks.
+function addMessage(parent, text) {
+  text.split("`").forEach((part, place) => add(parent, place % 2 ? "code" : "span", "", part));
+}
+
+function say(id, text) {
+  element(id).replaceChildren();
+  addMessage(element(id), text);
+  element(id).hidden = !text;
+}
+
+function describeModel() {
+  const shownClasses = JSON.parse(model.shown_classes);
+  const spacing = model.spacing_um ? ` at ${model.spacing_um} µm per pixel` : "";
+  let meaning = `It tells apart ${shownClasses.join(", ")}. The percentage is the probability of the likeliest.`;
+  if (model.positive !== undefined) {
+    const positive = shownClasses[JSON.parse(model.classes).indexOf(model.positive)];
+    const threshold = percent(Number(model.threshold));
+    meaning = `The percentage is the probability of ${positive}. A patch is called ${positive} from ${threshold}.`;
   }
-  add("div", "quiet", result.file, card);
+  element("model").textContent =
+    `Model ${model.model_sha256.slice(0, 12)} takes patches of ${model.width} × ${model.height} px${spacing}. ${meaning}`;
+  // The cards of an earlier model must now say so.
+  for (const row of rows.values()) row.card = null;
+}
+
+function cardFor(row) {
+  const card = document.createElement("li");
+  if (isScored(row)) {
+    const { result, reply } = row;
+    card.className = isPositive(row) ? "positive" : "";
+    const picture = add(add(card, "div", "picture"), "img", "");
+    Object.assign(picture, { src: result.preview, alt: "The patch", draggable: false });
+    const score = add(card, "div", "score");
+    add(score, "b", "", percent(scoreOf(row)));
+    add(score, "span", "", reply.shown_classes[result.prediction]);
+    if (result.quality !== "ok") add(card, "div", "flag", `⚠ ${result.quality.replace("_", " ")}`);
+    if (isOfEarlierModel(row)) {
+      const threshold = reply.threshold === undefined ? "" : `, with the threshold ${percent(reply.threshold)}`;
+      add(card, "div", "flag earlier", `⚠ by the earlier model ${reply.model_sha256.slice(0, 12)}${threshold}`);
+    }
+  } else {
+    card.className = "refused";
+    add(card, "b", "", "Not scored");
+    addMessage(add(card, "div", "flag"), whyUnscored(row));
+  }
+  const isNumbered = !row.name.normalize("NFC").startsWith(row.id);
+  add(card, "div", "quiet", isNumbered ? `${row.name}, as ${row.id}` : row.name);
   return card;
 }
 
-function show() {
-  const sign = element("sort").value === "lowest" ? 1 : -1;
-  const byName = (a, b) => a.file.localeCompare(b.file, undefined, { numeric: true });
-  const byScore = (a, b) => !a.refused - !b.refused || (a.refused ? 0 : sign * (scoreOf(a) - scoreOf(b)));
-  rows.sort(element("sort").value === "name" ? byName : byScore);
-  element("cards").replaceChildren(...rows.map((row) => row.card));
-  const count = (name) => rows.filter((row) => row.card.className === name).length;
-  const parts = [`${rows.length - count("refused")} scored`];
-  if (model.positive !== undefined) parts.push(`${count("positive")} positive`);
-  if (count("refused")) parts.push(`${count("refused")} not scored`);
-  if (waiting) parts.push(`${waiting} to go`);
-  element("summary").textContent = parts.join(", ");
-  element("tools").hidden = !rows.length && !waiting;
-  element("download").disabled = element("clear").disabled = waiting > 0;
+const NAME_ORDER = new Intl.Collator(undefined, { numeric: true });
+
+// By score, the files that have none come first, so that they are seen.
+function sortedRows() {
+  const all = [...rows.values()];
+  const order = element("sort").value;
+  if (order === "name") return all.sort((a, b) => NAME_ORDER.compare(a.name, b.name));
+  const sign = order === "lowest" ? 1 : -1;
+  const scored = all.filter(isScored).sort((a, b) => sign * (scoreOf(a) - scoreOf(b)));
+  return [...all.filter((row) => !isScored(row)), ...scored];
 }
 
-async function send(group) {
-  const form = new FormData();
-  for (const { file, name } of group) form.append("files", file, name);
-  let reply;
-  try {
-    if (group[0].file.size > BYTES_AT_ONCE) throw new Error("The file is too large for a patch. Is it a slide?");
-    reply = await call("predict?preview=true", form);
-  } catch (error) {
-    reply = { results: group.map(() => ({ refused: error.message || "The token is needed." })) };
+function summaryOf(all) {
+  const finished = all.filter((row) => !row.isQueued);
+  const scored = finished.filter(isScored);
+  const parts = [`${scored.length} scored`];
+  if (model.positive !== undefined) parts.push(`${scored.filter(isPositive).length} positive`);
+  const others = {
+    "by an earlier model": scored.filter(isOfEarlierModel).length,
+    "not scored": finished.length - scored.length,
+    "to go": all.length - finished.length + unreadFiles,
+  };
+  for (const [what, number] of Object.entries(others)) {
+    if (number) parts.push(`${number} ${what}`);
   }
-  reply.results.forEach((result, place) => {
-    // Browsers escape some characters of a name in a form.
-    const file = group[place].name, id = file === result.file ? result.id : file.replace(/\.\w+$/, "");
-    const row = { ...result, file, id, model_sha256: reply.model_sha256 };
-    rows.push({ ...row, card: cardFor(row, reply.positive) });
-  });
-  waiting -= group.length;
-  show();
+  if (systemFiles) parts.push(`${count(systemFiles, "system file")} passed over`);
+  return parts.join(", ");
 }
 
-function score(files) {
-  const groups = [];
-  let bytes = Infinity;
-  for (const item of files.filter(({ name }) => !CLUTTER.test(name))) {
-    if ((bytes += item.file.size) > BYTES_AT_ONCE || groups.at(-1).length >= Math.min(FILES_AT_ONCE, model.max_patches)) {
-      groups.push([]);
-      bytes = item.file.size;
-    }
-    groups.at(-1).push(item);
-    waiting++;
-  }
-  complain(groups.length ? "" : "There was no patch among those files.");
-  for (const group of groups) sending = sending.then(() => send(group));
-  show();
+// The service looks at the colour of each group of files that it is sent.
+function colourWarning(all) {
+  const warned = all.filter((row) => isScored(row) && row.reply.warning);
+  if (!warned.length) return "";
+  return `Among ${count(warned.length, "patch", "patches")} here: ${warned[0].reply.warning}`;
 }
 
-async function filesUnder(entry) {
-  if (entry.isFile) {
-    return [{ file: await new Promise((done, fail) => entry.file(done, fail)), name: entry.fullPath.slice(1) }];
+function draw() {
+  clearTimeout(drawTimer);
+  drawTimer = null;
+  const all = sortedRows();
+  const cards = document.createDocumentFragment();
+  for (const row of all) {
+    if (row.isQueued && !row.result) continue;
+    row.card ??= cardFor(row);
+    cards.append(row.card);
   }
-  const reader = entry.createReader(), found = [];
-  for (let some; (some = await new Promise((done, fail) => reader.readEntries(done, fail))).length; ) {
-    found.push(await Promise.all(some.map(filesUnder)));
-  }
-  return found.flat(2);
+  element("cards").replaceChildren(cards);
+  element("summary").textContent = summaryOf(all);
+  say("colour", colourWarning(all));
+  const retriable = all.filter(canRetry).length;
+  element("retry").textContent = `Score ${count(retriable, "file")} again`;
+  element("retry").hidden = !retriable;
+  element("stop").hidden = !sending;
+  element("clear").disabled = Boolean(sending) || unreadFiles > 0;
+  element("tools").hidden = !all.length && !unreadFiles;
 }
+
+// ---- The CSV file
 
 // As in Sentinode's other tables, a spreadsheet must not run a name as a formula.
 function cell(value) {
@@ -144,15 +399,30 @@ function cell(value) {
 }
 
 function download() {
-  const scores = model.positive !== undefined ? ["probability"] : JSON.parse(model.classes).map((name) => `probability_${name}`);
-  const columns = ["id", ...scores, "prediction", "quality", "file", "refused", "model_sha256"];
-  const lines = [columns, ...rows.map((row) => columns.map((column) => row[column]))];
-  const href = URL.createObjectURL(new Blob(lines.map((line) => `${line.map(cell).join(",")}\n`), { type: "text/csv" }));
+  const records = sortedRows().map((row) => ({
+    ...row.result,
+    id: row.id,
+    file: row.name,
+    refused: whyUnscored(row),
+    model_sha256: row.reply?.model_sha256,
+  }));
+  const classes = JSON.parse(model.classes);
+  const scoreColumns = new Set(model.positive === undefined ? classes.map((name) => `probability_${name}`) : ["probability"]);
+  // An earlier model may have had other classes.
+  for (const column of records.flatMap(Object.keys)) {
+    if (column.startsWith("probability")) scoreColumns.add(column);
+  }
+  const columns = ["id", ...scoreColumns, "prediction", "quality", "file", "refused", "model_sha256"];
+  const table = [columns, ...records.map((record) => columns.map((column) => record[column]))];
+  const lines = table.map((values) => `${values.map(cell).join(",")}\n`);
+  const href = URL.createObjectURL(new Blob(lines, { type: "text/csv" }));
   Object.assign(document.createElement("a"), { href, download: "scores.csv" }).click();
   URL.revokeObjectURL(href);
+  hasUnsavedScores = false;
 }
 
-const named = (file) => ({ file, name: file.name });
+// ---- The controls
+
 element("login").onsubmit = (event) => {
   event.preventDefault();
   token = element("token").value.trim();
@@ -160,26 +430,30 @@ element("login").onsubmit = (event) => {
 };
 element("choose").onclick = () => element("files").click();
 element("files").onchange = ({ target }) => {
-  score([...target.files].map(named));
+  takeFiles([...target.files].map(named));
   target.value = "";
 };
 document.ondragover = document.ondragleave = (event) => {
   event.preventDefault();
   element("drop").classList.toggle("over", event.type === "dragover");
 };
-document.ondrop = async (event) => {
+document.ondrop = (event) => {
   document.ondragleave(event);
-  if (!model) return;
-  const dropped = [...event.dataTransfer.items].filter((item) => item.kind === "file").map((item) => {
-    const entry = item.webkitGetAsEntry();
-    return entry ? filesUnder(entry) : named(item.getAsFile());
-  });
-  await Promise.all(dropped).then((found) => score(found.flat()), (error) => complain(error.message));
+  if (model) takeDropped(event.dataTransfer.items);
 };
-element("sort").onchange = show;
+element("sort").onchange = draw;
+element("retry").onclick = retry;
+element("stop").onclick = () => sending?.abort();
 element("download").onclick = download;
 element("clear").onclick = () => {
-  rows = [];
-  show();
+  rows.clear();
+  rowsByName.clear();
+  systemFiles = 0;
+  hasUnsavedScores = false;
+  draw();
+};
+// The scores are kept nowhere but on this page.
+window.onbeforeunload = (event) => {
+  if (hasUnsavedScores || sending) event.preventDefault();
 };
 connect();

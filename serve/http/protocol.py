@@ -4,6 +4,7 @@ import json
 import math
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 from sentinode.arrays import Pixels
 from sentinode.data.sources import MemoryArray
 from sentinode.errors import InputError
-from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION, Manifest
+from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION
 from sentinode.formats.stored import explain
 from sentinode.images import PatchShape
 from sentinode.serve.http import limits
@@ -21,9 +22,12 @@ from sentinode.serve.scores import Scores
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 PROBABILITY = "probability"
-_DATATYPES = {OUTPUT: ("FP32", "<f4"), PROBABILITY: ("FP64", "<f8")}
+#: Each output's type, as the protocol and NumPy name it.
+DATATYPES = {OUTPUT: ("FP32", "<f4"), PROBABILITY: ("FP64", "<f8")}
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+# As int8, an opening bracket becomes 1 and a closing one -1.
+_DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 class _Strict(BaseModel):
@@ -63,37 +67,52 @@ class InferenceRequest(_Strict):
     id: str | None = Field(None, max_length=1024)
     parameters: RequestParameters = RequestParameters()
     inputs: list[Input] = Field(min_length=1, max_length=1)
-    outputs: list[Output] = Field([], max_length=len(_DATATYPES))
+    outputs: list[Output] = Field([], max_length=len(DATATYPES))
+
+    @property
+    def count(self) -> int:
+        """The number of patches."""
+        return self.inputs[0].shape[0]
 
 
-class JsonGauge:
+class JsonLimits:
     """Measures JSON as it arrives, so that one too large or too deep is never parsed."""
 
     def __init__(self) -> None:
-        self._bytes = self._depth = self._containers = self._quotes = 0
-        self._held = b""
+        self._bytes = 0
+        self._depth = 0
+        self._containers = 0
+        self._in_string = False
+        #: A backslash that ended the last piece, and escapes the first byte of the next.
+        self._open_escape = b""
 
     def feed(self, piece: bytes) -> None:
         """Take the next bytes, or raise."""
         self._bytes += len(piece)
         if self._bytes > limits.MAX_JSON_BYTES:
             raise Rejected(413, f"The JSON is over the limit of {limits.MAX_JSON_BYTES >> 20} MB. Send binary tensors.")
-        plain = _ESCAPE.sub(b"", self._held + piece)
-        self._held = b"\\" if plain.endswith(b"\\") else b""
-        marks = np.frombuffer(plain.translate(None, _NOT_STRUCTURE), np.uint8)
-        if not len(marks):
+        brackets = self._brackets_in(piece)
+        if not brackets:
             return
-        is_quote = marks == ord('"')
-        quotes = self._quotes + is_quote.cumsum()
-        brackets = marks[~is_quote & (quotes % 2 == 0)]
-        opens = (brackets == ord("[")) | (brackets == ord("{"))
-        depths = self._depth + np.where(opens, 1, -1).cumsum()
-        self._quotes, self._containers = int(quotes[-1]), self._containers + int(opens.sum())
-        self._depth = int(depths[-1]) if len(depths) else self._depth
-        if depths.max(initial=0) > limits.MAX_JSON_DEPTH:
+        steps = np.frombuffer(brackets.translate(_DEPTH_STEPS), np.int8)
+        depths = self._depth + steps.cumsum()
+        self._depth = int(depths[-1])
+        self._containers += brackets.count(b"[") + brackets.count(b"{")
+        if depths.max() > limits.MAX_JSON_DEPTH:
             raise Rejected(400, f"The JSON nests deeper than the limit of {limits.MAX_JSON_DEPTH}.")
         if self._containers > limits.MAX_JSON_CONTAINERS:
             raise Rejected(413, f"The JSON has over {limits.MAX_JSON_CONTAINERS:,} arrays. Send binary tensors.")
+
+    def _brackets_in(self, piece: bytes) -> bytes:
+        """The brackets and braces that lie outside strings."""
+        unescaped = _ESCAPE.sub(b"", self._open_escape + piece)
+        self._open_escape = b"\\" if unescaped.endswith(b"\\") else b""
+        # The stretches between quotes lie outside a string and inside one by turns.
+        stretches = unescaped.translate(None, _NOT_STRUCTURE).split(b'"')
+        outside = stretches[1::2] if self._in_string else stretches[::2]
+        if len(stretches) % 2 == 0:
+            self._in_string = not self._in_string
+        return b"".join(outside)
 
 
 def parse_request(text: bytes | bytearray, shape: PatchShape) -> InferenceRequest:
@@ -103,20 +122,28 @@ def parse_request(text: bytes | bytearray, shape: PatchShape) -> InferenceReques
     except ValidationError as error:
         raise Rejected(400, f"The request is not valid. {explain(error)}.") from None
     [image] = request.inputs
-    limits.check_count(image.shape[0], shape)
-    if not 0 < math.prod(image.shape) <= limits.MAX_BODY_BYTES or (len(image.shape) == 3 and not shape.grey):
+    _check_shape(tuple(image.shape), shape)
+    return request
+
+
+# Clients send the same few shapes again and again.
+@lru_cache(maxsize=limits.MAX_PATCHES)
+def _check_shape(sent: tuple[int, ...], shape: PatchShape) -> None:
+    limits.check_count(sent[0], shape)
+    lacks_channels = len(sent) == 3 and not shape.grey
+    if lacks_channels or not 0 < math.prod(sent) <= limits.MAX_BODY_BYTES:
         raise Rejected(400, f"{INPUT} must have the shape [N,{shape.height},{shape.width},3], with N from 1.")
     try:
-        MemoryArray(np.broadcast_to(np.uint8(0), image.shape), INPUT).check(shape)
+        MemoryArray(np.broadcast_to(np.uint8(0), sent), INPUT).check(shape)
     except InputError as error:
         raise Rejected(400, str(error)) from None
-    return request
 
 
 def pixels_of(request: InferenceRequest, binary: bytes | bytearray) -> Pixels:
     """The input tensor, from the request's JSON or from the bytes after it."""
     [image] = request.inputs
-    size, declared = math.prod(image.shape), image.parameters.binary_data_size
+    size = math.prod(image.shape)
+    declared = image.parameters.binary_data_size
     if (image.data is None) == (declared is None):
         raise Rejected(400, f"{INPUT} needs either data, or parameters.binary_data_size.")
     if len(binary) != (declared or 0):
@@ -152,34 +179,31 @@ class Reply:
 def reply_to(request: InferenceRequest, scores: Scores) -> Reply:
     """The outputs that were asked for, each in the form that was asked for."""
     tensors = {OUTPUT: scores.logits, PROBABILITY: scores.probability}
-    wanted: dict[str, bool | None] = {output.name: output.parameters.binary_data for output in request.outputs}
     outputs, binaries = [], []
-    for name, binary in (wanted or dict.fromkeys(tensors)).items():
-        tensor, (datatype, dtype) = tensors[name], _DATATYPES[name]
+    for name, is_binary in _wanted_outputs(request).items():
+        tensor = tensors[name]
+        datatype, dtype = DATATYPES[name]
         output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": tensor.shape}
-        if request.parameters.binary_data_output if binary is None else binary:
+        if is_binary:
             binaries.append(tensor.astype(dtype).tobytes())
             output["parameters"] = {"binary_data_size": len(binaries[-1])}
         else:
             output["data"] = tensor.ravel().tolist()
         outputs.append(output)
-    content = {"model_name": MODEL, "model_version": VERSION} | ({} if request.id is None else {"id": request.id})
-    text = json.dumps(content | {"parameters": {"model_sha256": scores.manifest.sha256}, "outputs": outputs}).encode()
+    content: dict[str, Any] = {"model_name": MODEL, "model_version": VERSION}
+    if request.id is not None:
+        content["id"] = request.id
+    content["parameters"] = {"model_sha256": scores.manifest.sha256}
+    content["outputs"] = outputs
+    text = json.dumps(content).encode()
     return Reply(b"".join([text, *binaries]), len(text) if binaries else None)
 
 
-def model_metadata(manifest: Manifest, engine_facts: dict[str, str]) -> dict[str, Any]:
-    """The model's tensors, what a caller needs to turn them into decisions, and where it runs."""
-    facts = manifest.data
-    shapes = {
-        OUTPUT: [-1, len(facts.classes)],
-        PROBABILITY: [-1, len(facts.classes)] if facts.positive is None else [-1],
-    }
-    return {
-        "name": MODEL,
-        "versions": [VERSION],
-        "platform": "sentinode",
-        "inputs": [{"name": INPUT, "datatype": "UINT8", "shape": [-1, facts.height, facts.width, 3]}],
-        "outputs": [{"name": name, "datatype": _DATATYPES[name][0], "shape": shape} for name, shape in shapes.items()],
-        "parameters": manifest.parameters | engine_facts | {"max_patches": str(limits.max_patches(facts.shape))},
-    }
+def _wanted_outputs(request: InferenceRequest) -> dict[str, bool]:
+    """Each output's name, and whether it goes as bytes. A request that names none gets them all."""
+    by_default = request.parameters.binary_data_output
+    wanted: dict[str, bool] = {}
+    for output in request.outputs:
+        is_binary = output.parameters.binary_data
+        wanted[output.name] = by_default if is_binary is None else is_binary
+    return wanted or dict.fromkeys(DATATYPES, by_default)

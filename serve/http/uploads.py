@@ -32,6 +32,8 @@ class Upload:
     name: str = ""
     content: bytearray = field(default_factory=bytearray)
     refused: str | None = None
+    #: Its row among the decoded pixels, if it could be read.
+    place: int | None = None
 
 
 class _Form:
@@ -39,23 +41,27 @@ class _Form:
 
     def __init__(self, shape: PatchShape) -> None:
         self.uploads: list[Upload] = []
-        self.ended, self._shape, self._header = False, shape, [b"", b""]
+        self.ended = False
+        self._shape = shape
+        self._header_name = b""
+        self._header_value = b""
 
     def on_part_begin(self) -> None:
         self.uploads.append(Upload())
         check_count(len(self.uploads), self._shape)
 
     def on_header_field(self, data: bytes, start: int, end: int) -> None:
-        self._header[0] += data[start:end]
+        self._header_name += data[start:end]
 
     def on_header_value(self, data: bytes, start: int, end: int) -> None:
-        self._header[1] += data[start:end]
+        self._header_value += data[start:end]
 
     def on_header_end(self) -> None:
-        if self._header[0].lower() == b"content-disposition":
-            options = parse_options_header(self._header[1])[1]
+        if self._header_name.lower() == b"content-disposition":
+            _, options = parse_options_header(self._header_value)
             self.uploads[-1].name = options.get(b"filename", options.get(b"name", b"")).decode(errors="replace")
-        self._header = [b"", b""]
+        self._header_name = b""
+        self._header_value = b""
 
     def on_part_data(self, data: bytes, start: int, end: int) -> None:
         self.uploads[-1].content += data[start:end]
@@ -68,7 +74,8 @@ async def read_uploads(body: Body, content_type: str, shape: PatchShape) -> list
     """Every part of a multipart form. Any other body is one file."""
     kind, options = parse_options_header(content_type)
     if kind.lower() != b"multipart/form-data":
-        if content := bytearray().join([piece async for piece in body]):
+        content = bytearray().join([piece async for piece in body])
+        if content:
             return [Upload("image", content)]
         raise Rejected(400, "The body is empty. Send an image file, or a multipart form of them.")
     form = _Form(shape)
@@ -86,36 +93,62 @@ async def read_uploads(body: Body, content_type: str, shape: PatchShape) -> list
 
 def decode_uploads(uploads: list[Upload], shape: PatchShape) -> Pixels:
     """The pixels of the files that can be read, in order. The others are marked as refused."""
-    pixels, count = np.empty((len(uploads), shape.height, shape.width, 3), np.uint8), 0
+    pixels = np.empty((len(uploads), shape.height, shape.width, 3), np.uint8)
+    count = 0
     for upload in uploads:
         try:
             check_patch_file(upload.name, len(upload.content))
             pixels[count] = decode_patch(bytes(upload.content), shape)
-            count += 1
         except InputError as error:
             upload.refused = str(error)
+        else:
+            upload.place = count
+            count += 1
     return pixels[:count]
 
 
 def results_for(uploads: list[Upload], scores: Scores, previews: Pixels | None) -> list[dict[str, Any]]:
     """A row for each file: the columns of `predict`, or `refused`. `scores` are of `decode_uploads`' pixels."""
-    scored = dict(zip(scores.places.tolist(), scores.rows(), strict=True))
-    columns, late = score_columns(scores.manifest), iter(scores.refused)
-    results, place = [], 0
-    for upload in uploads:
-        result: dict[str, Any] = {"file": upload.name, "id": without_suffix(upload.name)}
-        if upload.refused is None and place in scored:
-            result |= zip(columns[1:], scored[place][1:], strict=True)
-            if previews is not None:
-                result["preview"] = _data_url(previews[place])
+    columns = score_columns(scores.manifest)
+    rows = dict(zip(scores.places.tolist(), scores.rows(), strict=True))
+    refused_by_model = iter(scores.refused)
+    results = []
+    for upload, id_ in zip(uploads, unique_ids([upload.name for upload in uploads]), strict=True):
+        result: dict[str, Any] = {"file": upload.name, "id": id_}
+        if upload.place is None:
+            result["refused"] = f"The file {upload.refused}"
+        elif upload.place not in rows:
+            result["refused"] = f"The file {next(refused_by_model).reason}"
         else:
-            result["refused"] = f"The file {upload.refused or next(late).reason}"
-        place += upload.refused is None
+            # The predictor's own id, in the first column, is only the patch's place in its batch.
+            result.update(zip(columns[1:], rows[upload.place][1:], strict=True))
+            if previews is not None:
+                result["preview"] = _data_url(previews[upload.place])
         results.append(result)
     return results
 
 
+def unique_ids(names: list[str]) -> list[str]:
+    """Each name without its extension. An upload has no folder to tell it by, so a repeat gets a number: `a (2)`."""
+    stems = [without_suffix(name) for name in names]
+    taken = set(stems)
+    last_numbers: dict[str, int] = {}
+    ids = []
+    for stem in stems:
+        id_ = stem
+        if stem in last_numbers:
+            while id_ in taken:
+                last_numbers[stem] += 1
+                id_ = f"{stem} ({last_numbers[stem]})"
+            taken.add(id_)
+        else:
+            last_numbers[stem] = 1
+        ids.append(id_)
+    return ids
+
+
 def _data_url(pixels: Pixels) -> str:
     """Browsers cannot show TIFF."""
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -4,7 +4,6 @@ import http.client
 import json
 import ssl
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,30 +17,11 @@ from sentinode.serve.http.access import Access
 from sentinode.serve.http.limits import Rejected
 from sentinode.serve.triton import write_repository
 from tests.made import sentinode
-from tests.made_service import INFER, on_the_wire, probabilities_in, serving, tensor_request
-
-# The engine's work waits while the file `hold` exists, and fails while `break` does.
-STEERED = """
-import pathlib, time
-from sentinode.serve.runtimes.openvino import _Lane
-from sentinode.serve.http import limits
-limits.MAX_PATCHES = 4
-folder, run = pathlib.Path({folder!r}), _Lane.run
-def steered(lane, count):
-    while (folder / "hold").exists():
-        time.sleep(0.01)
-    if (folder / "break").exists():
-        raise RuntimeError("the device is lost")
-    return run(lane, count)
-_Lane.run = steered
-"""
+from tests.made_service import INFER, on_the_wire, probabilities_in, serving, steering, tensor_request, wait_until
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+def steered(folder, **limits):
+    return steering(folder, MAX_PATCHES=4, **limits)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +38,8 @@ def wait_until(condition):
     ],
 )
 def test_host_and_origin_are_checked(service, headers, status):
-    assert service.get("/v2", headers=headers).status_code == status
+    reply = service.get("/v2", headers=headers)
+    assert reply.status_code == status and " --" not in reply.text
 
 
 def test_it_does_not_start_open_to_other_machines(bundle, tmp_path):
@@ -106,9 +87,10 @@ def test_tls_the_token_and_an_audit_log_that_holds_no_secret(bundle, predictor, 
 
 def test_overload_is_turned_away_and_sigterm_finishes_what_was_accepted(bundle, predictor, pixels, tmp_path):
     (hold := tmp_path / "hold").touch()
-    steered = STEERED.format(folder=str(tmp_path))
     with (
-        serving(bundle, tmp_path, "--precision", "fp32", prelude=steered, ready=False) as service,
+        serving(
+            bundle, tmp_path, "--precision", "fp32", prelude=steered(tmp_path, MAX_BATCH_S=60), ready=False
+        ) as service,
         ThreadPoolExecutor(4) as pool,
     ):
         assert [service.get(f"/v2/health/{name}").status_code for name in ("live", "ready")] == [200, 503]
@@ -130,9 +112,8 @@ def test_overload_is_turned_away_and_sigterm_finishes_what_was_accepted(bundle, 
 
 
 def test_stalled_clients_are_dropped_and_a_failed_engine_is_unready(bundle, pixels, tmp_path):
-    steered = STEERED.format(folder=str(tmp_path)) + "limits.MAX_SILENCE_S = 1"
     request = tensor_request(pixels[:1])
-    with serving(bundle, tmp_path, "--precision", "fp32", prelude=steered) as service:
+    with serving(bundle, tmp_path, "--precision", "fp32", prelude=steered(tmp_path, MAX_SILENCE_S=1)) as service:
         (tmp_path / "hold").touch()
         whole = on_the_wire(**request)
         waiting, *stalled = connections = [service.connect() for _ in range(4)]

@@ -1,15 +1,18 @@
 import gzip
 import http.client
 import json
+import subprocess
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import tritonclient.http as triton
+from google.protobuf import json_format
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
+from tritonclient.grpc import model_config_pb2, service_pb2
 
 from sentinode.images import PatchShape
 from sentinode.serve.http import limits, protocol
@@ -33,6 +36,28 @@ def test_tritonclient_finds_the_model(client, predictor):
     model = client.get_model_metadata("sentinode")
     assert model["inputs"] == [{"name": "image", "datatype": "UINT8", "shape": [-1, 96, 96, 3]}]
     assert model["parameters"]["model_sha256"] == predictor.manifest.sha256
+
+
+def test_tritonclient_gets_the_config_the_index_and_the_statistics(client, service, predictor, pixels):
+    config = json_format.ParseDict(client.get_model_config("sentinode", "1"), model_config_pb2.ModelConfig())
+    assert (config.max_batch_size, config.input[0].dims, config.output[0].dims) == (1024, [96, 96, 3], [2])
+    assert float(config.parameters["threshold"].string_value) == predictor.manifest.threshold
+    assert [(model["name"], model["state"]) for model in client.get_model_repository_index()] == [
+        ("sentinode", "READY")
+    ]
+    assert service.get("/v2/models/sentinode/ready").json() == {"name": "sentinode", "ready": True}
+
+    def statistics(*model):
+        reply = json_format.ParseDict(client.get_inference_statistics(*model), service_pb2.ModelStatisticsResponse())
+        return reply.model_stats[0]
+
+    before = statistics()
+    client.infer("sentinode", image_input(pixels[:5]))
+    service.post(INFER, content=b"{}")
+    after = statistics("sentinode")
+    assert after.inference_count == before.inference_count + 5 and after.execution_count > before.execution_count
+    assert after.inference_stats.success.count == before.inference_stats.success.count + 1
+    assert after.inference_stats.fail.count == before.inference_stats.fail.count + 1
 
 
 @pytest.mark.parametrize(
@@ -103,7 +128,7 @@ ONE = np.zeros((1, 96, 96, 3), np.uint8)
 )
 def test_a_wrong_request_is_told_the_cause(service, request_, status, cause):
     reply = service.post(INFER, **request_)
-    assert reply.status_code == status and cause in reply.json()["error"]
+    assert reply.status_code == status and cause in reply.json()["error"] and " --" not in reply.text
 
 
 def test_limits_hold_before_the_body_has_ended(service):
@@ -132,13 +157,37 @@ def test_trailers_count_as_headers(service):
         assert connection.recv(12) == b"HTTP/1.1 400"
 
 
-def test_a_client_that_offers_http_2_is_told_the_remedy(service):
-    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c"}
-    assert service.get("/v2", headers=offer).status_code == 200
+def test_a_client_that_offers_http_2_gets_its_scores(service, predictor, pixels, tmp_path):
+    request = tensor_request(pixels[:3])
+    (tmp_path / "body").write_bytes(request["content"])
+    headers = [f"-H{name}: {value}" for name, value in request["headers"].items()]
+    curl = ["curl", "-sSv", "--http2", *headers, "--data-binary", f"@{tmp_path}/body", service.url + INFER]
+    ended = subprocess.run(curl, capture_output=True, check=True)
+    assert b"> Upgrade: h2c" in ended.stderr
+    np.testing.assert_allclose(probabilities_in(ended.stdout), predictor.predict(pixels[:3]).probability, atol=1e-5)
+
+
+def test_a_malformed_body_before_or_after_its_reply_leaves_no_error_in_the_log(service):
+    head = b"GET /v2 HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
     with service.connect() as connection:
-        connection.sendall(on_the_wire(b"{}", offer))
+        connection.sendall(head + b"no chunk\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 400"
+    with service.connect() as connection:
+        connection.sendall(head)
         (reply := http.client.HTTPResponse(connection)).begin()
-        assert reply.status == 400 and b"Set the client to HTTP/1.1" in reply.read()
+        assert reply.status == 200 and reply.read()
+        connection.sendall(b"no chunk\r\n")
+        assert connection.recv(1) == b""
+    assert service.get("/v2").is_success and service.said.read_text().endswith("Ready.\n")
+
+
+def test_requests_sent_without_waiting_are_answered_in_order(service, predictor, pixels):
+    with service.connect() as connection:
+        connection.sendall(b"".join(on_the_wire(**tensor_request(patch)) for patch in pixels[:2, None]))
+        connection.sendall(b"GET /v2 HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+        replies = connection.makefile("rb").read().split(b"HTTP/1.1 200")[1:3]
+    found = [probabilities_in(reply.partition(b"\r\n\r\n")[2])[0] for reply in replies]
+    np.testing.assert_allclose(found, predictor.predict(pixels[:2]).probability, atol=1e-5)
 
 
 def depth_of(value):
@@ -158,7 +207,7 @@ TEXT = st.text('[]{}"\\a', max_size=6)
 def test_nesting_is_measured_however_the_json_is_cut(value, beyond, step):
     for _ in range(limits.MAX_JSON_DEPTH + beyond - depth_of(value)):
         value = [value]
-    text, gauge, refused = json.dumps(value).encode(), protocol.JsonGauge(), False
+    text, gauge, refused = json.dumps(value).encode(), protocol.JsonLimits(), False
     try:
         for start in range(0, len(text), step):
             gauge.feed(text[start : start + step])

@@ -1,0 +1,189 @@
+"""Writing the audit log. A write that could block goes to a thread, so that it cannot freeze the service."""
+
+import asyncio
+import errno
+import os
+import queue
+import stat
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from sentinode.serve.http import limits
+
+_STANDARD_OUTPUT = 1
+_REMOTE_FILE_SYSTEMS = ("nfs", "cifs", "smb", "fuse", "9p", "virtiofs", "ceph", "lustre", "gpfs", "beegfs", "afs")
+_BLOCKED = "The audit log is blocked: whatever reads or stores it has stopped."
+_FAILED = "The audit log cannot be written. Restart the service."
+
+
+class AuditFile:
+    """A file to append to, which is opened again when it has been rotated. With no `path`, standard output."""
+
+    def __init__(self, path: str | Path | None = None) -> None:
+        self._path = None if path is None else Path(path)
+        # Unbuffered, since a thread that blocks inside a buffer holds its lock against Python's exit.
+        if self._path is None:
+            self._file = open(_STANDARD_OUTPUT, "wb", buffering=0, closefd=False)  # noqa: SIM115
+        else:
+            self._file = self._path.open("ab", buffering=0)
+        opened = os.fstat(self._file.fileno())
+        self._had_name = opened.st_nlink > 0
+        self._is_pipe = stat.S_ISFIFO(opened.st_mode)
+        self._is_local_file = stat.S_ISREG(opened.st_mode) and _is_local(opened.st_dev)
+
+    def write_at_once(self, line: str) -> bool:
+        """Append a line if that needs no waiting, and say whether it did. `write_lines` reports any error."""
+        with suppress(OSError):
+            if self._is_local_file:
+                self.write_lines([line])
+                return True
+            if self._is_pipe and hasattr(os, "RWF_NOWAIT"):
+                # A pipe takes so short a line whole, or not at all.
+                os.pwritev(self._file.fileno(), [f"{line}\n".encode()], -1, os.RWF_NOWAIT)
+                return True
+        return False
+
+    def write_lines(self, lines: list[str]) -> None:
+        """Append the lines, or raise."""
+        self._follow_rotation()
+        unwritten = "".join(f"{line}\n" for line in lines).encode()
+        while unwritten:
+            written = os.write(self._file.fileno(), unwritten)
+            unwritten = unwritten[written:]
+
+    def _follow_rotation(self) -> None:
+        opened = os.fstat(self._file.fileno())
+        if self._path is None:
+            if self._had_name and opened.st_nlink == 0:
+                raise OSError(errno.ENOENT, "The file that standard output goes to has been deleted")
+            return
+        with suppress(FileNotFoundError):
+            if os.path.samestat(opened, self._path.stat()):
+                return
+        reopened = self._path.open("ab", buffering=0)
+        self._file.close()
+        self._file = reopened
+
+
+def _is_local(device: int) -> bool:
+    """Whether a device is known to be no network share, which could stall."""
+    try:
+        mounts = Path("/proc/self/mountinfo").read_bytes().decode(errors="replace").splitlines()
+    except OSError:
+        return False
+    for mount in mounts:
+        numbers = mount.split()[2]
+        file_system = mount.partition(" - ")[2]
+        if numbers == f"{os.major(device)}:{os.minor(device)}" and file_system.startswith(_REMOTE_FILE_SYSTEMS):
+            return False
+    return True
+
+
+Audit = AuditFile | Callable[[str], None]
+
+
+class AuditLog:
+    """Hands lines from the event loop to the thread that writes them. `tell` gets what the operator should read."""
+
+    def __init__(self, audit: Audit, tell: Callable[[str], None], count_lost: Callable[[int], None]) -> None:
+        self._audit = audit
+        self._tell = tell
+        self._count_lost = count_lost
+        #: The lines that the thread has yet to be given, each with the future of its request.
+        self._waiting: list[tuple[str, asyncio.Future[str]]] = []
+        #: The futures of the lines that the thread has. It gets no more until it has written those.
+        self._writing: list[asyncio.Future[str]] = []
+        self._deadline: asyncio.TimerHandle | None = None
+        self._to_thread: queue.SimpleQueue[tuple[list[str], asyncio.AbstractEventLoop | None]] = queue.SimpleQueue()
+        self._thread: threading.Thread | None = None
+        self._is_blocked = False
+        self._has_failed = False
+
+    def why_unwritable(self) -> str:
+        """Empty while lines are being written. A blocked log can recover, and one that has failed cannot."""
+        if self._has_failed:
+            return _FAILED
+        return _BLOCKED if self._is_blocked else ""
+
+    async def write(self, line: str) -> str:
+        """Wait until the line is written, and return "", or else say why it is not. A blocked log gets it later."""
+        if self._has_failed or len(self._waiting) >= limits.MAX_AUDIT_BACKLOG:
+            self._count_lost(1)
+            return self.why_unwritable() or _BLOCKED
+        # Handing a line to the thread and back takes as long as a small model does.
+        if not self._writing and isinstance(self._audit, AuditFile) and self._audit.write_at_once(line):
+            return ""
+        written: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._waiting.append((line, written))
+        if self._is_blocked:
+            written.set_result(_BLOCKED)
+        elif not self._writing:
+            self._hand_over()
+        return await written
+
+    def close(self) -> bool:
+        """Write what is left, once the event loop has ended. It is False if the log is blocked."""
+        if self._thread is None:
+            return True
+        self._to_thread.put(([line for line, _ in self._waiting], None))
+        self._thread.join(limits.MAX_AUDIT_WRITE_S)
+        return not self._thread.is_alive()
+
+    def _hand_over(self) -> None:
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._work, name="sentinode-audit", daemon=True)
+            self._thread.start()
+        loop = asyncio.get_running_loop()
+        lines = [line for line, _ in self._waiting]
+        self._writing = [written for _, written in self._waiting]
+        self._waiting = []
+        self._deadline = loop.call_later(limits.MAX_AUDIT_WRITE_S, self._on_blocked)
+        self._to_thread.put((lines, loop))
+
+    def _on_written(self) -> None:
+        assert self._deadline is not None
+        self._deadline.cancel()
+        if self._is_blocked and not self._has_failed:
+            self._tell("The audit log is being written again.")
+        self._is_blocked = False
+        _answer(self._writing, self.why_unwritable())
+        self._writing = []
+        if self._waiting:
+            self._hand_over()
+
+    def _on_blocked(self) -> None:
+        self._is_blocked = True
+        self._tell(f"{_BLOCKED} No scores are given until it goes on.")
+        _answer(self._writing, _BLOCKED)
+        _answer([written for _, written in self._waiting], _BLOCKED)
+
+    def _work(self) -> None:
+        while True:
+            lines, loop = self._to_thread.get()
+            self._write(lines)
+            if loop is None:
+                return
+            # The loop may have closed while the write was blocked.
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(self._on_written)
+
+    def _write(self, lines: list[str]) -> None:
+        try:
+            if isinstance(self._audit, AuditFile):
+                self._audit.write_lines(lines)
+            else:
+                for line in lines:
+                    self._audit(line)
+        except Exception as error:  # noqa: BLE001 - the caller's function may raise anything
+            self._count_lost(len(lines))
+            if not self._has_failed:
+                self._has_failed = True
+                self._tell(f"{_FAILED} The cause: {error!r}")
+
+
+def _answer(requests: list[asyncio.Future[str]], why_unwritten: str) -> None:
+    for written in requests:
+        if not written.done():
+            written.set_result(why_unwritten)
