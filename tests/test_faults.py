@@ -23,7 +23,7 @@ STAGES = {
     "distill": ("distill run --epochs 2 --batch-size 8 --out {out}", "", "best.safetensors"),
     "sweep": ("sweep study.toml pcam --no-engines --out {out}", "runs/*/logits.npz", "results.csv runs/*/best.*"),
     "export": ("export run --out {out}", "manifest.json *.onnx *.npy *.md", ""),
-    "compile": ("compile bundle --precision int8", "", ""),
+    "compile": ("compile bundle --precision int8", "engines/*.engine", ""),
     "submit": ("submit bundle kaggle --out {out}/submission.csv", "submission.csv*", ""),
     "eval": ("eval bundle pcam --out {out}", "scores.csv metrics.json report.html", ""),
     "slide": ("slide bundle slides --out {out}", "*/*.csv */*.geojson */*.png */report.html", "slides.csv index.html"),
@@ -99,7 +99,7 @@ def stage(request, inputs, tmp_path_factory):
         _, whole, growing = STAGES[stage.name]
         stage.whole, stage.result = stage.files(out, whole), stage.files(out, f"{whole} {growing}")
         stage.size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
-        assert all(visible(out, pattern) for pattern in f"{whole} {growing}".split())
+        assert stage.result and all(visible(out, pattern) for pattern in f"{whole} {growing}".split())
         yield stage
 
 
