@@ -62,7 +62,12 @@ def test_the_documented_commands_run_on_small_inputs(commands, pytestconfig, bun
         write_slide(tmp_path / f"slides/{name}.tif", np.rot90(node(6, 6, [(2, 2, 2, 2)]), turns))
         write_asap(tmp_path / f"annotations/{name}.xml", ("Tumor", rectangle(96, 96, 384, 384)))
     links = {"BUNDLE": bundle, "patches": folders / "test", "our-labelled-patches": folders, "data/pcam": "DATA"}
-    links |= {"inbox": "slides", "CAMELYON17/images": "slides", "CAMELYON16/images": "slides", "CAMELYON16/annotations": "annotations"}
+    links |= {
+        "inbox": "slides",
+        "CAMELYON17/images": "slides",
+        "CAMELYON16/images": "slides",
+        "CAMELYON16/annotations": "annotations",
+    }
     links |= {"CAMELYON16/evaluation/reference.csv": "diagnoses.csv"}
     (tmp_path / "cases.csv").write_text("slide,case,node\nfirst,A,1\nsecond,A,2\n")
     (tmp_path / "diagnoses.csv").write_text("slide,label\nfirst,micro\nsecond,micro\n")
