@@ -69,6 +69,8 @@ def export(
     with sole_writer(folder):
         done = None if overwrite else already_there(folder, request)
         if done is not None:
+            if all(isinstance(each.record, Manifest) for each in checkpoints):
+                _check_fitted_on(done, shared_split(checkpoints, data, groups, progress).seen)
             progress.note(f"{folder} already holds this bundle.")
             return done
         split = shared_split(checkpoints, data, groups, progress)
@@ -189,6 +191,13 @@ def already_there(folder: Path, request: dict[str, Any]) -> Bundle | None:
         return None
 
 
+def _check_fitted_on(bundle: Bundle, wanted: SeenPatches) -> None:
+    """A run names its own data. A bundle may be exported on any, and only the patches' hashes say on which."""
+    fitted_on = SeenPatches.read(bundle.folder, bundle.manifest).valid
+    if not np.isin(wanted.valid.hashes, fitted_on.hashes).all():
+        raise InputError(f"{bundle.folder} holds a result that differs in: data. Change --out, or pass --overwrite.")
+
+
 def _seen_by(checkpoints: Sequence[Checkpoint], split: SeenPatches) -> SeenPatches:
     """What the members have seen: the runs saw the split, and the bundles their own data."""
     seen = SeenPatches(valid=split.valid)
@@ -196,5 +205,5 @@ def _seen_by(checkpoints: Sequence[Checkpoint], split: SeenPatches) -> SeenPatch
         if isinstance(checkpoint.record, Manifest):
             seen |= SeenPatches.read(checkpoint.folder, checkpoint.record)
         else:
-            seen |= split
+            seen |= split | SeenPatches.inherited_by(checkpoint.folder)
     return seen

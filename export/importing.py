@@ -96,6 +96,11 @@ def import_model(
         best_epoch=0,
     )
     facts, seen = _what_it_has_seen(split, data)
+    if (calibrate or sensitivity is not None) and len(seen.train.hashes) and facts.split_by != "official":
+        raise InputError(
+            f"{data} has a training split and no validation split, so the model may have learned from every patch that "
+            "could calibrate it. Add a valid/ split, or name a folder of patches that it has not seen."
+        )
     request = made_with([member], facts, 1, sensitivity, names, notes)
     with sole_writer(folder):
         done = None if overwrite else already_there(folder, request)

@@ -27,7 +27,7 @@ from sentinode.results import Claim, Output
 from sentinode.scores import probabilities
 from sentinode.tables import write_table
 from sentinode.train.hardware import Hardware
-from sentinode.train.members import check_start_unseen
+from sentinode.train.members import check_start_is_elsewhere, check_start_unseen
 from sentinode.train.network import load_run, starting_network, starting_weights
 from sentinode.train.recipes import resolve, weights_path
 from sentinode.train.runs import existing_run, new_run, remove_folds, remove_run, train_run
@@ -72,6 +72,8 @@ def train_folds(
     folder, resolved, weights = Path(out), resolve(**settings), weights_path(settings.get("weights"))
     hardware = Hardware.choose(device, threads, workers, progress)
     split = split_data(data, options, groups=groups, progress=progress)
+    check_start_is_elsewhere(weights, folder)
+    new_run(resolved, split, "")
     whole = Survey(split.train, split.train_digests)[split.train.sample_places(resolved.limit)]
     record = Folds(count=folds, by_slide=whole.patches.slides is not None)
     plans = list(_plan_folds(record.folders(folder), resolved, split, whole))

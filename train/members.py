@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from sentinode.atomic import real_path, write_file
 from sentinode.data import PatchSet
 from sentinode.data.splits import Split, split_again, split_data
 from sentinode.data.survey import survey
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.bundle import Manifest
 from sentinode.formats.data import DataOptions
+from sentinode.formats.folds import Folds
 from sentinode.formats.run import Run
-from sentinode.formats.seen import PatchHashes, SeenPatches
+from sentinode.formats.seen import INHERITED_PATCHES, PatchHashes, SeenPatches
 from sentinode.progress import Progress
 from sentinode.train.checkpoints import Checkpoint, TrainedModel, read_checkpoints
 
@@ -77,16 +79,35 @@ def check_start_unseen(weights: Path | None, split: Split, held_out: PatchSet, p
         )
 
 
+def check_start_is_elsewhere(weights: Path | None, out: Path) -> None:
+    """Raise if replacing what is in `out` would delete the run or bundle to start from."""
+    if weights is None or weights.is_file():
+        return
+    is_own_fold = Folds.is_in(out) and real_path(weights).parent == real_path(out)
+    if is_own_fold or real_path(weights) == real_path(out):
+        raise UsageError(f"{weights} is the model to start from. Name another folder with --out.")
+
+
+def inherit_patches(weights: Path | None, split: Split, run_folder: Path) -> None:
+    """Keep in a new run's folder what its starting weights were trained on, so that it is never judged on that."""
+    (run_folder / INHERITED_PATCHES).unlink(missing_ok=True)
+    if weights is not None and weights.is_dir():
+        trained_on = _training_patches(read_checkpoints(weights)[0], split)
+        if trained_on is not None:
+            write_file(run_folder / INHERITED_PATCHES, SeenPatches(train=trained_on).to_bytes())
+
+
 def _training_patches(checkpoint: Checkpoint, split: Split) -> PatchHashes | None:
     """A bundle carries them. A run's are read from its data, which may be that of `split`."""
     if isinstance(checkpoint.record, Manifest):
         return SeenPatches.read(checkpoint.folder, checkpoint.record).train
     recorded = checkpoint.record.data
+    inherited = SeenPatches.inherited_by(checkpoint.folder).train
     if recorded.facts.fingerprint == split.record.facts.fingerprint:
-        return split.seen.train
+        return split.seen.train | inherited
     for path in (recorded.path, split.record.path):
         with suppress(InputError, OSError):
-            return split_again(recorded.facts, path, recorded.groups, cache=True).seen.train
+            return split_again(recorded.facts, path, recorded.groups, cache=True).seen.train | inherited
     return None
 
 

@@ -13,6 +13,7 @@ from sentinode.errors import InputError, Refusal, UnavailableError, UsageError, 
 from sentinode.formats.data import DataOptions
 from sentinode.formats.folds import OUT_OF_FOLD, Folds
 from sentinode.formats.run import BEST_WEIGHTS, EVENTS, RESUME_STATE, Run, TrainSettings
+from sentinode.formats.seen import INHERITED_PATCHES
 from sentinode.progress import SILENT, Progress
 from sentinode.results import Claim, Output
 from sentinode.train.augment import COMPOSITES
@@ -20,7 +21,7 @@ from sentinode.train.backbones import backbone_of
 from sentinode.train.hardware import Hardware
 from sentinode.train.learner import Learner, Teach
 from sentinode.train.loop import fit, one_hot
-from sentinode.train.members import check_start_unseen
+from sentinode.train.members import check_start_is_elsewhere, check_start_unseen, inherit_patches
 from sentinode.train.network import starting_network, starting_weights
 from sentinode.train.recipes import as_begun, resolve, weights_path
 from sentinode.train.stopping import why_rule_cannot_act
@@ -67,6 +68,7 @@ def train_run(
     teach: Teach | None = None,
 ) -> Trained:
     """Bring the run in `folder` to its end."""
+    check_start_is_elsewhere(weights, folder)
     run = new_run(settings, split, str(hardware))
     patches, valid = split.train.sample(settings.limit), split.valid.sample(settings.limit)
     with sole_writer(folder):
@@ -86,6 +88,7 @@ def train_run(
             return Trained(found, split.refused)
         if found is None:
             check_start_unseen(weights, split, valid, progress)
+            inherit_patches(weights, split, folder)
         targets = one_hot(patches.truth, len(run.data.facts.classes))
         learner = Learner(folder, run, targets, hardware, starting_weights(settings, weights), teach)
         _announce(learner, len(patches), hardware, progress)
@@ -150,7 +153,7 @@ def existing_run(folder: Path, wanted: Run) -> Run | None:
 
 def remove_run(folder: Path) -> None:
     """Delete a run's own files, and nothing else."""
-    for name in (*_RUN_FILES, EVENTS):
+    for name in (*_RUN_FILES, EVENTS, INHERITED_PATCHES):
         (folder / name).unlink(missing_ok=True)
 
 

@@ -84,7 +84,7 @@ def run_sweep(
         official = Path(test_data).resolve() if test_data else None
         sweep, test = _with_data(plan.sweep, split, official, progress)
         sweep = continued(folder, sweep, plan.grid, overwrite)
-        _write_labels(folder, split.valid.sample(sweep.cells[0].settings.limit), test)
+        _write_labels(folder, split.valid.sample(_shared_limit(sweep)), test)
         sweep.write(folder)
 
         missing = cells_to_run(folder, sweep, plan.sweep)
@@ -126,13 +126,18 @@ def _check_cells(plan: Plan, split: Split, progress: Progress) -> None:
             raise InputError(f"Each cell's submission needs every test patch, but {source} {reason}")
 
 
-def _with_data(sweep: Sweep, split: Split, official: Path | None, progress: Progress) -> tuple[Sweep, PatchSet | None]:
+def _shared_limit(sweep: Sweep) -> int | None:
     limits = {cell.settings.limit for cell in sweep.cells}
     if len(limits) > 1:
         raise InputError("The cells differ in `limit`, so they would be validated on different patches.")
+    return limits.pop()
+
+
+def _with_data(sweep: Sweep, split: Split, official: Path | None, progress: Progress) -> tuple[Sweep, PatchSet | None]:
+    limit = _shared_limit(sweep)
     if official and split.record.facts.layout != "kaggle":
         raise UsageError("--test-data is for Kaggle's download, whose test labels are hidden. Leave it out.")
-    test = held_out_patches(split, official, limits.pop(), progress)
+    test = held_out_patches(split, official, limit, progress)
     described = None
     if test is not None:
         source = "PCam's valid and test files, without duplicates" if official else "the test split"

@@ -10,6 +10,8 @@ import numpy as np
 from sentinode.arrays import Ints, Mask
 from sentinode.formats.bundle import SEEN_PATCHES, Manifest
 
+INHERITED_PATCHES = "inherited-patches.npz"
+_SPLITS = ("train", "valid")
 # With 48 bits, 32,768 new patches match one of 262,144 seen ones by chance in one evaluation of 30,000.
 _HASH_BITS = 48
 _LARGEST_HASH = (1 << _HASH_BITS) - 1
@@ -78,12 +80,21 @@ class SeenPatches:
     @classmethod
     def read(cls, folder: Path, manifest: Manifest) -> Self:
         """Those of the bundle in `folder`."""
-        splits = ("train", "valid")
         if SEEN_PATCHES not in manifest.files:
-            return cls(*(PatchHashes.of_sketch(manifest.sketches.get(split, ())) for split in splits))
-        with np.load(folder / SEEN_PATCHES) as stored:
+            return cls(*(PatchHashes.of_sketch(manifest.sketches.get(split, ())) for split in _SPLITS))
+        return cls._of_file(folder / SEEN_PATCHES)
+
+    @classmethod
+    def inherited_by(cls, run_folder: Path) -> Self:
+        """Those that a run's starting weights had learned from, if it started from a run or a bundle."""
+        path = run_folder / INHERITED_PATCHES
+        return cls._of_file(path) if path.exists() else cls()
+
+    @classmethod
+    def _of_file(cls, path: Path) -> Self:
+        with np.load(path) as stored:
             limits = stored["complete_to"].tolist()
-            hashes = [np.cumsum(stored[f"{split}_gaps"]) for split in splits]
+            hashes = [np.cumsum(stored[f"{split}_gaps"]) for split in _SPLITS]
         return cls(*map(PatchHashes, hashes, limits))
 
     def __or__(self, other: Self) -> Self:
