@@ -36,6 +36,11 @@ def _start_nothing(*_: object, **__: object) -> None:
     pass
 
 
+def _do(work: Callable[[Job, Progress], Result], job: Job) -> Result:
+    """Ray wraps only plain functions, and `work` may be any callable."""
+    return work(job, SILENT)
+
+
 class Cluster:
     """A connection to Ray. `local` starts a cluster on this machine."""
 
@@ -79,8 +84,8 @@ class Cluster:
         import ray
 
         # A fresh worker for each job gives its GPU memory back.
-        remote: Any = ray.remote(max_retries=_RETRIES, max_calls=1, **self._resources)(work)
-        pending = {remote.remote(job, SILENT): job for job in jobs}
+        remote: Any = ray.remote(max_retries=_RETRIES, max_calls=1, **self._resources)(_do)
+        pending = {remote.remote(work, job): job for job in jobs}
         while pending:
             [ended], _ = ray.wait(list(pending))
             try:

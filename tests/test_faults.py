@@ -1,8 +1,10 @@
 """Each stage under kills, a full disk, a read-only one and a rival. SENTINODE_KILLS sets the kills a stage."""
 
+import hashlib
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import time
@@ -83,7 +85,9 @@ def visible(folder, pattern):
 def content(path):
     if path.name == "results.csv":
         return [{name: cell for name, cell in row.items() if "seconds" not in name} for row in rows_of(path)]
-    return path.read_bytes()
+    # A slide's row and report say when it was scanned.
+    timeless = re.sub(rb"\d{4}-\d\d-\d\d(T| at )\d\d:\d\d(:\d\d)?", b"", path.read_bytes())
+    return hashlib.sha256(timeless).hexdigest()
 
 
 @pytest.fixture(
