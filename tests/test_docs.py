@@ -13,7 +13,7 @@ from tests.made import drawn, write_kaggle, write_medmnist, write_pcam
 from tests.made_slides import node, rectangle, write_asap, write_slide
 
 #: Later pages use what earlier ones made.
-FIRST_PAGES = ("README.md", "data.md", "training.md", "runtimes.md")
+FIRST_PAGES = ("README.md", "data.md", "training.md", "runtimes.md", "slides.md")
 #: The last of an option's values counts.
 SCALED_DOWN = {
     "train": "--backbone student --epochs 1",
