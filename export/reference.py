@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-import openvino
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.formats.bundle import INPUT
 from sentinode.ordered import in_order
-from sentinode.serve.runtimes.openvino import cpu_config
+from sentinode.serve.runtimes.openvino import cpu_config, shared_core
 
 _BATCH = 8
 #: What the libraries raise for a graph that they cannot take. ONNX Runtime's errors share no base.
@@ -60,7 +59,7 @@ class Reference:
         return np.concatenate(list(in_order(self._run, batches, self._threads)))
 
     def _compile(self, pixels: Pixels) -> Any:
-        core = openvino.Core()
+        core = shared_core()
         model = core.read_model(self._model.SerializeToString())
         model.reshape([_BATCH, *pixels.shape[1:]])
         return core.compile_model(model, "CPU", cpu_config(self._threads))

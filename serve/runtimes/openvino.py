@@ -1,6 +1,9 @@
 """OpenVINO on the CPU: one single-threaded stream for each core."""
 
+import ctypes
 import io
+import os
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +16,20 @@ from sentinode.serve.runtimes.interface import EnginePlan, Lane, Loaded, Runtime
 
 # The first use of a tensor's data fills a table in the bindings. Two threads that do so at once can deadlock.
 openvino.Tensor(openvino.Type.u8, [1]).data[:] = 0
+
+
+def shared_core() -> Any:
+    """The process's one `openvino.Core`. A forked child gets its own."""
+    return _core_of(os.getpid())
+
+
+@cache
+def _core_of(process: int) -> Any:
+    # Each core swaps in a stack for signal handlers, and frees it with itself. Freed out of order, two of them leave
+    # a dead one in place, and the next Ctrl-C or SIGTERM is a segmentation fault. So ours is never freed.
+    core = openvino.Core()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(core))
+    return core
 
 
 def cpu_config(threads: int) -> dict[str, str]:
@@ -38,7 +55,7 @@ class OpenVino(Runtime):
     def __init__(self, gpu: int | None, threads: int) -> None:
         self.identity = f"OpenVINO {openvino.get_version()} on {cpu_identity()}"
         self.lanes = threads + 1
-        self._core = openvino.Core()
+        self._core = shared_core()
         self._config = cpu_config(threads)
 
     def build(self, plan: EnginePlan) -> bytes:

@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import onnx
-import openvino
 import pytest
 import timm
 import torch
@@ -24,7 +23,7 @@ from sentinode.export.smoothing import smooth
 from sentinode.export.variants import Variants
 from sentinode.gate import Gate
 from sentinode.progress import SILENT
-from sentinode.serve.runtimes.openvino import cpu_config
+from sentinode.serve.runtimes.openvino import cpu_config, shared_core
 from tests.export.test_foreign_graphs import SIDE, graph_of, torchvision_vit
 from tests.foreign_models import Around, normalised, write_onnx
 from tests.made import drawn
@@ -90,7 +89,7 @@ def test_every_layer_runs_on_integers_and_the_logits_stay_close(made, careful):
     errors = Reference(int8, 1, for_cpu_int8=True)(PIXELS[64:]) - logits[64:]
     assert errors.std(axis=0).max() < 0.1 * logits.std(axis=0).max()
 
-    core = openvino.Core()
+    core = shared_core()
     read = core.read_model(int8.SerializeToString())
     read.reshape([8, SIDE, SIDE, 3])
     layers = [layer.rt_info for layer in core.compile_model(read, "CPU", cpu_config(1)).get_runtime_model().get_ops()]

@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx
-import openvino
 import pytest
 import torch
 from onnx import TensorProto, helper, numpy_helper
@@ -19,7 +18,7 @@ from sentinode.images import PatchShape
 from sentinode.progress import SILENT
 from sentinode.serve.cache import dense_shape, open_engine
 from sentinode.serve.choice import usable_runtimes
-from sentinode.serve.runtimes.openvino import cpu_config
+from sentinode.serve.runtimes.openvino import cpu_config, shared_core
 from sentinode.train.network import Ensemble, Network
 from sentinode.train.recipes import resolve
 from tests.made import drawn
@@ -86,6 +85,6 @@ def test_the_head_as_a_product_and_a_sum_is_the_linear_layer_on_openvino(batch, 
     )
     model = without_gemm_head(helper.make_model(head, opset_imports=[helper.make_opsetid("", 20)], ir_version=10))
     assert "Gemm" not in {node.op_type for node in model.graph.node}
-    core = openvino.Core()
+    core = shared_core()
     compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", cpu_config(1))
     np.testing.assert_allclose(compiled(inputs)[0], inputs @ weights.T + bias, atol=1e-3)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-import openvino
 import pytest
 import torch
 from torch import nn
@@ -18,7 +17,7 @@ from sentinode.export.variants import Variants
 from sentinode.gate import Gate
 from sentinode.images import PatchShape
 from sentinode.progress import SILENT
-from sentinode.serve.runtimes.openvino import cpu_config
+from sentinode.serve.runtimes.openvino import cpu_config, shared_core
 from sentinode.train.network import Ensemble, Network
 from sentinode.train.recipes import resolve
 from tests.made import drawn
@@ -85,7 +84,7 @@ def test_every_layer_is_int8_and_the_logits_stay_close(trained, variant):
 
 
 def test_openvino_runs_every_convolution_on_integers(trained):
-    core = openvino.Core()
+    core = shared_core()
     model = core.read_model(trained.graph("int8").model.SerializeToString())
     model.reshape([8, SIDE, SIDE, 3])
     layers = [layer.rt_info for layer in core.compile_model(model, "CPU", cpu_config(1)).get_runtime_model().get_ops()]

@@ -1,6 +1,8 @@
 import itertools
 import re
 import shutil
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -236,3 +238,19 @@ def test_on_a_gpu_every_variant_passes_the_gate_and_auto_takes_the_fastest(bundl
         assert "Building" not in notes and "Timing" not in notes
         # Opening it checks it.
         open_engine(predictor.bundle, predictor.variant, predictor.engine.runtime, 1, notes, 576).close()
+
+
+def test_a_signal_is_survived_after_engines_were_freed_out_of_order():
+    program = """
+import gc, signal
+from sentinode.serve import Predictor
+first, second = (Predictor("pcam-small", runtime="openvino") for _ in range(2))
+del first
+gc.collect()
+del second
+gc.collect()
+signal.signal(signal.SIGUSR1, lambda *_: print("handled"))
+signal.raise_signal(signal.SIGUSR1)
+"""
+    ended = subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stdout) == (0, "handled\n")
