@@ -14,6 +14,8 @@ from sentinode.formats.slide import Grid
 #: a little further. Outlines lie this far inside the place where the scores cross the level.
 INSET_UM = 34
 _GAP_CELLS = 4
+# The inset can cut off a crumb that only a thread joined to the lesion. It would lengthen the lesion for nothing.
+_CRUMB_SHARE, _CRUMB_CELLS = 0.1, 10
 # Keeps every cell off the outline itself, so that the outline never touches itself.
 _HAIR = 1e-3
 
@@ -41,6 +43,9 @@ def outline_of(inside: Mask, above_level: Floats, corner: tuple[int, int], grid:
     points_level0 = grid.to_level0(np.asarray(points) + corner - 1)
     starts = (np.asarray(ring_starts, np.int64), np.asarray(polygon_starts, np.int64))
     polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points_level0, starts)
+    areas = shapely.area(polygons)
+    is_crumb = (areas < _CRUMB_SHARE * areas.max()) & (areas < _CRUMB_CELLS * np.prod(grid.step_level0))
+    polygons = polygons[~is_crumb]
     return polygons[0] if len(polygons) == 1 else shapely.multipolygons(polygons)
 
 

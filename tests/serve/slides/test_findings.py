@@ -110,6 +110,15 @@ def test_outlines_are_valid_and_the_slides_score_says_whether_there_is_one(odds,
     assert numbers == list(range(1, len(found.lesions) + 1))
 
 
+def test_a_crumb_on_a_thread_does_not_lengthen_a_lesion():
+    odds = cone(0.5).clip(-4, 4)
+    odds[38, 46:56] = 1.2
+    odds[37:40, 56:59] = 2
+    found = findings_in(odds)
+    assert [spot.kind for spot in found.spots if spot.kind != "low"] == ["lesion"]
+    assert found.outlines[0].bounds[2] < 52 * 100
+
+
 def test_a_lace_keeps_its_holes():
     odds = np.full((69, 69), 4.0)
     odds[5:65:3, 5:65:3] = -6
