@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from sentinode.formats.slide import Grid, LesionRule
 from sentinode.serve.slides.findings import MIN_SPOTS, interpret
-from sentinode.serve.slides.outlines import INSET_UM
+from sentinode.serve.slides.outlines import INSET_UM, outline_of
 from sentinode.serve.slides.score_map import ScoreMap
 
 
@@ -110,13 +110,15 @@ def test_outlines_are_valid_and_the_slides_score_says_whether_there_is_one(odds,
     assert numbers == list(range(1, len(found.lesions) + 1))
 
 
-def test_a_crumb_on_a_thread_does_not_lengthen_a_lesion():
-    odds = cone(0.5).clip(-4, 4)
-    odds[38, 46:56] = 1.2
-    odds[37:40, 56:59] = 2
-    found = findings_in(odds)
-    assert [spot.kind for spot in found.spots if spot.kind != "low"] == ["lesion"]
-    assert found.outlines[0].bounds[2] < 52 * 100
+@pytest.mark.parametrize(("side", "is_kept"), [(2, False), (6, True)])
+def test_a_crumb_on_a_thread_does_not_lengthen_a_lesion_and_a_large_part_does(side, is_kept):
+    odds = np.full((40, 50), -1.0)
+    odds[5:20, 5:20] = 4
+    odds[12, 20:35] = 0.01
+    odds[13, 20:35] = -4
+    odds[11 : 11 + side, 35 : 35 + side] = 4
+    outline = outline_of(odds > 0, odds, (0, 0), score_map(odds).grid)
+    assert (outline.bounds[2] > 3500) == is_kept
 
 
 def test_a_lace_keeps_its_holes():
