@@ -15,7 +15,7 @@ from sentinode.export.card import model_card
 from sentinode.export.degradations import measure_robustness
 from sentinode.export.gating import gate_graphs
 from sentinode.export.graph import multiply_adds, to_onnx
-from sentinode.export.quality_limits import fit_quality_limits
+from sentinode.export.quality_limits import fit_limits_on_samples
 from sentinode.export.variants import VARIANTS, variant_names
 from sentinode.export.writing import bundle_files, is_cut_short, write_bundle
 from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings
@@ -31,8 +31,6 @@ from sentinode.train.hardware import Hardware
 from sentinode.train.members import check_together, shared_split
 from sentinode.train.network import Ensemble, scoring_network
 
-_QUALITY_TRAIN_PATCHES = 4096
-_QUALITY_VALID_PATCHES = 1024
 _MAX_GRAPH_BYTES = 2 * 10**9
 
 
@@ -106,8 +104,6 @@ def export(
         progress.note("Finding where the model fails.")
         score = graphs.scorer(graphs.fastest, threads)
         work = multiply_adds(ensemble, facts.shape)
-        train_pixels = split.train.sample(_QUALITY_TRAIN_PATCHES).pixels()
-        sample = valid.sample(_QUALITY_VALID_PATCHES)
         sources = [checkpoint.record for checkpoint in checkpoints if isinstance(checkpoint.record, Manifest)]
         manifest = Manifest(
             made_by=f"sentinode {__version__}",
@@ -120,7 +116,7 @@ def export(
             target_sensitivity=sensitivity,
             lesion_threshold=fitting.lesion_threshold(logits, valid.truth, facts.positive),
             dense_stride=dense_stride,
-            quality=fit_quality_limits(train_pixels, sample.pixels(), sample.truth, score, work),
+            quality=fit_limits_on_samples(split.train, valid, score, work),
             notes=notes.strip(),
             variants={name: passed.variant for name, passed in graphs.passed.items()},
             left_out=graphs.left_out,

@@ -22,7 +22,7 @@ from sentinode.export.degradations import measure_robustness
 from sentinode.export.foreign import ForeignModel, module_to_onnx, read_onnx
 from sentinode.export.gating import gate_graphs
 from sentinode.export.label_check import check_against_labels
-from sentinode.export.quality_limits import fit_quality_limits
+from sentinode.export.quality_limits import fit_limits_on_samples
 from sentinode.export.variants import VARIANTS, variant_names
 from sentinode.export.wrapping import Readout, bundle_graph, graph_multiply_adds
 from sentinode.export.writing import bundle_files, write_bundle
@@ -38,8 +38,6 @@ _CHECKED_PATCHES = 512
 _CHUNK = 256
 # An odd number, which no exporter's example batch is likely to have been.
 _BATCH_TRIAL_PATCHES = 7
-_QUALITY_TRAIN_PATCHES = 4096
-_QUALITY_VALID_PATCHES = 1024
 _ENOUGH_TO_GATE = 1000
 
 
@@ -136,8 +134,6 @@ def import_model(
         progress.note("Finding where the model fails.")
         score = graphs.scorer(graphs.fastest, threads)
         work = graph_multiply_adds(graph, pixels[0])
-        train_pixels = split.train.sample(_QUALITY_TRAIN_PATCHES).pixels()
-        sample = valid.sample(_QUALITY_VALID_PATCHES)
         manifest = Manifest(
             made_by=f"sentinode {__version__}",
             members=(member,),
@@ -149,7 +145,7 @@ def import_model(
             target_sensitivity=sensitivity,
             lesion_threshold=fitting.lesion_threshold(logits, valid.truth, facts.positive),
             dense_stride=None,
-            quality=fit_quality_limits(train_pixels, sample.pixels(), sample.truth, score, work),
+            quality=fit_limits_on_samples(split.train, valid, score, work),
             notes=notes.strip(),
             variants={name: passed.variant for name, passed in graphs.passed.items()},
             left_out=graphs.left_out,

@@ -9,10 +9,13 @@ import numpy as np
 from sentinode import quality
 from sentinode.appearance import Appearance
 from sentinode.arrays import Floats, Ints, Mask, Pixels
+from sentinode.data import PatchSet
 from sentinode.export.degradations import DEGRADATIONS, Degradation
 from sentinode.quality import Quality, QualityLimits, describe
 from sentinode.train.scanner_effects import blur_kernel
 
+_SAMPLED_TRAIN_PATCHES = 4096
+_SAMPLED_VALID_PATCHES = 1024
 #: A model has failed once it gets this much less of any one class right.
 FAILING_RECALL_LOSS = 0.1
 _MOST_PATCHES = 512
@@ -51,6 +54,15 @@ _COLOUR_SHIFTS = (
     replace(DEGRADATIONS["Hue turned, degrees"], levels=(0, 15, 30, 45, 60, 90)),
     replace(DEGRADATIONS["Hue turned, degrees"], levels=(0, -15, -30, -45, -60, -90)),
 )
+
+
+def fit_limits_on_samples(
+    train: PatchSet, valid: PatchSet, score: Callable[[Pixels], Floats], multiply_adds: int
+) -> QualityLimits:
+    """`fit_quality_limits`, on as much of the two splits as it needs."""
+    sample = valid.sample(_SAMPLED_VALID_PATCHES)
+    train_pixels = train.sample(_SAMPLED_TRAIN_PATCHES).pixels()
+    return fit_quality_limits(train_pixels, sample.pixels(), sample.truth, score, multiply_adds)
 
 
 def fit_quality_limits(

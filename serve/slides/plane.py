@@ -8,7 +8,7 @@ from PIL import Image
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import InputError
 from sentinode.formats.slide import Grid
-from sentinode.images import PatchShape
+from sentinode.images import PatchShape, resampling_filter
 from sentinode.serve.slides.reader import LEVEL_TOLERANCE, Box, Slide
 
 MAX_WINDOWS = 40_000_000
@@ -122,8 +122,7 @@ class Plane:
         pixels, holes = self._source.read(_box_between(low, high), self._reduction)
         left, top = start - low
         right, bottom = np.minimum(end, high) - low
-        # When shrinking, Hamming is as sharp as bicubic at half the cost. When enlarging it is blocky.
-        method = Image.Resampling.HAMMING if self._scale.min() >= 1.5 else Image.Resampling.BICUBIC
+        method = resampling_filter(self._scale.min())
         image = Image.fromarray(pixels).resize((box.width, box.height), method, (left, top, right, bottom))
         return np.array(image), holes
 
