@@ -12,6 +12,7 @@ from statistics import median
 
 from processes import SENTINODE, make_input, timed
 
+from sentinode.engine_options import EngineOptions
 from sentinode.eval.timing import Trial, time_rates
 from sentinode.serve import Predictor
 
@@ -57,7 +58,7 @@ def main() -> None:
         hdf5 = make_input(options.patches, options.count, "hdf5", scratch)
         size = predictor.engine.plan.batch_size
         rates = time_rates(
-            Trial(options.bundle, made["runtime"], made["device"], made["precision"], None, size, hdf5, 1, 3)
+            Trial(options.bundle, EngineOptions(made["runtime"], made["device"], made["precision"]), size, hdf5, 1, 3)
         )
         raw = raw_read_rate(hdf5, options.count)
         share = rates.end_to_end.median / min(rates.engine.median, raw)

@@ -9,22 +9,20 @@ from typer import Exit, Option
 
 from sentinode.cli import engines, options, scoring, training
 from sentinode.cli.terminal import TERMINAL
+from sentinode.engine_options import FASTEST_ENGINE, EngineOptions
 
 
 def demo(
     out: options.OutFolder = Path("out/demo"),
     data: Annotated[Path | None, Option(help="Real data to use. [default: drawn, synthetic patches]")] = None,
     positive: options.Positive = None,
-    runtime: options.Runtime = "auto",
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
+    engine: EngineOptions = FASTEST_ENGINE,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train, export, compile, predict, submit and evaluate, on a small scale."""
     from sentinode.data import open_data
 
     run, bundle = out / "run", out / "bundle"
-    engine: dict[str, Any] = {"runtime": runtime, "device": device, "precision": precision}
     exits: list[Exit] = []
 
     def stage(command: Callable[..., None], *arguments: Any, **settings: Any) -> None:
@@ -38,20 +36,40 @@ def demo(
         TERMINAL.note("No data was named, so this demo draws synthetic patches. Its figures say nothing about tissue.")
         data = out / "synthetic"
         kaggle: Path | None = _draw(data, out / "synthetic-kaggle")
-        stage(training.train, data, run, backbone="student", epochs=4, batch_size=16, watch="loss", device=device)
+        stage(
+            training.train,
+            data,
+            run,
+            backbone="student",
+            epochs=4,
+            batch_size=16,
+            watch="loss",
+            device=engine.device,
+            threads=engine.threads,
+        )
     else:
         kaggle = data if open_data(data).layout == "kaggle" else None
-        stage(training.train, data, run, epochs=2, batch_size=32, limit=2000, positive=positive, device=device)
-    stage(engines.export, [run], bundle, device=device)
-    engines.compile_engines(bundle, **engine)
+        stage(
+            training.train,
+            data,
+            run,
+            epochs=2,
+            batch_size=32,
+            limit=2000,
+            positive=positive,
+            device=engine.device,
+            threads=engine.threads,
+        )
+    stage(engines.export, [run], bundle, device=engine.device, threads=engine.threads)
+    engines.compile_engines(bundle, engine=engine)
 
     splits = open_data(data).splits
     if files := splits.get("test", splits["train"]).source.files():
-        stage(scoring.predict, bundle, [Path(name) for name in files[:1000]], out / "scores.csv", **engine)
+        stage(scoring.predict, bundle, [Path(name) for name in files[:1000]], out / "scores.csv", engine=engine)
     if kaggle is not None:
-        stage(scoring.submit, bundle, kaggle, out / "submission.csv", **engine)
+        stage(scoring.submit, bundle, kaggle, out / "submission.csv", engine=engine)
     split = "test" if "test" in splits and splits["test"].labels is not None else "valid"
-    stage(scoring.evaluate, bundle, data, out / "eval", split, positive=positive, **engine)
+    stage(scoring.evaluate, bundle, data, out / "eval", split, positive=positive, engine=engine)
     if exits:
         raise exits[0]
 

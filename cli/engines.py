@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from sentinode.cli import options
 from sentinode.cli.terminal import TERMINAL
+from sentinode.engine_options import FASTEST_ENGINE, EngineOptions
 from sentinode.errors import SentinodeError, UsageError
 from sentinode.wording import figure
 
@@ -72,25 +73,14 @@ def compile_engines(
     bundle: options.Bundle,
     data: Annotated[Path | None, Option(help="Labelled patches on which to rerun the gate.")] = None,
     positive: options.Positive = None,
-    runtime: options.Runtime = "auto",
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    threads: options.Threads = None,
+    engine: EngineOptions = FASTEST_ENGINE,
     batch_size: options.EngineBatch = None,
 ) -> None:
     """Build, check and time this machine's engines ahead of use."""
     from sentinode.serve import compile_bundle
 
     results = compile_bundle(
-        bundle,
-        data,
-        positive=positive,
-        runtime=runtime,
-        device=device,
-        precision=precision,
-        threads=threads,
-        batch_size=batch_size,
-        progress=TERMINAL,
+        bundle, data, positive=positive, batch_size=batch_size, progress=TERMINAL, **engine.keywords()
     )
     for result in results:
         gated = result.figures and (
@@ -107,7 +97,7 @@ def compile_engines(
         ["Variant", "Runtime", "Patches a second"],
         ([result.variant, f"{result.runtime} ({result.device})", f"{result.patches_per_s:,.0f}"] for result in usable),
     )
-    if precision == "auto":
+    if engine.precision == "auto":
         TERMINAL.say(f"--precision auto takes {usable[0].variant}.")
 
 
@@ -120,10 +110,7 @@ def bench(
     batch_size: Annotated[list[int] | None, Option(help="May be repeated. [default: around the runtime's own]")] = None,
     seconds: Annotated[float, Option(min=0.01, max=600, help="The length of each timed repeat.")] = 1.0,
     repeats: Annotated[int, Option(min=1, max=100, help="Timed repeats, after a warm-up.")] = 3,
-    runtime: options.Runtime = "auto",
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    threads: options.Threads = None,
+    engine: EngineOptions = FASTEST_ENGINE,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure speed, latency and memory for each runtime and precision."""
@@ -136,12 +123,9 @@ def bench(
         batch_sizes=batch_size or (),
         seconds=seconds,
         repeats=repeats,
-        runtime=runtime,
-        device=device,
-        precision=precision,
-        threads=threads,
         overwrite=overwrite,
         progress=TERMINAL,
+        **engine.keywords(),
     )
     TERMINAL.table(
         [
@@ -174,8 +158,8 @@ def bench(
         ),
     )
     TERMINAL.say(f"Medians of {repeats}, with half the range; {measured.input}; {measured.threads} threads.")
-    for engine in dict.fromkeys(row.engine for row in measured.rows):
-        TERMINAL.say(engine)
+    for identity in dict.fromkeys(row.engine for row in measured.rows):
+        TERMINAL.say(identity)
 
 
 def doctor() -> None:

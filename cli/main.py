@@ -10,6 +10,7 @@ import typer
 
 from sentinode import NOTICE, __version__
 from sentinode.cli import adapting, data, demo, engines, importing, review, scoring, service, slides, training
+from sentinode.cli.engine_flags import with_engine_flags
 from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import SentinodeError, UsageError
 
@@ -22,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command()(demo.demo)
+app.command()(with_engine_flags(demo.demo))
 app.add_typer(data.app, name="data")
 for command in (
     training.train,
@@ -38,10 +39,10 @@ for command in (
     engines.bench,
     engines.doctor,
 ):
-    app.command()(command)
+    app.command()(with_engine_flags(command))
 app.command("import")(importing.import_model)
-app.command("compile")(engines.compile_engines)
-app.command("eval")(scoring.evaluate)
+app.command("compile")(with_engine_flags(engines.compile_engines))
+app.command("eval")(with_engine_flags(scoring.evaluate))
 
 
 @app.callback(invoke_without_command=True)

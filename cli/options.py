@@ -15,9 +15,7 @@ Groups = Annotated[Path | None, Option(help="A CSV with the columns id,wsi: the 
 Positive = Annotated[str | None, Option(help="The positive class, where its name does not say.")]
 Spacing = Annotated[float | None, Option("--mpp", help="The patches' microns per pixel. PCam's is known.")]
 
-Runtime = Annotated[str, Option(help="auto, tensorrt, onnxruntime or openvino.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-Precision = Annotated[str, Option(help="auto, fp32, fp16 or int8.")]
 Threads = Annotated[int | None, Option(min=1, max=1024, help="CPU threads. [default: all that this process may use]")]
 EngineBatch = Annotated[int | None, Option("--batch-size", help="The engine's batch. [default: the runtime's best]")]
 

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from sentinode.cli import options, slide_evaluation, slides
 from sentinode.cli.terminal import TERMINAL
+from sentinode.engine_options import FASTEST_ENGINE, EngineOptions
 from sentinode.errors import InputError, Refusal, UsageError, require
 from sentinode.wording import count, figure, interval
 
@@ -40,21 +41,11 @@ def _finish(refused: Sequence[Refusal]) -> None:
     TERMINAL.finish([Refusal(source, _with_mpp_hint(reason)) for source, reason in refused])
 
 
-def open_predictor(
-    bundle: Path, runtime: str, device: str, precision: str, threads: int | None, batch_size: int | None = None
-) -> "Predictor":
+def open_predictor(bundle: Path, engine: EngineOptions, batch_size: int | None = None) -> "Predictor":
     """A predictor that reports to the terminal."""
     from sentinode.serve import Predictor
 
-    return Predictor(
-        bundle,
-        runtime=runtime,
-        device=device,
-        precision=precision,
-        threads=threads,
-        batch_size=batch_size,
-        progress=TERMINAL,
-    )
+    return Predictor(bundle, batch_size=batch_size, progress=TERMINAL, **engine.keywords())
 
 
 def predict(
@@ -62,15 +53,12 @@ def predict(
     inputs: Annotated[list[Path], Argument(help="Image files or HDF5 files, or folders of them.")],
     out: options.OutFile = Path("scores.csv"),
     mpp: PatchSpacing = None,
-    runtime: options.Runtime = "auto",
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    threads: options.Threads = None,
+    engine: EngineOptions = FASTEST_ENGINE,
     batch_size: options.EngineBatch = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Score patches into a CSV file."""
-    with open_predictor(bundle, runtime, device, precision, threads, batch_size) as predictor, _hinting_at_mpp():
+    with open_predictor(bundle, engine, batch_size) as predictor, _hinting_at_mpp():
         written = predictor.write_scores(inputs, out, spacing_um=mpp, overwrite=overwrite)
     TERMINAL.say(f"{out} holds {count(written.rows, 'score')}.")
     facts = predictor.manifest.data
@@ -85,16 +73,13 @@ def submit(
     bundle: options.Bundle,
     kaggle: Annotated[Path, Argument(help="Kaggle's download, with test/ and sample_submission.csv.")],
     out: options.OutFile = Path("submission.csv"),
-    runtime: options.Runtime = "auto",
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    threads: options.Threads = None,
+    engine: EngineOptions = FASTEST_ENGINE,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a Kaggle submission."""
     from sentinode.eval import submit
 
-    with open_predictor(bundle, runtime, device, precision, threads) as predictor:
+    with open_predictor(bundle, engine) as predictor:
         TERMINAL.say(f"{out} holds {submit(predictor, kaggle, out, overwrite=overwrite):,} probabilities.")
 
 
@@ -117,10 +102,7 @@ def evaluate(
     exclude_from_froc: slide_evaluation.ExcludeFromFroc = None,
     refit: slide_evaluation.Refit = False,
     specificity: slide_evaluation.Specificity = 0.95,
-    runtime: options.Runtime = "auto",
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    threads: options.Threads = None,
+    engine: EngineOptions = FASTEST_ENGINE,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure a bundle on labelled patches or on diagnosed slides, and write a report."""
@@ -155,8 +137,8 @@ def evaluate(
     if SlideBatch.is_in(data) or refit or exclude or exclude_from_froc:
         raise UsageError("Slides are evaluated against what pathologists found. Give --labels, --annotations or both.")
     with (
-        open_predictor(bundle, runtime, device, precision, threads) as predictor,
-        open_predictor(against, runtime, device, precision, threads) if against else nullcontext() as other,
+        open_predictor(bundle, engine) as predictor,
+        open_predictor(against, engine) if against else nullcontext() as other,
         _hinting_at_mpp(),
     ):
         result = evaluate(

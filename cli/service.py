@@ -9,6 +9,7 @@ from typer import Option
 
 from sentinode.cli import options
 from sentinode.cli.terminal import TERMINAL
+from sentinode.engine_options import FASTEST_ENGINE, EngineOptions
 from sentinode.errors import InputError
 
 Host = Annotated[str, Option(envvar="SENTINODE_HOST", help="The address to listen on. Any but loopback needs a token.")]
@@ -44,10 +45,7 @@ def serve(
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
     audit_log: Annotated[Path | None, Option(help="A file to append to. [default: standard output]")] = None,
-    runtime: options.Runtime = "auto",
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    threads: options.Threads = None,
+    engine: EngineOptions = FASTEST_ENGINE,
     batch_size: options.EngineBatch = None,
 ) -> None:
     """Score patches over HTTP."""
@@ -64,12 +62,9 @@ def serve(
             allow_hosts=allow_host or (),
             tls_cert=tls_cert,
             tls_key=tls_key,
-            runtime=runtime,
-            device=device,
-            precision=precision,
-            threads=threads,
             batch_size=batch_size,
             progress=TERMINAL,
+            **engine.keywords(),
         )
     except StuckError as error:
         _exit_now(f"Error: {error}")

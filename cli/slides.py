@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 
 from sentinode.cli import options
 from sentinode.cli.terminal import TERMINAL
+from sentinode.engine_options import FASTEST_ENGINE, EngineOptions
 from sentinode.errors import Refusal, require
 from sentinode.wording import figure
 
@@ -44,10 +45,7 @@ def slide(
     min_area_mm2: Annotated[float | None, Option(help="The least area at the threshold. [default: 0]")] = None,
     dense: Annotated[bool, Option(help="Score whole regions at once, where the model allows it.")] = True,
     cluster: Annotated[str | None, Option(help="A Ray cluster's address, or local.")] = None,
-    runtime: options.Runtime = "auto",
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    threads: options.Threads = None,
+    engine: EngineOptions = FASTEST_ENGINE,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Scan whole slides for lesions. Run again, it continues."""
@@ -74,16 +72,13 @@ def slide(
         smoothing_um=smoothing_um,
         min_area_mm2=min_area_mm2,
         dense=dense,
-        runtime=runtime,
-        device=device,
-        precision=precision,
-        threads=threads,
         cluster=cluster,
         overwrite=overwrite,
         watch=Watch(on_rows=_log_rows) if watch else None,
         report=write_report,
         index=write_index,
         progress=TERMINAL,
+        **engine.keywords(),
     )
     TERMINAL.table(["slide", "status", "verdict", "probability", "lesions", "largest"], map(_cells, rows))
     TERMINAL.say(f"Report: {out / 'index.html'}")

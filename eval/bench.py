@@ -7,15 +7,16 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from PIL import Image
 
 from sentinode import __version__
+from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import UnavailableError, UsageError
 from sentinode.eval.timing import Rates, Trial, time_latency, time_rates
 from sentinode.formats.bundle import Bundle
@@ -26,6 +27,7 @@ from sentinode.progress import SILENT, Progress
 from sentinode.results import recorded_files
 from sentinode.serve.choice import PRECISIONS, batch_size_for, find_bundle, usable_runtimes, variants_for
 from sentinode.serve.runtimes.interface import Runtime
+from sentinode.setting_names import flag_of
 
 _DRAWN_FILES = 512
 
@@ -64,17 +66,14 @@ def bench(
     batch_sizes: Sequence[int] = (),
     seconds: float = 1.0,
     repeats: int = 3,
-    runtime: str = "auto",
-    device: str = "auto",
-    precision: str = "auto",
-    threads: int | None = None,
     overwrite: bool = False,
     progress: Progress = SILENT,
+    **engine: Unpack[EngineKeywords],
 ) -> Bench:
     """Measure everything that `auto` leaves open. With `out`, write the JSON there and a PNG beside it."""
     opened = find_bundle(bundle)
-    request = {"runtime": runtime, "device": device, "precision": precision, "threads": threads}
-    made_with = request | {
+    options = EngineOptions(**engine)
+    made_with = asdict(options) | {
         "model_sha256": opened.manifest.sha256,
         "batch_sizes": list(batch_sizes),
         "data": data and str(data),
@@ -85,14 +84,14 @@ def bench(
             if plot == Path(out):
                 raise UsageError("--out names the JSON file. The plot goes beside it.")
             scratches, record = writing.enter_context(recorded_files(Path(out), [plot.name], made_with, overwrite))
-        runtimes = list(usable_runtimes(runtime, device, threads))
-        pairs = [(each, variant) for each in runtimes for variant in _variants(opened, each, precision)]
+        runtimes = list(usable_runtimes(options))
+        pairs = [(each, variant) for each in runtimes for variant in _variants(opened, each, options.precision)]
         result = Bench(
             made_with=made_with,
             machine=f"{cpu_name()}; {platform.platform()}; Python {platform.python_version()}; Sentinode {__version__}",
-            threads=threads or usable_cores(),
+            threads=options.threads or usable_cores(),
             input=Path(data).resolve().name if data else "drawn TIFF files",
-            rows=_measure_all(opened, pairs, data, batch_sizes, threads, seconds, repeats, progress),
+            rows=_measure_all(opened, pairs, data, batch_sizes, options.threads, seconds, repeats, progress),
         )
         if out is not None:
             record.update(result.model_dump())
@@ -120,7 +119,8 @@ def _measure_all(
             asked = [batch_size_for(bundle, runtime, size) for size in batch_sizes]
             sizes = asked or sorted({max(1, own // 4), own, own * 4})
             precision = variant.partition("-")[0]
-            trial = Trial(bundle.folder, runtime.name, runtime.device, precision, threads, 1, source, seconds, repeats)
+            engine = EngineOptions(runtime.name, runtime.device, precision, threads)
+            trial = Trial(bundle.folder, engine, 1, source, seconds, repeats)
             try:
                 rows.append(_measure(trial, sizes, bundle, runtime, variant, drawn / "0.tif"))
             except JobFailed as failure:
@@ -148,12 +148,10 @@ def _draw_files(bundle: Bundle, folder: Path) -> Path:
 def _measure(trial: Trial, sizes: list[int], bundle: Bundle, runtime: Runtime, variant: str, patch: Path) -> Row:
     p50, p99 = call_isolated(time_latency, trial, SILENT)
     command = [sys.executable, "-P", "-m", "sentinode.cli", "predict", str(trial.bundle), str(patch), "--overwrite"]
-    command += ["--runtime", trial.runtime, "--device", trial.device, "--precision", trial.precision]
-    command += [
-        "--out",
-        str(patch.parent.parent / "one.csv"),
-        *(["--threads", str(trial.threads)] if trial.threads else []),
-    ]
+    command += ["--out", str(patch.parent.parent / "one.csv")]
+    for keyword, value in trial.engine.keywords().items():
+        if value is not None:
+            command += [flag_of(keyword), str(value)]
     start_ups = []
     for _ in range(trial.repeats + 1):
         started = time.perf_counter()

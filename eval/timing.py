@@ -11,6 +11,7 @@ from statistics import median
 
 import numpy as np
 
+from sentinode.engine_options import EngineOptions
 from sentinode.errors import InputError
 from sentinode.formats.stored import Frozen
 from sentinode.isolation import call_isolated
@@ -29,10 +30,7 @@ class Trial:
     """What to time, and for how long."""
 
     bundle: Path
-    runtime: str
-    device: str
-    precision: str
-    threads: int | None
+    engine: EngineOptions
     batch_size: int
     data: Path
     seconds: float
@@ -40,14 +38,7 @@ class Trial:
 
     def predictor(self) -> Predictor:
         """The predictor to time."""
-        return Predictor(
-            self.bundle,
-            runtime=self.runtime,
-            device=self.device,
-            precision=self.precision,
-            threads=self.threads,
-            batch_size=self.batch_size,
-        )
+        return Predictor(self.bundle, batch_size=self.batch_size, **self.engine.keywords())
 
 
 class Rate(Frozen):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from sentinode.engine_options import EngineOptions
 from sentinode.errors import UnavailableError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle, bundle_folder
 from sentinode.machine import CacheError, usable_cores
@@ -30,10 +31,10 @@ def find_bundle(bundle: str | Path | Bundle) -> Bundle:
 class RuntimeSearch:
     """Goes through the runtimes that fit a request, fastest first, and remembers why each was passed over."""
 
-    def __init__(self, runtime: str, device: str, threads: int | None) -> None:
-        if threads is not None and threads < 1:
-            raise UsageError("--threads must be at least 1.")
-        self._attempts = try_runtimes(runtime, device, threads or usable_cores())
+    def __init__(self, options: EngineOptions) -> None:
+        if options.threads is not None and options.threads < 1:
+            raise UsageError("`threads=` must be at least 1.")
+        self._attempts = try_runtimes(options.runtime, options.device, options.threads or usable_cores())
         self._failed: list[Attempt] = []
 
     def __iter__(self) -> Iterator[Runtime]:
@@ -79,9 +80,9 @@ class RuntimeSearch:
         return reasons
 
 
-def usable_runtimes(runtime: str, device: str, threads: int | None) -> Iterator[Runtime]:
+def usable_runtimes(options: EngineOptions) -> Iterator[Runtime]:
     """The runtimes that fit the request and start, fastest first. Raises if there is none."""
-    return iter(RuntimeSearch(runtime, device, threads))
+    return iter(RuntimeSearch(options))
 
 
 def variants_for(bundle: Bundle, runtime: Runtime, precision: str) -> list[str]:
@@ -106,21 +107,15 @@ def batch_size_for(bundle: Bundle, runtime: Runtime, asked: int | None) -> int:
 
 
 def choose_engine(
-    bundle: Bundle,
-    runtime: str,
-    device: str,
-    precision: str,
-    threads: int | None,
-    batch_size: int | None,
-    progress: Progress,
+    bundle: Bundle, options: EngineOptions, batch_size: int | None, progress: Progress
 ) -> tuple[str, Engine]:
     """The fastest variant and engine that work. Only what was left to `auto` may give way."""
-    search = RuntimeSearch(runtime, device, threads)
+    search = RuntimeSearch(options)
     for candidate in search:
         size = batch_size_for(bundle, candidate, batch_size)
-        variants = variants_for(bundle, candidate, precision)
+        variants = variants_for(bundle, candidate, options.precision)
         failures: list[str] = []
-        if precision == "auto":
+        if options.precision == "auto":
             variants, failures = _fastest_first(bundle, variants, candidate, size, progress)
         for variant in variants:
             try:

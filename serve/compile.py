@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from sentinode.arrays import Floats
 from sentinode.atomic import write_file
 from sentinode.data import PatchSet, open_data
 from sentinode.data.matching import with_model_classes
+from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import InputError, UnavailableError
 from sentinode.formats.bundle import Bundle, GateFigures
 from sentinode.machine import writing_to_cache
@@ -43,27 +45,25 @@ def compile_bundle(
     data: str | Path | None = None,
     *,
     positive: str | None = None,
-    runtime: str = "auto",
-    device: str = "auto",
-    precision: str = "auto",
-    threads: int | None = None,
     batch_size: int | None = None,
     progress: Progress = SILENT,
+    **engine: Unpack[EngineKeywords],
 ) -> list[Compiled]:
     """Build, check and time the engines that this request could use. One that fails the gate on `data` is barred.
 
     From then on, `auto` takes the fastest of those that are usable.
     """
     bundle = find_bundle(bundle)
-    site = None if data is None else _SiteGate(bundle, Path(data), positive, threads, progress)
-    search = RuntimeSearch(runtime, device, threads)
+    options = EngineOptions(**engine)
+    site = None if data is None else _SiteGate(bundle, Path(data), positive, options.threads, progress)
+    search = RuntimeSearch(options)
     results: list[Compiled] = []
     for candidate in search:
         size = batch_size_for(bundle, candidate, batch_size)
-        variants = variants_for(bundle, candidate, precision)
+        variants = variants_for(bundle, candidate, options.precision)
         compiled = [_compile(bundle, variant, candidate, size, site, progress) for variant in variants]
         results += compiled
-        if precision == "auto":
+        if options.precision == "auto":
             store_speeds(bundle, candidate, size, _speeds_of(compiled))
         failures = [each.failure for each in compiled if each.failure]
         ran = any(each.patches_per_s for each in compiled)

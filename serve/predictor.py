@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from sentinode import __version__
 from sentinode.arrays import Pixels
 from sentinode.data import PatchSet
 from sentinode.data.rescaling import Rescaling
+from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import Refusal, UsageError
 from sentinode.formats.bundle import Bundle
 from sentinode.ordered import in_order
@@ -54,20 +55,15 @@ class Predictor:
         self,
         bundle: str | Path | Bundle,
         *,
-        runtime: str = "auto",
-        device: str = "auto",
-        precision: str = "auto",
-        threads: int | None = None,
         batch_size: int | None = None,
         progress: Progress = SILENT,
+        **engine: Unpack[EngineKeywords],
     ) -> None:
         self.bundle = find_bundle(bundle)
         self.manifest = self.bundle.manifest
         self.progress = progress
         self._process_id = os.getpid()
-        self.variant, self._engine = choose_engine(
-            self.bundle, runtime, device, precision, threads, batch_size, progress
-        )
+        self.variant, self._engine = choose_engine(self.bundle, EngineOptions(**engine), batch_size, progress)
         keep_in_forked_children(self._engine)
         progress.note("Running on {runtime} ({device}) in {precision}.".format(**self.made_with))
 

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import sentinode  # noqa: F401 - switches the libraries' telemetry off before any test imports them
+from sentinode.engine_options import EngineOptions
 from sentinode.errors import UnavailableError
 from sentinode.nvidia import find_gpu
 from sentinode.serve.choice import usable_runtimes
@@ -15,7 +16,7 @@ def pytest_runtest_setup(item):
         try:
             find_gpu(0)
             for runtime in marker.args:
-                next(usable_runtimes(runtime, "cuda", 1))
+                next(usable_runtimes(EngineOptions(runtime, "cuda", threads=1)))
         except UnavailableError as error:
             pytest.skip(f"needs a GPU: {error}")
 

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Unpack
 
 from sentinode.atomic import real_path
+from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import InputError, UsageError, some
 from sentinode.formats.slide import ScanSettings, SlideBatch, Summary
 from sentinode.isolation import JobFailed
@@ -43,16 +45,13 @@ def scan_slides(
     smoothing_um: float | None = None,
     min_area_mm2: float | None = None,
     dense: bool = True,
-    runtime: str = "auto",
-    device: str = "auto",
-    precision: str = "auto",
-    threads: int | None = None,
     cluster: str | None = None,
     overwrite: bool = False,
     watch: Watch | None = None,
     report: Callable[[StoredSlide], None] | None = None,
     index: WriteIndex | None = None,
     progress: Progress = SILENT,
+    **engine: Unpack[EngineKeywords],
 ) -> list[Summary]:
     """Scan slide files, or folders of them, into `out`, and return their rows.
 
@@ -60,6 +59,7 @@ def scan_slides(
     what arrives, and returns no rows when it is stopped.
     """
     model = find_bundle(bundle)
+    options = EngineOptions(**engine)
     folder = real_path(Path(out))
     paths = [slides] if isinstance(slides, str | Path) else list(slides)
     check_spacing("--mpp", spacing_um)
@@ -72,13 +72,13 @@ def scan_slides(
         positive=label,
         stride=stride,
         dense=dense and can_run_densely(model.manifest, stride),
-        runtime=runtime,
-        precision=precision,
+        runtime=options.runtime,
+        precision=options.precision,
         rule=lesion_rule(model, label, rule, threshold=threshold, smoothing_um=smoothing_um, min_area_mm2=min_area_mm2),
     )
     # On another machine, a shipped bundle is found by its name.
     where = str(Path(bundle).resolve() if Path(bundle).exists() else bundle)
-    request = ScanRequest(where, settings, spacing_um, force_spacing, dense, device, threads, overwrite, report)
+    request = ScanRequest(where, settings, spacing_um, force_spacing, dense, options, overwrite, report)
     table = None if cases is None else read_cases(cases)
     found = [] if watch else find_slides(paths, progress, exclude=folder)
     if not found and not watch:
@@ -140,8 +140,9 @@ def _here(request: ScanRequest, progress: Progress) -> Iterator[RunJobs]:
 def _on_cluster(request: ScanRequest, address: str, progress: Progress) -> Iterator[RunJobs]:
     from sentinode.cluster import Cluster
 
-    with Cluster(address, use_gpus=request.device != "cpu", threads=request.threads) as ray:
-        work = partial(_scan_alone, replace(request, threads=ray.threads))
+    with Cluster(address, use_gpus=request.engine.device != "cpu", threads=request.engine.threads) as ray:
+        on_a_worker = replace(request.engine, threads=ray.threads)
+        work = partial(_scan_alone, replace(request, engine=on_a_worker))
         told: set[str] = set()
 
         def run_jobs(jobs: Sequence[SlideJob]) -> Iterator[tuple[SlideJob, Outcome]]:

@@ -105,7 +105,7 @@ class Scanner:
         return SecondLooker(self._measuring_scorer, self._settings.positive)
 
     def _open_scorer(self, stride: int, dense: bool) -> WindowScorer:
-        scorer = WindowScorer(self._predictor, stride, dense=dense, threads=self._request.threads)
+        scorer = WindowScorer(self._predictor, stride, dense=dense, threads=self._request.engine.threads)
         return self._stack.enter_context(scorer)
 
 
@@ -114,14 +114,7 @@ def open_scanner(request: ScanRequest, progress: Progress) -> Iterator[Scanner]:
     """Start the engines."""
     settings = request.settings
     with ExitStack() as stack:
-        predictor = Predictor(
-            request.bundle,
-            runtime=settings.runtime,
-            device=request.device,
-            precision=settings.precision,
-            threads=request.threads,
-            progress=progress,
-        )
+        predictor = Predictor(request.bundle, progress=progress, **request.engine.keywords())
         stack.enter_context(predictor)
         if predictor.manifest.sha256 != settings.model_sha256:
             raise InputError(f"{request.bundle} is another model here than where the scan was started.")

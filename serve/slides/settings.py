@@ -6,6 +6,7 @@ from pathlib import Path
 
 from scipy.special import expit, logit
 
+from sentinode.engine_options import EngineOptions
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle
 from sentinode.formats.rule import read_rule
@@ -30,8 +31,7 @@ class ScanRequest:
     spacing_um: float | None
     force_spacing: bool
     allow_dense: bool
-    device: str
-    threads: int | None
+    engine: EngineOptions
     overwrite: bool
     report: Callable[[StoredSlide], None] | None
 

@@ -7,6 +7,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch.nn.utils import parametrize
 
+from sentinode.engine_options import EngineOptions
 from sentinode.export import graph
 from sentinode.export.graph import to_onnx
 from sentinode.export.half import to_half
@@ -64,7 +65,7 @@ def test_a_90_by_100_px_graph_of_release_0_1_0_gets_no_room_for_extra_rows(predi
     fp32 = manifest.variants["fp32"].model_copy(update={"probe_logits": Reference(model, 1)(probes).tolist()})
     facts = manifest.data.model_copy(update={"height": 90, "width": 100})
     bundle = Bundle(tmp_path, manifest.model_copy(update={"data": facts, "variants": {"fp32": fp32}}))
-    for runtime in usable_runtimes("auto", "auto", 1):
+    for runtime in usable_runtimes(EngineOptions("auto", "auto", threads=1)):
         # Opening it checks the count of rows, and the probes from corner to corner.
         with open_engine(bundle, "fp32", runtime, 1, SILENT, 580) as engine, engine.lane() as lane:
             assert len(lane.run(1)) == np.prod(dense_shape(bundle, 580)) == 31 * 31

@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from sentinode.cli.main import app
+from sentinode.engine_options import EngineOptions
 from sentinode.errors import InputError, UnavailableError, UsageError
 from sentinode.formats.bundle import Manifest
 from sentinode.gate import Gate
@@ -209,7 +210,7 @@ def test_the_lanes_of_a_predictor_that_is_never_closed_are_freed(bundle, monkeyp
 
 
 def test_onnx_runtime_keeps_one_shape_when_it_pads_and_tf32_off_only_for_fp32(predictor, cache, monkeypatch):
-    runtime = next(usable_runtimes("onnxruntime", "cpu", 1))
+    runtime = next(usable_runtimes(EngineOptions("onnxruntime", "cpu", threads=1)))
     runtime.pads_batches = True
     sizes, session = set(), runtime._library.InferenceSession
     run = session.run
