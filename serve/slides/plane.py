@@ -8,16 +8,15 @@ from PIL import Image
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import InputError
 from sentinode.formats.slide import Grid
-from sentinode.images import PatchShape, resampling_filter
+from sentinode.images import PatchShape
 from sentinode.serve.slides.reader import LEVEL_TOLERANCE, Box, Slide
+from sentinode.serve.slides.resampling import resample
 
 MAX_WINDOWS = 40_000_000
 # A scale this near a whole number is that number: resampling 4.0003 to 4 would only blur.
 _SCALE_TOLERANCE = 0.002
 # No read from the file is wider, whatever the scale, which is what bounds memory.
 _BLOCK_PX = 2048
-# Resampling is quicker in blocks that stay in the CPU's cache.
-_RESAMPLED_BLOCK_PX = 640
 
 
 class Plane:
@@ -44,7 +43,7 @@ class Plane:
         self._origin: Floats = origin / self._reduction
         self._source_size = np.array(source.size) // self._reduction
         #: A square of this side takes one read.
-        self.block = max(1, int((_BLOCK_PX if self._whole else _RESAMPLED_BLOCK_PX) / self._scale.max()))
+        self.block = max(1, int(_BLOCK_PX / self._scale.max()))
 
     def _can_reduce(self, reduction: int, scale: Floats, origin: Floats) -> bool:
         if self._whole:
@@ -89,7 +88,7 @@ class Plane:
         return self.to_level0(np.array([box[:2], np.add(box[:2], box[2:])], float))
 
     def read(self, box: Box) -> tuple[Pixels, list[Box]]:
-        """A new uint8 [height,width,3] array, and the parts that could not be read, counted from the box's corner."""
+        """The uint8 [height,width,3] pixels, and the parts that could not be read, counted from the box's corner."""
         if max(box.width, box.height) <= self.block:
             return self._read_block(box)
         pixels, holes = np.empty((box.height, box.width, 3), np.uint8), []
@@ -122,9 +121,7 @@ class Plane:
         pixels, holes = self._source.read(_box_between(low, high), self._reduction)
         left, top = start - low
         right, bottom = np.minimum(end, high) - low
-        method = resampling_filter(self._scale.min())
-        image = Image.fromarray(pixels).resize((box.width, box.height), method, (left, top, right, bottom))
-        return np.array(image), holes
+        return resample(pixels, (left, top, right, bottom), box.width, box.height), holes
 
     def _on_plane(self, hole: Box) -> Box:
         """The plane's pixels that a box of decoded pixels touches."""

@@ -104,7 +104,7 @@ def colour_warning(scorer: WindowScorer, plane: Plane, scan: Scan, grid: Grid) -
 
     sample = cells[:: max(1, len(cells) // _COLOUR_SAMPLES)].tolist()
     drift = ColourDrift(scorer.predictor.manifest.quality)
-    drift.add(describe(np.stack([read(cell) for cell in sample])))
+    drift.add(describe(np.stack(list(in_order(read, sample, scorer.threads)))))
     return drift.warning()
 
 

@@ -34,13 +34,10 @@ def distinct_views(predictor: Predictor) -> list[View]:
     height, width, _ = predictor.manifest.data.shape
     turns = [0, 1, 2, 3] if height == width else [0, 2]
     probes = predictor.bundle.probes()
-    upright = predictor.engine.logits(probes)
-
-    def change_by(view: View) -> float:
-        logits = predictor.engine.logits(np.stack([view.of(probe) for probe in probes]))
-        return float(np.abs(logits - upright).mean())
-
+    tried = [View(0, mirrored=False), View(turns[1], mirrored=False), View(0, mirrored=True)]
+    logits = predictor.engine.logits(np.stack([view.of(probe) for view in tried for probe in probes]))
+    upright, turned, mirrored = np.split(logits, len(tried))
     # To other networks a turn matters as much as a mirroring. To a tied one it only changes the rounding.
-    if change_by(View(turns[1], mirrored=False)) <= change_by(View(0, mirrored=True)) / 2:
+    if np.abs(turned - upright).mean() <= np.abs(mirrored - upright).mean() / 2:
         turns = [0]
-    return [View(turn, mirrored) for mirrored in (False, True) for turn in turns]
+    return [View(turn, is_mirrored) for is_mirrored in (False, True) for turn in turns]

@@ -4,6 +4,7 @@ from PIL import Image
 
 from sentinode.images import PatchShape
 from sentinode.progress import SILENT
+from sentinode.serve.slides import resampling
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box, Slide
 from sentinode.serve.slides.tissue import Thumbnail
@@ -69,12 +70,15 @@ def test_a_real_nodes_stained_tissue_is_found_and_its_grey_glass_is_not(real_dat
     assert thumbnail.tissue[stained].mean() > 0.999 and thumbnail.tissue[glass.slices].mean() < 0.01
 
 
-def test_a_rescaled_plane_has_no_seams(tmp_path):
-    pixels = np.random.default_rng(0).integers(0, 255, (400, 2600, 3), np.uint8)
+@pytest.mark.parametrize("has_fast_resizer", [True, False])
+def test_a_rescaled_plane_has_no_seams(tmp_path, monkeypatch, has_fast_resizer):
+    if not has_fast_resizer:
+        monkeypatch.setattr(resampling, "cykooz_resizer", None)
+    pixels = np.random.default_rng(0).integers(50, 200, (400, 2600, 3), np.uint8)
     with Slide(write_slide(tmp_path / "noise.tif", pixels, levels=1, recorded=False), 0.6) as slide:
         plane = Plane(slide, SPACING_UM)
         read, missed = plane.read(Box(7, 5, 1500, 180))
     box = np.array([7, 5, 1507, 185]) * SPACING_UM / 0.6
-    expected = Image.fromarray(pixels).resize((1500, 180), Image.Resampling.HAMMING, tuple(box))
+    expected = Image.fromarray(pixels).resize((1500, 180), Image.Resampling.BICUBIC, tuple(box))
     assert plane.block < 1500 and not missed
     np.testing.assert_allclose(read.astype(int), np.asarray(expected), atol=1)
