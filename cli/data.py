@@ -36,15 +36,16 @@ def inspect(data: options.Data, groups: options.Groups = None) -> None:
     """Count patches and classes, and look for leaks between splits."""
     from sentinode.data.inspection import inspect_data
 
-    found = inspect_data(data, groups, TERMINAL)
-    TERMINAL.say(f"Layout: {found.layout}. Patches: {found.shape}, {'grey' if found.shape.grey else 'colour'}.")
-    splits = found.splits.values()
+    inspection = inspect_data(data, groups, TERMINAL)
+    colour = "grey" if inspection.shape.grey else "colour"
+    TERMINAL.say(f"Layout: {inspection.layout}. Patches: {inspection.shape}, {colour}.")
+    splits = inspection.splits.values()
     by_class = []
-    for number, (stored, shown) in enumerate(zip(found.classes, found.shown_classes, strict=True)):
+    for number, (stored, shown) in enumerate(zip(inspection.classes, inspection.shown_classes, strict=True)):
         name = shown if stored in shown else f"{shown} ({stored})"
         by_class.append([name, *(_class_count(split, number) for split in splits)])
     TERMINAL.table(
-        ["", *found.splits],
+        ["", *inspection.splits],
         [
             ["patches", *(f"{split.patches:,}" for split in splits)],
             *by_class,
@@ -52,9 +53,9 @@ def inspect(data: options.Data, groups: options.Groups = None) -> None:
             ["repeated patches", *(f"{split.repeats:,}" for split in splits)],
         ],
     )
-    for line in found.leaks or ["No split shares pixels, or a known slide, with another."]:
+    for line in inspection.leaks or ["No split shares pixels, or a known slide, with another."]:
         TERMINAL.say(line)
-    TERMINAL.finish(found.refused)
+    TERMINAL.finish(inspection.refused)
 
 
 def _class_count(split: "SplitCounts", class_number: int) -> str:

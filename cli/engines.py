@@ -1,7 +1,7 @@
 """`sentinode export`, `compile`, `bench` and `doctor`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -10,6 +10,9 @@ from sentinode.cli.terminal import TERMINAL
 from sentinode.engine_options import FASTEST_ENGINE, EngineOptions
 from sentinode.errors import SentinodeError, UsageError
 from sentinode.wording import figure
+
+if TYPE_CHECKING:
+    from sentinode.serve.compile import Compiled
 
 
 def export(
@@ -35,7 +38,8 @@ def export(
 ) -> None:
     """Write a bundle: the ONNX graphs that pass the gate."""
     if out is None:
-        if triton is None or len(runs) > 1 or views != 1 or any((sensitivity, spacing_um, best_per, precision)):
+        asks_for_new_bundle = len(runs) > 1 or views != 1 or any((sensitivity, spacing_um, best_per, precision))
+        if triton is None or asks_for_new_bundle:
             raise UsageError("Name the bundle's folder with --out. Only `export BUNDLE --triton DIR` needs none.")
         _export_to_triton(runs[0], triton, overwrite)
         return
@@ -57,7 +61,8 @@ def export(
         settings["precisions"] = precision
     if best_per and (len(runs) > 1 or triton):
         raise UsageError("--best-per takes one sweep, and no --triton.")
-    for bundle in export_each(runs[0], out, best_per, **settings) if best_per else [export(runs, out, **settings)]:
+    bundles = export_each(runs[0], out, best_per, **settings) if best_per else [export(runs, out, **settings)]
+    for bundle in bundles:
         TERMINAL.say(f"{bundle.folder} holds: {', '.join(bundle.manifest.variants)}.")
     if triton:
         _export_to_triton(out, triton, overwrite)
@@ -83,12 +88,7 @@ def compile_engines(
         bundle, data, positive=positive, batch_size=batch_size, progress=TERMINAL, **engine.keywords()
     )
     for result in results:
-        gated = result.figures and (
-            f"passed the gate on {result.figures.patches:,} patches, with AUC change "
-            f"{figure(result.figures.auc_change, '+.4f')} and {result.figures.agreement:.2%} of decisions matched"
-        )
-        outcome = f"not usable: {result.failure}" if result.failure else gated or "ready"
-        TERMINAL.say(f"{result.variant} on {result.runtime} ({result.device}): {outcome}")
+        TERMINAL.say(f"{result.variant} on {result.runtime} ({result.device}): {_outcome(result)}")
     usable = [result for result in results if not result.failure]
     if not usable:
         raise SentinodeError("No engine is usable. Try another --runtime or --precision.")
@@ -99,6 +99,17 @@ def compile_engines(
     )
     if engine.precision == "auto":
         TERMINAL.say(f"--precision auto takes {usable[0].variant}.")
+
+
+def _outcome(result: "Compiled") -> str:
+    if result.failure:
+        return f"not usable: {result.failure}"
+    if result.figures is None:
+        return "ready"
+    return (
+        f"passed the gate on {result.figures.patches:,} patches, with AUC change "
+        f"{figure(result.figures.auc_change, '+.4f')} and {result.figures.agreement:.2%} of decisions matched"
+    )
 
 
 def bench(

@@ -153,16 +153,16 @@ def evaluate(
             degrade=degrade,
             overwrite=overwrite,
         )
-    found = result.metrics
-    TERMINAL.say(found["auc_undefined"] or f"AUC {found['auc']:.4f}{interval(found['auc_interval'])}")
-    TERMINAL.say(f"Accuracy {found['accuracy']:.4f} on {count(found['patches'], 'patch', 'patches')}")
+    figures = result.metrics
+    TERMINAL.say(figures["auc_undefined"] or f"AUC {figures['auc']:.4f}{interval(figures['auc_interval'])}")
+    TERMINAL.say(f"Accuracy {figures['accuracy']:.4f} on {count(figures['patches'], 'patch', 'patches')}")
     facts = predictor.manifest.data
     if facts.positive is not None:
         name = facts.shown_classes[facts.positive]
         TERMINAL.say(
-            f"For {name}: sensitivity {figure(found['sensitivity'])}, specificity {figure(found['specificity'])}"
+            f"For {name}: sensitivity {figure(figures['sensitivity'])}, specificity {figure(figures['specificity'])}"
         )
-    compared = found["comparison"]
+    compared = figures["comparison"]
     if compared:
         difference = figure(compared["lead"], "+.4f") + interval(compared["lead_interval"], "+.4f")
         TERMINAL.say(f"AUC minus that of {against}: {difference}")

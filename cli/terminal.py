@@ -27,6 +27,7 @@ class Terminal(Progress):
     """Progress with the time left: bars on a terminal, and an occasional line in a log."""
 
     def __init__(self) -> None:
+        #: When each task was first heard of, and how much of it was done then.
         self._started: dict[str, tuple[float, int]] = {}
         self._logged = time.monotonic()
         self._bars: Any = None
@@ -65,7 +66,8 @@ class Terminal(Progress):
             return
         if now - since < _QUIET_START_S or done == first:
             return
-        left = f"{timedelta(seconds=round((now - since) * (total - done) / (done - first)))} left"
+        seconds_each = (now - since) / (done - first)
+        left = f"{timedelta(seconds=round(seconds_each * (total - done)))} left"
         if sys.stderr.isatty():
             self._draw(task, done, total, left)
         elif now - max(self._logged, since) >= _LOG_EVERY_S:
@@ -94,7 +96,8 @@ class Terminal(Progress):
         """Take the bars off the screen. The next update draws them again."""
         if self._bars is not None:
             self._bars.stop()
-            self._bars, self._bar_ids = None, {}
+            self._bars = None
+            self._bar_ids = {}
 
     def finish(self, refused: Sequence[Refusal]) -> None:
         """List the inputs that were left out, and exit with code 3 if there are any."""

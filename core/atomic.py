@@ -93,7 +93,7 @@ def locked(lock_file: Path, result: Path, wait_s: float = 0) -> Iterator[None]:
     try:
         lock.acquire(timeout=wait_s)
     except Timeout:
-        raise InputError(f"Another process is writing to {result}. Wait for it, or change --out.") from None
+        raise InputError(f"Another process is writing to {result}. Wait for it, or change `out=`.") from None
     try:
         yield
     finally:

@@ -30,10 +30,9 @@ class Refusal(NamedTuple):
 
 def require(extra: str, *modules: str) -> None:
     """Raise, with the command that installs `extra`, unless all of `modules` are installed."""
-    if missing := [name for name in modules if find_spec(name) is None]:
-        raise UnavailableError(
-            f"{missing[0]} is not installed. In the Sentinode checkout, run: pip install '.[{extra}]'"
-        )
+    for name in modules:
+        if find_spec(name) is None:
+            raise UnavailableError(f"{name} is not installed. In the Sentinode checkout, run: pip install '.[{extra}]'")
 
 
 def some(names: Iterable[object], shown: int = 5) -> str:
@@ -45,5 +44,6 @@ def some(names: Iterable[object], shown: int = 5) -> str:
 
 def check_choice(kind: str, name: str, choices: Iterable[str]) -> None:
     """Raise unless `name` is among `choices`."""
-    if name not in (known := list(choices)):
+    known = list(choices)
+    if name not in known:
         raise UsageError(f"Unknown {kind} {name!r}. Choose from: {', '.join(known)}.")

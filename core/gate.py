@@ -31,7 +31,10 @@ class Gate:
     """Judges variants against reference logits [N,classes] on labelled patches."""
 
     def __init__(self, reference: Floats, labels: Ints, positive: int | None, threshold: float) -> None:
-        self._reference, self._labels, self._positive, self._threshold = (reference, labels, positive, threshold)
+        self._reference = reference
+        self._labels = labels
+        self._positive = positive
+        self._threshold = threshold
         self._decided = decisions(reference, positive, threshold)
 
     def cannot_judge(self) -> str | None:
@@ -39,7 +42,8 @@ class Gate:
         if len(self._labels) < MIN_PATCHES:
             return f"{len(self._labels)} patches are too few to judge it; it takes {MIN_PATCHES}"
         for what, classes in (("labels", self._labels), ("reference's decisions", self._decided)):
-            if len(classes) - np.bincount(classes).max() < MIN_PATCHES_A_SIDE:
+            outside_largest_class = len(classes) - np.bincount(classes).max()
+            if outside_largest_class < MIN_PATCHES_A_SIDE:
                 return f"the {what} fall almost all on one side; judging takes {MIN_PATCHES_A_SIDE} on the other"
         return None
 

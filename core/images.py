@@ -20,7 +20,10 @@ _DAMAGE = (OSError, SyntaxError, ValueError, TypeError, EOFError, struct.error)
 #: Headers after which Pillow has found nothing but plain RGB bytes, as in Kaggle's TIFFs. Another file with
 #: the very same header and length can only be laid out the same.
 _RAW_HEADERS: set[tuple[bytes, "PatchShape"]] = set()
-_MAX_HEADER_BYTES, _MAX_HEADERS = 1024, 4096
+_MAX_HEADER_BYTES = 1024
+_MAX_HEADERS = 4096
+_FLOAT_SAMPLES = 3
+_SEPARATE_PLANES = 2
 SLIDE_HINT = "For a whole slide, use `sentinode slide`."
 SIZE_HINT = "Resizing it blindly would change the magnification: cut it to size."
 
@@ -35,14 +38,15 @@ class PatchShape(NamedTuple):
     def __str__(self) -> str:
         return f"{self.width} x {self.height} px"
 
-    def check(self, found: "PatchShape") -> None:
-        """Raise unless patches of shape `found` suit a model made for this shape."""
-        if found[:2] != self[:2]:
-            hint = SLIDE_HINT if max(found[:2]) > MAX_PATCH_SIDE else SIZE_HINT
-            raise InputError(f"is {found}, not {self}. {hint}")
-        if found.grey != self.grey:
-            kinds = ("grey", "colour") if found.grey else ("in colour", "grey")
-            raise InputError("is {}, but the model takes {} patches.".format(*kinds))
+    def check(self, given: "PatchShape") -> None:
+        """Raise unless patches of the `given` shape suit a model made for this one."""
+        if (given.height, given.width) != (self.height, self.width):
+            hint = SLIDE_HINT if max(given.height, given.width) > MAX_PATCH_SIDE else SIZE_HINT
+            raise InputError(f"is {given}, not {self}. {hint}")
+        if given.grey and not self.grey:
+            raise InputError("is grey, but the model takes colour patches.")
+        if self.grey and not given.grey:
+            raise InputError("is in colour, but the model takes grey patches.")
 
 
 def shape_of(content: bytes) -> PatchShape:
@@ -59,7 +63,8 @@ def decode_patch(content: bytes, shape: PatchShape) -> Pixels:
         return np.frombuffer(content, np.uint8, offset=start).reshape(shape.height, shape.width, 3)
     if content.startswith(b"\xff\xd8") and not shape.grey:
         try:
-            if simplejpeg.decode_jpeg_header(content)[:3] == (shape.height, shape.width, "YCbCr"):
+            height, width, colour_space, _ = simplejpeg.decode_jpeg_header(content)
+            if (height, width, colour_space) == (shape.height, shape.width, "YCbCr"):
                 pixels: Pixels = simplejpeg.decode_jpeg(content)
                 return pixels
         except ValueError as error:
@@ -100,7 +105,8 @@ def patch_of(image: Image.Image, shape: PatchShape) -> Pixels:
     except _DAMAGE as error:
         raise InputError(f"is damaged or cut short ({error}).") from None
     if shape.grey:
-        shape.check(shape._replace(grey=bool((pixels == pixels[..., :1]).all())))
+        channels_are_equal = bool((pixels == pixels[..., :1]).all())
+        shape.check(shape._replace(grey=channels_are_equal))
     return pixels
 
 
@@ -124,7 +130,7 @@ def _why_unidentified(content: bytes) -> str:
     file = io.BytesIO(content)
     file.seek(tags.next)
     tags.load(file)
-    if 3 in tags.get(TiffImagePlugin.SAMPLEFORMAT, ()):
+    if _FLOAT_SAMPLES in tags.get(TiffImagePlugin.SAMPLEFORMAT, ()):
         return "holds floating-point pixels. Save it as 8-bit RGB."
     if TiffImagePlugin.STRIPBYTECOUNTS not in tags and TiffImagePlugin.TILEBYTECOUNTS not in tags:
         return "is damaged or cut short (its TIFF directory is incomplete)."
@@ -162,7 +168,7 @@ def _is_16_bit(image: Image.Image) -> bool:
     """Pillow keeps the high byte of 16-bit colour without a word, so ask the header."""
     if isinstance(image, TiffImagePlugin.TiffImageFile):
         deep = 16 in image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, ())
-        if deep and image.tag_v2.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2:
+        if deep and image.tag_v2.get(TiffImagePlugin.PLANAR_CONFIGURATION) == _SEPARATE_PLANES:
             # Pillow would take the planes for 8-bit ones and return noise.
             raise InputError("is a 16-bit TIFF with separate planes. Save it interleaved, or as 8-bit RGB.")
         return deep

@@ -30,19 +30,28 @@ def call_isolated(work: Callable[[Job, Progress], Result], job: Job, progress: P
             with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
                 child.stdin.write(pickle.dumps((work, job)))
                 child.stdin.flush()
-                while (message := pickle.load(child.stdout))[0] not in ("result", "error"):
-                    getattr(progress, message[0])(*message[1:])
-                if message[0] == "error":
-                    raise JobFailed(message[1])
-                result: Result = message[1]
+                result: Result = _await_result(child.stdout, progress)
                 return result
             status = child.wait()
         finally:
             child.kill()
-    killed = status == -getattr(signal, "SIGKILL", 9)
-    raise JobFailed(
-        "its process was killed, perhaps for lack of memory" if killed else f"its process ended with status {status}"
-    )
+    if status == -getattr(signal, "SIGKILL", 9):
+        raise JobFailed("its process was killed, perhaps for lack of memory")
+    raise JobFailed(f"its process ended with status {status}")
+
+
+def _await_result(channel: IO[bytes], progress: Progress) -> Any:
+    """Pass the child's notes and progress on, until it sends its result or its error."""
+    while True:
+        kind, *content = pickle.load(channel)
+        if kind == "note":
+            progress.note(*content)
+        elif kind == "update":
+            progress.update(*content)
+        elif kind == "error":
+            raise JobFailed(*content)
+        else:
+            return content[0]
 
 
 class _Relay(Progress):

@@ -47,6 +47,7 @@ def cache_folder(name: str) -> Path:
 def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     """The cores that this process may use, within its affinity mask and its container's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # Version 2 of control groups keeps the quota and its period in one file, and version 1 in two.
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         if all((cgroup / name).is_file() for name in names):
             quota, period = " ".join((cgroup / name).read_text() for name in names).split()
@@ -58,8 +59,14 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 @cache
 def _cpu_info() -> dict[str, str]:
     path = Path("/proc/cpuinfo")
-    lines = path.read_text().split("\n\n")[0].splitlines() if path.exists() else []
-    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    if not path.exists():
+        return {}
+    first_core = path.read_text().split("\n\n")[0]
+    info = {}
+    for line in first_core.splitlines():
+        key, _, value = line.partition(":")
+        info[key.strip()] = value.strip()
+    return info
 
 
 def cpu_name() -> str:
@@ -79,12 +86,13 @@ def has_vnni() -> bool:
 
 def cpu_identity() -> str:
     """The processor's model, and a hash of its instruction set."""
-    return f"{cpu_name()} (instruction set {zlib.crc32(' '.join(sorted(cpu_features())).encode()):08x})"
+    features = " ".join(sorted(cpu_features()))
+    return f"{cpu_name()} (instruction set {zlib.crc32(features.encode()):08x})"
 
 
 def parse_device(device: str) -> tuple[str, int]:
-    """The kind (`auto`, `cpu` or `cuda`) and GPU index of a `--device` value."""
-    match = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", device)
-    if not match:
+    """The kind (`auto`, `cpu` or `cuda`) and GPU index that `device` names."""
+    if not re.fullmatch(r"auto|cpu|cuda(:\d{1,4})?", device):
         raise UsageError(f"Unknown device {device!r}. Choose from: auto, cpu, cuda, cuda:N.")
-    return device.partition(":")[0], int(match[1] or 0)
+    kind, _, index = device.partition(":")
+    return kind, int(index or 0)

@@ -20,23 +20,31 @@ class Auc:
     """ROC AUC, one class against the rest and averaged. It sorts once, so that each resample is linear."""
 
     def __init__(self, logits: Floats, labels: Ints) -> None:
-        present = np.unique(labels).tolist()
-        # With two classes, both give the same figure.
-        judged = [] if len(present) < 2 else present[1:] if logits.shape[1] == 2 else present
-        self._ranked: list[tuple[Ints, Mask]] = [
-            (np.unique(log_odds(logits, label), return_inverse=True)[1], labels == label) for label in judged
-        ]
+        classes = np.unique(labels).tolist()
+        if len(classes) < 2:
+            classes = []
+        elif logits.shape[1] == 2:
+            # Both classes would give the same figure.
+            classes = classes[1:]
+        #: For each class: every patch's rank, with ties sharing one, and whether the patch is of that class.
+        self._ranked: list[tuple[Ints, Mask]] = []
+        for label in classes:
+            _, ranks = np.unique(log_odds(logits, label), return_inverse=True)
+            self._ranked.append((ranks, labels == label))
         self._count = len(labels)
 
     def __call__(self, weights: NDArray[Any] | None = None) -> float | None:
         """The AUC with each patch counted `weights` times, or None where only one class is present."""
         weights = np.ones(self._count) if weights is None else weights
         areas = []
-        for rank, member in self._ranked:
-            inside = np.bincount(rank, weights * member)
-            outside = np.bincount(rank, weights) - inside
-            if pairs := inside.sum() * outside.sum():
-                areas.append((inside * (np.cumsum(outside) - outside / 2)).sum() / pairs)
+        for ranks, is_positive in self._ranked:
+            positives = np.bincount(ranks, weights * is_positive)
+            negatives = np.bincount(ranks, weights) - positives
+            pairs = positives.sum() * negatives.sum()
+            if pairs:
+                # A tie counts as half a win.
+                negatives_beaten = np.cumsum(negatives) - negatives / 2
+                areas.append((positives * negatives_beaten).sum() / pairs)
         return float(np.mean(areas)) if areas else None
 
 
@@ -138,8 +146,9 @@ def reliability(logits: Floats, labels: Ints, positive: int | None) -> tuple[Flo
     bins = np.minimum(stated * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.int64)
     counts = np.bincount(bins)
     used = counts > 0
-    means = [np.bincount(bins, values)[used] / counts[used] for values in (stated, labels == claimed)]
-    return means[0], means[1], counts[used]
+    mean_stated = np.bincount(bins, stated)[used] / counts[used]
+    observed = np.bincount(bins, labels == claimed)[used] / counts[used]
+    return mean_stated, observed, counts[used]
 
 
 def calibration_error(logits: Floats, labels: Ints, positive: int | None) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 from sentinode.atomic import locked, real_path, replacing, sha256_of, write_file
 from sentinode.errors import InputError, UsageError, some
 
-_REMEDY = "Change --out, or pass --overwrite."
+REMEDY = "Change `out=`, or pass `overwrite=True`."
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Output:
         """Raise if a file of one of these names is there with no record. Not even `overwrite` replaces it."""
         if self.claim is None and self.present:
             raise InputError(
-                f"{self.present[0]} is in the way, and is no result that Sentinode knows. Move it, or change --out."
+                f"{self.present[0]} is in the way, and is no result that Sentinode knows. Move it, or change `out=`."
             )
 
     def check_same(self, overwrite: bool) -> None:
@@ -71,16 +71,16 @@ class Output:
         if overwrite or not self.present:
             return
         if self.claim is None:
-            raise InputError(f"{self.present[0]} exists, and Sentinode has no record of it. {_REMEDY}")
+            raise InputError(f"{self.present[0]} exists, and Sentinode has no record of it. {REMEDY}")
         if self.differences:
-            raise InputError(f"{self.folder} holds a result that differs in: {some(self.differences)}. {_REMEDY}")
+            raise InputError(f"{self.folder} holds a result that differs in: {some(self.differences)}. {REMEDY}")
 
     def check_replaceable(self, overwrite: bool) -> None:
         """Raise if writing would lose anything: another result, or someone's corrections to this one."""
         self.check_same(overwrite)
         edited = [] if overwrite else self.edited
         if edited:
-            raise InputError(f"{edited[0]} has changed since Sentinode wrote it. {_REMEDY}")
+            raise InputError(f"{edited[0]} has changed since Sentinode wrote it. {REMEDY}")
 
 
 def write_json(path: Path, content: object) -> None:
@@ -119,7 +119,7 @@ def recorded(path: Path, made_with: dict[str, Any], overwrite: bool) -> Iterator
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file to write.")
     if path.parent.is_file():
-        raise InputError(f"{path.parent} is a file, so {path.name} cannot go in it. Change --out.")
+        raise InputError(f"{path.parent} is a file, so {path.name} cannot go in it. Change `out=`.")
     with recorded_files(path.with_name(f"{path.name}.json"), [path.name], made_with, overwrite) as (scratches, record):
         yield scratches[path.name], record
 

@@ -4,6 +4,7 @@ The library writes a setting as a Python caller types it: `out=`, `overwrite=Tru
 """
 
 import re
+import shlex
 
 #: The keywords whose flag is not the same words with hyphens.
 FLAGS = {
@@ -13,7 +14,7 @@ FLAGS = {
     "resize_px": "--resize",
     "spacing_um": "--mpp",
 }
-SETTING = re.compile(r'`(?P<keyword>[a-z][a-z0-9_]*)="?(?P<value>[\w.:-]*)"?`')
+SETTING = re.compile(r"`(?P<keyword>[a-z][a-z0-9_]*)=(?P<value>[^`]*)`")
 # Results that release 0.1.0 stored name flags.
 _FLAG = re.compile(r"(?<!\S)--[a-z]")
 _BETWEEN_SENTENCES = re.compile(r"(?<=\.) (?=[A-Z])")
@@ -40,4 +41,6 @@ def _as_flag(setting: re.Match[str]) -> str:
     flag = flag_of(setting["keyword"])
     if setting["value"] in ("", "True"):
         return flag
-    return f"{flag} {setting['value']}"
+    items = setting["value"].removeprefix("(").removesuffix(")").split(", ")
+    value = ",".join(item.strip('"') for item in items)
+    return f"{flag} {shlex.quote(value)}"

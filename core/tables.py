@@ -32,17 +32,17 @@ def read_table(path: Path, *columns: str) -> list[list[str]]:
     if header is None:
         wanted = ",".join(name.split("|")[0] for name in columns)
         raise InputError(f"{path} has no header row with the columns {wanted}. Add one.")
-    places = []
+    indices = []
     for name in columns:
-        matches = _places_of(name, header.names)
+        matches = _indices_of(name, header.names)
         if len(matches) > 1:
             raise InputError(f"{path} has {len(matches)} columns named {name!r}. Keep one.")
-        places.append(matches[0])
-    names = [header.names[place] for place in places]
+        indices.append(matches[0])
+    names = [header.names[index] for index in indices]
 
     rows = []
     for line, row in _rows(path, lines, header.line + 1, header.delimiter):
-        cells = [row[place] if place < len(row) else "" for place in places]
+        cells = [row[index] if index < len(row) else "" for index in indices]
         repeats_header = [cell.lower() for cell in cells] == names
         if not any(cells) or repeats_header:
             continue
@@ -103,13 +103,13 @@ def _opening_rows(lines: list[str]) -> Iterator[_Header]:
             yield _Header(delimiter, number, [cell.strip().lower() for cell in next(reader, [])])
 
 
-def _places_of(column: str, names: list[str]) -> list[int]:
-    return [place for place, name in enumerate(names) if name in column.split("|")]
+def _indices_of(column: str, names: list[str]) -> list[int]:
+    return [index for index, name in enumerate(names) if name in column.split("|")]
 
 
 def _find_header(lines: list[str], columns: Sequence[str]) -> _Header | None:
     for row in _opening_rows(lines):
-        if all(_places_of(column, row.names) for column in columns):
+        if all(_indices_of(column, row.names) for column in columns):
             return row
     return None
 
@@ -132,11 +132,12 @@ def stream_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[obje
         # With that line ending, Python before 3.13 leaves a lone carriage return unquoted.
         quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
         for row in chain([header], rows):
-            writer, cells = plain, list(row)
-            for place, cell in enumerate(cells):
+            writer = plain
+            cells = list(row)
+            for index, cell in enumerate(cells):
                 if isinstance(cell, str):
                     if cell.startswith(_ESCAPED_STARTS):
-                        cells[place] = f"'{cell}"
+                        cells[index] = f"'{cell}"
                     if "\r" in cell:
                         writer = quoted
             writer.writerow(cells)

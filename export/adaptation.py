@@ -75,7 +75,7 @@ def adapt(
     source = find_bundle(bundle)
     folder = Path(out)
     if real_path(folder) == real_path(source.folder):
-        raise UsageError(f"{folder} is the bundle to adapt, which is kept as it is. Name another folder with --out.")
+        raise UsageError(f"{folder} is the bundle to adapt, which is kept as it is. Name another folder with `out=`.")
     fitting.check_sensitivity(sensitivity, source.manifest.data.positive)
     hardware = Hardware.choose(device, threads, progress=progress)
     learned = SeenPatches.read(source.folder, source.manifest).train
@@ -134,11 +134,16 @@ class _Adaptation:
         threads: int,
         progress: Progress,
     ) -> None:
-        self._source, self._manifest, self._graphs = source, source.manifest, Graphs.of(source)
-        self._site, self._patches = site, site.patches
+        self._source = source
+        self._manifest = source.manifest
+        self._graphs = Graphs.of(source)
+        self._site = site
+        self._patches = site.patches
         self._seen = SeenPatches.read(source.folder, source.manifest)
         self._sensitivity = sensitivity
-        self._hardware, self._threads, self._progress = hardware, threads, progress
+        self._hardware = hardware
+        self._threads = threads
+        self._progress = progress
         self._checkpoints = [] if why_not_trainable(source) else bundle_checkpoints(source)
 
     def write(self, folder: Path) -> tuple[Bundle, SiteReport]:
@@ -147,8 +152,8 @@ class _Adaptation:
         unfitted = [] if self._sensitivity is None else ["The threshold was not fitted to the sensitivity asked for."]
         too_little = self._site.why_too_little()
         if too_little is not None:
-            conclusion = f"The model is unchanged. The data is too little to tell: {too_little}."
-            report = report_without_figures(self._site, conclusion, warnings + unfitted)
+            unchanged = f"The model is unchanged. The data is too little to tell: {too_little}."
+            report = report_without_figures(self._site, unchanged, warnings + unfitted)
             return copy_bundle(self._source, folder), report
 
         comparison = self._compare()
@@ -161,16 +166,15 @@ class _Adaptation:
         if doubt is not None or self._picked_by_model:
             warnings += unfitted
         if doubt is None:
-            choice = (
-                comparison.best_by_ranking(self._manifest.threshold) if self._picked_by_model else comparison.best()
-            )
+            if self._picked_by_model:
+                choice = comparison.best_by_ranking(self._manifest.threshold)
+            else:
+                choice = comparison.best()
             if choice != Choice.UNCHANGED or self._needs_new_limits():
                 return self._write_choice(folder, comparison, choice, warnings)
-        conclusion_in_doubt = doubt and f"The model is unchanged. {doubt}"
+        conclusion = None if doubt is None else f"The model is unchanged. {doubt}"
         threshold = self._manifest.threshold
-        report = site_report(
-            self._site, comparison, Choice.UNCHANGED, self._manifest, threshold, warnings, conclusion_in_doubt
-        )
+        report = site_report(self._site, comparison, Choice.UNCHANGED, self._manifest, threshold, warnings, conclusion)
         return copy_bundle(self._source, folder), report
 
     def _warnings(self) -> list[str]:
@@ -180,7 +184,7 @@ class _Adaptation:
         if self._site.slide_count is None:
             warnings.append(
                 "Slide ids are unknown, so patches of one slide may be in several folds, "
-                "which flatters fine-tuning. Give them with --groups."
+                "which flatters fine-tuning. Give them with `groups=`."
             )
         if self._site.already_learned:
             warnings.append(
@@ -231,7 +235,8 @@ class _Adaptation:
 
     def _calibration(self, raw: Floats) -> fitting.Calibration:
         """For a candidate's held-out logits. On picked patches it only keeps what the model in use finds."""
-        manifest, positive = self._manifest, self._manifest.data.positive
+        manifest = self._manifest
+        positive = manifest.data.positive
         if positive is None or not self._picked_by_model:
             return fitting.fit_calibration(raw, self._patches.truth)
         tumour = self._patches.truth == positive
@@ -241,20 +246,21 @@ class _Adaptation:
     def _write_choice(
         self, folder: Path, comparison: Comparison, choice: Choice, warnings: list[str]
     ) -> tuple[Bundle, SiteReport]:
-        held_out, labels = comparison.candidates[choice], self._patches.truth
-        manifest, graphs = self._manifest, self._graphs
+        held_out = comparison.candidates[choice]
+        manifest = self._manifest
+        graphs = self._graphs
         checkpoints: Sequence[Checkpoint] = self._checkpoints
         if choice != Choice.UNCHANGED or self._sensitivity is not None:
-            manifest, made = self._refitted(choice, held_out)
-            checkpoints = made.checkpoints
+            manifest, new = self._refitted(choice, held_out)
+            checkpoints = new.checkpoints
             graphs = gate_graphs(
-                made.model,
+                new.graph,
                 [*manifest.variants, *manifest.left_out],
                 facts=manifest.data,
                 threshold=manifest.threshold,
                 calibrate_on=self._patches,
                 judge_on=self._patches,
-                logits=made.logits,
+                logits=new.logits,
                 threads=self._threads,
                 progress=self._progress,
             )
@@ -275,20 +281,22 @@ class _Adaptation:
             update={
                 "made_by": f"sentinode {__version__}",
                 "quality": limits,
-                "variants": {name: passed.variant for name, passed in graphs.passed.items()},
+                "variants": graphs.variants,
                 "left_out": graphs.left_out,
                 "adapted_from": (*manifest.adapted_from, self._manifest.sha256),
             }
         )
         report = site_report(self._site, comparison, choice, self._manifest, manifest.threshold, warnings)
         robustness = measure_robustness(manifest, self._patches, score)
-        card = model_card(manifest, held_out.calibrated, labels, robustness, report.markdown())
+        card = model_card(manifest, held_out.calibrated, self._patches.truth, robustness, report.markdown())
         weights = [checkpoint.weights for checkpoint in checkpoints]
         return write_bundle(folder, manifest, graphs, weights, card, self._seen | seen_here), report
 
-    def _refitted(self, choice: Choice, held_out: HeldOut) -> tuple[Manifest, candidates.Made]:
+    def _refitted(self, choice: Choice, held_out: HeldOut) -> tuple[Manifest, candidates.NewModel]:
         """The chosen model, fitted to all the patches. Its calibration and thresholds come from held-out scores."""
-        manifest, labels, positive = self._manifest, self._patches.truth, self._manifest.data.positive
+        manifest = self._manifest
+        labels = self._patches.truth
+        positive = manifest.data.positive
         calibration = fitting.Calibration(1, np.zeros(len(manifest.data.classes)))
         if choice != Choice.UNCHANGED:
             calibration = self._calibration(held_out.raw)
@@ -298,18 +306,18 @@ class _Adaptation:
             checkpoints = [fine_tune(checkpoint, self._patches, self._hardware) for checkpoint in checkpoints]
         members = manifest.members
         if checkpoints:
-            made = candidates.from_weights(manifest, checkpoints, calibration, self._patches, self._hardware)
+            new = candidates.from_weights(manifest, checkpoints, calibration, self._patches, self._hardware)
             members = tuple(
                 member.model_copy(update={"weights_sha256": checkpoint.weights_sha256})
-                for member, checkpoint in zip(members, made.checkpoints, strict=True)
+                for member, checkpoint in zip(members, new.checkpoints, strict=True)
             )
         else:
-            made = candidates.from_graph(self._graphs.passed["fp32"].model, calibration, held_out.raw)
+            new = candidates.from_graph(self._graphs.passed["fp32"].model, calibration, held_out.raw)
 
         temperature = round(manifest.temperature * calibration.temperature, 4)
         manifest = manifest.model_copy(update={"members": members, "temperature": temperature})
         if self._picked_by_model:
-            return manifest, made
+            return manifest, new
         # A bundle that was made to reach a sensitivity must still reach it.
         sensitivity = self._sensitivity or manifest.target_sensitivity
         logits = calibration(held_out.raw)
@@ -318,4 +326,4 @@ class _Adaptation:
             "target_sensitivity": sensitivity,
             "lesion_threshold": fitting.lesion_threshold(logits, labels, positive),
         }
-        return manifest.model_copy(update=changes), made
+        return manifest.model_copy(update=changes), new

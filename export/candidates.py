@@ -21,10 +21,10 @@ from sentinode.train.tuning import fine_tune, with_offsets
 
 
 @dataclass(frozen=True)
-class Made:
+class NewModel:
     """A new FP32 graph, what it must answer for the site's patches, and the weights that it was made from, if any."""
 
-    model: onnx.ModelProto
+    graph: onnx.ModelProto
     logits: Floats
     checkpoints: Sequence[Checkpoint]
 
@@ -52,7 +52,9 @@ def fine_tuned_by_fold(
         progress.update("Cross-validating", done, len(folds))
         others = patches[np.setdiff1d(np.arange(len(patches)), fold)]
         tuned = [fine_tune(checkpoint, others, hardware) for checkpoint in checkpoints]
-        [raw[fold]] = hardware.logits([_ensemble(tuned, manifest.views, manifest.temperature, hardware)], patches[fold])
+        ensemble = _ensemble(tuned, manifest.views, manifest.temperature, hardware)
+        [logits] = hardware.logits([ensemble], patches[fold])
+        raw[fold] = logits
     progress.update("Cross-validating", len(folds), len(folds))
     return recalibrated_by_fold(raw, patches.truth, folds) if np.isfinite(raw).all() else None
 
@@ -63,17 +65,18 @@ def from_weights(
     calibration: Calibration,
     patches: PatchSet,
     hardware: Hardware,
-) -> Made:
+) -> NewModel:
     """The checkpoints' graph, with `calibration` on top of the manifest's. Its offsets go into the weights."""
     temperature = manifest.temperature * calibration.temperature
     checkpoints = [with_offsets(checkpoint, calibration.offsets * temperature) for checkpoint in checkpoints]
     hardware = hardware.exact()
     ensemble = _ensemble(checkpoints, manifest.views, temperature, hardware)
     [logits] = hardware.logits([ensemble], patches)
-    return Made(to_onnx(ensemble, manifest.data.shape, dense=manifest.dense_stride is not None), logits, checkpoints)
+    graph = to_onnx(ensemble, manifest.data.shape, dense=manifest.dense_stride is not None)
+    return NewModel(graph, logits, checkpoints)
 
 
-def from_graph(model: onnx.ModelProto, calibration: Calibration, logits: Floats) -> Made:
+def from_graph(model: onnx.ModelProto, calibration: Calibration, logits: Floats) -> NewModel:
     """A graph that answers `logits`, with `calibration` added to its end. It needs no weights."""
     calibrated = onnx.ModelProto()
     calibrated.CopyFrom(model)
@@ -86,7 +89,7 @@ def from_graph(model: onnx.ModelProto, calibration: Calibration, logits: Floats)
     graph.initializer.append(numpy_helper.from_array(calibration.offsets.astype(np.float32), offsets))
     graph.node.append(helper.make_node("Div", [raw, divisor], [scaled], scaled))
     graph.node.append(helper.make_node("Add", [scaled, offsets], [OUTPUT], f"add_{offsets}"))
-    return Made(calibrated, calibration(logits), ())
+    return NewModel(calibrated, calibration(logits), ())
 
 
 def _ensemble(checkpoints: Sequence[Checkpoint], views: int, temperature: float, hardware: Hardware) -> Ensemble:

@@ -59,7 +59,9 @@ class Comparison:
     """The figures of candidates on the same patches and the same resamples, so that differences are paired."""
 
     def __init__(self, patches: PatchSet, positive: int | None, candidates: Mapping[Choice, HeldOut]) -> None:
-        self._labels, self._slides, self._positive = patches.truth, patches.slides, positive
+        self._labels = patches.truth
+        self._slides = patches.slides
+        self._positive = positive
         self.candidates = candidates
 
     def auc(self, choice: Choice) -> Measure:
@@ -81,14 +83,20 @@ class Comparison:
         """A figure, or its lead over another. The interval spans both the one by patch and the one by slide."""
 
         def figure(weights: Ints) -> float:
-            return (measure(weights) or 0) - ((minus(weights) or 0) if minus else 0)
+            value = measure(weights) or 0
+            if minus is not None:
+                value -= minus(weights) or 0
+            return value
 
-        ends = [np.percentile([figure(weights) for weights in kind], [2.5, 97.5]) for kind in self._resamples]
-        return Estimate(figure(np.ones(len(self._labels), np.int64)), float(np.min(ends)), float(np.max(ends)))
+        ends = []
+        for resamples in self._resamples:
+            ends += np.percentile([figure(weights) for weights in resamples], [2.5, 97.5]).tolist()
+        each_patch_once = np.ones(len(self._labels), np.int64)
+        return Estimate(figure(each_patch_once), min(ends), max(ends))
 
     @cached_property
     def _resamples(self) -> list[list[Ints]]:
-        """A few slides can happen to agree, and then their interval alone would be too narrow."""
+        """By patch, and by slide where known. A few slides can happen to agree, which gives too narrow an interval."""
         classes = len(np.unique(self._labels))
         kinds = []
         for slides in [None] if self._slides is None else [None, self._slides]:

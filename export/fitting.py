@@ -21,8 +21,12 @@ LESION_SPECIFICITY = 0.99
 def fit_temperature(logits: Floats, labels: Ints) -> float:
     """The divisor of the logits that minimises cross-entropy."""
     wide = logits.astype(np.float64)
-    found = minimize_scalar(lambda log: log_loss(wide / math.exp(log), labels), bounds=np.log(_TEMPERATURE_RANGE))
-    return round(math.exp(found.x), 4)
+
+    def cost(log_temperature: float) -> float:
+        return log_loss(wide / math.exp(log_temperature), labels)
+
+    best = minimize_scalar(cost, bounds=np.log(_TEMPERATURE_RANGE)).x
+    return round(math.exp(best), 4)
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ def fit_calibration(logits: Floats, labels: Ints) -> Calibration:
     """
 
     def cost(values: Floats) -> float:
+        """`values` are the logarithm of the temperature, and then the offsets."""
         calibrated = Calibration(math.exp(values[0]), values[1:])(logits)
         # A weak pull towards no change keeps the fit finite where the classes separate perfectly.
         return class_mean(patch_losses(calibrated, labels), labels) + float(values @ values) / len(labels)
@@ -50,8 +55,8 @@ def fit_calibration(logits: Floats, labels: Ints) -> Calibration:
     logits = logits.astype(np.float64)
     classes = logits.shape[1]
     bounds = [np.log(_TEMPERATURE_RANGE), *[(None, None)] * classes]
-    found = minimize(cost, np.zeros(1 + classes), bounds=bounds).x
-    return Calibration(round(math.exp(found[0]), 4), found[1:])
+    best = minimize(cost, np.zeros(1 + classes), bounds=bounds).x
+    return Calibration(round(math.exp(best[0]), 4), best[1:])
 
 
 def keeping_hits(logits: Floats, old: Floats, positive: int, thresholds: Sequence[float]) -> Calibration:
@@ -82,9 +87,9 @@ def class_mean(values: Floats, labels: Ints, weights: Ints | None = None) -> flo
 def check_sensitivity(sensitivity: float | None, positive: int | None) -> None:
     """Raise unless a threshold can be fitted to `sensitivity`, or none is asked for."""
     if sensitivity is not None and not 0 < sensitivity <= 1:
-        raise UsageError("--sensitivity is a share, above 0 and at most 1, such as 0.95.")
+        raise UsageError("`sensitivity=` is a share, above 0 and at most 1, such as 0.95.")
     if sensitivity is not None and positive is None:
-        raise UsageError("--sensitivity needs a model with two classes.")
+        raise UsageError("`sensitivity=` needs a model with two classes.")
 
 
 def patch_threshold(logits: Floats, labels: Ints, positive: int | None, sensitivity: float | None) -> float:
@@ -96,11 +101,13 @@ def patch_threshold(logits: Floats, labels: Ints, positive: int | None, sensitiv
 
 def threshold_for_sensitivity(logits: Floats, labels: Ints, positive: int, sensitivity: float) -> float:
     """The highest threshold that finds at least this share of the positives."""
-    found = np.sort(probabilities(logits)[labels == positive, positive])[::-1]
-    if not len(found):
+    highest_first = np.sort(probabilities(logits)[labels == positive, positive])[::-1]
+    if not len(highest_first):
         raise InputError("The validation split has no positive patch, so no threshold can be fitted on it.")
-    # Engines differ in the last digits, which must not move the deciding patch across.
-    return float(found[math.ceil(round(sensitivity * len(found), 9)) - 1]) * (1 - 1e-4)
+    hits_needed = math.ceil(round(sensitivity * len(highest_first), 9))
+    lowest_hit = float(highest_first[hits_needed - 1])
+    # Engines differ in the last digits, which must not move that patch across.
+    return lowest_hit * (1 - 1e-4)
 
 
 def lesion_threshold(logits: Floats, labels: Ints, positive: int | None) -> float | None:
@@ -108,4 +115,6 @@ def lesion_threshold(logits: Floats, labels: Ints, positive: int | None) -> floa
     if positive is None:
         return None
     negatives = probabilities(logits)[labels != positive, positive]
-    return max(0.5, float(np.quantile(negatives, LESION_SPECIFICITY))) if len(negatives) else None
+    if not len(negatives):
+        return None
+    return max(0.5, float(np.quantile(negatives, LESION_SPECIFICITY)))

@@ -70,7 +70,7 @@ def module_to_onnx(module: torch.nn.Module, height: int, width: int) -> onnx.Mod
     except (RuntimeError, AssertionError, ValueError, TypeError) as error:
         raise InputError(
             f"{name} does not take float images of shape {list(example.shape)}: {first_line(error)} "
-            "If it was trained on resized patches, give their side with --resize."
+            "If it was trained on resized patches, give their side with `resize_px=`."
         ) from None
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -154,12 +154,15 @@ class ForeignModel:
         except GRAPH_ERRORS as error:
             raise InputError(
                 f"ONNX Runtime cannot run {name} on images of shape {list(blank.shape)}: {first_line(error)} "
-                "If it was trained on resized patches, give their side with --resize."
+                "If it was trained on resized patches, give their side with `resize_px=`."
             ) from None
         #: How many numbers it gives for each patch.
         self.width = int(answer.size // len(blank))
         self._check_answer(answer, classes)
-        self._batch = self.input.batch or (_BATCH if self._takes_batches() else 1)
+        if self.input.batch is not None:
+            self._batch = self.input.batch
+        else:
+            self._batch = _BATCH if self._takes_batches() else 1
 
     def _check_answer(self, answer: Floats, classes: int) -> None:
         if answer.dtype != np.float32:
@@ -241,7 +244,7 @@ def _image_input(model: onnx.ModelProto, name: str, shape: PatchShape, resize_px
     if (height or given_height, width or given_width) != (given_height, given_width):
         raise InputError(
             f"{name} takes images of {width} x {height} px, not {given_width} x {given_height}. If it was trained on "
-            f"these patches resized, give --resize {height}. Otherwise name data with patches of its size."
+            f"these patches resized, give `resize_px={height}`. Otherwise name data with patches of its size."
         )
     return ImageInput(tensor.name, batch, channels, given_height, given_width, channels_last)
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from sentinode.arrays import Floats, Pixels
+from sentinode.appearance import Appearance
+from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.data import PatchSet
 from sentinode.data.synthetic import draw_patch
 from sentinode.errors import SentinodeError
 from sentinode.export.reference import Reference
 from sentinode.export.variants import Outcome, Passed, Variants
-from sentinode.formats.bundle import Bundle, graph_file
+from sentinode.formats.bundle import Bundle, Variant, graph_file
 from sentinode.formats.data import DataFacts
 from sentinode.gate import Gate
 from sentinode.progress import Progress
@@ -22,6 +23,7 @@ _DESCRIBED_PATCHES = 4096
 _CALIBRATION_PATCHES = 256
 _PARITY_PATCHES = 256
 _PROBES = 16
+_CHUNK = 256
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Graphs:
             for name, variant in bundle.manifest.variants.items()
         }
         return cls(passed, bundle.manifest.left_out, bundle.probes())
+
+    @property
+    def variants(self) -> dict[str, Variant]:
+        """What a manifest records of those that passed."""
+        return {name: passed.variant for name, passed in self.passed.items()}
 
     @property
     def fastest(self) -> str:
@@ -66,10 +73,11 @@ def gate_graphs(
     """Make the variants `names` of `model`. Each is held to `logits`, the right answers for the patches `judge_on`."""
     probes = _probes(facts)
     variants = Variants(model, _calibration_patches(calibrate_on), probes, threads, progress)
-    passed, left_out = {}, {}
+    passed = {}
+    left_out = {}
     for name in names:
         count = _PARITY_PATCHES if name == "fp32" else len(judge_on)
-        rows = np.unique(np.linspace(0, len(judge_on) - 1, count).astype(np.int64))
+        rows = _evenly_spaced(len(judge_on), count)
         gate = Gate(logits[rows], judge_on.truth[rows], facts.positive, threshold)
         obstacle = "drawn patches cannot judge it" if facts.synthetic else gate.cannot_judge()
         if name == "fp32" or obstacle is None:
@@ -90,10 +98,16 @@ def gate_graphs(
 def _calibration_patches(patches: PatchSet) -> Pixels:
     """Patches that run evenly from the bluest stain to the reddest."""
     pool = patches.sample(_DESCRIBED_PATCHES)
-    described = np.concatenate([describe(pool[start : start + 256].pixels()) for start in range(0, len(pool), 256)])
-    by_hue = np.argsort(described[:, 2] - described[:, 3])
-    chosen = np.unique(by_hue[np.linspace(0, len(pool) - 1, _CALIBRATION_PATCHES).astype(np.int64)])
+    described = [describe(pool[start : start + _CHUNK].pixels()) for start in range(0, len(pool), _CHUNK)]
+    appearance = Appearance(*np.concatenate(described).T)
+    by_hue = np.argsort(appearance.red_hue - appearance.blue_hue)
+    chosen = np.sort(by_hue[_evenly_spaced(len(pool), _CALIBRATION_PATCHES)])
     return pool[chosen].pixels()
+
+
+def _evenly_spaced(total: int, count: int) -> Ints:
+    """At most `count` rows of `total`, from the first to the last."""
+    return np.unique(np.linspace(0, total - 1, count).astype(np.int64))
 
 
 def _probes(facts: DataFacts) -> Pixels:

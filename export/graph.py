@@ -22,7 +22,8 @@ class _Dense(nn.Module):
 
     def __init__(self, network: Network, temperature: float, example: Tensor) -> None:
         super().__init__()
-        self.network, self.temperature = network, temperature
+        self.network = network
+        self.temperature = temperature
         self.window = network.feature_maps(example).shape[2:]
         self.unread_rows = self._unread(example, axis=1)
         self.unread_columns = self._unread(example, axis=2)
@@ -63,9 +64,11 @@ def to_onnx(ensemble: Ensemble, shape: PatchShape, *, dense: bool) -> onnx.Model
     """The graph of `ensemble`. With `dense`, its height and width are left open too."""
     example = torch.zeros((2, shape.height, shape.width, 3), dtype=torch.uint8)
     ensemble.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    only = ensemble.members[0]
-    assert isinstance(only, Network)
-    module = _Dense(only, ensemble.temperature, example).eval() if dense else ensemble
+    module: nn.Module = ensemble
+    if dense:
+        [network] = ensemble.members
+        assert isinstance(network, Network)
+        module = _Dense(network, ensemble.temperature, example).eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
@@ -87,8 +90,11 @@ def to_onnx(ensemble: Ensemble, shape: PatchShape, *, dense: bool) -> onnx.Model
     for part in parts:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
-    inputs, outputs = (end.type.tensor_type.shape.dim for end in (graph.input[0], graph.output[0]))
-    inputs[0].dim_param, outputs[0].dim_param = "batch", "windows" if dense else "batch"
+    batch, height, width, _ = graph.input[0].type.tensor_type.shape.dim
+    rows, _ = graph.output[0].type.tensor_type.shape.dim
+    batch.dim_param = "batch"
+    rows.dim_param = "windows" if dense else "batch"
     if dense:
-        inputs[1].dim_param, inputs[2].dim_param = "height", "width"
+        height.dim_param = "height"
+        width.dim_param = "width"
     return model

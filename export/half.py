@@ -24,12 +24,14 @@ def to_half(model: onnx.ModelProto, *, emulated: bool = False) -> onnx.ModelProt
     nodes: list[NodeProto] = []
     for node in graph.nodes:
         is_cast = node.op_type == "Cast" and attribute(node, "to") == TensorProto.FLOAT
-        in_half = node.output[0] not in head and (is_cast or bool(floats.intersection(node.input)))
+        computes_floats = is_cast or bool(floats.intersection(node.input))
+        in_half = computes_floats and node.output[0] not in head
         if node.op_type == "Shape" or (node.op_type == "Cast" and not is_cast):
             nodes.append(node)
             continue
         for index, name in enumerate(node.input):
-            wants_half = in_half and not (index and node.op_type in _ONLY_FIRST_INPUT)
+            is_coordinates = index > 0 and node.op_type in _ONLY_FIRST_INPUT
+            wants_half = in_half and not is_coordinates
             if name not in floats or wants_half == (name in halved):
                 continue
             if name in graph.constants:

@@ -9,24 +9,21 @@ import numpy as np
 import onnx
 from torch import nn
 
-from sentinode import __version__, gate
+from sentinode import gate
 from sentinode.arrays import Floats, Pixels
 from sentinode.atomic import real_path, sole_writer
 from sentinode.data import PatchSet, open_data
 from sentinode.data.splits import Split, split_data
 from sentinode.errors import InputError, UsageError, some
 from sentinode.export import fitting
-from sentinode.export.bundling import already_there, made_with
-from sentinode.export.card import model_card
-from sentinode.export.degradations import measure_robustness
+from sentinode.export.assembly import SourceModel, assemble
 from sentinode.export.foreign import ForeignModel, module_to_onnx, read_onnx
-from sentinode.export.gating import gate_graphs
 from sentinode.export.label_check import check_against_labels
-from sentinode.export.quality_limits import fit_limits_on_samples
+from sentinode.export.request import BundleRequest
 from sentinode.export.variants import VARIANTS, variant_names
 from sentinode.export.wrapping import Readout, bundle_graph, graph_multiply_adds
 from sentinode.export.writing import bundle_files, write_bundle
-from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings
+from sentinode.formats.bundle import Bundle, Member, RecordedSettings
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.imported import ImportSettings, Preprocessing
 from sentinode.formats.seen import SeenPatches
@@ -39,6 +36,8 @@ _CHUNK = 256
 # An odd number, which no exporter's example batch is likely to have been.
 _BATCH_TRIAL_PATCHES = 7
 _ENOUGH_TO_GATE = 1000
+# About where patches that a model has not seen put its lesion threshold.
+_USUAL_LESION_THRESHOLD = 0.9
 
 
 def import_model(
@@ -70,7 +69,7 @@ def import_model(
     """
     folder = Path(out)
     threads = threads or usable_cores()
-    names = variant_names(precisions)
+    variants = variant_names(precisions)
     preprocessing = _preprocessing(mean, std, bgr, resize_px)
     options = DataOptions.checked(positive=positive, spacing_um=spacing_um)
     source = model if isinstance(model, nn.Module) else _read_file(model, folder)
@@ -93,69 +92,71 @@ def import_model(
         weights_sha256=hashlib.sha256(source.SerializeToString()).hexdigest(),
         best_epoch=0,
     )
-    facts, seen = _what_it_has_seen(split, data)
-    if (calibrate or sensitivity is not None) and len(seen.train.hashes) and facts.split_by != "official":
+    is_flat = open_data(data).flat
+    valid_is_learned = not is_flat and facts.split_by != "official"
+    if valid_is_learned and (calibrate or sensitivity is not None):
         raise InputError(
             f"{data} has a training split and no validation split, so the model may have learned from every patch that "
             "could calibrate it. Add a valid/ split, or name a folder of patches that it has not seen."
         )
-    request = made_with([member], facts, 1, sensitivity, names, notes)
+    if is_flat:
+        facts = facts.model_copy(update={"given_train_fingerprint": ""})
+    request = BundleRequest((member,), facts, 1, sensitivity, variants, notes)
     with sole_writer(folder):
-        done = None if overwrite else already_there(folder, request)
+        done = None if overwrite else request.already_in(folder)
         if done is not None:
             progress.note(f"{folder} already holds this bundle.")
             return done
 
         # The right settings stand out most on patches that the model has learned from.
         checked = split.train.sample(_CHECKED_PATCHES)
-        pixels = checked.pixels()
-        readout = _readout(foreign, settings, facts, pixels[:_CHUNK])
+        readout = _readout(foreign, settings, facts, checked[:_CHUNK].pixels())
         doubts = _check(foreign, settings, readout, facts, checked, trust, progress)
 
-        calibrate_on, valid = _calibration_and_gate_patches(split)
-        logits = readout(_outputs(foreign, preprocessing, valid, progress))
-        temperature = fitting.fit_temperature(logits, valid.truth) if calibrate else 1.0
-        logits /= temperature
-        readout = replace(readout, factors=[factor / temperature for factor in readout.factors])
-        threshold = fitting.patch_threshold(logits, valid.truth, facts.positive, sensitivity)
-        graph = bundle_graph(foreign, preprocessing, readout, facts.shape, pixels[:_BATCH_TRIAL_PATCHES])
-        graphs = gate_graphs(
-            graph,
-            names,
-            facts=facts,
-            threshold=threshold,
-            calibrate_on=calibrate_on,
-            judge_on=valid,
-            logits=logits,
-            threads=threads,
-            progress=progress,
-        )
-
-        progress.note("Finding where the model fails.")
-        score = graphs.scorer(graphs.fastest, threads)
-        work = graph_multiply_adds(graph, pixels[0])
-        manifest = Manifest(
-            made_by=f"sentinode {__version__}",
-            members=(member,),
-            data=facts,
-            views=1,
-            multiply_adds=work,
-            temperature=temperature,
-            threshold=threshold,
-            target_sensitivity=sensitivity,
-            lesion_threshold=fitting.lesion_threshold(logits, valid.truth, facts.positive),
-            dense_stride=None,
-            quality=fit_limits_on_samples(split.train, valid, score, work),
-            notes=notes.strip(),
-            variants={name: passed.variant for name, passed in graphs.passed.items()},
-            left_out=graphs.left_out,
-            files={},
-        )
-        with_doubts = manifest.model_copy(update={"notes": "\n\n".join([manifest.notes, *doubts]).strip()})
-        card = model_card(with_doubts, logits, valid.truth, measure_robustness(manifest, valid, score))
+        train, valid = _calibration_and_gate_patches(split)
+        source_model = replace(_source_model(foreign, settings, readout, facts, valid, progress), warnings=doubts)
+        if valid_is_learned:
+            source_model = _with_cautious_lesion_threshold(source_model, progress)
+        parts = assemble(request, source_model, train, valid, threads, progress)
         if facts.spacing_um is None:
-            progress.note("The patches' spacing is unknown, and `slide` needs it. Give it with --mpp.")
-        return write_bundle(folder, manifest, graphs, [], card, seen)
+            progress.note("The patches' spacing is unknown, and scanning slides needs it. Give it with `spacing_um=`.")
+        return write_bundle(folder, parts.manifest, parts.graphs, [], parts.card, _seen(split, is_flat))
+
+
+def _source_model(
+    foreign: ForeignModel,
+    settings: ImportSettings,
+    readout: Readout,
+    facts: DataFacts,
+    valid: PatchSet,
+    progress: Progress,
+) -> SourceModel:
+    """The model in a bundle's graph, with a temperature that is fitted on `valid` if that was asked for."""
+    logits = readout(_outputs(foreign, settings.preprocessing, valid, progress))
+    temperature = fitting.fit_temperature(logits, valid.truth) if settings.calibrated else 1.0
+    logits /= temperature
+    readout = replace(readout, factors=[factor / temperature for factor in readout.factors])
+    pixels = valid[:_BATCH_TRIAL_PATCHES].pixels()
+    graph = bundle_graph(foreign, settings.preprocessing, readout, facts.shape, pixels)
+    return SourceModel(
+        graph=graph,
+        temperature=temperature,
+        multiply_adds=graph_multiply_adds(graph, pixels[0]),
+        valid_logits=logits,
+        lesion_threshold=fitting.lesion_threshold(logits, valid.truth, facts.positive),
+    )
+
+
+def _with_cautious_lesion_threshold(model: SourceModel, progress: Progress) -> SourceModel:
+    """Normal patches that a model learned from score too low, so their threshold would give false lesions."""
+    if model.lesion_threshold is None or model.lesion_threshold >= _USUAL_LESION_THRESHOLD:
+        return model
+    warning = (
+        "The data has no patches that the model has not learned from, so its lesion threshold is the usual "
+        f"{_USUAL_LESION_THRESHOLD}. Import it with a valid/ split to have one fitted."
+    )
+    progress.note(warning)
+    return replace(model, lesion_threshold=_USUAL_LESION_THRESHOLD, warnings=[*model.warnings, warning])
 
 
 def _preprocessing(
@@ -167,10 +168,10 @@ def _preprocessing(
             continue
         numbers = np.ravel(values).tolist()
         if len(numbers) not in (1, 3):
-            raise UsageError(f"--{name} takes three numbers, for red, green and blue, or one for them all.")
+            raise UsageError(f"`{name}=` takes three numbers, for red, green and blue, or one for them all.")
         if max(numbers) > 1:
-            raise UsageError(f"--{name} is for pixels from 0 to 1. Divide values for pixels up to 255 by 255.")
-        channels[name] = numbers * (3 // len(numbers))
+            raise UsageError(f"`{name}=` is for pixels from 0 to 1. Divide values for pixels up to 255 by 255.")
+        channels[name] = numbers if len(numbers) == 3 else numbers * 3
     return Preprocessing.checked(**channels, bgr=bgr, resize_px=resize_px)
 
 
@@ -179,17 +180,18 @@ def _read_file(model: str | Path, folder: Path) -> onnx.ModelProto:
         raise UsageError(f"The model must be an ONNX file's path or an nn.Module, not a {type(model).__name__}.")
     path = Path(model)
     if real_path(path) in [real_path(folder / name) for name in bundle_files(folder)]:
-        raise UsageError(f"The bundle would replace {path}. Name another folder with --out.")
+        raise UsageError(f"The bundle would replace {path}. Name another folder with `out=`.")
     return read_onnx(path)
 
 
 def _output_classes(given: Sequence[str] | None, foreign: ForeignModel, facts: DataFacts) -> tuple[str, ...]:
     """The class of each output. A single logit rises with the second of two, by default the positive one."""
     if given is None:
-        return facts.classes[::-1] if foreign.width == 1 and facts.positive == 0 else facts.classes
+        positive_is_first = facts.positive == 0
+        return facts.classes[::-1] if foreign.width == 1 and positive_is_first else facts.classes
     names = tuple(map(str, given))
     if sorted(names) != sorted(facts.classes):
-        raise UsageError(f"--classes must name each of the data's classes once: {some(facts.classes, 20)}.")
+        raise UsageError(f"`classes=` must name each of the data's classes once: {some(facts.classes, 20)}.")
     return names
 
 
@@ -203,6 +205,7 @@ def _readout(foreign: ForeignModel, settings: ImportSettings, facts: DataFacts, 
                 f"{foreign.name} gives only values from 0 to 1, and does not end in a sigmoid. If those are "
                 "probabilities, export it with its logit as the output. If not, check its normalisation."
             )
+        # The second of the model's classes gets the logit, and the first gets 0.
         return Readout(columns=[0, 0], factors=columns)
     if foreign.activation == "Sigmoid":
         # Each class has a probability of its own, and the positive one's is the score.
@@ -234,7 +237,7 @@ def _check(
     if check.failure and not trust:
         raise InputError(
             f"{foreign.name} was not imported. {check.failure} Give the settings that it was trained with or, "
-            "if you are sure of them, pass --trust."
+            "if you are sure of them, pass `trust=True`."
         )
     doubts = [check.failure] if check.failure else list(check.doubts)
     for doubt in doubts:
@@ -265,9 +268,11 @@ def _outputs(foreign: ForeignModel, preprocessing: Preprocessing, patches: Patch
     return outputs
 
 
-def _what_it_has_seen(split: Split, data: str | Path) -> tuple[DataFacts, SeenPatches]:
+def _seen(split: Split, is_flat: bool) -> SeenPatches:
     """A split that is named for training is taken to be what the model was trained on. A flat set may be anything."""
-    if not open_data(data).flat:
-        return split.record.facts, split.seen
-    facts = split.record.facts.model_copy(update={"given_train_fingerprint": ""})
-    return facts, SeenPatches(valid=split.seen.train | split.seen.valid)
+    every_patch = split.seen.train | split.seen.valid
+    if is_flat:
+        return SeenPatches(valid=every_patch)
+    if split.record.facts.split_by == "official":
+        return split.seen
+    return SeenPatches(train=every_patch)

@@ -89,10 +89,11 @@ def check_against_labels(
 
     def options(reading: _Reading) -> str:
         renamed = {classes[said]: classes[label] for label, said in enumerate(reading.order)}
-        return f"{reading.preprocessing} --classes {','.join(renamed[name] for name in settings.output_classes)}"
+        output_classes = ", ".join(f'"{renamed[name]}"' for name in settings.output_classes)
+        return f"{reading.preprocessing} `classes=({output_classes})`"
 
     def figures(reading: _Reading) -> str:
-        return f"AUC {reading.auc:.3f} and loss {reading.losses.mean():.3f} with `{options(reading)}`"
+        return f"AUC {reading.auc:.3f} and loss {reading.losses.mean():.3f} with {options(reading)}"
 
     given, *rivals = readings
     rivals = [rival for rival in rivals if _beats_chance(rival.auc, labels)]
@@ -111,7 +112,8 @@ def check_against_labels(
     if best.losses.mean() < given.losses.mean() - _LEAST_LOSS_GAIN:
         doubts.append(f"Check its {_difference(best, given)}, though the difference may be chance. {compared}")
     decided = given.logits.argmax(axis=1)
-    if len(classes) == 2 and min(np.mean(decided[labels == label] == label) for label in (0, 1)) < _LEAST_RECALL:
+    recalls = [np.mean(decided[labels == label] == label) for label in np.unique(labels)]
+    if len(classes) == 2 and min(recalls) < _LEAST_RECALL:
         doubts.append(
             f"It puts nearly every patch in one class, as a wrong mean or deviation can. It has {figures(given)}."
         )

@@ -78,7 +78,8 @@ def fit_quality_limits(
 
     affordable = _BUDGET / multiply_adds
     try_everything = affordable >= _ALL_SCORINGS * _LEAST_PATCHES
-    count = min(len(valid), _MOST_PATCHES, int(affordable / (_ALL_SCORINGS if try_everything else _BLUR_SCORINGS)))
+    scorings = _ALL_SCORINGS if try_everything else _BLUR_SCORINGS
+    count = min(len(valid), _MOST_PATCHES, int(affordable / scorings))
     if count >= _LEAST_PATCHES:
         rows = np.linspace(0, len(valid) - 1, count).astype(np.intp)
         trial = _Trial(valid[rows], truth[rows], score)
@@ -86,7 +87,7 @@ def fit_quality_limits(
             limits = _with_focus_limit(limits, trial)
             if try_everything:
                 limits = _with_other_limits(limits, trial)
-    return _admitting(limits, seen)
+    return _widened_for_training(limits, seen)
 
 
 class _Trial:
@@ -176,7 +177,7 @@ def _with_other_limits(limits: QualityLimits, trial: _Trial) -> QualityLimits:
     return limits.model_copy(update=fitted)
 
 
-def _admitting(limits: QualityLimits, seen: Appearance) -> QualityLimits:
+def _widened_for_training(limits: QualityLimits, seen: Appearance) -> QualityLimits:
     """The limits, widened where they would flag the training patches themselves."""
     least = {"min_focus": seen.focus, "min_directional_focus": seen.directional_focus, "min_contrast": seen.contrast}
     widened = {

@@ -47,7 +47,8 @@ class Reference:
     """A graph as a function from uint8 [N,H,W,3] to logits."""
 
     def __init__(self, model: onnx.ModelProto, threads: int, *, for_cpu_int8: bool = False) -> None:
-        self._model, self._threads = model, threads
+        self._model = model
+        self._threads = threads
         # The CPU's variant runs on the integer kernels that will serve it.
         self._integer = for_cpu_int8
         self._runner: Any = None
@@ -67,4 +68,6 @@ class Reference:
     def _run(self, batch: Pixels) -> Any:
         if not self._integer:
             return self._runner.run(None, {INPUT: batch})[0]
-        return self._runner.create_infer_request().infer(np.resize(batch, (_BATCH, *batch.shape[1:])))[0][: len(batch)]
+        filled = np.resize(batch, (_BATCH, *batch.shape[1:]))
+        logits = self._runner.create_infer_request().infer(filled)[0]
+        return logits[: len(batch)]

@@ -134,7 +134,9 @@ class _Chain:
     """Nodes in a row, each of which works on the result of the one before."""
 
     def __init__(self, graph: EditableGraph, source: str, prefix: str) -> None:
-        self._graph, self._source, self._prefix = graph, source, prefix
+        self._graph = graph
+        self._source = source
+        self._prefix = prefix
         self.nodes: list[NodeProto] = []
 
     def add(self, operator: str, *constants: Any, **attributes: Any) -> None:
@@ -155,14 +157,15 @@ def _wrapped(
     network: onnx.ModelProto, foreign: ForeignModel, preprocessing: Preprocessing, readout: Readout, shape: PatchShape
 ) -> onnx.ModelProto:
     model = _with_plain_names(network)
-    taken, given = model.graph.input[0].name, model.graph.output[0].name
+    network_input = model.graph.input[0].name
+    network_output = model.graph.output[0].name
     image = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ("batch", shape.height, shape.width, 3))
     model.graph.input[0].CopyFrom(image)
     logits = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ("batch", len(readout.columns)))
     model.graph.output[0].CopyFrom(logits)
     graph = EditableGraph(model)
-    before = _preprocessing_nodes(graph, foreign.input, preprocessing).ending_in(taken)
-    after = _readout_nodes(graph, given, foreign.width, readout).ending_in(OUTPUT)
+    before = _preprocessing_nodes(graph, foreign.input, preprocessing).ending_in(network_input)
+    after = _readout_nodes(graph, network_output, foreign.width, readout).ending_in(OUTPUT)
     nodes = [*before, *graph.nodes, *after]
     for node in nodes:
         node.name = node.output[0]
@@ -191,9 +194,11 @@ def _with_plain_names(network: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
-def _preprocessing_nodes(graph: EditableGraph, taken: ImageInput, preprocessing: Preprocessing) -> _Chain:
-    channels = ([2, 1, 0] if preprocessing.bgr else [0, 1, 2])[: taken.channels]
-    mean, std = (np.array(values)[channels].reshape(1, -1, 1, 1) for values in (preprocessing.mean, preprocessing.std))
+def _preprocessing_nodes(graph: EditableGraph, image: ImageInput, preprocessing: Preprocessing) -> _Chain:
+    order = [2, 1, 0] if preprocessing.bgr else [0, 1, 2]
+    channels = order[: image.channels]
+    mean = np.array(preprocessing.mean)[channels].reshape(1, -1, 1, 1)
+    std = np.array(preprocessing.std)[channels].reshape(1, -1, 1, 1)
     chain = _Chain(graph, INPUT, "preprocessing")
     # TensorRT takes uint8 only into a cast, so that comes first.
     chain.add("Cast", to=TensorProto.FLOAT)
@@ -201,10 +206,10 @@ def _preprocessing_nodes(graph: EditableGraph, taken: ImageInput, preprocessing:
     if channels != [0, 1, 2]:
         chain.add("Gather", np.array(channels, np.int64), axis=1)
     if preprocessing.resize_px:
-        chain.add("Resize", None, None, np.array([taken.height, taken.width], np.int64), axes=(2, 3), mode="linear")
+        chain.add("Resize", None, None, np.array([image.height, image.width], np.int64), axes=(2, 3), mode="linear")
     chain.add("Mul", (1 / (255 * std)).astype(np.float32))
     chain.add("Add", (-mean / std).astype(np.float32))
-    if taken.channels_last:
+    if image.channels_last:
         chain.add("Transpose", perm=(0, 2, 3, 1))
     return chain
 

@@ -142,10 +142,12 @@ class Manifest(Record, extra="ignore"):
     def parameters(self) -> dict[str, str]:
         """What another program needs to read the logits as we do. Inference servers hold it as text."""
         facts = self.data
-        found = {"model_sha256": self.sha256, "classes": json.dumps(facts.classes)}
+        parameters = {"model_sha256": self.sha256, "classes": json.dumps(facts.classes)}
         if facts.positive is not None:
-            found |= {"positive": facts.classes[facts.positive], "threshold": repr(self.threshold)}
-        return found | ({"spacing_um": repr(facts.spacing_um)} if facts.spacing_um else {})
+            parameters |= {"positive": facts.classes[facts.positive], "threshold": repr(self.threshold)}
+        if facts.spacing_um:
+            parameters["spacing_um"] = repr(facts.spacing_um)
+        return parameters
 
     def sealed(self) -> "Manifest":
         """A copy whose `sha256` matches its content."""

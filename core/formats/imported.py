@@ -20,18 +20,20 @@ class Preprocessing(Frozen):
     resize_px: int | None = Field(None, ge=1, le=_LARGEST_SIDE_PX)
 
     def __str__(self) -> str:
-        """As the options of `sentinode import`."""
-        options = f"--mean {_channels(self.mean)} --std {_channels(self.std)}"
+        """As the settings of an import."""
+        settings = f"`mean={_channels(self.mean)}` `std={_channels(self.std)}`"
         if self.bgr:
-            options += " --bgr"
+            settings += " `bgr=True`"
         if self.resize_px:
-            options += f" --resize {self.resize_px}"
-        return options
+            settings += f" `resize_px={self.resize_px}`"
+        return settings
 
 
 def _channels(values: tuple[float, float, float]) -> str:
-    shown = values[:1] if len(set(values)) == 1 else values
-    return ",".join("1/255" if value == 1 / 255 else f"{value:.6g}" for value in shown)
+    numbers = ["1/255" if value == 1 / 255 else f"{value:.6g}" for value in values]
+    if len(set(values)) == 1:
+        return numbers[0]
+    return f"({', '.join(numbers)})"
 
 
 class ImportSettings(Frozen):

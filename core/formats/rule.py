@@ -1,4 +1,4 @@
-"""`rule.json`: a lesion rule that `eval --refit` fitted, and `slide --rule` loads."""
+"""`rule.json`: a lesion rule that was fitted to a site's diagnosed slides, for later scans."""
 
 from pathlib import Path
 

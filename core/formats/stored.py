@@ -14,10 +14,11 @@ _MAX_RECORD_BYTES = 64 << 20
 
 def explain(error: ValidationError) -> str:
     """Pydantic's findings as one line."""
-    problems = (
-        f"{'.'.join(map(str, found['loc']))}: {found['msg']}".replace("Value error, ", "").removeprefix(": ")
-        for found in error.errors()[:3]
-    )
+    problems = []
+    for problem in error.errors()[:3]:
+        field = ".".join(map(str, problem["loc"]))
+        message = problem["msg"].replace("Value error, ", "")
+        problems.append(f"{field}: {message}" if field else message)
     return "; ".join(problems)
 
 

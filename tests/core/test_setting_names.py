@@ -8,6 +8,7 @@ from sentinode.setting_names import as_flags, without_settings
     [
         ("Change `out=`, or pass `overwrite=True`.", "Change --out, or pass --overwrite."),
         ('Try `precision="fp32"`.', "Try --precision fp32."),
+        ('With `std=1/255` `classes=("no tumour", "b")`.', "With --std 1/255 --classes 'no tumour,b'."),
         ("Give `spacing_um=`, or lower `batch_size=`.", "Give --mpp, or lower --batch-size."),
         ("out=1.png is not an image. Run `sentinode slide`.", "out=1.png is not an image. Run `sentinode slide`."),
     ],

@@ -58,7 +58,7 @@ def test_valid_means_the_models_own_split_and_leaves_no_pixels(predictor, folder
     out = tmp_path / "out"
     assert evaluate(predictor, folders, out, split="valid", degrade=False).metrics["patches"] == 200
     assert not cache.exists()
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         evaluate(predictor, folders, out)
     with pytest.raises(InputError, match="does not give the split"):
         evaluate(predictor, site, tmp_path / "other", split="valid")
@@ -123,5 +123,5 @@ def test_a_sites_table_of_labels_is_all_test_at_no_assumed_spacing(predictor, tm
     assert open_data(site).spacing_um is None
     evaluate(predictor, site, tmp_path / "out")
     assert len(rows_of(tmp_path / "out/scores.csv")) == 10
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         evaluate(predictor, site, tmp_path / "out", degrade=False)

@@ -51,7 +51,7 @@ def weightless(bundle, tmp_path):
     made = from_graph(fp32.model, lean, np.array(fp32.variant.probe_logits))
     variant = fp32.variant.model_copy(update={"probe_logits": tuple(map(tuple, made.logits.tolist()))})
     manifest = source.manifest.model_copy(update={"variants": {"fp32": variant}})
-    leaning = Graphs({"fp32": Passed(made.model, variant)}, {}, graphs.probes)
+    leaning = Graphs({"fp32": Passed(made.graph, variant)}, {}, graphs.probes)
     return write_bundle(folder, manifest, leaning, [], "", SeenPatches.read(bundle, manifest)).folder
 
 
@@ -98,7 +98,7 @@ def test_nothing_is_lost_and_another_magnification_is_refused(bundle, tmp_path):
     other = shutil.copytree(bundle, tmp_path / "other")
     with pytest.raises(UsageError, match="kept as it is"):
         adapt(other, data, other, overwrite=True)
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         adapt(bundle, data, other)
     first = adapt(bundle, data, out := tmp_path / "out")
     written = (out / "manifest.json").stat().st_mtime_ns

@@ -81,7 +81,7 @@ def test_other_splits_and_other_bundles_are_refused(run, bundle, tmp_path):
     with pytest.raises(InputError, match="differ in their split"):
         export([run, tmp_path / "run"], tmp_path / "b")
     before = (bundle / "manifest.json").stat().st_mtime_ns
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         export(tmp_path / "run", bundle)
     export(run, bundle)
     assert (bundle / "manifest.json").stat().st_mtime_ns == before

@@ -17,9 +17,11 @@ from sentinode.data import open_data
 from sentinode.errors import InputError, UsageError
 from sentinode.eval import evaluate
 from sentinode.export import adapt, export, import_model
+from sentinode.formats.seen import SeenPatches
 from sentinode.progress import SILENT
 from sentinode.scores import probabilities
 from sentinode.serve import Predictor
+from sentinode.setting_names import as_flags
 from sentinode.train import distill
 from sentinode.train.hardware import Hardware
 from sentinode.train.teachers import mean_teacher, read_teachers
@@ -101,14 +103,15 @@ def test_tensorrt_plans_every_precision(imported, target, capfd):
     ids=str,
 )
 def test_a_wrong_normalisation_is_refused_with_the_right_one(foreign, few, wrong, tmp_path):
-    right = "`--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --classes normal,cancer`"
-    with pytest.raises(InputError, match=f"normalisation seems wrong.*{right}"):
+    with pytest.raises(InputError, match="normalisation seems wrong") as refusal:
         import_model(foreign.path, few, tmp_path, classes=["normal", "cancer"], **RIGHT | wrong)
+    right = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --classes normal,cancer."
+    assert right in as_flags(str(refusal.value))
     assert not (tmp_path / "manifest.json").exists()
 
 
 def test_a_wrong_class_order_is_refused_and_the_right_one_is_followed(foreign, few, tmp_path):
-    with pytest.raises(InputError, match=r"class order seems wrong.*--classes normal,cancer`"):
+    with pytest.raises(InputError, match=r'class order seems wrong.*`classes=\("normal", "cancer"\)`'):
         import_model(foreign.path, few, tmp_path, **RIGHT)
     bundle = import_model(foreign.path, few, tmp_path, classes=["normal", "cancer"], **RIGHT)
     assert bundle.manifest.data.classes == ("cancer", "normal")
@@ -122,7 +125,7 @@ def test_the_order_of_many_classes_is_found(tmp_path):
     data = write_folders(tmp_path / "data", pixels, labels, names=("red", "green", "blue"))
     colour = Around(torch.nn.AdaptiveAvgPool2d(1), after=lambda means: 30 * means[:, [1, 2, 0]])
     path = write_onnx(colour, tmp_path / "model.onnx", (1, 3, 16, 16))
-    with pytest.raises(InputError, match=r"seems wrong.*--classes green,blue,red`"):
+    with pytest.raises(InputError, match=r'seems wrong.*`classes=\("green", "blue", "red"\)`'):
         import_model(path, data, tmp_path / "bundle", classes=["blue", "red", "green"], threads=1)
 
 
@@ -130,12 +133,22 @@ def test_a_model_that_only_guesses_needs_trust_and_its_card_says_so(few, tmp_pat
     network = small_resnet()
     torch.nn.init.zeros_(network[-1].weight)
     path = write_onnx(network, tmp_path / "model.onnx")
-    with pytest.raises(InputError, match=r"no better than a guess.*--trust"):
+    with pytest.raises(InputError, match=r"no better than a guess.*trust=True"):
         import_model(path, few, tmp_path / "bundle", **RIGHT)
     notes = Notes()
     import_model(path, few, tmp_path / "bundle", trust=True, progress=notes, **RIGHT)
     assert "no better than a guess" in notes
     assert "no better than a guess" in (tmp_path / "bundle/model-card.md").read_text()
+
+
+def test_with_only_a_training_split_no_patch_counts_as_unseen(foreign, folders, tmp_path):
+    train = open_data(folders).splits["train"].sample(90)
+    write_folders(tmp_path / "data/train", train.pixels(), train.truth)
+    sure = write_onnx(Around(foreign.network, after=lambda logits: logits * 20), tmp_path / "model.onnx")
+    bundle = import_model(sure, tmp_path / "data", tmp_path / "bundle", **RIGHT)
+    assert len(SeenPatches.read(bundle.folder, bundle.manifest).train.hashes) == 90
+    assert bundle.manifest.lesion_threshold == 0.9
+    assert "no patches that the model has not learned from" in (bundle.folder / "model-card.md").read_text()
 
 
 def margin(logits):
@@ -184,7 +197,7 @@ def test_nothing_is_lost(imported, foreign, folders, tmp_path):
     notes = Notes()
     import_model(foreign.path, folders, imported.folder, progress=notes, **settings)
     assert "already holds this bundle" in notes
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         import_model(foreign.path, folders, imported.folder, calibrate=True, **settings)
     inside = shutil.copy(foreign.path, tmp_path / "model.fp32.onnx")
     with pytest.raises(UsageError, match="would replace"):

@@ -84,18 +84,18 @@ def test_files_folders_and_hdf5_with_bad_ones_among_them(predictor, tmp_path, ca
 def test_other_results_are_not_overwritten(bundle, predictor, folders, tmp_path):
     out, inputs = tmp_path / "scores.csv", shutil.copytree(folders / "test", tmp_path / "in")
     out.write_text("mine")
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         predictor.write_scores(inputs, out)
     predictor.write_scores(inputs, out, overwrite=True)
     predictor.write_scores(inputs, out)
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         Predictor(bundle, device="cpu", precision="int8").write_scores(inputs, out)
     shutil.copyfile(next((inputs / "0").iterdir()), next((inputs / "1").iterdir()))
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         predictor.write_scores(inputs, out)
     predictor.write_scores(inputs, out, overwrite=True)
     shutil.rmtree(inputs / "0")
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         predictor.write_scores(inputs, out)
     assert len(rows_of(out)) == 40
 

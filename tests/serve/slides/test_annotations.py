@@ -231,7 +231,7 @@ def test_a_slide_with_no_annotation_is_not_taken_for_normal_and_a_new_cut_spares
     cut = extract_patches(slides, marks, out)
     assert cut.counts == {"a": (36, 12)} and "--unannotated-are-normal" in cut.refused[0].reason
     (mine := out / "normal/a/mine.png").write_text("mine")
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="overwrite=True"):
         extract_patches(slides, marks, out, per_class=5)
     cut = extract_patches(slides, marks, out, per_class=5, unannotated_are_normal=True, overwrite=True)
     assert cut.counts == {"a": (5, 5), "b": (5, 0)}

@@ -145,7 +145,7 @@ def test_other_settings_need_overwrite_which_replaces_only_our_files(bundle, sli
     scan_slides(bundle, [slide], out)
     first, content = tables(out / "node"), slide.read_bytes()
     (out / "node/notes.txt").write_text("mine")
-    with pytest.raises(InputError, match=r"differs in: stride.*--overwrite"):
+    with pytest.raises(InputError, match=r"differs in: stride.*overwrite=True"):
         scan_slides(bundle, [slide], out, stride=96)
     assert [row.status for row in scan_slides(bundle, slides, out, stride=96)] == ["refused", "ok"]
     assert tables(out / "node") == first and listed(out, "status") == [("ok",), ("ok",)]
