@@ -38,7 +38,8 @@ DEFAULT_MIN_EOSIN = 0.005
 
 #: A window with less tissue than this has too few stained pixels to give a colour.
 MIN_TISSUE_FOR_COLOUR = 0.1
-_PATCHES_AT_ONCE = 64
+#: Enough to hide the fixed cost of a call of `describe`.
+PATCHES_AT_ONCE = 64
 _MIN_PATCHES_FOR_DRIFT = 32
 #: In standard deviations. A dense part of one of `pcam-small`'s own training slides reaches 2.2.
 _MAX_DRIFT = 2.5
@@ -51,8 +52,8 @@ def describe(pixels: Pixels) -> Floats:
         pixels = np.pad(pixels, ((0, 0), (0, short_by[0]), (0, short_by[1]), (0, 0)), "symmetric")
     _, height, width, _ = pixels.shape
     described = np.empty((len(pixels), len(Appearance._fields)), np.float32)
-    for start in range(0, len(pixels), _PATCHES_AT_ONCE):
-        some = pixels[start : start + _PATCHES_AT_ONCE]
+    for start in range(0, len(pixels), PATCHES_AT_ONCE):
+        some = pixels[start : start + PATCHES_AT_ONCE]
         # One under another, the patches are windows of one tall image.
         tops = np.arange(len(some)) * height
         look = describe_windows(some.reshape(-1, width, 3), tops, np.zeros_like(tops), height, width)
@@ -70,6 +71,13 @@ def is_grey(look: Appearance) -> Mask:
     colourless = np.abs(look.red_hue) + np.abs(look.blue_hue) < 1e-5
     grey: Mask = colourless & (look.tissue > MIN_TISSUE_FOR_COLOUR) & (look.textured > 0)
     return grey
+
+
+def may_be_grey(pixels: Pixels) -> Mask:
+    """[N] for uint8 [N,H,W,3]: a glance at one row, which clears nearly every colour patch without `describe`."""
+    middle_row = pixels[:, pixels.shape[1] // 2]
+    has_equal_channels: Mask = (middle_row[..., 0] == middle_row[..., 1]).all(axis=1)
+    return has_equal_channels
 
 
 class QualityLimits(Frozen):

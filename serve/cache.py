@@ -16,7 +16,7 @@ from sentinode.serve.runtimes.interface import EnginePlan, Runtime
 
 ENGINES = "engines"
 # An entry is a SHA-256, the engine's length, the engine, and the kernels that it compiled during its check.
-_LAYOUT_VERSION = 2
+_LAYOUT_VERSION = 3
 _DIGEST_BYTES = 32
 _LENGTH_BYTES = 8
 

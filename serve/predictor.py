@@ -1,4 +1,4 @@
-"""The predictor: the only path from pixels to scores."""
+"""The predictor: from patches to checked scores."""
 
 import math
 import os
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, Unpack
 import numpy as np
 
 from sentinode import __version__
-from sentinode.arrays import Pixels
+from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
 from sentinode.data.rescaling import Rescaling
 from sentinode.engine_options import EngineKeywords, EngineOptions
@@ -19,12 +19,12 @@ from sentinode.errors import Refusal, UsageError
 from sentinode.formats.bundle import Bundle
 from sentinode.ordered import in_order
 from sentinode.progress import SILENT, Progress
-from sentinode.quality import ColourDrift, describe
+from sentinode.quality import ColourDrift, describe, may_be_grey
 from sentinode.results import recorded
 from sentinode.serve.choice import choose_engine, find_bundle
 from sentinode.serve.engine import Engine
-from sentinode.serve.forking import keep_in_forked_children
 from sentinode.serve.inputs import Patches, Paths, open_patches
+from sentinode.serve.lifetimes import keep_in_forked_children
 from sentinode.serve.scores import Scores, score_columns
 from sentinode.tables import stream_table
 
@@ -136,8 +136,12 @@ class Predictor:
         scored = self._scored_batches(sets, alter)
         batches_in_group = max(1, _GROUP_PATCHES // self.engine.plan.batch_size)
         drift = ColourDrift(self.manifest.quality)
-        done, total = 0, sum(map(len, sets))
-        while parts := list(islice(scored, batches_in_group)):
+        total = sum(len(patches) for patches in sets)
+        done = 0
+        while True:
+            parts = list(islice(scored, batches_in_group))
+            if not parts:
+                break
             scores = Scores.joined(self.manifest, parts)
             drift.add(scores.described)
             done += len(scores) + len(scores.refused)
@@ -155,19 +159,21 @@ class Predictor:
             first = 0
             for patches in sets:
                 for start in range(0, len(patches), size):
-                    yield _Batch(patches[start : start + size], first + start, is_last=start + size >= len(patches))
+                    stop = start + size
+                    yield _Batch(patches[start:stop], first + start, is_last=stop >= len(patches))
                 first += len(patches)
 
         def score(batch: _Batch) -> tuple[_Batch, Scores]:
-            return batch, self.score_batch(batch.patches, batch.first, alter)
+            return batch, self._score_batch(batch.patches, batch.first, alter)
 
-        threads = min(self.engine.runtime.lanes, sum(math.ceil(len(patches) / size) for patches in sets))
+        batch_count = sum(math.ceil(len(patches) / size) for patches in sets)
+        threads = min(self.engine.runtime.lanes, batch_count)
         for batch, scores in in_order(score, batches(), threads):
             if batch.is_last:
                 batch.patches.source.release()
             yield scores
 
-    def score_batch(self, batch: PatchSet, first: int = 0, alter: Callable[[Pixels], None] | None = None) -> Scores:
+    def _score_batch(self, batch: PatchSet, first: int, alter: Callable[[Pixels], None] | None) -> Scores:
         """At most the engine's batch of patches, on the calling thread. Their places count from `first`."""
         with self.engine.lane() as lane:
             pixels = lane.pixels[: len(batch)]
@@ -176,15 +182,21 @@ class Predictor:
                 alter(pixels)
             described = describe(pixels)
             logits = lane.run(len(batch))
-        for faulty, reason in (
-            (self.manifest.quality.wrongly_grey(described), "is grey, but the model takes colour patches."),
-            (~np.isfinite(logits).all(axis=1), f"gets a score that is not finite in {self.variant}."),
-        ):
-            for place in np.flatnonzero(faulty).tolist():
-                refused.setdefault(place, Refusal(batch.name_of(place), reason))
-        kept = np.ones(len(batch), bool)
-        kept[list(refused)] = False
-        refusals = tuple(refused[place] for place in sorted(refused))
-        return Scores(
-            self.manifest, first + np.flatnonzero(kept), batch.ids[kept], logits[kept], described[kept], refusals
-        )
+            reasons = self.reasons_to_refuse(pixels, logits)
+        for place, reason in reasons.items():
+            refused.setdefault(place, Refusal(batch.name_of(place), reason))
+        return Scores.of_batch(self.manifest, batch.ids, logits, described, refused, first)
+
+    def reasons_to_refuse(self, pixels: Pixels, logits: Floats) -> dict[int, str]:
+        """The places of the patches whose logits must not be given out, each with the rest of a sentence about it."""
+        reasons = {}
+        if not np.isfinite(logits).all():
+            for place in np.flatnonzero(~np.isfinite(logits).all(axis=1)).tolist():
+                reasons[place] = f"gets a score that is not finite in {self.variant}."
+        limits = self.manifest.quality
+        suspects = np.flatnonzero(may_be_grey(pixels))
+        if len(suspects) and not limits.knows_grey:
+            is_grey = limits.wrongly_grey(describe(pixels[suspects]))
+            for place in suspects[is_grey].tolist():
+                reasons[place] = "is grey, but the model takes colour patches."
+        return reasons

@@ -33,35 +33,47 @@ class Scores:
     refused: tuple[Refusal, ...]
 
     @classmethod
-    def joined(cls, manifest: Manifest, parts: Sequence["Scores"]) -> "Scores":
-        """The parts end to end."""
-        empty = np.empty((0, len(manifest.data.classes)), np.float32)
+    def of_batch(
+        cls,
+        manifest: Manifest,
+        ids: NDArray[Any],
+        logits: Floats,
+        described: Floats,
+        refused: dict[int, Refusal],
+        first: int = 0,
+    ) -> "Scores":
+        """A batch's rows, without those at the places in `refused`. The batch starts at the input's place `first`."""
+        is_kept = np.ones(len(ids), bool)
+        is_kept[list(refused)] = False
         return cls(
             manifest,
-            np.concatenate([np.empty(0, np.int64), *(part.places for part in parts)]),
-            np.concatenate([np.empty(0, object), *(part.ids for part in parts)]),
-            np.concatenate([empty, *(part.logits for part in parts)]),
-            np.concatenate([part.described for part in parts]) if parts else np.empty((0, len(Appearance._fields))),
-            tuple(refusal for part in parts for refusal in part.refused),
+            places=first + np.flatnonzero(is_kept),
+            ids=ids[is_kept],
+            logits=logits[is_kept],
+            described=described[is_kept],
+            refused=tuple(refused[place] for place in sorted(refused)),
         )
 
-    def between(self, start: int, stop: int, first: int) -> "Scores":
-        """Those of the input's places from `start` up to `stop`, which become places from `first`."""
-        kept = slice(*self.places.searchsorted((start, stop)).tolist())
-        return Scores(
-            self.manifest,
-            self.places[kept] + (first - start),
-            self.ids[kept],
-            self.logits[kept],
-            self.described[kept],
-            self.refused[start - kept.start : stop - kept.stop],
+    @classmethod
+    def joined(cls, manifest: Manifest, parts: Sequence["Scores"]) -> "Scores":
+        """The parts end to end."""
+        if not parts:
+            no_logits = np.empty((0, len(manifest.data.classes)), np.float32)
+            no_measures = np.empty((0, len(Appearance._fields)), np.float32)
+            return cls.of_batch(manifest, np.empty(0, object), no_logits, no_measures, refused={})
+        return cls(
+            manifest,
+            places=np.concatenate([part.places for part in parts]),
+            ids=np.concatenate([part.ids for part in parts], dtype=object),
+            logits=np.concatenate([part.logits for part in parts]),
+            described=np.concatenate([part.described for part in parts]),
+            refused=tuple(refusal for part in parts for refusal in part.refused),
         )
 
     @property
     def probability(self) -> Floats:
         """float64 [N] for the positive class or, with more than two classes, [N,classes]."""
-        positive = self.manifest.data.positive
-        return probabilities(self.logits)[:, slice(None) if positive is None else positive]
+        return reported_probability(self.manifest, self.logits)
 
     @property
     def decided(self) -> Ints:
@@ -84,17 +96,22 @@ class Scores:
 
     def __repr__(self) -> str:
         lines = [f"Scores of {count(len(self), 'patch', 'patches')}, {len(self.refused):,} refused"]
-        names, positive = self.manifest.data.shown_classes, self.manifest.data.positive
-        first = slice(_ROWS_PRINTED)
-        rows = zip(self.ids[first], probabilities(self.logits[first]), self.decided[first], self.quality, strict=False)
-        for id_, chances, decided, quality in rows:
-            shown = decided if positive is None else positive
-            lines.append(f"  {id_!r}: {names[decided]}, P({names[shown]}) = {chances[shown]:.4f}, quality {quality}")
+        lines += self._first_lines()
         if len(self) > _ROWS_PRINTED:
             lines.append(f"  and {len(self) - _ROWS_PRINTED:,} more")
         if self.refused:
             lines.append(f"  First refused: {self.refused[0].source!r} {self.refused[0].reason}")
         return "\n".join(lines)
+
+    def _first_lines(self) -> list[str]:
+        names = self.manifest.data.shown_classes
+        positive = self.manifest.data.positive
+        chances = probabilities(self.logits[:_ROWS_PRINTED])
+        lines = []
+        for id_, of_classes, decided, quality in zip(self.ids, chances, self.decided, self.quality, strict=False):
+            shown = decided if positive is None else positive
+            lines.append(f"  {id_!r}: {names[decided]}, P({names[shown]}) = {of_classes[shown]:.4f}, quality {quality}")
+        return lines
 
     def table(self) -> dict[str, list[Any]]:
         """The columns of a scores file, by name: `pandas.DataFrame(scores.table())` makes a data frame."""
@@ -109,7 +126,16 @@ class Scores:
         return [self.ids.tolist(), *probability_columns, self.prediction, self.quality]
 
 
+def reported_probability(manifest: Manifest, logits: Floats) -> Floats:
+    """float64 [N] for the positive class or, where the model has none, [N,classes]."""
+    of_classes = probabilities(logits)
+    positive = manifest.data.positive
+    return of_classes if positive is None else of_classes[:, positive]
+
+
 def score_columns(manifest: Manifest) -> list[str]:
     """The header of a scores file."""
-    many = [f"probability_{name}" for name in manifest.data.classes]
-    return ["id", *(many if manifest.data.positive is None else ["probability"]), "prediction", "quality"]
+    probability_columns = ["probability"]
+    if manifest.data.positive is None:
+        probability_columns = [f"probability_{name}" for name in manifest.data.classes]
+    return ["id", *probability_columns, "prediction", "quality"]

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from fastapi import Request
 from starlette.responses import JSONResponse, Response
 
-from sentinode.arrays import Pixels
+from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
-from sentinode.errors import InputError, some
+from sentinode.errors import InputError, Refusal, some
 from sentinode.formats.bundle import INPUT
 from sentinode.quality import ColourDrift
 from sentinode.serve.http import protocol
@@ -24,6 +24,17 @@ from sentinode.serve.scores import Scores
 Result = TypeVar("Result")
 # Below this, handing work to a thread costs more than it frees the event loop of.
 _SMALL_BYTES = 64 << 10
+# Pixels that are already decoded take far less work for each byte.
+_SMALL_PIXEL_BYTES = 2 << 20
+
+
+class _Inference(NamedTuple):
+    """The body of an inference request."""
+
+    request: protocol.InferenceRequest
+    json_length: int
+    #: What follows the JSON.
+    binary: bytes
 
 
 async def answer_tensor(service: Service, request: Request) -> Response:
@@ -32,38 +43,40 @@ async def answer_tensor(service: Service, request: Request) -> Response:
     service.check_ready()
     service.queue.check(1)
     with Body(request, service.bodies) as body:
-        inference, json_bytes, binary = await _read_inference(service, request, body)
+        inference, json_length, binary = await _read_inference(service, request, body)
         with service.queue.holding(inference.count):
-            pixels = await _off_loop_if_large(json_bytes, protocol.pixels_of, inference, binary)
+            pixels = await _off_loop_if_large(json_length, protocol.pixels_of, inference, binary)
             if service.manifest.data.shape.grey:
                 pixels = _as_grey(service, pixels)
-            scores = await service.score(pixels)
-    if scores.refused:
+            # The reply has no place for a quality, so none is measured.
+            logits = await service.logits(pixels)
+            reasons = await _reasons_to_refuse(service, pixels, logits)
+    if reasons:
         log.refused = len(pixels)
-        places = np.setdiff1d(np.arange(len(pixels)), scores.places)
-        raise Rejected(422, f"Patch {places[0]} {scores.refused[0].reason} Leave out: {some(places, len(places))}.")
+        places = sorted(reasons)
+        raise Rejected(422, f"Patch {places[0]} {reasons[places[0]]} Leave out: {some(places, len(places))}.")
     log.scored = len(pixels)
-    reply = protocol.reply_to(inference, scores)
+    reply = protocol.reply_to(inference, service.manifest, logits)
     if reply.json_length is None:
         return Response(reply.body, media_type="application/json")
     return Response(reply.body, 200, {protocol.JSON_LENGTH: str(reply.json_length)}, "application/octet-stream")
 
 
-async def _read_inference(
-    service: Service, request: Request, body: Body
-) -> tuple[protocol.InferenceRequest, int, bytearray]:
-    """A body's JSON, its length, and the bytes after it. The JSON is checked before the pixels are waited for."""
+async def _read_inference(service: Service, request: Request, body: Body) -> _Inference:
+    """The JSON is checked before the pixels are waited for."""
     shape = service.manifest.data.shape
     json_length = length_header(request, protocol.JSON_LENGTH)
     json_limits = protocol.JsonLimits()
-    text, binary = bytearray(), bytearray()
+    text = bytearray()
+    binary_pieces = []
     inference = None
     async for piece in body:
         json_end = len(piece) if json_length is None else json_length - len(text)
         if json_end:
             json_limits.feed(piece[:json_end])
             text += piece[:json_end]
-        binary += memoryview(piece)[json_end:]
+        if json_end < len(piece):
+            binary_pieces.append(piece[json_end:])
         if inference is None and len(text) == json_length:
             inference = await _off_loop_if_large(len(text), protocol.parse_request, text, shape)
             service.queue.check(inference.count)
@@ -71,7 +84,13 @@ async def _read_inference(
         if json_length is not None:
             raise Rejected(400, f"The body is shorter than {protocol.JSON_LENGTH}.")
         inference = await _off_loop_if_large(len(text), protocol.parse_request, text, shape)
-    return inference, len(text), binary
+    return _Inference(inference, len(text), b"".join(binary_pieces))
+
+
+async def _reasons_to_refuse(service: Service, pixels: Pixels, logits: Floats) -> dict[int, str]:
+    if pixels.nbytes < _SMALL_PIXEL_BYTES:
+        return service.predictor.reasons_to_refuse(pixels, logits)
+    return await asyncio.to_thread(service.predictor.reasons_to_refuse, pixels, logits)
 
 
 def _as_grey(service: Service, pixels: Pixels) -> Pixels:
@@ -97,7 +116,7 @@ async def answer_files(service: Service, request: Request, preview: bool) -> Res
         with service.queue.holding(len(uploads)):
             pixel_bytes = len(uploads) * shape.height * shape.width * 3
             pixels = await _off_loop_if_large(pixel_bytes, decode_uploads, uploads, shape)
-            scores = await service.score(pixels)
+            scores = await _scores_with_quality(service, pixels)
             if preview:
                 results = await _off_loop_if_large(pixel_bytes, results_for, uploads, scores, pixels)
             else:
@@ -105,6 +124,17 @@ async def answer_files(service: Service, request: Request, preview: bool) -> Res
     log.scored = len(scores.ids)
     log.refused = len(uploads) - log.scored
     return JSONResponse(service.predictor.made_with | _how_to_read(scores) | {"results": results})
+
+
+async def _scores_with_quality(service: Service, pixels: Pixels) -> Scores:
+    """Each patch's id is its place."""
+    if not len(pixels):
+        return Scores.joined(service.manifest, [])
+    described = service.described(pixels)
+    logits = await service.logits(pixels)
+    reasons = await _reasons_to_refuse(service, pixels, logits)
+    refused = {place: Refusal(str(place), reason) for place, reason in reasons.items()}
+    return Scores.of_batch(service.manifest, np.arange(len(pixels)), logits, await described, refused)
 
 
 def _how_to_read(scores: Scores) -> dict[str, Any]:

@@ -9,13 +9,19 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
+from sentinode.errors import SentinodeError
 from sentinode.serve.http import limits
 
 _STANDARD_OUTPUT = 1
 _REMOTE_FILE_SYSTEMS = ("nfs", "cifs", "smb", "fuse", "9p", "virtiofs", "ceph", "lustre", "gpfs", "beegfs", "afs")
 _BLOCKED = "The audit log is blocked: whatever reads or stores it has stopped."
 _FAILED = "The audit log cannot be written. Restart the service."
+
+
+class UnloggedError(SentinodeError):
+    """A line could not be written, or not in time."""
 
 
 class AuditFile:
@@ -73,15 +79,22 @@ def _is_local(device: int) -> bool:
         mounts = Path("/proc/self/mountinfo").read_bytes().decode(errors="replace").splitlines()
     except OSError:
         return False
+    wanted_numbers = f"{os.major(device)}:{os.minor(device)}"
     for mount in mounts:
-        numbers = mount.split()[2]
-        file_system = mount.partition(" - ")[2]
-        if numbers == f"{os.major(device)}:{os.minor(device)}" and file_system.startswith(_REMOTE_FILE_SYSTEMS):
+        _mount_id, _parent_id, device_numbers, *_ = mount.split()
+        _, _, file_system = mount.partition(" - ")
+        if device_numbers == wanted_numbers and file_system.startswith(_REMOTE_FILE_SYSTEMS):
             return False
     return True
 
 
 Audit = AuditFile | Callable[[str], None]
+
+
+class _Line(NamedTuple):
+    text: str
+    #: What its request waits for.
+    written: asyncio.Future[None]
 
 
 class AuditLog:
@@ -91,56 +104,66 @@ class AuditLog:
         self._audit = audit
         self._tell = tell
         self._count_lost = count_lost
-        #: The lines that the thread has yet to be given, each with the future of its request.
-        self._waiting: list[tuple[str, asyncio.Future[str]]] = []
-        #: The futures of the lines that the thread has. It gets no more until it has written those.
-        self._writing: list[asyncio.Future[str]] = []
+        #: The lines that the thread has yet to be given.
+        self._waiting: list[_Line] = []
+        #: The lines that the thread has. It gets no more until it has written those.
+        self._writing: list[_Line] = []
+        self._max_write_s = limits.MAX_AUDIT_WRITE_S
         self._deadline: asyncio.TimerHandle | None = None
         self._to_thread: queue.SimpleQueue[tuple[list[str], asyncio.AbstractEventLoop | None]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._is_blocked = False
         self._has_failed = False
 
-    def why_unwritable(self) -> str:
-        """Empty while lines are being written. A blocked log can recover, and one that has failed cannot."""
+    def why_unwritable(self) -> str | None:
+        """None while lines are being written. A blocked log can recover, and one that has failed cannot."""
         if self._has_failed:
             return _FAILED
-        return _BLOCKED if self._is_blocked else ""
+        return _BLOCKED if self._is_blocked else None
 
-    async def write(self, line: str) -> str:
-        """Wait until the line is written, and return "", or else say why it is not. A blocked log gets it later."""
+    async def write(self, text: str) -> None:
+        """Wait until the line is written, or raise `UnloggedError`. A blocked log still gets the line later."""
         if self._has_failed or len(self._waiting) >= limits.MAX_AUDIT_BACKLOG:
             self._count_lost(1)
-            return self.why_unwritable() or _BLOCKED
+            raise UnloggedError(self.why_unwritable() or _BLOCKED)
         # Handing a line to the thread and back takes as long as a small model does.
-        if not self._writing and isinstance(self._audit, AuditFile) and self._audit.write_at_once(line):
-            return ""
-        written: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._waiting.append((line, written))
+        if not self._writing and isinstance(self._audit, AuditFile) and self._audit.write_at_once(text):
+            return
+        line = _Line(text, asyncio.get_running_loop().create_future())
+        self._waiting.append(line)
         if self._is_blocked:
-            written.set_result(_BLOCKED)
+            self._answer([line])
         elif not self._writing:
             self._hand_over()
-        return await written
+        await line.written
+
+    def hurry(self) -> None:
+        """Give a write only the time that it gets while the server stops."""
+        self._max_write_s = min(self._max_write_s, limits.MAX_AUDIT_WRITE_AT_STOP_S)
+        if self._writing and not self._is_blocked:
+            self._set_deadline()
 
     def close(self) -> bool:
         """Write what is left, once the event loop has ended. It is False if the log is blocked."""
         if self._thread is None:
             return True
-        self._to_thread.put(([line for line, _ in self._waiting], None))
-        self._thread.join(limits.MAX_AUDIT_WRITE_S)
+        self._to_thread.put(([line.text for line in self._waiting], None))
+        self._thread.join(self._max_write_s)
         return not self._thread.is_alive()
 
     def _hand_over(self) -> None:
         if self._thread is None:
             self._thread = threading.Thread(target=self._work, name="sentinode-audit", daemon=True)
             self._thread.start()
-        loop = asyncio.get_running_loop()
-        lines = [line for line, _ in self._waiting]
-        self._writing = [written for _, written in self._waiting]
+        self._writing = self._waiting
         self._waiting = []
-        self._deadline = loop.call_later(limits.MAX_AUDIT_WRITE_S, self._on_blocked)
-        self._to_thread.put((lines, loop))
+        self._set_deadline()
+        self._to_thread.put(([line.text for line in self._writing], asyncio.get_running_loop()))
+
+    def _set_deadline(self) -> None:
+        if self._deadline is not None:
+            self._deadline.cancel()
+        self._deadline = asyncio.get_running_loop().call_later(self._max_write_s, self._on_blocked)
 
     def _on_written(self) -> None:
         assert self._deadline is not None
@@ -148,7 +171,7 @@ class AuditLog:
         if self._is_blocked and not self._has_failed:
             self._tell("The audit log is being written again.")
         self._is_blocked = False
-        _answer(self._writing, self.why_unwritable())
+        self._answer(self._writing)
         self._writing = []
         if self._waiting:
             self._hand_over()
@@ -156,8 +179,18 @@ class AuditLog:
     def _on_blocked(self) -> None:
         self._is_blocked = True
         self._tell(f"{_BLOCKED} No scores are given until it goes on.")
-        _answer(self._writing, _BLOCKED)
-        _answer([written for _, written in self._waiting], _BLOCKED)
+        self._answer(self._writing + self._waiting)
+
+    def _answer(self, lines: list[_Line]) -> None:
+        """Let the lines' requests go on, with an error if the log is blocked or has failed."""
+        reason = self.why_unwritable()
+        for line in lines:
+            if line.written.done():
+                continue
+            if reason:
+                line.written.set_exception(UnloggedError(reason))
+            else:
+                line.written.set_result(None)
 
     def _work(self) -> None:
         while True:
@@ -181,9 +214,3 @@ class AuditLog:
             if not self._has_failed:
                 self._has_failed = True
                 self._tell(f"{_FAILED} The cause: {error!r}")
-
-
-def _answer(requests: list[asyncio.Future[str]], why_unwritten: str) -> None:
-    for written in requests:
-        if not written.done():
-            written.set_result(why_unwritten)

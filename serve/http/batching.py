@@ -1,19 +1,19 @@
 """Gathering the patches of many requests into batches. A free thread takes whatever waits, so none waits for more."""
 
+import asyncio
 import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from sentinode.arrays import Pixels
-from sentinode.serve.scores import Scores
+from sentinode.arrays import Floats, Pixels
 
 _LOOK_FOR_HANG_EVERY_S = 0.1
 
@@ -23,11 +23,16 @@ class _Job:
     """One request's patches, and how far they have got."""
 
     pixels: Pixels
-    result: Future[Scores] = field(default_factory=Future)
+    result: asyncio.Future[Floats]
+    #: How many of its patches have gone into batches, and how many have come back.
     taken: int = 0
-    scored: int = 0
-    #: The scores so far, by their first patch's place.
-    parts: dict[int, Scores] = field(default_factory=dict)
+    finished: int = 0
+    #: The rows so far, by their first patch's place.
+    rows: dict[int, Floats] = field(default_factory=dict)
+
+    @property
+    def untaken(self) -> int:
+        return len(self.pixels) - self.taken
 
 
 class _Piece(NamedTuple):
@@ -35,39 +40,42 @@ class _Piece(NamedTuple):
 
     job: _Job
     start: int
-    stop: int
+    pixels: Pixels
 
 
 class Batcher:
-    """Calls `score` on `threads` threads, with up to `size` patches at a time, or one while under `least` wait."""
+    """Runs `work` on `threads` threads, for the requests of one event loop.
 
-    def __init__(self, score: Callable[[Pixels], Scores], size: int, threads: int, least: int = 1) -> None:
-        self._score = score
+    `work` takes a batch of up to `size` patches as a list of arrays, and gives one row for each patch.
+    While fewer than `min_size` patches wait, they go one at a time.
+    """
+
+    def __init__(self, work: Callable[[list[Pixels]], Floats], size: int, threads: int, min_size: int = 1) -> None:
+        self._work = work
         self._size = size
-        self._least = least
+        self._min_size = min_size
         self._waiting: deque[_Job] = deque()
         self._changed = threading.Condition()
         self._closed = False
-        #: When each thread began the batch that it is scoring. It is infinite for an idle one.
+        #: When each thread began the batch that it is working on. It is infinite for an idle one.
         self._began_at = [math.inf] * threads
         self._threads = [
-            threading.Thread(target=self._work, args=[number], name="sentinode", daemon=True)
+            threading.Thread(target=self._run_batches, args=[number], name="sentinode", daemon=True)
             for number in range(threads)
         ]
         for thread in self._threads:
             thread.start()
 
-    def submit(self, pixels: Pixels) -> Future[Scores]:
-        """The scores of uint8 [N,H,W,3], where N is at least 1. The future has `score`'s error if that raises."""
-        job = _Job(pixels)
-        job.result.set_running_or_notify_cancel()
+    def submit(self, pixels: Pixels) -> asyncio.Future[Floats]:
+        """The N rows for uint8 [N,H,W,3], where N is at least 1. The future has `work`'s error if that raises."""
+        job = _Job(pixels, asyncio.get_running_loop().create_future())
         with self._changed:
             self._waiting.append(job)
             self._changed.notify(len(pixels))
         return job.result
 
     def longest_running_s(self) -> float:
-        """The age of the oldest batch that is being scored, or 0."""
+        """The age of the oldest batch that is being worked on, or 0."""
         return max(0.0, time.monotonic() - min(self._began_at))
 
     def close(self, max_batch_s: float = math.inf) -> bool:
@@ -82,51 +90,59 @@ class Batcher:
                 thread.join(_LOOK_FOR_HANG_EVERY_S)
         return True
 
-    def _work(self, number: int) -> None:
-        while pieces := self._take():
-            self._began_at[number] = time.monotonic()
+    def _run_batches(self, thread_number: int) -> None:
+        while True:
+            pieces = self._take()
+            if not pieces:
+                return
+            self._began_at[thread_number] = time.monotonic()
             try:
-                scores = self._score(np.concatenate([job.pixels[start:stop] for job, start, stop in pieces]))
+                rows = self._work([piece.pixels for piece in pieces])
             except Exception as error:  # noqa: BLE001 - whatever it is, the requests must not wait for ever
-                self._fail(pieces, error)
-                continue
-            finally:
-                self._began_at[number] = math.inf
-            offset = 0
-            for piece in pieces:
-                end = offset + piece.stop - piece.start
-                self._deliver(piece, scores.between(offset, end, piece.start))
-                offset = end
+                _call_on_loop(_fail, pieces, error)
+            else:
+                _call_on_loop(_deliver, pieces, rows)
+            self._began_at[thread_number] = math.inf
 
     def _take(self) -> list[_Piece]:
         """The next batch, or none once closed. A job with patches left goes to the back, so that small ones pass."""
         pieces = []
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closed)
-            waiting = sum(len(job.pixels) - job.taken for job in islice(self._waiting, self._least))
-            free = self._size if waiting >= self._least else 1
-            while free and self._waiting:
+            while not (self._waiting or self._closed):
+                self._changed.wait()
+            waiting_patches = sum(job.untaken for job in islice(self._waiting, self._min_size))
+            room = self._size if waiting_patches >= self._min_size else 1
+            while room and self._waiting:
                 job = self._waiting.popleft()
-                count = min(free, len(job.pixels) - job.taken)
-                pieces.append(_Piece(job, job.taken, job.taken + count))
+                count = min(room, job.untaken)
+                pieces.append(_Piece(job, job.taken, job.pixels[job.taken : job.taken + count]))
                 job.taken += count
-                free -= count
-                if job.taken < len(job.pixels):
+                room -= count
+                if job.untaken:
                     self._waiting.append(job)
         return pieces
 
-    def _deliver(self, piece: _Piece, scores: Scores) -> None:
-        job = piece.job
-        with self._changed:
-            job.parts[piece.start] = scores
-            job.scored += piece.stop - piece.start
-            if job.scored < len(job.pixels):
-                return
-        parts = [job.parts[start] for start in sorted(job.parts)]
-        job.result.set_result(scores if len(parts) == 1 else Scores.joined(scores.manifest, parts))
 
-    def _fail(self, pieces: list[_Piece], error: Exception) -> None:
-        with self._changed:
-            for piece in pieces:
-                if not piece.job.result.done():
-                    piece.job.result.set_exception(error)
+def _call_on_loop(callback: Callable[..., None], pieces: list[_Piece], outcome: Floats | Exception) -> None:
+    """One call serves the whole batch, since waking the loop costs far more than a request's share of the work."""
+    loop = pieces[0].job.result.get_loop()
+    # The loop may have closed while the batch hung.
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback, pieces, outcome)
+
+
+def _deliver(pieces: list[_Piece], rows: Floats) -> None:
+    offset = 0
+    for job, start, pixels in pieces:
+        end = offset + len(pixels)
+        job.rows[start] = rows[offset:end]
+        job.finished += len(pixels)
+        if job.finished == len(job.pixels) and not job.result.done():
+            job.result.set_result(np.concatenate([job.rows[place] for place in sorted(job.rows)]))
+        offset = end
+
+
+def _fail(pieces: list[_Piece], error: Exception) -> None:
+    for piece in pieces:
+        if not piece.job.result.done():
+            piece.job.result.set_exception(error)

@@ -17,14 +17,19 @@ MAX_PATCHES = 1024
 REQUESTS_HELD = 4
 MAX_SILENCE_S = 15.0
 MAX_REQUEST_S = 120.0
-#: What a client gets to finish its upload, or to take its reply, once the server is stopping.
-MAX_CLIENT_AT_STOP_S = 5.0
 #: A batch that takes longer has hung, unless the engine's check showed that the model is so slow.
 MAX_BATCH_S = 10.0
 #: An audit log that takes longer to take a line is blocked.
 MAX_AUDIT_WRITE_S = 3.0
 #: Lines that are kept for a blocked audit log. None of those beyond it is of a reply with scores.
 MAX_AUDIT_BACKLOG = 10_000
+
+# Once the server is stopping, stalls are given up sooner. Docker kills a container 10 s after its SIGTERM.
+#: What a client gets to finish its upload, or to take its reply.
+MAX_CLIENT_AT_STOP_S = 5.0
+MAX_BUILD_AT_STOP_S = 5.0
+MAX_BATCH_AT_STOP_S = 3.0
+MAX_AUDIT_WRITE_AT_STOP_S = 1.0
 
 
 class Rejected(SentinodeError):

@@ -5,6 +5,8 @@ import signal
 import socket
 import ssl
 import threading
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +28,8 @@ class Listener:
     ) -> None:
         _check_tls(tls_cert, tls_key)
         self._connections: Connections = {}
+        #: The `time.monotonic` at which it began to stop.
+        self.stopping_since: float | None = None
         # httptools, uvicorn's default, skips the body of a request that offers HTTP/2, as Java's client does.
         settings.setdefault("http", "h11")
         config = uvicorn.Config(
@@ -49,15 +53,18 @@ class Listener:
         scheme = "https" if tls_cert else "http"
         self.url = f"{scheme}://[{address}]:{port}" if ":" in address else f"{scheme}://{address}:{port}"
 
-    def run(self, stop: threading.Event | None = None) -> None:
-        """Answer requests until `stop` is set, the method `stop` is called or, on the main thread, a signal comes."""
+    def run(self, stop: threading.Event | None = None, on_stopping: Callable[[], None] = lambda: None) -> None:
+        """Answer requests until `stop` is set, the method `stop` is called or, on the main thread, a signal comes.
+
+        `on_stopping` is then called on the event loop, while the requests in hand are being finished.
+        """
         is_main_thread = threading.current_thread() is threading.main_thread()
         signals = (signal.SIGTERM, signal.SIGINT) if is_main_thread else ()
         # uvicorn raises the signal again once it has finished, which would make a clean stop look like a kill.
         handlers_before = {number: signal.signal(number, self._server.handle_exit) for number in signals}
         try:
             with self._socket, asyncio.Runner(loop_factory=lambda: TimedLoop(self._connections)) as runner:
-                runner.run(self._serve(stop or threading.Event()))
+                runner.run(self._serve(stop or threading.Event(), on_stopping))
         finally:
             for number, handler in handlers_before.items():
                 signal.signal(number, handler)
@@ -66,12 +73,15 @@ class Listener:
         """Make `run` return. Any thread may call it."""
         self._server.should_exit = True
 
-    async def _serve(self, stop: threading.Event) -> None:
+    async def _serve(self, stop: threading.Event, on_stopping: Callable[[], None]) -> None:
         serving = asyncio.create_task(self._server.serve([self._socket]))
         while not serving.done():
             await asyncio.wait([serving], timeout=_CHECK_EVERY_S)
             if stop.is_set():
                 self.stop()
+            if self._server.should_exit and self.stopping_since is None:
+                self.stopping_since = time.monotonic()
+                on_stopping()
             for connection in list(self._connections.values()):
                 if self._server.should_exit:
                     connection.hurry()

@@ -16,7 +16,8 @@ def model_metadata(manifest: Manifest, engine_facts: dict[str, str]) -> dict[str
     """The model's tensors, what a caller needs to turn them into decisions, and where it runs."""
     facts = manifest.data
     class_count = len(facts.classes)
-    shapes = {OUTPUT: [-1, class_count], PROBABILITY: [-1, class_count] if facts.positive is None else [-1]}
+    probability_shape = [-1, class_count] if facts.positive is None else [-1]
+    shapes = {OUTPUT: [-1, class_count], PROBABILITY: probability_shape}
     for_clients = {
         "max_patches": str(limits.max_patches(facts.shape)),
         "shown_classes": json.dumps(facts.shown_classes),
@@ -26,7 +27,9 @@ def model_metadata(manifest: Manifest, engine_facts: dict[str, str]) -> dict[str
         "versions": [VERSION],
         "platform": _PLATFORM,
         "inputs": [{"name": INPUT, "datatype": "UINT8", "shape": [-1, facts.height, facts.width, 3]}],
-        "outputs": [{"name": name, "datatype": DATATYPES[name][0], "shape": shape} for name, shape in shapes.items()],
+        "outputs": [
+            {"name": name, "datatype": DATATYPES[name].in_protocol, "shape": shape} for name, shape in shapes.items()
+        ],
         "parameters": manifest.parameters | engine_facts | for_clients,
     }
 
@@ -64,7 +67,7 @@ def model_statistics(metrics: Metrics) -> dict[str, Any]:
     return {"model_stats": [statistics]}
 
 
-def repository_index(why_unready: str) -> list[dict[str, str]]:
+def repository_index(why_unready: str | None) -> list[dict[str, str]]:
     """The list of models, which has one."""
     state = "UNAVAILABLE" if why_unready else "READY"
-    return [{"name": MODEL, "version": VERSION, "state": state, "reason": why_unready}]
+    return [{"name": MODEL, "version": VERSION, "state": state, "reason": why_unready or ""}]

@@ -5,6 +5,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sentinode.serve.http.access import HEALTH_PATHS, OPEN_PATHS, Access
+from sentinode.serve.http.audit import UnloggedError
 from sentinode.serve.http.limits import Rejected
 from sentinode.serve.http.monitoring import RequestLog
 from sentinode.serve.http.service import Service
@@ -45,18 +46,17 @@ class AuditMiddleware:
             await self._app(scope, receive, send_logged)
         except Rejected as error:
             await error_reply(error)(scope, receive, send_logged)
-        except _Unlogged as error:
+        except UnloggedError as error:
+            # It is no `Rejected`, since FastAPI would handle that and find its reply already begun.
             log.scored = 0
             await error_reply(Rejected(503, str(error)))(scope, receive, send_logged)
 
     async def _record(self, log: RequestLog) -> None:
         """Log and count a reply that is about to go. Scores do not go unless their line has been written."""
         if log.route not in HEALTH_PATHS:
-            why_unwritten = await self._service.audit.write(log.audit_line(self._service.manifest.sha256))
-            if why_unwritten and log.scored:
-                raise _Unlogged(why_unwritten)
+            try:
+                await self._service.audit.write(log.audit_line(self._service.manifest.sha256))
+            except UnloggedError:
+                if log.scored:
+                    raise
         self._service.metrics.count(log)
-
-
-class _Unlogged(Exception):
-    """It is no `Rejected`, since FastAPI would handle that and find its reply already begun."""

@@ -5,29 +5,37 @@ import math
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from sentinode.arrays import Pixels
+from sentinode.arrays import Floats, Pixels
 from sentinode.data.sources import MemoryArray
 from sentinode.errors import InputError
-from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION
+from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION, Manifest
 from sentinode.formats.stored import explain
 from sentinode.images import PatchShape
 from sentinode.serve.http import limits
 from sentinode.serve.http.limits import Rejected
-from sentinode.serve.scores import Scores
+from sentinode.serve.scores import reported_probability
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 PROBABILITY = "probability"
-#: Each output's type, as the protocol and NumPy name it.
-DATATYPES = {OUTPUT: ("FP32", "<f4"), PROBABILITY: ("FP64", "<f8")}
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 # As int8, an opening bracket becomes 1 and a closing one -1.
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+
+
+class Datatype(NamedTuple):
+    """The two names of a tensor's type."""
+
+    in_protocol: str
+    in_numpy: str
+
+
+DATATYPES = {OUTPUT: Datatype("FP32", "<f4"), PROBABILITY: Datatype("FP64", "<f8")}
 
 
 class _Strict(BaseModel):
@@ -92,14 +100,15 @@ class JsonLimits:
         if self._bytes > limits.MAX_JSON_BYTES:
             raise Rejected(413, f"The JSON is over the limit of {limits.MAX_JSON_BYTES >> 20} MB. Send binary tensors.")
         brackets = self._brackets_in(piece)
-        if not brackets:
-            return
-        steps = np.frombuffer(brackets.translate(_DEPTH_STEPS), np.int8)
-        depths = self._depth + steps.cumsum()
-        self._depth = int(depths[-1])
-        self._containers += brackets.count(b"[") + brackets.count(b"{")
-        if depths.max() > limits.MAX_JSON_DEPTH:
-            raise Rejected(400, f"The JSON nests deeper than the limit of {limits.MAX_JSON_DEPTH}.")
+        opened = brackets.count(b"[") + brackets.count(b"{")
+        closed = len(brackets) - opened
+        # A short header cannot reach the limit however its brackets are ordered, and is spared the arrays.
+        if opened and self._depth + opened > limits.MAX_JSON_DEPTH:
+            steps = np.frombuffer(brackets.translate(_DEPTH_STEPS), np.int8)
+            if self._depth + steps.cumsum().max() > limits.MAX_JSON_DEPTH:
+                raise Rejected(400, f"The JSON nests deeper than the limit of {limits.MAX_JSON_DEPTH}.")
+        self._depth += opened - closed
+        self._containers += opened
         if self._containers > limits.MAX_JSON_CONTAINERS:
             raise Rejected(413, f"The JSON has over {limits.MAX_JSON_CONTAINERS:,} arrays. Send binary tensors.")
 
@@ -176,24 +185,25 @@ class Reply:
     json_length: int | None
 
 
-def reply_to(request: InferenceRequest, scores: Scores) -> Reply:
+def reply_to(request: InferenceRequest, manifest: Manifest, logits: Floats) -> Reply:
     """The outputs that were asked for, each in the form that was asked for."""
-    tensors = {OUTPUT: scores.logits, PROBABILITY: scores.probability}
-    outputs, binaries = [], []
+    tensors = {OUTPUT: logits, PROBABILITY: reported_probability(manifest, logits)}
+    outputs = []
+    binaries = []
     for name, is_binary in _wanted_outputs(request).items():
         tensor = tensors[name]
-        datatype, dtype = DATATYPES[name]
-        output: dict[str, Any] = {"name": name, "datatype": datatype, "shape": tensor.shape}
+        output: dict[str, Any] = {"name": name, "datatype": DATATYPES[name].in_protocol, "shape": tensor.shape}
         if is_binary:
-            binaries.append(tensor.astype(dtype).tobytes())
-            output["parameters"] = {"binary_data_size": len(binaries[-1])}
+            binary = tensor.astype(DATATYPES[name].in_numpy).tobytes()
+            binaries.append(binary)
+            output["parameters"] = {"binary_data_size": len(binary)}
         else:
             output["data"] = tensor.ravel().tolist()
         outputs.append(output)
     content: dict[str, Any] = {"model_name": MODEL, "model_version": VERSION}
     if request.id is not None:
         content["id"] = request.id
-    content["parameters"] = {"model_sha256": scores.manifest.sha256}
+    content["parameters"] = {"model_sha256": manifest.sha256}
     content["outputs"] = outputs
     text = json.dumps(content).encode()
     return Reply(b"".join([text, *binaries]), len(text) if binaries else None)

@@ -1,26 +1,24 @@
 """Running the service: it listens at once, and starts its engine meanwhile."""
 
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
-from sentinode.errors import UnavailableError
+from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.formats.bundle import Bundle
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.choice import find_bundle
+from sentinode.serve.http import limits
 from sentinode.serve.http.access import Access, is_loopback
 from sentinode.serve.http.audit import Audit
 from sentinode.serve.http.listener import Listener
 from sentinode.serve.http.middleware import AuditMiddleware
 from sentinode.serve.http.routes import make_app
-from sentinode.serve.http.service import Service
+from sentinode.serve.http.service import Service, StuckError
 
-_WAIT_FOR_BUILD_S = 5.0
-
-
-class StuckError(UnavailableError):
-    """The service has stopped answering, but has left a thread behind that cannot be ended."""
+_THREAD_END_S = 0.1
 
 
 def serve(
@@ -34,13 +32,16 @@ def serve(
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
     stop: threading.Event | None = None,
+    batch_size: int | None = None,
     progress: Progress = SILENT,
-    **engine: Any,
+    **engine: Unpack[EngineKeywords],
 ) -> None:
     """Answer requests until `stop` is set or, on the main thread, until SIGTERM or SIGINT.
 
-    `audit` is an `AuditFile`, or a function that gets each line of the log. `engine` is for `Predictor`.
+    `audit` is an `AuditFile`, or a function that gets each line of the log.
+    `batch_size` and `engine` are as for `Predictor`.
     """
+    options = EngineOptions(**engine)
     access = Access(host, token, allow_hosts)
     service = Service(find_bundle(bundle), progress, audit)
     listener = Listener(AuditMiddleware(make_app(service), service, access), host, port, tls_cert, tls_key)
@@ -51,7 +52,7 @@ def serve(
 
     def start() -> None:
         try:
-            service.start(**engine)
+            service.start(options, batch_size)
             progress.note("Ready.")
         except Exception as error:  # noqa: BLE001 - it is raised again on the caller's thread
             failures.append(error)
@@ -60,11 +61,12 @@ def serve(
     starting = threading.Thread(target=start, name="sentinode-start", daemon=True)
     starting.start()
     try:
-        listener.run(stop)
+        listener.run(stop, on_stopping=service.hurry)
     finally:
-        starting.join(_WAIT_FOR_BUILD_S)
-        why_stuck = "The engine was still being built." if starting.is_alive() else service.close()
+        stopping_for_s = time.monotonic() - (listener.stopping_since or time.monotonic())
+        starting.join(max(limits.MAX_BUILD_AT_STOP_S - stopping_for_s, _THREAD_END_S))
+        if starting.is_alive():
+            raise StuckError.because("The engine was still being built.")
+        service.close()
     if failures:
         raise failures[0]
-    if why_stuck:
-        raise StuckError(f"The service did not stop cleanly. {why_stuck}")

@@ -1,31 +1,43 @@
-"""The model behind the routes: its start, its readiness and its queue."""
+"""The model behind the routes: its start, its readiness, its queue and its stop."""
 
 import asyncio
 import threading
 import time
 import timeit
 from contextlib import ExitStack
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from sentinode.arrays import Pixels
-from sentinode.data import PatchSet
+from sentinode.arrays import Floats, Pixels
+from sentinode.engine_options import EngineOptions
+from sentinode.errors import UnavailableError
 from sentinode.formats.bundle import Bundle
 from sentinode.progress import Progress
+from sentinode.quality import PATCHES_AT_ONCE, describe
 from sentinode.serve.check import check_engine
+from sentinode.serve.engine import Engine
 from sentinode.serve.http import limits
 from sentinode.serve.http.audit import Audit, AuditLog
 from sentinode.serve.http.batching import Batcher
 from sentinode.serve.http.limits import Capacity, Rejected
 from sentinode.serve.http.monitoring import Metrics
 from sentinode.serve.predictor import Predictor
-from sentinode.serve.scores import Scores
 
 _ENGINE_FACTS = ("runtime", "device", "precision", "engine")
 # The check runs several whole batches, so this leaves a slow model room on a busy machine.
 _CHECKS_IN_A_HANG = 5
-_LOOK_FOR_HANG_EVERY_S = 0.5
+_LOOK_FOR_HANG_EVERY_S = 0.25
+_ENGINE_FAILED = "The engine has failed. Restart the service."
+
+
+class StuckError(UnavailableError):
+    """The service has stopped answering, but has left a thread behind that cannot be ended."""
+
+    @classmethod
+    def because(cls, cause: str) -> "StuckError":
+        """The error for a cause, which is a sentence."""
+        return cls(f"The service did not stop cleanly. {cause}")
 
 
 class Service:
@@ -45,52 +57,67 @@ class Service:
         self.engine_facts: dict[str, str] = {}
         self.metrics = Metrics(self.manifest.sha256, lambda: not self.why_unready(), lambda: self.queue.used)
         self.audit = AuditLog(audit, self._tell, self.metrics.audit_lines_lost.inc)
-        self._batcher: Batcher | None = None
-        self._max_batch_s = limits.MAX_BATCH_S
-        self._failure = ""
+        self._engine_batcher: Batcher | None = None
+        self._slowest_check_s = 0.0
+        self._is_stopping = False
+        self._has_failed = False
         self._was_hung = False
-        self._awaited: set[asyncio.Future[Scores]] = set()
+        self._awaited_logits: set[asyncio.Future[Floats]] = set()
         self._next_look: asyncio.TimerHandle | None = None
-        self._engines = ExitStack()
+        self._resources = ExitStack()
 
-    def start(self, **engine: Any) -> None:
-        """Load and check the engine that `Predictor`'s arguments choose."""
-        self.predictor = self._checked_predictor(**engine)
-        self._predictor_for_one = self.predictor
-        runtime = self.predictor.engine.runtime
-        size = self.predictor.engine.plan.batch_size
-        least = 1
-        if runtime.pads_batches and size > 1:
-            same = {name: self.predictor.made_with[name] for name in ("runtime", "device", "precision")}
-            self._predictor_for_one = self._checked_predictor(**engine | same | {"batch_size": 1})
-            # Fewer patches than this cost less one at a time than padded out to a whole batch.
-            singles_in_a_batch = _seconds_a_batch(self.predictor) / _seconds_a_batch(self._predictor_for_one)
-            least = min(size, 1 + int(singles_in_a_batch))
-        self.engine_facts = {name: self.predictor.made_with[name] for name in _ENGINE_FACTS}
-        why_gpu_unused = self.predictor.engine.why_gpu_unused
-        self.metrics.describe_engine(self.engine_facts, gpu_unused=bool(why_gpu_unused))
-        if why_gpu_unused:
-            self.engine_facts["why_gpu_unused"] = why_gpu_unused
-        self._batcher = Batcher(self._score, size, runtime.lanes, least)
+    def start(self, options: EngineOptions, batch_size: int | None = None) -> None:
+        """Load and check the engine that the options choose."""
+        self.predictor = self._checked_predictor(options, batch_size)
+        made_with = self.predictor.made_with
+        engine = self.predictor.engine
+        batch_size = engine.plan.batch_size
 
-    def _checked_predictor(self, **engine: Any) -> Predictor:
-        predictor = self._engines.enter_context(Predictor(self.bundle, progress=self._progress, **engine))
+        self._engine_for_one = engine
+        min_batch_size = 1
+        if engine.runtime.pads_batches and batch_size > 1:
+            same = replace(
+                options, runtime=made_with["runtime"], device=made_with["device"], precision=made_with["precision"]
+            )
+            self._engine_for_one = self._checked_predictor(same, batch_size=1).engine
+            # Fewer patches than this cost less one at a time than with their padding.
+            padding_in_patches = _seconds_for_one_patch(engine) / _seconds_for_one_patch(self._engine_for_one)
+            min_batch_size = min(batch_size, 1 + int(padding_in_patches))
+
+        self.engine_facts = {name: made_with[name] for name in _ENGINE_FACTS}
+        self.metrics.describe_engine(self.engine_facts, gpu_unused=bool(engine.why_gpu_unused))
+        if engine.why_gpu_unused:
+            self.engine_facts["why_gpu_unused"] = engine.why_gpu_unused
+
+        self._quality_batcher = Batcher(_describe_batch, PATCHES_AT_ONCE, engine.runtime.lanes)
+        self._resources.callback(self._quality_batcher.close)
+        self._engine_batcher = Batcher(self._run_batch, batch_size, engine.runtime.lanes, min_batch_size)
+
+    def _checked_predictor(self, options: EngineOptions, batch_size: int | None) -> Predictor:
+        predictor = Predictor(self.bundle, batch_size=batch_size, progress=self._progress, **options.keywords())
+        self._resources.enter_context(predictor)
         started = time.monotonic()
         # An engine from the cache passed when it was built, but the driver may have changed since.
         check_engine(predictor.engine, self.bundle, predictor.variant)
-        self._max_batch_s = max(self._max_batch_s, _CHECKS_IN_A_HANG * (time.monotonic() - started))
+        self._slowest_check_s = max(self._slowest_check_s, time.monotonic() - started)
         return predictor
 
-    def close(self) -> str:
-        """Finish the queue and the audit log, and free the engines. Returns why that could not be done, if so."""
-        if self._batcher is not None and not self._batcher.close(self._max_batch_s):
-            self.audit.close()
-            return "The engine has hung."
-        self._engines.close()
-        return "" if self.audit.close() else "The audit log is blocked, and its last lines are lost."
+    def hurry(self) -> None:
+        """The server is stopping. Work that goes on is still finished, but work that stalls is soon given up."""
+        self._is_stopping = True
+        self.audit.hurry()
 
-    def why_unready(self) -> str:
-        """Empty while it is ready."""
+    def close(self) -> None:
+        """Finish the queue and the audit log, and free the engines. Raises `StuckError` if one of them stalls."""
+        if self._engine_batcher is not None and not self._engine_batcher.close(self._max_batch_s()):
+            self.audit.close()
+            raise StuckError.because("The engine has hung.")
+        self._resources.close()
+        if not self.audit.close():
+            raise StuckError.because("The audit log is blocked, and its last lines are lost.")
+
+    def why_unready(self) -> str | None:
+        """None while it is ready."""
         return self._why_engine_unready() or self.audit.why_unwritable()
 
     def check_ready(self) -> None:
@@ -99,66 +126,80 @@ class Service:
         if reason:
             raise Rejected(503, reason)
 
-    async def score(self, pixels: Pixels) -> Scores:
-        """The scores of uint8 [N,H,W,3], for which the caller holds room in the queue."""
-        if not len(pixels):
-            return Scores.joined(self.manifest, [])
-        assert self._batcher is not None
-        scores = asyncio.wrap_future(self._batcher.submit(pixels))
-        self._awaited.add(scores)
+    async def logits(self, pixels: Pixels) -> Floats:
+        """Unchecked logits of uint8 [N,H,W,3]. N is at least 1, and the caller holds room for N in the queue."""
+        assert self._engine_batcher is not None
+        logits = self._engine_batcher.submit(pixels)
+        self._awaited_logits.add(logits)
         if self._next_look is None:
             self._look_for_hang()
         try:
-            return await scores
-        except asyncio.CancelledError as error:
-            if not error.args:
-                raise
-            raise Rejected(503, error.args[0]) from None
+            return await logits
         finally:
-            self._awaited.remove(scores)
+            self._awaited_logits.remove(logits)
+
+    def described(self, pixels: Pixels) -> asyncio.Future[Floats]:
+        """Start `quality.describe` on one or more patches. It runs beside the engine, on many requests at once."""
+        return self._quality_batcher.submit(pixels)
 
     def _look_for_hang(self) -> None:
         """While requests wait for scores, look now and then whether they wait in vain."""
+        self._next_look = None
+        if not self._awaited_logits:
+            return
         reason = self._why_engine_unready()
-        if reason:
-            for scores in self._awaited:
-                # The batcher's answer, if it ever comes, is dropped only by a future that is cancelled.
-                scores.cancel(reason)
-        loop = asyncio.get_running_loop()
-        self._next_look = loop.call_later(_LOOK_FOR_HANG_EVERY_S, self._look_for_hang) if self._awaited else None
+        for logits in self._awaited_logits:
+            if reason and not logits.done():
+                logits.set_exception(Rejected(503, reason))
+        self._next_look = asyncio.get_running_loop().call_later(_LOOK_FOR_HANG_EVERY_S, self._look_for_hang)
 
-    def _why_engine_unready(self) -> str:
-        if self._batcher is None:
+    def _max_batch_s(self) -> float:
+        """A batch that takes longer has hung."""
+        usual_s = limits.MAX_BATCH_S
+        if self._is_stopping:
+            usual_s = min(usual_s, limits.MAX_BATCH_AT_STOP_S)
+        return max(usual_s, _CHECKS_IN_A_HANG * self._slowest_check_s)
+
+    def _why_engine_unready(self) -> str | None:
+        if self._engine_batcher is None:
             return "The engine is being built and checked."
-        if self._failure:
-            return self._failure
-        if self._batcher.longest_running_s() <= self._max_batch_s:
+        if self._has_failed:
+            return _ENGINE_FAILED
+        max_batch_s = self._max_batch_s()
+        if self._engine_batcher.longest_running_s() <= max_batch_s:
             self._was_hung = False
-            return ""
-        reason = f"The engine has hung: a batch has taken over {self._max_batch_s:.0f} s. Restart the service."
+            return None
+        reason = f"The engine has hung: a batch has taken over {max_batch_s:.0f} s. Restart the service."
         if not self._was_hung:
             self._was_hung = True
             self._tell(reason)
         return reason
 
-    def _score(self, pixels: Pixels) -> Scores:
-        if self._failure:
-            raise Rejected(503, self._failure)
-        self.metrics.batch_patches.observe(len(pixels))
-        predictor = self._predictor_for_one if len(pixels) == 1 else self.predictor
+    def _run_batch(self, pieces: list[Pixels]) -> Floats:
+        if self._has_failed:
+            raise Rejected(503, _ENGINE_FAILED)
+        count = sum(len(piece) for piece in pieces)
+        self.metrics.batch_patches.observe(count)
+        engine = self._engine_for_one if count == 1 else self.predictor.engine
         try:
-            return predictor.score_batch(PatchSet.from_array(pixels))
+            with engine.lane() as lane:
+                np.concatenate(pieces, out=lane.pixels[:count])
+                return lane.run(count)
         except Exception as error:  # noqa: BLE001 - after any error, an engine's answers cannot be trusted
-            if not self._failure:
-                self._failure = "The engine has failed. Restart the service."
-                self._tell(f"{self._failure} The cause: {error!r}")
-            raise Rejected(503, self._failure) from None
+            if not self._has_failed:
+                self._has_failed = True
+                self._tell(f"{_ENGINE_FAILED} The cause: {error!r}")
+            raise Rejected(503, _ENGINE_FAILED) from None
 
     def _tell(self, text: str) -> None:
         """Tell the operator from a thread of its own: standard error may be the very pipe that is blocked."""
         threading.Thread(target=self._progress.note, args=[text], name="sentinode-note", daemon=True).start()
 
 
-def _seconds_a_batch(predictor: Predictor) -> float:
-    patches = PatchSet.from_array(np.zeros(predictor.engine.plan.input_shape, np.uint8))
-    return min(timeit.repeat(lambda: predictor.score_batch(patches), number=1, repeat=3))
+def _describe_batch(pieces: list[Pixels]) -> Floats:
+    return describe(np.concatenate(pieces))
+
+
+def _seconds_for_one_patch(engine: Engine) -> float:
+    with engine.lane() as lane:
+        return min(timeit.repeat(lambda: lane.run(1), number=1, repeat=5))

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from sentinode import nvidia
+from sentinode.engine_options import EngineOptions
 from sentinode.errors import UnavailableError
 from sentinode.nvidia import Card
 from sentinode.serve import Predictor, choice, doctor
@@ -72,7 +73,7 @@ def test_device_cuda_gives_every_runtimes_reason(bundle, install):
 def test_the_service_reports_it(predictor, install):
     install(OLD_DRIVER)
     service = Service(predictor.bundle, Notes())
-    service.start(threads=1)
+    service.start(EngineOptions(threads=1))
     service.close()
     assert service.engine_facts["device"] == "cpu" and "driver 580" in service.engine_facts["why_gpu_unused"]
     assert service.metrics.registry.get_sample_value("sentinode_gpu_unused") == 1

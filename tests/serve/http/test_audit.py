@@ -1,8 +1,11 @@
 import asyncio
 import threading
 
+import pytest
+
 from sentinode.serve.http import limits
-from sentinode.serve.http.audit import AuditLog
+from sentinode.serve.http.audit import AuditLog, UnloggedError
+from tests.made_service import wait_until
 
 
 def test_a_function_that_blocks_gets_the_kept_lines_later_and_in_order(monkeypatch):
@@ -12,16 +15,20 @@ def test_a_function_that_blocks_gets_the_kept_lines_later_and_in_order(monkeypat
     log = AuditLog(lambda line: may_write.wait(60) and written.append(line), lambda text: None, lost.append)
 
     async def write_while_blocked():
-        return [await log.write(line) for line in "abcd"]
+        for line in "abcd":
+            with pytest.raises(UnloggedError, match="blocked"):
+                await log.write(line)
 
-    assert all("blocked" in answer for answer in asyncio.run(write_while_blocked()))
-    monkeypatch.undo()
+    asyncio.run(write_while_blocked())
     may_write.set()
-    assert log.close() and (written, lost) == (["a", "b", "c"], [1])
+    wait_until(log.close)
+    assert (written, lost) == (["a", "b", "c"], [1])
 
 
 def test_a_function_that_raises_fails_the_log():
     told = []
     log = AuditLog(lambda line: 1 / 0, told.append, lambda count: None)
-    assert "cannot be written" in asyncio.run(log.write("a")) and "ZeroDivisionError" in told[0]
+    with pytest.raises(UnloggedError, match="cannot be written"):
+        asyncio.run(log.write("a"))
+    assert "ZeroDivisionError" in told[0]
     assert log.why_unwritable() and log.close()
