@@ -1,7 +1,7 @@
 """Fetching slides of CAMELYON16 and CAMELYON17 by name, with their annotations and diagnoses."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _BUCKET = "https://camelyon-dataset.s3.us-west-2.amazonaws.com"
 _CHECKSUMS = "checksums.md5"
 _CHECKSUM_LINE = re.compile(r"^([0-9a-f]{32}) [ *](\S+)", re.MULTILINE)
 # The list comes from the server, so only a plain name may become a path.
-_SLIDE_FILE = re.compile(r"images/(\w+)\.tif")
+_SLIDE_FILE = re.compile(r"images/(?P<slide>\w+)\.tif")
 
 
 class Challenge(NamedTuple):
@@ -41,7 +41,7 @@ def fetch_slides(challenge: Challenge, base_url: str, names: Sequence[str], out:
     Each of `names` is a slide, a patient, or a pattern such as `test_*`.
     """
     md5s = _read_checksums(base_url, out, progress)
-    published = [match[1] for match in map(_SLIDE_FILE.fullmatch, md5s) if match]
+    published = _slides_among(md5s)
     slides = _choose(names, published, challenge.example)
     annotations = [f"annotations/{slide}.xml" for slide in slides]
     annotations = [file for file in annotations if file in md5s]
@@ -58,9 +58,14 @@ def _read_checksums(base_url: str, out: Path, progress: Progress) -> dict[str, s
     path = out / _CHECKSUMS
     download(f"{base_url}/{_CHECKSUMS}", path, None, progress)
     md5s = {file: md5 for md5, file in _CHECKSUM_LINE.findall(read_text(path))}
-    if not any(map(_SLIDE_FILE.fullmatch, md5s)):
+    if not _slides_among(md5s):
         raise InputError(f"{path} lists no slides, so it is not the organisers' list. Move it away, and fetch again.")
     return md5s
+
+
+def _slides_among(files: Iterable[str]) -> list[str]:
+    matches = [_SLIDE_FILE.fullmatch(file) for file in files]
+    return [match["slide"] for match in matches if match]
 
 
 def _choose(names: Sequence[str], published: list[str], example: str) -> list[str]:

@@ -15,25 +15,26 @@ def positive_class(classes: Sequence[str], named: str | None = None) -> int | No
     """The index of the positive class, or None unless there are exactly two."""
     if named is not None:
         if len(classes) != 2 or named not in classes:
-            raise UsageError(f"--positive must name one of two classes; the data has: {', '.join(classes)}.")
+            raise UsageError(f"The positive class must be one of two classes. The data has: {', '.join(classes)}.")
         return classes.index(named)
     if len(classes) != 2:
         return None
-    first, second = map(class_sign, classes)
-    if abs(first - second) != 2:
+    if not looks_like_classes(classes):
         raise UsageError(
-            f"The names {classes[0]!r} and {classes[1]!r} do not say which class is positive. Name it with --positive."
+            f"The names {classes[0]!r} and {classes[1]!r} do not say which class is positive. Name it with `positive=`."
         )
-    return int(second > first)
+    return 0 if class_sign(classes[0]) > 0 else 1
 
 
-def lone_class(name: str, named: str | None) -> int:
-    """The positive class's index among `name` and the absent other class."""
-    if named is None and not class_sign(name):
+def is_lone_class_positive(name: str, named: str | None) -> bool:
+    """Whether `name`, a data set's only class, is the positive one. `named` is the user's positive class."""
+    if named is not None:
+        return name == named
+    if not class_sign(name):
         raise UsageError(
-            f"The name {name!r} does not say whether the class is positive. Name that class with --positive."
+            f"The name {name!r} does not say whether the class is positive. Name that class with `positive=`."
         )
-    return 0 if name == named or (named is None and class_sign(name) > 0) else 1
+    return class_sign(name) > 0
 
 
 def looks_like_classes(names: Iterable[str]) -> bool:
@@ -43,4 +44,8 @@ def looks_like_classes(names: Iterable[str]) -> bool:
 
 def class_sign(name: str) -> int:
     """1 for a name that means positive, -1 for one that means negative, and 0 for any other."""
-    return bool(_POSITIVE.fullmatch(name.lower())) - bool(_NEGATIVE.fullmatch(name.lower()))
+    if _POSITIVE.fullmatch(name.lower()):
+        return 1
+    if _NEGATIVE.fullmatch(name.lower()):
+        return -1
+    return 0

@@ -12,6 +12,7 @@ from sentinode.progress import Progress
 
 _ATTEMPTS = 4
 _TIMEOUT_S = 60
+_BLOCK_BYTES = 1 << 20
 
 
 def _md5_of(path: Path) -> str:
@@ -20,7 +21,7 @@ def _md5_of(path: Path) -> str:
 
 
 def download(url: str, path: Path, md5: str | None, progress: Progress) -> None:
-    """Make `path` the file with this MD5, which is the checksum that the publishers give, if they give one."""
+    """Download `url` to `path`, unless it is there. `md5` is the publishers' checksum, if they give one."""
     if path.exists():
         if md5 is not None and _md5_of(path) != md5:
             raise InputError(f"{path} is not the published file: its MD5 differs. Move it away, and fetch again.")
@@ -31,7 +32,8 @@ def download(url: str, path: Path, md5: str | None, progress: Progress) -> None:
             _append(url, partial, progress)
             break
         except (OSError, HTTPException) as error:
-            if attempt == _ATTEMPTS or (isinstance(error, HTTPError) and error.code < 500):
+            is_refused = isinstance(error, HTTPError) and error.code < HTTPStatus.INTERNAL_SERVER_ERROR
+            if is_refused or attempt == _ATTEMPTS:
                 raise UnavailableError(f"{url} could not be downloaded: {error}. Run again to continue.") from None
     if md5 is not None and _md5_of(partial) != md5:
         partial.unlink()
@@ -40,19 +42,23 @@ def download(url: str, path: Path, md5: str | None, progress: Progress) -> None:
 
 
 def _append(url: str, partial: Path, progress: Progress) -> None:
-    have = partial.stat().st_size if partial.exists() else 0
+    """Add the rest of `url` to what `partial` already holds."""
+    received = partial.stat().st_size if partial.exists() else 0
+    headers = {"Range": f"bytes={received}-"} if received else {}
     try:
-        response = urlopen(Request(url, headers={"Range": f"bytes={have}-"} if have else {}), timeout=_TIMEOUT_S)
+        response = urlopen(Request(url, headers=headers), timeout=_TIMEOUT_S)
     except HTTPError as error:
-        if have and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+        # There is no rest: the file is whole.
+        if received and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
             return
         raise
     # A server that ignores the range sends everything again.
-    have = have if response.status == HTTPStatus.PARTIAL_CONTENT else 0
-    total = have + int(response.headers.get("Content-Length", 0))
-    with response, partial.open("ab" if have else "wb") as file:
-        while block := response.read(1 << 20):
-            have += file.write(block)
-            progress.update(f"Downloading {partial.stem}", have, max(total, have))
-    if have < total:
+    if response.status != HTTPStatus.PARTIAL_CONTENT:
+        received = 0
+    total = received + int(response.headers.get("Content-Length", 0))
+    with response, partial.open("ab" if received else "wb") as file:
+        for block in iter(lambda: response.read(_BLOCK_BYTES), b""):
+            received += file.write(block)
+            progress.update(f"Downloading {partial.stem}", received, max(total, received))
+    if received < total:
         raise ConnectionError("the connection closed early")

@@ -19,10 +19,12 @@ from sentinode.progress import SILENT, Progress
 
 @dataclass(frozen=True)
 class Published:
-    """A data set's files with their MD5s, and what turns them into a layout. That returns the path to use."""
+    """Where a data set is published."""
 
     base_url: str
+    #: The MD5 of each file, by its name.
     files: dict[str, str]
+    #: Turns the downloaded files into a known layout, and returns the path to train on.
     prepare: Callable[[list[Path]], Path] = lambda paths: paths[0]
 
 
@@ -88,7 +90,8 @@ PUBLISHED = {
         {"cifar-100-binary.tar.gz": "03b5dce01913d631647c71ecec9e9cb8"},
         _convert_cifar100,
     ),
-} | {
+}
+PUBLISHED |= {
     name: Published("https://zenodo.org/records/10519652/files", {f"{name}.npz": md5})
     for name, md5 in _MEDMNIST.items()
 }
@@ -103,7 +106,7 @@ def fetch(
     """
     check_choice("data set", name, [*PUBLISHED, *CHALLENGES])
     if mirror is not None and not mirror.startswith(("http://", "https://")):
-        raise UsageError("--mirror must start with http:// or https://.")
+        raise UsageError("A mirror's address must start with http:// or https://.")
     if name in CHALLENGES and not slides:
         example = CHALLENGES[name].example
         raise UsageError(f"All of {name} is 700 GB or more. Name the slides to fetch, such as {example}, or '*'.")

@@ -12,7 +12,7 @@ from sentinode.data.sources import SLIDE_SUFFIXES
 from sentinode.errors import InputError
 
 PATCH_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".bmp", ".webp")
-# Pictures in other formats are listed too, so that they are refused aloud and not passed over.
+# Pictures in other formats are listed too, so that they are refused with a reason and not ignored.
 _PICTURE_SUFFIXES = (*PATCH_SUFFIXES, *SLIDE_SUFFIXES, ".jfif", ".gif", ".jp2", ".heic", ".avif", ".jxl")
 _CLUTTER = ("__MACOSX", "@eaDir", "#recycle", "#snapshot", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
@@ -29,16 +29,19 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 class Listing(NamedTuple):
-    """A folder's entries by name, less its clutter and the subfolders that are entered; or why it has none."""
+    """One folder of a walk."""
 
     folder: Path
+    #: Sorted by name. They include the subfolders that were not entered, and no clutter.
     files: list[os.DirEntry[str]]
+    #: Why the folder could not be listed.
     error: OSError | None = None
 
 
 def walk(root: Path, enter: Callable[[str], bool] = lambda name: True) -> list[Listing]:
     """`root` and each real folder under it, once and in order. Links are followed last, so a folder keeps its name."""
-    listings, seen = [], set()
+    listings = []
+    seen = set()
     waiting = deque([(root, os.path.realpath(root))])
     while waiting:
         folder, real = waiting.popleft()
@@ -73,7 +76,8 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def find_images(folder: Path, *, nested: bool = True, also: tuple[str, ...] = ()) -> list[str]:
     """The pictures under `folder`, and files ending in `also`, in order."""
-    paths, suffixes = [], _PICTURE_SUFFIXES + also
+    paths = []
+    suffixes = _PICTURE_SUFFIXES + also
     for listing in walk(folder, enter=lambda name: nested):
         if listing.error is not None:
             raise InputError(f"{listing.folder} cannot be listed: {listing.error.strerror}.")
@@ -94,10 +98,12 @@ def ids_of(paths: Sequence[str]) -> list[str]:
     ids = [without_suffix(path.rpartition(os.sep)[2]) for path in paths]
     if len(set(ids)) == len(ids):
         return ids
-    full = [os.path.abspath(path) for path in paths]  # noqa: PTH100 - links keep the name that the user sees
-    skipped = len(os.path.commonpath([path.rpartition(os.sep)[0] or os.sep for path in full]).rstrip(os.sep)) + 1
-    relative = [path[skipped:].replace(os.sep, "/") for path in full]
-    for longer in ([without_suffix(name) for name in relative], relative, full):
+    absolute = [os.path.abspath(path) for path in paths]  # noqa: PTH100 - links keep the name that the user sees
+    common_folder = os.path.commonpath([os.path.dirname(path) for path in absolute])  # noqa: PTH120 - quicker
+    prefix = common_folder.rstrip(os.sep) + os.sep
+    relative = [path.removeprefix(prefix).replace(os.sep, "/") for path in absolute]
+    with_folder = [without_suffix(name) for name in relative]
+    for longer_ids in (with_folder, relative, absolute):
         counts = Counter(ids)
-        ids = [new if counts[old] > 1 else old for old, new in zip(ids, longer, strict=True)]
+        ids = [longer if counts[id_] > 1 else id_ for id_, longer in zip(ids, longer_ids, strict=True)]
     return ids

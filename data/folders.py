@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from sentinode.data.files import find_images, subfolders
 from sentinode.errors import InputError, some
 
 SPLIT_HINT = "Splits are named train, valid and test."
-# Misnamed splits and magnifications. `test_001` is one of CAMELYON's slides.
+# Names of splits, folds and magnifications. `test_001` does not match: it is one of CAMELYON's slides.
 _NO_PATIENT = re.compile(r"train|valid|^val(?![a-z])|hold.?out|fold(?!er)|test\D*$|^\d+x$", re.IGNORECASE)
 
 
@@ -36,10 +37,10 @@ class _Folder(NamedTuple):
 
 def labelled_folders(roots: dict[str, Path]) -> dict[str, list[LabelledFolder]]:
     """The folders of each split. Whether they stand for classes or patients is decided for all splits at once."""
-    found = {split: _folders_in(root) for split, root in roots.items()}
-    classes = _classes_of_patients([folder for folders in found.values() for folder in folders])
+    by_split = {split: _folders_in(root) for split, root in roots.items()}
+    classes = _classes_of_patients(list(chain.from_iterable(by_split.values())))
     labelled = {}
-    for split, folders in found.items():
+    for split, folders in by_split.items():
         root = roots[split]
         loose = find_images(root, nested=False)
         if loose and split == "test" and not folders:
@@ -48,7 +49,9 @@ def labelled_folders(roots: dict[str, Path]) -> dict[str, list[LabelledFolder]]:
             names = some(path.rpartition(os.sep)[2] for path in loose)
             raise InputError(f"{root} has {len(loose)} images in no class folder: {names}. Move each into one.")
         elif classes:
-            labelled[split] = [each for folder in folders for each in _of_patient(folder, classes)]
+            labelled[split] = []
+            for folder in folders:
+                labelled[split] += _of_patient(folder, classes)
         else:
             _check_classes_are_on_top(root, folders)
             labelled[split] = [LabelledFolder(folder.path.name, None, folder.images) for folder in folders]
@@ -58,10 +61,10 @@ def labelled_folders(roots: dict[str, Path]) -> dict[str, list[LabelledFolder]]:
 def _folders_in(root: Path) -> list[_Folder]:
     folders = []
     for path in subfolders(root):
-        images, start = find_images(path), len(str(path)) + 1
+        images = find_images(path)
         inner: dict[str, list[str]] = {}
         for image in images:
-            name, separator, _ = image[start:].partition(os.sep)
+            name, separator, _ = image.removeprefix(f"{path}{os.sep}").partition(os.sep)
             inner.setdefault(name if separator else "", []).append(image)
         if images:
             folders.append(_Folder(path, images, inner))
@@ -74,11 +77,12 @@ def _classes_of_patients(folders: Sequence[_Folder]) -> set[str]:
     named_as_classes = outer <= {"0", "1"} or any(class_sign(name) and not name.isdigit() for name in outer)
     if named_as_classes or any(_NO_PATIENT.search(name) for name in outer):
         return set()
-    inner = Counter(name for folder in folders for name in folder.inner if name)
-    classes = {name for name, holders in inner.items() if holders > 1 or class_sign(name)}
-    # Folders 0, 1, 2 and so on could be the patients or parts of a class.
-    counts_on = any(name.isdigit() and not class_sign(name) for name in classes)
-    return classes if looks_like_classes(classes) and not counts_on else set()
+    folders_holding = Counter(name for folder in folders for name in folder.inner if name)
+    classes = {name for name, holders in folders_holding.items() if holders > 1 or class_sign(name)}
+    # Folders numbered beyond 0 and 1 could be the patients, or parts of a class.
+    if any(name.isdigit() and not class_sign(name) for name in classes):
+        return set()
+    return classes if looks_like_classes(classes) else set()
 
 
 def _of_patient(folder: _Folder, classes: set[str]) -> list[LabelledFolder]:

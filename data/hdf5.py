@@ -20,6 +20,7 @@ HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".h5.gz", ".hdf5.gz")
 #: Where a file holds several arrays of pictures, the first of these is the patches.
 _PIXEL_NAMES = ("x", "imgs", "images", "img", "image", "patches", "tiles")
 _FEWEST_PIXELS = 64
+_CHUNK_CACHE_BYTES = 256 << 20
 
 
 def _is_packed(path: Path) -> bool:
@@ -36,7 +37,7 @@ def _arrays_in(path: Path) -> dict[str, Any]:
             target = tempfile.TemporaryFile(dir=cache_folder("unpacking"))  # noqa: SIM115 - h5py keeps it open
             with gzip.open(path) as packed:
                 shutil.copyfileobj(packed, target, 1 << 22)
-        file = h5py.File(target, "r", rdcc_nbytes=256 << 20, locking=False)
+        file = h5py.File(target, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES, locking=False)
         # `visit` enters groups, but passes over links.
         names = list(file)
         file.visit(names.append)
@@ -96,7 +97,10 @@ class Hdf5File(ArraySource):
     """The patches of an HDF5 file, which is opened when first needed."""
 
     def __init__(self, path: Path, labelled_rows: int | None = None) -> None:
-        self.name, self._path, self._labelled_rows = str(path), path, labelled_rows
+        """`labelled_rows` is how many patches its label file speaks of, if it has one."""
+        self.name = str(path)
+        self._path = path
+        self._labelled_rows = labelled_rows
         self._opening = threading.Lock()
         self._opened: _Opened | None = None
 
@@ -113,12 +117,16 @@ class Hdf5File(ArraySource):
                         f"{self._path} holds {len(array):,} patches, but its label file holds "
                         f"{self._labelled_rows:,} labels. Use the pair that belongs together."
                     )
-                # h5py reads under one global lock, so contiguous pixels are read around it.
-                is_plain = not _is_packed(self._path) and not shape.grey and array.file.filename == self.name
-                offset = array.id.get_offset() if is_plain else None
-                raw = None if offset is None else RawFile(self._path, shape, offset)
-                self._opened = _Opened(array, shape, raw)
+                self._opened = _Opened(array, shape, self._as_raw_file(array, shape))
             return self._opened
+
+    def _as_raw_file(self, array: Any, shape: PatchShape) -> RawFile | None:
+        """h5py reads under one global lock, so RGB pixels that lie back to back in this file are read without it."""
+        is_linked_from_elsewhere = array.file.filename != self.name
+        if _is_packed(self._path) or shape.grey or is_linked_from_elsewhere:
+            return None
+        offset = array.id.get_offset()
+        return None if offset is None else RawFile(self._path, shape, offset)
 
     def release(self) -> None:
         # Unpacking again would take longer than scoring.
@@ -143,7 +151,8 @@ class Hdf5File(ArraySource):
             return raw.fill(rows, out)
         try:
             for start, stop, row in runs_of(rows):
-                out[start:stop] = array[row : row + stop - start].reshape(stop - start, *shape[:2], -1)
+                length = stop - start
+                out[start:stop] = array[row : row + length].reshape(length, shape.height, shape.width, -1)
         except OSError as error:
             raise InputError(f"{self._path} is damaged ({error}). Copy or download it again.") from None
 

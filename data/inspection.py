@@ -21,7 +21,7 @@ class SplitCounts:
     #: None where the split has no labels, or no slide ids.
     by_class: tuple[int, ...] | None
     slides: int | None
-    #: Patches whose pixels stand earlier in the same split.
+    #: Patches that repeat an earlier one of the same split.
     repeats: int
 
 
@@ -44,7 +44,8 @@ def inspect_data(path: str | Path, groups: str | Path | None = None, progress: P
     parts = survey_splits(data, cache=False, progress=progress)
     counts = {}
     for name, part in parts.items():
-        labels, slides = part.patches.labels, part.patches.slides
+        labels = part.patches.labels
+        slides = part.patches.slides
         counts[name] = SplitCounts(
             patches=len(part.patches),
             by_class=None if labels is None else tuple(np.bincount(labels, minlength=len(data.classes)).tolist()),

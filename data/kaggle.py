@@ -24,11 +24,13 @@ def submission_patches(folder: Path) -> PatchSet:
     ids = [without_suffix(row[0]) for row in read_table(table, "id")]
     if not ids:
         raise InputError(f"{table} lists no id. Download it again.")
-    if repeated := [name for name, count in Counter(ids).items() if count > 1]:
+    repeated = [name for name, count in Counter(ids).items() if count > 1]
+    if repeated:
         raise InputError(f"{table} lists {len(repeated)} ids more than once: {some(repeated)}.")
     paths = find_images(folder.resolve() / "test")
     by_id = dict(zip(ids_of(paths), paths, strict=True))
-    if missing := [name for name in ids if name not in by_id]:
+    missing = [name for name in ids if name not in by_id]
+    if missing:
         raise InputError(f"{len(missing)} ids of {table} have no image of their own in test/: {some(missing)}.")
     return PatchSet.of(ImageFiles([by_id[name] for name in ids]), ids)
 

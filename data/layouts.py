@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,15 @@ PCAM_SIDE = 96
 SYNTHETIC_MARKER = "SYNTHETIC.txt"
 MAX_CLASSES = 1000
 _SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("valid", "val", "validation"), "valid"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    "train": "train",
+    "training": "train",
+    "valid": "valid",
+    "val": "valid",
+    "validation": "valid",
+    "test": "test",
+    "testing": "test",
 }
-_PCAM_PIXELS = re.compile(r"(camelyonpatch_level_2_split_(train|valid|test))_x\.h5(\.gz)?")
+_PCAM_PIXELS = re.compile(r"(?P<stem>camelyonpatch_level_2_split_(?P<split>train|valid|test))_x\.h5(\.gz)?")
 # In BreastMNIST the disease is class 0, so its numbers alone would make the healthy class positive.
 _MEDMNIST_CLASSES = {"breastmnist": ("malignant", "benign"), "pneumoniamnist": ("normal", "pneumonia")}
 
@@ -55,12 +60,7 @@ def open_data(path: str | Path, groups: str | Path | None = None) -> DataSet:
     path = Path(path).resolve()
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    data = next(filter(None, (layout(path) for layout in LAYOUTS)), None)
-    if data is None:
-        raise InputError(
-            f"{path} is in no known layout. Give a folder of PCam's HDF5 files, Kaggle's download, "
-            "class folders, patients' folders that hold class folders, or a MedMNIST .npz file."
-        )
+    data = _in_any_layout(path)
     if len(data.classes) > MAX_CLASSES:
         raise InputError(f"{path} has {len(data.classes):,} classes; the limit is {MAX_CLASSES:,}.")
     if groups is None and Extraction.is_in(path):
@@ -68,15 +68,32 @@ def open_data(path: str | Path, groups: str | Path | None = None) -> DataSet:
     return data if groups is None else _with_slides(data, Path(groups))
 
 
+def _in_any_layout(path: Path) -> DataSet:
+    for layout in LAYOUTS:
+        data = layout(path)
+        if data is not None:
+            return data
+    raise InputError(
+        f"{path} is in no known layout. Give a folder of PCam's HDF5 files, Kaggle's download, "
+        "class folders, patients' folders that hold class folders, or a MedMNIST .npz file."
+    )
+
+
 def _with_slides(data: DataSet, table: Path) -> DataSet:
-    slides = read_groups(table)
+    slide_of = read_groups(table)
     splits = {}
     for name, patches in data.splits.items():
-        found = [slides.get(id_) or slides.get(id_.rpartition("/")[2]) for id_ in patches.ids]
-        missing = [id_ for id_, slide in zip(patches.ids, found, strict=True) if slide is None]
-        if missing and (name == "train" or len(missing) < len(patches) or len(data.splits) == 1):
+        # An id may have gained its folder, which the table need not have.
+        slides = [slide_of.get(id_) or slide_of.get(id_.rpartition("/")[2]) for id_ in patches.ids]
+        missing = [id_ for id_, slide in zip(patches.ids, slides, strict=True) if slide is None]
+        # Beside other splits, the table may leave out all of the validation or test split.
+        is_left_out = len(missing) == len(patches) and name != "train" and len(data.splits) > 1
+        if not missing:
+            splits[name] = replace(patches, slides=np.array(slides, dtype=object))
+        elif is_left_out:
+            splits[name] = patches
+        else:
             raise InputError(f"{table} has no slide for {len(missing)} {name} patches: {some(missing)}.")
-        splits[name] = patches if missing else replace(patches, slides=np.array(found, dtype=object))
     return replace(data, splits=splits)
 
 
@@ -90,7 +107,9 @@ def _class_numbers(array: Any, name: str) -> Ints:
 
 
 def _numbered_classes(splits: dict[str, PatchSet]) -> tuple[str, ...]:
-    return tuple(map(str, range(max(int(patches.truth.max(initial=1)) for patches in splits.values()) + 1)))
+    """The classes from 0 to the highest label, and at least two."""
+    highest = max(int(patches.truth.max(initial=1)) for patches in splits.values())
+    return tuple(str(number) for number in range(highest + 1))
 
 
 def _row_ids(split: str, count: int) -> list[str]:
@@ -101,19 +120,28 @@ def _pcam(folder: Path) -> DataSet | None:
     splits = {}
     # An unpacked file sorts before its .gz, and is the one to use.
     for path in sorted(folder.glob("camelyonpatch_*")):
-        if not (match := _PCAM_PIXELS.fullmatch(path.name)) or match[2] in splits:
-            continue
-        stem, split = match[1], match[2]
-        candidates = [folder / f"{stem}_y.h5", folder / f"{stem}_y.h5.gz"]
-        if (label_file := next(filter(Path.exists, candidates), None)) is None:
-            raise InputError(f"{path} has no label file. Put {stem}_y.h5 beside it.")
-        labels = _class_numbers(open_labels(label_file), str(label_file))
-        meta = folder / f"{stem}_meta.csv"
-        slides = [row[0] for row in read_table(meta, SLIDE_COLUMN)] if meta.exists() else None
-        if slides is not None and len(slides) != len(labels):
+        match = _PCAM_PIXELS.fullmatch(path.name)
+        if match and match["split"] not in splits:
+            splits[match["split"]] = _pcam_split(path, match["stem"], match["split"])
+    if not splits:
+        return None
+    return DataSet(folder, "pcam", _numbered_classes(splits), splits, PCAM_SPACING_UM)
+
+
+def _pcam_split(pixel_file: Path, stem: str, split: str) -> PatchSet:
+    label_file = pixel_file.with_name(f"{stem}_y.h5")
+    if not label_file.exists():
+        label_file = pixel_file.with_name(f"{stem}_y.h5.gz")
+    if not label_file.exists():
+        raise InputError(f"{pixel_file} has no label file. Put {stem}_y.h5 beside it.")
+    labels = _class_numbers(open_labels(label_file), str(label_file))
+    meta = pixel_file.with_name(f"{stem}_meta.csv")
+    slides = None
+    if meta.exists():
+        slides = [slide for (slide,) in read_table(meta, SLIDE_COLUMN)]
+        if len(slides) != len(labels):
             raise InputError(f"{meta} has {len(slides):,} rows, but {label_file} has {len(labels):,} labels.")
-        splits[split] = PatchSet.of(Hdf5File(path, len(labels)), _row_ids(split, len(labels)), labels, slides)
-    return DataSet(folder, "pcam", _numbered_classes(splits), splits, PCAM_SPACING_UM) if splits else None
+    return PatchSet.of(Hdf5File(pixel_file, len(labels)), _row_ids(split, len(labels)), labels, slides)
 
 
 def _kaggle(folder: Path) -> DataSet | None:
@@ -124,8 +152,9 @@ def _kaggle(folder: Path) -> DataSet | None:
     ids = ids_of(paths)
     classes, labels = read_labels(table, ids)
     splits = {"train": PatchSet.of(ImageFiles(paths), ids, labels)}
-    if (folder / "test").is_dir() and (paths := find_images(folder / "test")):
-        splits["test"] = PatchSet.of(ImageFiles(paths), ids_of(paths))
+    test_paths = find_images(folder / "test") if (folder / "test").is_dir() else []
+    if test_paths:
+        splits["test"] = PatchSet.of(ImageFiles(test_paths), ids_of(test_paths))
     # A site's own patches may be labelled the same way, at a spacing that only the site knows.
     spacing_um = PCAM_SPACING_UM if (folder / SAMPLE_SUBMISSION).is_file() else None
     return DataSet(folder, "kaggle", classes, splits, spacing_um, flat="test" not in splits)
@@ -140,7 +169,8 @@ def _medmnist(path: Path) -> DataSet | None:
             for key, split in _SPLIT_NAMES.items():
                 if f"{key}_images" not in arrays:
                     continue
-                pixels, labels = arrays[f"{key}_images"], _class_numbers(arrays[f"{key}_labels"], str(path))
+                pixels = arrays[f"{key}_images"]
+                labels = _class_numbers(arrays[f"{key}_labels"], str(path))
                 if len(pixels) != len(labels):
                     raise InputError(f"{path} has {len(pixels):,} {key} images but {len(labels):,} labels.")
                 splits[split] = PatchSet.of(MemoryArray(pixels, str(path)), _row_ids(split, len(labels)), labels)
@@ -148,44 +178,73 @@ def _medmnist(path: Path) -> DataSet | None:
         raise InputError(f"{path} cannot be read as MedMNIST arrays ({error}). Download it again.") from None
     if not splits:
         raise InputError(f"{path} holds no train_images and train_labels, as a MedMNIST file does.")
-    named = (classes for name, classes in _MEDMNIST_CLASSES.items() if name in path.name.lower())
-    return DataSet(path, "medmnist", next(named, _numbered_classes(splits)), splits)
+    for name, classes in _MEDMNIST_CLASSES.items():
+        if name in path.name.lower():
+            return DataSet(path, "medmnist", classes, splits)
+    return DataSet(path, "medmnist", _numbered_classes(splits), splits)
 
 
 def _class_folders(folder: Path) -> DataSet | None:
     if not folder.is_dir():
         return None
-    roots: dict[str, Path] = {}
-    for below in subfolders(folder):
-        if (split := _SPLIT_NAMES.get(below.name.lower())) and roots.setdefault(split, below) != below:
-            raise InputError(f"{folder} has both {roots[split].name}/ and {below.name}/. Keep one.")
-    if roots and (
-        others := [below.name for below in subfolders(folder) if below not in roots.values() and find_images(below)]
-    ):
-        raise InputError(f"{folder} has images beside its splits, in: {some(others)}. {SPLIT_HINT}")
-    found = labelled_folders(roots or {"train": folder})
-    names = {split: {each.class_name for each in labelled} - {""} for split, labelled in found.items()}
-    every_name = set().union(*names.values())
-    if not every_name:
+    split_folders = _split_folders(folder)
+    by_split = labelled_folders(split_folders or {"train": folder})
+    all_labelled = list(chain.from_iterable(by_split.values()))
+    class_names = _class_names_of(all_labelled)
+    if not class_names:
         return None
-    classes = in_class_order(list(every_name))
-    if unseen := every_name - names.get("train", every_name):
-        raise InputError(f"{folder} has classes that train/ lacks: {some(sorted(unseen))}. Check their spelling.")
+    if "train" in by_split:
+        untrained = sorted(class_names - _class_names_of(by_split["train"]))
+        if untrained:
+            raise InputError(f"{folder} has classes that train/ lacks: {some(untrained)}. Check their spelling.")
+    classes = in_class_order(list(class_names))
+    patients = {labelled.patient for labelled in all_labelled} - {None}
     # One folder around the classes says nothing about where its patches came from.
-    by_patient = len({each.patient for labelled in found.values() for each in labelled} - {None}) > 1
-    splits = {split: _patches_of(labelled, classes, by_patient) for split, labelled in found.items() if labelled}
-    spacing_um = Extraction.read(folder).spacing_um if Extraction.is_in(folder) else None
-    layout = "patients" if by_patient else "folders"
-    return DataSet(folder, layout, classes, splits, spacing_um, (folder / SYNTHETIC_MARKER).exists(), flat=not roots)
+    by_patient = len(patients) > 1
+    return DataSet(
+        path=folder,
+        layout="patients" if by_patient else "folders",
+        classes=classes,
+        splits={split: _patches_of(folders, classes, by_patient) for split, folders in by_split.items() if folders},
+        spacing_um=Extraction.read(folder).spacing_um if Extraction.is_in(folder) else None,
+        synthetic=(folder / SYNTHETIC_MARKER).exists(),
+        flat=not split_folders,
+    )
 
 
-def _patches_of(labelled: list[LabelledFolder], classes: tuple[str, ...], by_patient: bool) -> PatchSet:
-    paths = [path for each in labelled for path in each.paths]
-    if not labelled[0].class_name:
+def _split_folders(folder: Path) -> dict[str, Path]:
+    """The subfolders that are named as splits, by split. If there are any, no other may hold images."""
+    splits: dict[str, Path] = {}
+    others = []
+    for subfolder in subfolders(folder):
+        split = _SPLIT_NAMES.get(subfolder.name.lower())
+        if split is None:
+            others.append(subfolder)
+        elif split in splits:
+            raise InputError(f"{folder} has both {splits[split].name}/ and {subfolder.name}/. Keep one.")
+        else:
+            splits[split] = subfolder
+    if splits:
+        with_images = [other.name for other in others if find_images(other)]
+        if with_images:
+            raise InputError(f"{folder} has images beside its splits, in: {some(with_images)}. {SPLIT_HINT}")
+    return splits
+
+
+def _class_names_of(folders: list[LabelledFolder]) -> set[str]:
+    return {folder.class_name for folder in folders if folder.class_name}
+
+
+def _patches_of(folders: list[LabelledFolder], classes: tuple[str, ...], by_patient: bool) -> PatchSet:
+    paths = [path for folder in folders for path in folder.paths]
+    if not _class_names_of(folders):
         return PatchSet.of(ImageFiles(paths), ids_of(paths))
-    labels = np.repeat([classes.index(each.class_name) for each in labelled], [len(each.paths) for each in labelled])
-    patients = [str(each.patient) for each in labelled for _ in each.paths] if by_patient else None
-    return PatchSet.of(ImageFiles(paths), ids_of(paths), labels, patients)
+    labels: list[int] = []
+    patients: list[str] = []
+    for folder in folders:
+        labels += [classes.index(folder.class_name)] * len(folder.paths)
+        patients += [str(folder.patient)] * len(folder.paths)
+    return PatchSet.of(ImageFiles(paths), ids_of(paths), np.array(labels, np.int64), patients if by_patient else None)
 
 
 LAYOUTS: tuple[Callable[[Path], DataSet | None], ...] = (_medmnist, _pcam, _kaggle, _class_folders)

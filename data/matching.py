@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sentinode.data.classes import lone_class, positive_class
+from sentinode.data.classes import is_lone_class_positive, positive_class
 from sentinode.data.layouts import DataSet, open_data
 from sentinode.data.patches import PatchSet
 from sentinode.data.splits import split_again
@@ -38,27 +38,29 @@ def labelled_split(
         patches = data.splits.get("train" if data.flat else "test")
     if patches is None or patches.labels is None:
         hint = " Kaggle scores the file that `sentinode submit` writes." if data.layout == "kaggle" else ""
-        raise InputError(f"{data.path} has no labelled test patches apart from training's. Try --split valid.{hint}")
+        raise InputError(
+            f'{data.path} has no labelled test patches that were not trained on. Try `split="valid"`.{hint}'
+        )
     return with_model_classes(patches, data, facts, positive)
 
 
 def _was_trained_on(data: DataSet, facts: DataFacts, progress: Progress) -> bool:
     train = data.splits.get("train")
-    return (
-        train is not None
-        and survey(train, facts.shape, progress=progress).fingerprint() == facts.given_train_fingerprint
-    )
+    if train is None:
+        return False
+    return survey(train, facts.shape, progress=progress).fingerprint() == facts.given_train_fingerprint
 
 
 def with_model_classes(patches: PatchSet, data: DataSet, facts: DataFacts, positive: str | None) -> PatchSet:
     """Renumber the labels: by name or, for two classes under other names, by which is positive."""
     if positive is None and set(data.classes) <= set(facts.classes):
         numbers = [facts.classes.index(name) for name in data.classes]
-    elif facts.positive is not None and len(data.classes) <= 2:
-        theirs = (
-            positive_class(data.classes, positive) if len(data.classes) == 2 else lone_class(data.classes[0], positive)
-        )
-        numbers = [0, 1] if theirs == facts.positive else [1, 0]
+    elif facts.positive is not None and len(data.classes) == 2:
+        is_same_order = positive_class(data.classes, positive) == facts.positive
+        numbers = [0, 1] if is_same_order else [1, 0]
+    elif facts.positive is not None and len(data.classes) == 1:
+        is_positive = is_lone_class_positive(data.classes[0], positive)
+        numbers = [facts.positive if is_positive else 1 - facts.positive]
     else:
         raise InputError(f"{data.path} has the classes {some(data.classes)}; the model has {some(facts.classes)}.")
     return replace(patches, labels=np.array(numbers)[patches.truth])

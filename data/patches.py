@@ -17,6 +17,7 @@ class PatchSet:
     """Patches whose pixels are read on demand. Every array has one entry for each patch."""
 
     source: Source
+    #: Where each patch is in `source`.
     rows: Ints
     ids: NDArray[Any]
     labels: Ints | None = None
@@ -27,8 +28,8 @@ class PatchSet:
         cls, source: Source, ids: Sequence[str], labels: Ints | None = None, slides: Sequence[str] | None = None
     ) -> Self:
         """All the rows of `source`."""
-        named = None if slides is None else np.array(slides, dtype=object)
-        return cls(source, np.arange(len(ids)), np.array(ids, dtype=object), labels, named)
+        slide_names = None if slides is None else np.array(slides, dtype=object)
+        return cls(source, np.arange(len(ids)), np.array(ids, dtype=object), labels, slide_names)
 
     @classmethod
     def from_array(cls, pixels: Pixels, labels: Ints | None = None) -> Self:
@@ -44,20 +45,20 @@ class PatchSet:
 
         ids = gather([part.ids for part in parts])
         return cls(
-            Joined((part.source, part.rows) for part in parts),
-            np.arange(len(ids)),
-            ids,
-            gather([part.labels for part in parts]),
-            gather([part.slides for part in parts]),
+            source=Joined((part.source, part.rows) for part in parts),
+            rows=np.arange(len(ids)),
+            ids=ids,
+            labels=gather([part.labels for part in parts]),
+            slides=gather([part.slides for part in parts]),
         )
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, places: slice | NDArray[Any]) -> Self:
-        labels = None if self.labels is None else self.labels[places]
-        slides = None if self.slides is None else self.slides[places]
-        return type(self)(self.source, self.rows[places], self.ids[places], labels, slides)
+    def __getitem__(self, indices: slice | NDArray[Any]) -> Self:
+        labels = None if self.labels is None else self.labels[indices]
+        slides = None if self.slides is None else self.slides[indices]
+        return type(self)(self.source, self.rows[indices], self.ids[indices], labels, slides)
 
     @property
     def truth(self) -> Ints:
@@ -66,15 +67,19 @@ class PatchSet:
             raise InputError("These patches have no labels.")
         return self.labels
 
-    def name_of(self, place: int) -> str:
+    def name_of(self, index: int) -> str:
         """A patch's file, or else its id."""
-        return self.source.paths[self.rows[place]] if isinstance(self.source, ImageFiles) else str(self.ids[place])
+        if isinstance(self.source, ImageFiles):
+            return self.source.paths[int(self.rows[index])]
+        return str(self.ids[index])
 
     def pixels(self) -> Pixels:
         """Every patch, as uint8 [N,H,W,3]. Slice a large set first."""
         shape = self.source.shape
         out = np.empty((len(self), shape.height, shape.width, 3), np.uint8)
-        for refusal in self.source.read(self.rows, out, shape).values():
+        refused = self.source.read(self.rows, out, shape)
+        if refused:
+            refusal = next(iter(refused.values()))
             raise InputError(f"{refusal.source} {refusal.reason}")
         return out
 
@@ -83,11 +88,12 @@ class PatchSet:
         return self[self.sample_places(count)]
 
     def sample_places(self, count: int | None) -> Ints:
-        """Where the patches of `sample` are."""
+        """The indices of the patches that `sample` gives."""
         if count is None or count >= len(self):
             return np.arange(len(self))
         order = np.random.default_rng(0).permutation(len(self))
         if self.labels is not None:
+            # Each class is spread evenly from 0 to 1, so any first part of the order has them in proportion.
             position = np.empty(len(self))
             for label in np.unique(self.labels):
                 members = order[self.labels[order] == label]

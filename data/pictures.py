@@ -25,7 +25,7 @@ class Pictures(Source):
     def __init__(self, pictures: Sequence[Picture], shape: PatchShape, rescaling: Rescaling | None) -> None:
         self._shape = shape
         self._pixels = np.zeros((len(pictures), shape.height, shape.width, 3), np.uint8)
-        #: By row: the rest of a sentence about the picture.
+        #: Why each refused row was refused, as words to follow the picture's name.
         self.reasons: dict[int, str] = {}
         # Pillow reads a file on first use, which is not safe on several threads, so all is read here.
         for row, picture in enumerate(pictures):
@@ -40,8 +40,11 @@ class Pictures(Source):
 
     def read(self, rows: Ints, out: Pixels, shape: PatchShape) -> dict[int, Refusal]:
         out[:] = self._pixels[rows]
-        places = enumerate(rows.tolist())
-        return {place: Refusal(str(row), self.reasons[row]) for place, row in places if row in self.reasons}
+        refused = {}
+        for index, row in enumerate(rows.tolist()):
+            if row in self.reasons:
+                refused[index] = Refusal(str(row), self.reasons[row])
+        return refused
 
 
 def _as_image(picture: Picture) -> Image.Image:

@@ -19,11 +19,13 @@ def edge_windows(region: Pixels, tumour: Mask, side: int, per_class: int) -> tup
     centre = slice(side // 3, side - side // 3)
     centre_share = masks[..., centre, centre].mean(axis=(2, 3))
     on_edge = masks.any(axis=(2, 3)) & ~masks.all(axis=(2, 3))
-    wanted = on_edge if on_edge.any() else ~on_edge
-    numbers = np.random.default_rng(0)
-    windows, labels = [], []
-    for label, fitting in enumerate((centre_share == 0, centre_share >= _LEAST_TUMOUR_SHARE)):
-        corners = numbers.permutation(np.argwhere(fitting & wanted))[:per_class] * _STRIDE
+    wanted = on_edge if on_edge.any() else np.ones_like(on_edge)
+    rng = np.random.default_rng(0)
+    windows = []
+    labels = []
+    by_label = {0: centre_share == 0, 1: centre_share >= _LEAST_TUMOUR_SHARE}
+    for label, has_label in by_label.items():
+        corners = rng.permutation(np.argwhere(has_label & wanted))[:per_class] * _STRIDE
         for top, left in corners:
             windows.append(region[top : top + side, left : left + side])
             labels.append(label)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from sentinode.arrays import Ints, Pixels
 from sentinode.data.patches import PatchSet
-from sentinode.data.sources import ImageFiles, Source
+from sentinode.data.sources import ImageFiles, Source, check_stored_shape
 from sentinode.errors import InputError, Refusal, UsageError
 from sentinode.formats.data import SPACING_TOLERANCE, DataFacts, DataOptions
 from sentinode.images import MAX_PATCH_SIDE, SLIDE_HINT, PatchShape, decode_patch, resample, shape_of
@@ -47,16 +47,16 @@ class Rescaling:
         return cls(spacing_um, facts.spacing_um, facts.shape)
 
     def whole_shape(self, height: int, width: int) -> PatchShape:
-        """The shape in which to read a patch of this size. Raises with the rest of a sentence about the patch."""
-        found = PatchShape(height, width, self.shape.grey)
+        """The shape in which to read a patch of this size. An error's words follow the patch's name."""
+        whole = PatchShape(height, width, self.shape.grey)
         if max(height, width) > MAX_PATCH_SIDE:
-            raise InputError(f"is {found}; the limit is {MAX_PATCH_SIDE} px a side. {SLIDE_HINT}")
+            raise InputError(f"is {whole}; the limit is {MAX_PATCH_SIDE} px a side. {SLIDE_HINT}")
         if self._largest_step(height, width) < (1 - SPACING_TOLERANCE) * self._step:
             raise InputError(
-                f"covers {_field(found, self.spacing_um)} at {self.spacing_um:g} µm per pixel, and the model needs "
+                f"covers {_field(whole, self.spacing_um)} at {self.spacing_um:g} µm per pixel, and the model needs "
                 f"{_field(self.shape, self.model_spacing_um)}. Extract larger patches."
             )
-        return found
+        return whole
 
     def centre(self, patch: Pixels) -> Pixels:
         """The model's field of view in the middle of a uint8 [H,W,3] patch whose size has been checked."""
@@ -64,7 +64,8 @@ class Rescaling:
         # A patch that is a little short of the field is used whole.
         step = min(self._step, self._largest_step(height, width))
         if step == 1:
-            top, left = (height - self.shape.height) // 2, (width - self.shape.width) // 2
+            top = (height - self.shape.height) // 2
+            left = (width - self.shape.width) // 2
             return patch[top : top + self.shape.height, left : left + self.shape.width]
         margin_x = max(0, (width - step * self.shape.width) / 2)
         margin_y = max(0, (height - step * self.shape.height) / 2)
@@ -100,8 +101,8 @@ class _RescaledFiles(ImageFiles):
         self.shape = rescaling.shape
 
     def decode(self, content: bytes, shape: PatchShape) -> Pixels:
-        found = shape_of(content)
-        whole = decode_patch(content, self._rescaling.whole_shape(found.height, found.width))
+        stored = shape_of(content)
+        whole = decode_patch(content, self._rescaling.whole_shape(stored.height, stored.width))
         return self._rescaling.centre(whole)
 
 
@@ -111,11 +112,12 @@ class _RescaledArray(Source):
     random_access = False
 
     def __init__(self, source: Source, rescaling: Rescaling) -> None:
-        self._source, self._rescaling = source, rescaling
-        found = source.shape
+        self._source = source
+        self._rescaling = rescaling
+        stored = source.shape
         try:
-            self._whole = rescaling.whole_shape(found.height, found.width)
-            self._whole.check(found._replace(grey=found.grey or self._whole.grey))
+            self._whole = rescaling.whole_shape(stored.height, stored.width)
+            check_stored_shape(stored, self._whole)
         except InputError as error:
             raise InputError(f"Each patch of {getattr(source, 'name', 'the set')} {error}") from None
 
@@ -129,10 +131,10 @@ class _RescaledArray(Source):
         for start in range(0, len(rows), _PATCHES_AT_ONCE):
             some_rows = rows[start : start + _PATCHES_AT_ONCE]
             whole = np.zeros((len(some_rows), self._whole.height, self._whole.width, 3), np.uint8)
-            for place, refusal in self._source.read(some_rows, whole, self._whole).items():
-                refused[start + place] = refusal
-            for place, patch in enumerate(whole, start):
-                out[place] = self._rescaling.centre(patch)
+            for index, refusal in self._source.read(some_rows, whole, self._whole).items():
+                refused[start + index] = refusal
+            for index, patch in enumerate(whole, start):
+                out[index] = self._rescaling.centre(patch)
         return refused
 
     def files(self) -> Sequence[str]:

@@ -21,6 +21,7 @@ from sentinode.formats.data import DataFacts
 from sentinode.formats.seen import PatchHashes
 from sentinode.formats.slide import Extraction
 from sentinode.gate import MAX_PATCHES, MIN_PATCHES_A_SIDE
+from sentinode.images import PatchShape
 from sentinode.progress import Progress
 from sentinode.wording import count
 
@@ -78,14 +79,15 @@ class Site:
 
     def folds(self) -> list[Ints]:
         """The rows of each fold. No slide is in two folds, and no fold has all of a class."""
-        group = np.unique(self._groups.astype(str), return_inverse=True)[1]
-        fold_of = deal_folds(self.patches.truth, group, _FOLDS)
+        _, group_numbers = np.unique(self._groups.astype(str), return_inverse=True)
+        fold_of = deal_folds(self.patches.truth, group_numbers, _FOLDS)
         return [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]
 
 
 def _stain_clusters(pixels: Pixels) -> Ints:
     """[N] clusters, by the hue of each patch's dark and middling pixels, and by how dark its nuclei are."""
     dark, middling = np.log1p(np.percentile(pixels[:, ::2, ::2], [10, 50], axis=(1, 2)))
+    # Differences between the channels' logarithms are ratios, which tell the hue and not the brightness.
     features = np.column_stack([np.diff(dark), np.diff(middling), dark.mean(axis=1)])
     return np.asarray(AgglomerativeClustering(_STAIN_CLUSTERS).fit_predict(scale(features)))
 
@@ -111,18 +113,27 @@ def open_site(
     if len(whole) > MAX_PATCHES:
         progress.note(f"Using {MAX_PATCHES:,} of the {len(whole):,} patches.")
     labelled = with_model_classes(whole.sample(MAX_PATCHES), data, facts, positive)
-    found = survey(labelled, facts.shape, progress=progress)
-    if not len(found.patches):
-        raise InputError(f"No patch could be used. {found.refused[0].source} {found.refused[0].reason}")
+    readable = survey(labelled, facts.shape, progress=progress)
+    if not len(readable.patches):
+        first = readable.refused[0]
+        raise InputError(f"No patch could be used. {first.source} {first.reason}")
 
     # A copy in another fold would leak. The digests' order also makes the result independent of the files' names.
-    digests, rows = np.unique(found.digests, return_index=True)
-    if len(rows) < len(found.patches):
-        progress.note(f"Leaving out {count(len(found.patches) - len(rows), 'copy', 'copies')} of other patches.")
-    is_new = ~learned.holds(digests)
-    distinct = found.patches[rows[is_new]]
-    pixels = np.empty((len(distinct), facts.height, facts.width, 3), np.uint8)
-    distinct.source.read(distinct.rows, pixels, facts.shape)
-    in_memory = replace(PatchSet.from_array(pixels, distinct.truth), slides=distinct.slides)
-    reviewed = Extraction.is_in(data.path) and bool(Extraction.read(data.path).made_with.get("reviewed"))
-    return Site(Survey(in_memory, digests[is_new], found.refused), facts.classes, reviewed, int(np.sum(~is_new)))
+    digests, rows = np.unique(readable.digests, return_index=True)
+    copies = len(readable.patches) - len(rows)
+    if copies:
+        progress.note(f"Leaving out {count(copies, 'copy', 'copies')} of other patches.")
+    is_learned = learned.holds(digests)
+    usable = _in_memory(readable.patches[rows[~is_learned]], facts.shape)
+    return Site(
+        survey=Survey(usable, digests[~is_learned], readable.refused),
+        classes=facts.classes,
+        reviewed=Extraction.is_in(data.path) and bool(Extraction.read(data.path).made_with.get("reviewed")),
+        already_learned=int(is_learned.sum()),
+    )
+
+
+def _in_memory(patches: PatchSet, shape: PatchShape) -> PatchSet:
+    pixels = np.empty((len(patches), shape.height, shape.width, 3), np.uint8)
+    patches.source.read(patches.rows, pixels, shape)
+    return replace(PatchSet.from_array(pixels, patches.truth), slides=patches.slides)

@@ -19,6 +19,7 @@ from sentinode.errors import InputError, Refusal
 from sentinode.images import MAX_PATCH_BYTES, MAX_PATCH_SIDE, SLIDE_HINT, PatchShape, decode_patch, shape_of
 
 SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".dcm", ".czi")
+_FILES_TO_FIND_SHAPE = 32
 
 
 class Source(ABC):
@@ -34,10 +35,10 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, rows: Ints, out: Pixels, shape: PatchShape) -> dict[int, Refusal]:
-        """Fill `out`, uint8 [len(rows),H,W,3]. Returns the places in `out` that could not be filled."""
+        """Fill `out`, uint8 [len(rows),H,W,3]. Returns the refusals, by their index in `out`."""
 
     def files(self) -> Sequence[str]:
-        """The files whose change makes a cache of this source stale. None means: do not cache."""
+        """The files whose change makes a cache of this source stale. A source without files is not cached."""
         return ()
 
     def release(self) -> None:
@@ -66,7 +67,8 @@ def read_patch_file(path: str) -> bytes:
     """The bytes of one patch file, within the size limit."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path for each file slows scoring
-            check_patch_file(path, file.seek(0, 2))
+            size = file.seek(0, os.SEEK_END)
+            check_patch_file(path, size)
             file.seek(0)
             return file.readall()
     except OSError as error:
@@ -86,22 +88,24 @@ class ImageFiles(Source):
         """The commonest shape in a sample of the files, so that one stray file does not decide."""
         shapes: Counter[PatchShape] = Counter()
         reason = ""
-        for path in self.paths[:: max(1, len(self.paths) // 32)]:
+        stride = max(1, len(self.paths) // _FILES_TO_FIND_SHAPE)
+        for path in self.paths[::stride]:
             try:
                 shapes[shape_of(read_patch_file(path))] += 1
             except InputError as error:
                 reason = f"{path} {error}"
         if not shapes:
             raise InputError(f"No patch could be read. {reason}")
-        return _within_limit(shapes.most_common(1)[0][0], str(Path(self.paths[0]).parent))
+        [(commonest, _)] = shapes.most_common(1)
+        return _within_limit(commonest, str(Path(self.paths[0]).parent))
 
     def read(self, rows: Ints, out: Pixels, shape: PatchShape) -> dict[int, Refusal]:
         refused = {}
-        for place, row in enumerate(rows.tolist()):
+        for index, row in enumerate(rows.tolist()):
             try:
-                out[place] = self.decode(read_patch_file(self.paths[row]), shape)
+                out[index] = self.decode(read_patch_file(self.paths[row]), shape)
             except InputError as error:
-                refused[place] = Refusal(self.paths[row], str(error))
+                refused[index] = Refusal(self.paths[row], str(error))
         return refused
 
     def decode(self, content: bytes, shape: PatchShape) -> Pixels:
@@ -122,15 +126,25 @@ def array_shape(array: Any, name: str) -> PatchShape:
     """The patch shape of a uint8 array [N,H,W], [N,H,W,1] or [N,H,W,3]."""
     if array.dtype != np.uint8:
         raise InputError(f"{name} holds {array.dtype} pixels. Store them as uint8, from 0 to 255.")
-    if len(array.shape) < 3 or array.shape[2:] == (3,) or array.shape[3:] not in ((), (1,), (3,)):
+    channels = array.shape[3:]
+    is_one_colour_patch = array.shape[2:] == (3,)
+    if len(array.shape) < 3 or is_one_colour_patch or channels not in ((), (1,), (3,)):
         raise InputError(f"{name} has shape {array.shape}. Store patches as (N, height, width, 3).")
-    return _within_limit(PatchShape(array.shape[1], array.shape[2], grey=array.shape[3:] != (3,)), name)
+    height, width = array.shape[1:3]
+    return _within_limit(PatchShape(height, width, grey=channels != (3,)), name)
 
 
 def runs_of(rows: Ints) -> Iterator[tuple[int, int, int]]:
     """(start, stop, first row) of each stretch of consecutive rows, which is read in one go."""
-    edges = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
-    return ((start, stop, int(rows[start])) for start, stop in pairwise(edges) if stop > start)
+    breaks = np.flatnonzero(np.diff(rows) != 1) + 1
+    for start, stop in pairwise([0, *breaks.tolist(), len(rows)]):
+        if stop > start:
+            yield start, stop, int(rows[start])
+
+
+def check_stored_shape(stored: PatchShape, wanted: PatchShape) -> None:
+    """Raise unless an array's patches suit `wanted`. Three channels may hold grey, which only the pixels can show."""
+    wanted.check(stored._replace(grey=stored.grey or wanted.grey))
 
 
 class ArraySource(Source):
@@ -140,9 +154,8 @@ class ArraySource(Source):
 
     def check(self, shape: PatchShape) -> None:
         """Raise unless the patches suit a model made for `shape`."""
-        found = self.shape._replace(grey=self.shape.grey or shape.grey)
         try:
-            shape.check(found)
+            check_stored_shape(self.shape, shape)
         except InputError as error:
             raise InputError(f"Each patch of {self.name} {error}") from None
 
@@ -178,7 +191,10 @@ class RawFile(ArraySource):
     """RGB patches stored back to back. Plain reads, unlike a memory map, keep the process small."""
 
     def __init__(self, path: Path, shape: PatchShape, offset: int = 0) -> None:
-        self.name, self._path, self._shape, self._offset = str(path), path, shape, offset
+        self.name = str(path)
+        self._path = path
+        self._shape = shape
+        self._offset = offset
         # Held open, so that a cache that another command renews stays readable here.
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
@@ -192,11 +208,15 @@ class RawFile(ArraySource):
 
     def fill(self, rows: Ints, out: Pixels) -> None:
         for start, stop, row in runs_of(rows):
-            wanted, position = out[start:stop].data.cast("B"), self._offset + row * out[0].nbytes
-            while wanted:
-                if not (count := os.preadv(self._descriptor, [wanted], position)):
+            unfilled = out[start:stop].data.cast("B")
+            position = self._offset + row * out[0].nbytes
+            # One read may return less than was asked for.
+            while unfilled:
+                bytes_read = os.preadv(self._descriptor, [unfilled], position)
+                if not bytes_read:
                     raise InputError(f"{self._path} is cut short. Copy or download it again.")
-                wanted, position = wanted[count:], position + count
+                unfilled = unfilled[bytes_read:]
+                position += bytes_read
 
 
 class Joined(Source):
@@ -208,16 +228,18 @@ class Joined(Source):
 
     @property
     def shape(self) -> PatchShape:
-        return self._parts[0][0].shape
+        first_source, _ = self._parts[0]
+        return first_source.shape
 
     def read(self, rows: Ints, out: Pixels, shape: PatchShape) -> dict[int, Refusal]:
         refused = {}
-        owners = np.searchsorted(self._starts, rows, side="right") - 1
-        for owner in np.unique(owners):
-            source, part_rows = self._parts[owner]
-            places = np.flatnonzero(owners == owner)
-            pixels = np.empty_like(out[: len(places)])
-            missed = source.read(part_rows[rows[places] - self._starts[owner]], pixels, shape)
-            refused.update({int(places[place]): refusal for place, refusal in missed.items()})
-            out[places] = pixels
+        part_of_row = np.searchsorted(self._starts, rows, side="right") - 1
+        for part in np.unique(part_of_row):
+            source, source_rows = self._parts[part]
+            indices = np.flatnonzero(part_of_row == part)
+            pixels = np.empty_like(out[: len(indices)])
+            rows_in_part = rows[indices] - self._starts[part]
+            for index, refusal in source.read(source_rows[rows_in_part], pixels, shape).items():
+                refused[int(indices[index])] = refusal
+            out[indices] = pixels
         return refused

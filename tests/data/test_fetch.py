@@ -18,15 +18,17 @@ from tests.made import drawn, sentinode, write_medmnist, write_pcam
 class Mirror(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
-        if (content := server.files.get(self.path[1:])) is None:
+        content = server.files.get(self.path.removeprefix("/"))
+        if content is None:
             return self.send_error(404)
-        asked = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        asked = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").removesuffix("-"))
         server.starts.append(asked)
         start = asked if server.honours_ranges else 0
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(content) - start))
         self.end_headers()
-        self.wfile.write(content[start:][: server.cuts.pop(0) if server.cuts else None])
+        cut = server.cuts.pop(0) if server.cuts else None
+        self.wfile.write(content[start:][:cut])
 
     def log_message(self, *_):
         pass
@@ -88,7 +90,8 @@ def test_cifar100_arrives_with_its_fine_labels(tmp_path, mirror):
     records = b"".join(
         bytes([3, fine]) + patch.transpose(2, 0, 1).tobytes() for fine, patch in zip((99, 7), pixels, strict=True)
     )
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for split in ("train", "test"):
             member = tarfile.TarInfo(f"cifar-100-binary/{split}.bin")
             member.size = len(records)

@@ -86,7 +86,7 @@ def test_the_positive_class_is_known_from_its_name(classes, positive):
 
 @pytest.mark.parametrize("classes", [("a", "b"), ("1", "2"), ("cancer", "tumor")])
 def test_or_it_is_asked_for(classes):
-    with pytest.raises(UsageError, match="--positive"):
+    with pytest.raises(UsageError, match="`positive=`"):
         positive_class(classes)
     assert positive_class(classes, classes[0]) == 0
 

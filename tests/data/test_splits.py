@@ -33,7 +33,8 @@ def test_a_made_split_is_stratified_and_has_no_leak(seed, slides, fraction):
 
 def test_official_splits_are_used_as_they_are_with_their_leaks_reported(tmp_path):
     write_pcam(write_pcam(tmp_path, "train", PIXELS[:30], LABELS[:30]), "valid", PIXELS[28:], LABELS[28:])
-    split = split_data(tmp_path, progress=(notes := Notes()))
+    notes = Notes()
+    split = split_data(tmp_path, progress=notes)
     np.testing.assert_array_equal(split.valid.pixels(), PIXELS[28:])
     assert "2 valid patches have the same pixels" in notes
     assert "flatter" not in notes
@@ -41,10 +42,13 @@ def test_official_splits_are_used_as_they_are_with_their_leaks_reported(tmp_path
 
 def test_without_slide_ids_it_says_that_validation_flatters(tmp_path):
     root = write_folders(tmp_path / "flat", PIXELS, LABELS)
-    split_data(root, progress=(notes := Notes()))
+    notes = Notes()
+    split_data(root, progress=notes)
     assert "flatter" in notes
-    (groups := tmp_path / "g.csv").write_text("ID;WSI\n" + "".join(f"patch{n:04}.tif;s{n // 4}\n" for n in range(40)))
-    split = split_data(root, groups=groups, progress=(notes := Notes()))
+    groups = tmp_path / "g.csv"
+    groups.write_text("ID;WSI\n" + "".join(f"patch{n:04}.tif;s{n // 4}\n" for n in range(40)))
+    notes = Notes()
+    split = split_data(root, groups=groups, progress=notes)
     assert (notes.lines, len(set(split.valid.slides)), len(split.valid)) == ([], 2, 8)
 
 
@@ -91,7 +95,8 @@ def test_pooling_and_splitting_again(tmp_path):
 
 
 def test_training_patches_never_pass_for_test_patches(tmp_path):
-    facts = split_data(root := write_folders(tmp_path / "a", PIXELS, LABELS)).record.facts
+    root = write_folders(tmp_path / "a", PIXELS, LABELS)
+    facts = split_data(root).record.facts
     with pytest.raises(InputError, match="no labelled test patches"):
         labelled_split(facts, root, "test")
     site = write_folders(tmp_path / "site", *drawn(4, seed=5, side=16), names=("normal", "cancer"))
