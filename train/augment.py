@@ -66,7 +66,10 @@ class Augmenter:
     def __init__(self, names: Sequence[str], seed: int) -> None:
         self._steps: list[Any] = []
         for name in names:
-            self._steps += [COMPOSITES[name]] if name in COMPOSITES else AUGMENTATIONS[name]()
+            if name in COMPOSITES:
+                self._steps.append(COMPOSITES[name])
+            else:
+                self._steps += AUGMENTATIONS[name]()
         self._seed = seed
 
     def __call__(self, pixels: Pixels, epoch: int, samples: Sequence[int], tumour: Mask | None = None) -> None:
@@ -78,14 +81,14 @@ class Augmenter:
             return
         partners = None if tumour is None else Partners(pixels.copy(), tumour)
         for row, sample in enumerate(samples):
-            numbers = np.random.default_rng((self._seed, epoch, sample))
-            choices = random.Random(int(numbers.integers(2**62)))
+            rng = np.random.default_rng((self._seed, epoch, sample))
+            python_rng = random.Random(int(rng.integers(2**62)))
             image = pixels[row]
             for step in self._steps:
                 if isinstance(step, A.BasicTransform):
-                    step.set_random_state(numbers, choices)
+                    step.set_random_state(rng, python_rng)
                     image = step(image=image)["image"]
                 else:
                     assert partners is not None
-                    image = step(image, partners.tumour[row], partners, numbers)
+                    image = step(image, partners.tumour[row], partners, rng)
             pixels[row] = image

@@ -1,4 +1,4 @@
-"""The table of our own backbones, whose rows build a convolutional base as a list of blocks, and timm's beside it."""
+"""The table of our own backbones. Each row builds a convolutional base as a list of blocks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -49,6 +49,7 @@ def _vgg16() -> Base:
     for layer in features:
         if isinstance(layer, nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight)
+    # Each block ends with a pooling layer.
     edges = (0, 5, 10, 17, 24, 31)
     blocks = [features[start:stop] for start, stop in pairwise(edges)]
     return nn.ModuleDict({"features": features}), blocks
@@ -64,24 +65,30 @@ def _densenet121() -> Base:
     net = models.densenet121()
     del net.classifier
     layers = net.features
-    return net, [layers[:4], layers[4:6], layers[6:8], layers[8:10], nn.Sequential(*layers[10:], nn.ReLU())]
+    stem = layers[:4]
+    # A dense block with the transition after it. The last has a norm instead, and lacks the ReLU of `forward`.
+    dense_blocks = [layers[4:6], layers[6:8], layers[8:10], nn.Sequential(*layers[10:], nn.ReLU())]
+    return net, [stem, *dense_blocks]
 
 
 def _inception_v3() -> Base:
     net = models.inception_v3(aux_logits=False, init_weights=False)
     del net.fc
-    layers = dict(net.named_children())
-    groups = (("Conv2d", "maxpool"), ("Mixed_5",), ("Mixed_6",), ("Mixed_7",))
-    return net, [nn.Sequential(*(layers[name] for name in layers if name.startswith(group))) for group in groups]
+    blocks: list[nn.Module] = []
+    for prefixes in (("Conv2d", "maxpool"), ("Mixed_5",), ("Mixed_6",), ("Mixed_7",)):
+        layers = [layer for name, layer in net.named_children() if name.startswith(prefixes)]
+        blocks.append(nn.Sequential(*layers))
+    return net, blocks
 
 
 def _resnet18_small() -> Base:
     net = models.resnet18()
-    net.conv1, net.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
+    net.conv1 = nn.Conv2d(3, 64, 3, padding=1, bias=False)
+    net.maxpool = nn.Identity()
     return _resnet(net)
 
 
-def _of_blocks(blocks: Callable[[], list[nn.Module]]) -> Callable[[], Base]:
+def _from_blocks(blocks: Callable[[], list[nn.Module]]) -> Callable[[], Base]:
     def build() -> Base:
         built = blocks()
         return nn.Sequential(*built), built
@@ -98,22 +105,22 @@ BACKBONES = {
     "densenet121": OwnBackbone(_densenet121, 1024, hub_id="timm/densenet121.tv_in1k", min_side=29, adamw_lr=5e-4),
     "resnet18": OwnBackbone(lambda: _resnet(models.resnet18()), 512, hub_id="timm/resnet18.a1_in1k"),
     "resnet18_small": OwnBackbone(_resnet18_small, 512),
-    "vgg16_small": OwnBackbone(_of_blocks(small_networks.vgg16), 512),
-    "mobilenet_small": OwnBackbone(_of_blocks(small_networks.mobilenet), 1024),
-    "student": OwnBackbone(_of_blocks(small_networks.student), 224, min_side=80, adamw_lr=3e-3, dense_stride=16),
+    "vgg16_small": OwnBackbone(_from_blocks(small_networks.vgg16), 512),
+    "mobilenet_small": OwnBackbone(_from_blocks(small_networks.mobilenet), 1024),
+    "student": OwnBackbone(_from_blocks(small_networks.student), 224, min_side=80, adamw_lr=3e-3, dense_stride=16),
     "student_wide": OwnBackbone(
-        _of_blocks(small_networks.wide_student), 320, min_side=80, adamw_lr=3e-3, dense_stride=16
+        _from_blocks(small_networks.wide_student), 320, min_side=80, adamw_lr=3e-3, dense_stride=16
     ),
 }
 
 
 def backbone_of(name: str, network: TimmNetwork | None) -> Backbone:
-    """The row of one of our own backbones or, given `network`, the like for one of timm's."""
+    """The row of one of our own backbones. Given `network`, a row for that one of timm's."""
     if network is None:
         return BACKBONES[name]
     import timm
 
-    # timm marks no network as a transformer, but it is they that have a fixed input size.
+    # timm marks no network as a transformer, but nearly all that have a fixed input size are one.
     config = timm.get_pretrained_cfg(network.architecture.partition(".")[0])
     rate = _TIMM_TRANSFORMER_RATE if config and config.fixed_input_size else _TIMM_CNN_RATE
     return Backbone(hub_id=network.hub_id, min_side=1, mean=network.mean, std=network.std, adamw_lr=rate)

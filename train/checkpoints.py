@@ -33,6 +33,7 @@ class TrainedModel:
     def rows_for(self, facts: DataFacts) -> list[int] | None:
         """Which of this network's outputs stands for each of `facts`' classes, if they are the same classes."""
         if facts.positive is not None and self.facts.positive is not None:
+            # Two classes match by which is positive, whatever their names.
             return [0, 1] if facts.positive == self.facts.positive else [1, 0]
         if set(facts.classes) == set(self.facts.classes):
             return [self.facts.classes.index(name) for name in facts.classes]
@@ -85,43 +86,63 @@ def read_checkpoints(models: Models) -> list[Checkpoint]:
     return checkpoints
 
 
+def start_checkpoints(weights: Path | None) -> list[Checkpoint]:
+    """The checkpoints of the run or bundle to start from. A file of weights for the base, or no file, gives none."""
+    if weights is None or weights.is_file():
+        return []
+    return read_checkpoints(weights)
+
+
 def run_checkpoint(folder: Path) -> Checkpoint:
     """A finished run's best epoch."""
     run = Run.read(folder)
     if run.status == "running":
         raise InputError(f"{folder} has not finished. Run its command again to continue it.")
     if run.best is None:
-        raise InputError(f"{folder} diverged in its first epoch, so it has no weights. Train with a lower --lr.")
+        raise InputError(f"{folder} diverged in its first epoch, so it has no weights. Train with a lower `lr=`.")
     path = folder / BEST_WEIGHTS
     if not path.is_file() or sha256_of(path) != run.weights_sha256:
         raise InputError(f"{path} is missing or changed since training. Restore it, or train again.")
-    return Checkpoint(folder, run.data.facts, run.weights_sha256, run, run.settings, path.read_bytes(), run.best.epoch)
+    return Checkpoint(
+        folder=folder,
+        facts=run.data.facts,
+        weights_sha256=run.weights_sha256,
+        record=run,
+        settings=run.settings,
+        weights=path.read_bytes(),
+        best_epoch=run.best.epoch,
+    )
 
 
 def bundle_checkpoints(bundle: Bundle) -> list[Checkpoint]:
     """The members of a bundle that can be trained further."""
-    if reason := why_not_trainable(bundle):
+    reason = why_not_trainable(bundle)
+    if reason is not None:
         raise InputError(f"{bundle.folder} {reason}")
     manifest = bundle.manifest
     checkpoints = []
     for number, member in enumerate(manifest.members):
         settings = member.settings.for_training()
         assert settings is not None
-        weights = (bundle.folder / weights_file(number)).read_bytes()
-        checkpoints.append(
-            Checkpoint(
-                bundle.folder, manifest.data, member.weights_sha256, manifest, settings, weights, member.best_epoch
-            )
+        checkpoint = Checkpoint(
+            folder=bundle.folder,
+            facts=manifest.data,
+            weights_sha256=member.weights_sha256,
+            record=manifest,
+            settings=settings,
+            weights=(bundle.folder / weights_file(number)).read_bytes(),
+            best_epoch=member.best_epoch,
         )
+        checkpoints.append(checkpoint)
     return checkpoints
 
 
 def why_not_trainable(bundle: Bundle) -> str | None:
-    """Why this release can only score with `bundle`, and the remedy. The sentence lacks its subject."""
+    """Why this release can only score with `bundle`, and the remedy: words to follow the bundle's name."""
     if is_imported(bundle.manifest):
         return "was imported, so it has no weights to train from. It can teach a student, with `sentinode distill`."
     if weights_file(0) not in bundle.manifest.files:
-        return "carries no weights to train from. Export its run again, with --overwrite, to get a bundle that does."
+        return "carries no weights to train from. Export its run again with `overwrite=True` to get a bundle that does."
     for member in bundle.manifest.members:
         settings = member.settings.for_training()
         if settings is None or (settings.timm is None and settings.backbone not in BACKBONES):

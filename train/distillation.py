@@ -1,10 +1,7 @@
-"""Distillation: the one training loop, with the teachers' opinions mixed into its targets."""
+"""Distillation: the one training loop, with the teachers' probabilities mixed into its targets."""
 
 from pathlib import Path
 from typing import Any
-
-import torch
-from torch import Tensor
 
 from sentinode.progress import SILENT, Progress
 from sentinode.train.checkpoints import Models
@@ -12,9 +9,8 @@ from sentinode.train.hardware import Hardware
 from sentinode.train.members import check_together, shared_split
 from sentinode.train.recipes import resolve, weights_path
 from sentinode.train.runs import Trained, train_run
-from sentinode.train.teachers import mean_teacher, read_teachers
+from sentinode.train.teachers import read_teachers
 
-_TEACHERS_SHARE = 0.6
 _DEFAULTS = {"backbone": "student", "optimizer": "muon", "epochs": 40}
 
 
@@ -38,12 +34,7 @@ def distill(
     resolved = resolve(**chosen, teachers=[model.weights_sha256 for model in models])
     hardware = Hardware.choose(device, threads, workers, progress)
     split = shared_split(models, data, groups, progress)
-    teacher = mean_teacher(models, split.record.facts, hardware, progress)
-
-    def teach(pixels: Tensor, labelled: Tensor) -> Tensor:
-        with torch.no_grad(), hardware.autocast():
-            opinion = teacher(pixels).softmax(dim=1)
-        return labelled.lerp(opinion, _TEACHERS_SHARE)
-
     weights = weights_path(settings.get("weights"))
-    return train_run(Path(out), resolved, split, hardware, weights, overwrite, progress, teach)
+    return train_run(
+        Path(out), resolved, split, hardware, weights, teachers=models, overwrite=overwrite, progress=progress
+    )

@@ -22,7 +22,7 @@ _TAGS = {
 
 
 class EventFile:
-    """It begins from the history, so after a kill no epoch is missing or there twice."""
+    """The file is written afresh from the run's history, so after a kill no epoch is missing or there twice."""
 
     def __init__(self, folder: Path, history: Sequence[Epoch]) -> None:
         self._path = folder / EVENTS

@@ -15,7 +15,7 @@ from sentinode import metrics
 from sentinode.arrays import Floats, Ints
 from sentinode.atomic import sole_writer
 from sentinode.data import PatchSet
-from sentinode.data.folds import fold_places
+from sentinode.data.folds import fold_indices
 from sentinode.data.splits import Split, split_data
 from sentinode.data.survey import Survey
 from sentinode.errors import InputError, Refusal, SentinodeError, UsageError
@@ -26,11 +26,20 @@ from sentinode.progress import SILENT, Progress
 from sentinode.results import Claim, Output
 from sentinode.scores import probabilities
 from sentinode.tables import write_table
+from sentinode.train.checkpoints import run_checkpoint, start_checkpoints
 from sentinode.train.hardware import Hardware
-from sentinode.train.members import check_start_is_elsewhere, check_start_unseen
-from sentinode.train.network import load_run, starting_network, starting_weights
+from sentinode.train.inheritance import check_not_trained_on
+from sentinode.train.network import scoring_network, starting_network, starting_weights
 from sentinode.train.recipes import resolve, weights_path
-from sentinode.train.runs import existing_run, new_run, remove_folds, remove_run, train_run
+from sentinode.train.runs import (
+    check_sources_are_elsewhere,
+    check_suits_data,
+    existing_run,
+    new_run,
+    remove_folds,
+    remove_run,
+    train_run,
+)
 
 
 @dataclass(frozen=True)
@@ -48,8 +57,8 @@ class _FoldPlan:
     settings: TrainSettings
     #: Its `valid` patches are those that the fold holds out.
     split: Split
-    #: Where those are among all the folds' patches.
-    held: Ints
+    #: Their indices among all the folds' patches.
+    held_out: Ints
 
 
 def train_folds(
@@ -69,22 +78,29 @@ def train_folds(
     """As `train`, once for each of `folds` folds. Run again, it does only what is missing."""
     if not 2 <= folds <= MAX_FOLDS:
         raise UsageError(f"The number of folds must be from 2 to {MAX_FOLDS}.")
-    folder, resolved, weights = Path(out), resolve(**settings), weights_path(settings.get("weights"))
+    folder = Path(out)
+    resolved = resolve(**settings)
+    weights = weights_path(settings.get("weights"))
     hardware = Hardware.choose(device, threads, workers, progress)
     split = split_data(data, options, groups=groups, progress=progress)
-    check_start_is_elsewhere(weights, folder)
-    new_run(resolved, split, "")
     whole = Survey(split.train, split.train_digests)[split.train.sample_places(resolved.limit)]
     record = Folds(count=folds, by_slide=whole.patches.slides is not None)
+
+    starts = start_checkpoints(weights)
+    check_sources_are_elsewhere(starts, folder)
+    check_suits_data(resolved, split.record.facts)
     plans = list(_plan_folds(record.folders(folder), resolved, split, whole))
-    for patches in (whole.patches, split.valid):
-        check_start_unseen(weights, split, patches, progress)
+    # Every patch is held out of some fold.
+    check_not_trained_on(whole.digests, starts, split, progress)
+    check_not_trained_on(split.valid_digests, starts, split)
     if not record.by_slide and split.record.facts.split_by == "official":
-        progress.note("Slide ids are unknown, so one slide may be in several folds, which flatters. Give --groups.")
+        progress.note(
+            "Slide ids are unknown, so one slide may be in several folds, which flatters. Give them with `groups=`."
+        )
 
     with sole_writer(folder):
         try:
-            done = _existing_figures(folder, record, plans)
+            figures = _existing_figures(folder, record, plans)
         except InputError:
             if not overwrite:
                 raise
@@ -93,44 +109,45 @@ def train_folds(
             remove_folds(folder)
             for run_folder in (folder, *record.folders(folder)):
                 remove_run(run_folder)
-            done = None
-        if done is None:
+            figures = None
+        if figures is None:
             record.write(folder)
         runs = tuple(_train_fold(plan, hardware, weights, progress) for plan in plans)
-        if done is None:
-            done = _score_out_of_fold(folder, plans, runs, whole.patches, hardware, progress)
-            record.model_copy(update={"out_of_fold": done}).write(folder)
-    return CrossValidated(done, runs, split.refused)
+        if figures is None:
+            figures = _score_out_of_fold(folder, plans, runs, whole.patches, hardware, progress)
+            record.model_copy(update={"out_of_fold": figures}).write(folder)
+    return CrossValidated(figures, runs, split.refused)
 
 
 def _plan_folds(folders: Sequence[Path], settings: TrainSettings, split: Split, whole: Survey) -> Iterator[_FoldPlan]:
-    for index, (trained, held) in enumerate(fold_places(whole, len(folders))):
-        fold = Fold(number=index + 1, of=len(folders), fingerprint=whole[held].fingerprint())
+    for index, (trained_on, held_out) in enumerate(fold_indices(whole, len(folders))):
+        train, valid = whole[trained_on], whole[held_out]
+        fold = Fold(number=index + 1, of=len(folders), fingerprint=valid.fingerprint())
         # It keeps the whole split's record, by which `export` finds the patches that no fold has seen.
         fold_split = replace(
-            split, train=whole.patches[trained], train_digests=whole.digests[trained], valid=whole.patches[held]
+            split, train=train.patches, train_digests=train.digests, valid=valid.patches, valid_digests=valid.digests
         )
-        yield _FoldPlan(folders[index], settings.model_copy(update={"fold": fold}), fold_split, held)
+        yield _FoldPlan(folders[index], settings.model_copy(update={"fold": fold}), fold_split, held_out)
 
 
 def _existing_figures(folder: Path, wanted: Folds, plans: Sequence[_FoldPlan]) -> OutOfFold | None:
     """The figures in `folder`, if they are those of its runs as they stand. Anything else there is refused."""
     if Run.is_in(folder):
-        raise InputError(f"{folder} holds a run without folds. Change --out, or pass --overwrite.")
-    found = Folds.read(folder) if Folds.is_in(folder) else None
-    claim = Claim({"folds": found.count}) if found else None
+        raise InputError(f"{folder} holds a run without folds. Change `out=`, or pass `overwrite=True`.")
+    stored = Folds.read(folder) if Folds.is_in(folder) else None
+    claim = Claim({"folds": stored.count}) if stored else None
     Output(folder, (Folds.FILE, OUT_OF_FOLD), {"folds": wanted.count}, claim).check_same(overwrite=False)
-    runs = [existing_run(plan.folder, new_run(plan.settings, plan.split, "")) for plan in plans]
-    if found is None or found.out_of_fold is None or not (folder / OUT_OF_FOLD).exists():
+    runs = [existing_run(plan.folder, new_run(plan.settings, plan.split)) for plan in plans]
+    if stored is None or stored.out_of_fold is None or not (folder / OUT_OF_FOLD).exists():
         return None
     hashes = tuple(run.weights_sha256 if run else None for run in runs)
-    return found.out_of_fold if found.out_of_fold.weights_sha256 == hashes else None
+    return stored.out_of_fold if stored.out_of_fold.weights_sha256 == hashes else None
 
 
 def _train_fold(plan: _FoldPlan, hardware: Hardware, weights: Path | None, progress: Progress) -> Run:
-    run = train_run(plan.folder, plan.settings, plan.split, hardware, weights, False, progress).run
+    run = train_run(plan.folder, plan.settings, plan.split, hardware, weights, progress=progress).run
     if run.status == "diverged":
-        raise SentinodeError(f"{plan.folder} diverged in epoch {len(run.history) + 1}. Train with a lower --lr.")
+        raise SentinodeError(f"{plan.folder} diverged in epoch {len(run.history) + 1}. Train with a lower `lr=`.")
     return run
 
 
@@ -148,17 +165,18 @@ def _score_out_of_fold(
     # bfloat16 would add its rounding to every score.
     hardware = hardware.exact()
     for number, plan in enumerate(plans, 1):
-        network = load_run(plan.folder)[1]
+        network = scoring_network(run_checkpoint(plan.folder))
         hardware.place(network)
-        [logits[plan.held]] = hardware.logits([network], plan.split.valid, f"Scoring fold {number}", progress)
-        fold_numbers[plan.held] = number
+        [fold_logits] = hardware.logits([network], plan.split.valid, f"Scoring fold {number}", progress)
+        logits[plan.held_out] = fold_logits
+        fold_numbers[plan.held_out] = number
     if not np.isfinite(logits).all():
-        raise SentinodeError(f"The folds in {folder} give scores that are not finite. Train with a lower --lr.")
+        raise SentinodeError(f"The folds in {folder} give scores that are not finite. Train with a lower `lr=`.")
     _write_scores(folder / OUT_OF_FOLD, patches, fold_numbers, logits, facts)
     return OutOfFold(
         patches=len(patches),
         auc=metrics.auc(logits, patches.truth),
-        fold_aucs=tuple(metrics.auc(logits[plan.held], patches.truth[plan.held]) for plan in plans),
+        fold_aucs=tuple(metrics.auc(logits[plan.held_out], plan.split.valid.truth) for plan in plans),
         weights_sha256=tuple(str(run.weights_sha256) for run in runs),
     )
 
@@ -168,9 +186,10 @@ def _write_scores(path: Path, patches: PatchSet, fold_numbers: Ints, logits: Flo
     if patches.slides is not None:
         columns["slide"] = patches.slides.tolist()
     columns["label"] = [facts.classes[label] for label in patches.truth]
-    chances = probabilities(logits)
+    by_class = probabilities(logits)
     if facts.positive is None:
-        columns |= {f"probability_{name}": chances[:, label].tolist() for label, name in enumerate(facts.classes)}
+        for label, name in enumerate(facts.classes):
+            columns[f"probability_{name}"] = by_class[:, label].tolist()
     else:
-        columns["probability"] = chances[:, facts.positive].tolist()
+        columns["probability"] = by_class[:, facts.positive].tolist()
     write_table(path, list(columns), zip(*columns.values(), strict=True))

@@ -12,7 +12,8 @@ from sentinode.train.hardware import Hardware
 from sentinode.train.network import Network
 
 # Fixed, so that a network's result does not depend on the others' batch sizes.
-_CPU_BATCH, _GPU_BATCH = 16, 128
+_CPU_BATCH = 16
+_GPU_BATCH = 128
 
 
 def frozen_outputs(networks: Sequence[Network], pixels: Tensor, hardware: Hardware) -> list[Tensor]:
@@ -20,9 +21,10 @@ def frozen_outputs(networks: Sequence[Network], pixels: Tensor, hardware: Hardwa
     if not any(network.frozen_stages for network in networks):
         return [pixels] * len(networks)
     with torch.no_grad(), hardware.autocast():
-        batches = [_by_depth(networks, batch) for batch in pixels.split(_GPU_BATCH if hardware.is_gpu else _CPU_BATCH)]
-    whole = {key: torch.cat([batch[key] for batch in batches]) for key in batches[0]}
-    return [whole[network.origin, network.frozen_stages] for network in networks]
+        batches = pixels.split(_GPU_BATCH if hardware.is_gpu else _CPU_BATCH)
+        by_batch = [_shared_outputs(networks, batch) for batch in batches]
+    joined = {key: torch.cat([outputs[key] for outputs in by_batch]) for key in by_batch[0]}
+    return [joined[network.origin, network.frozen_stages] for network in networks]
 
 
 def shared_logits(
@@ -42,18 +44,18 @@ class _SideBySide(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """[n,networks,classes] logits."""
-        outputs = _by_depth(self._networks, pixels)
+        outputs = _shared_outputs(self._networks, pixels)
         logits = [network.from_frozen(outputs[network.origin, network.frozen_stages]) for network in self._networks]
         return torch.stack(logits, dim=1)
 
 
-def _by_depth(networks: Sequence[Network], pixels: Tensor) -> dict[tuple[str, int], Tensor]:
+def _shared_outputs(networks: Sequence[Network], pixels: Tensor) -> dict[tuple[str, int], Tensor]:
     """The output for each origin and number of frozen stages. A deeper one goes on from the one before it."""
     outputs: dict[tuple[str, int], Tensor] = {}
-    done: dict[str, int] = {}
+    stages_done: dict[str, int] = {}
     for network in sorted(networks, key=lambda network: network.frozen_stages):
-        depth = done.get(network.origin, 0)
-        values = outputs[network.origin, depth] if depth else pixels
-        outputs[network.origin, network.frozen_stages] = network.through_frozen(values, depth)
-        done[network.origin] = network.frozen_stages
+        done = stages_done.get(network.origin, 0)
+        values = outputs[network.origin, done] if done else pixels
+        outputs[network.origin, network.frozen_stages] = network.through_frozen(values, done)
+        stages_done[network.origin] = network.frozen_stages
     return outputs

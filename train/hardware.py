@@ -17,7 +17,12 @@ from sentinode.machine import cpu_features, cpu_name, parse_device, usable_cores
 from sentinode.nvidia import find_gpu, gpu_is_present
 from sentinode.progress import SILENT, Progress
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+# Options of `mallopt`, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_MAX_GPU_WORKERS = 16
+# On a CPU, augmenting takes cores from training.
+_CPU_CORES_A_WORKER = 6
 
 
 @dataclass(frozen=True)
@@ -36,19 +41,31 @@ class Hardware:
         kind, index = parse_device(device)
         cores = threads or usable_cores()
         torch.set_num_threads(cores)
-        obstacle = None if kind == "cpu" else why_gpu_unusable(index)
-        if obstacle and kind == "cuda":
-            raise UnavailableError(f"PyTorch cannot use GPU {index}. {obstacle} Or use --device cpu.")
-        if obstacle and gpu_is_present():
-            progress.note(f"This machine's GPU is not used. {obstacle}")
-        if kind != "cpu" and not obstacle:
-            torch.cuda.set_device(index)
-            torch.backends.cudnn.benchmark = True
-            bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
-            return cls(torch.device("cuda", index), bfloat16, min(cores - 1, 16) if workers is None else workers)
+        if kind != "cpu":
+            obstacle = why_gpu_unusable(index)
+            if obstacle is None:
+                return cls._on_gpu(index, cores, workers)
+            if kind == "cuda":
+                raise UnavailableError(f'PyTorch cannot use GPU {index}. {obstacle} Or use `device="cpu"`.')
+            if gpu_is_present():
+                progress.note(f"This machine's GPU is not used. {obstacle}")
+        return cls._on_cpu(cores, workers)
+
+    @classmethod
+    def _on_gpu(cls, index: int, cores: int, workers: int | None) -> "Hardware":
+        torch.cuda.set_device(index)
+        torch.backends.cudnn.benchmark = True
+        if workers is None:
+            workers = min(cores - 1, _MAX_GPU_WORKERS)
+        return cls(torch.device("cuda", index), torch.cuda.is_bf16_supported(including_emulation=False), workers)
+
+    @classmethod
+    def _on_cpu(cls, cores: int, workers: int | None) -> "Hardware":
         _keep_freed_memory()
-        bfloat16 = bool({"avx512_bf16", "amx_bf16"} & cpu_features())
-        return cls(torch.device("cpu"), bfloat16, cores // 6 if workers is None else workers)
+        if workers is None:
+            workers = cores // _CPU_CORES_A_WORKER
+        has_bfloat16 = bool({"avx512_bf16", "amx_bf16"} & cpu_features())
+        return cls(torch.device("cpu"), has_bfloat16, workers)
 
     def exact(self) -> "Hardware":
         """The same device in true float32, for logits that an engine is held to."""
@@ -70,7 +87,8 @@ class Hardware:
 
     def __str__(self) -> str:
         name = torch.cuda.get_device_name(self.device) if self.is_gpu else cpu_name()
-        return f"{name}, {'bfloat16' if self.bfloat16 else 'float32'}, torch {torch.__version__}"
+        precision = "bfloat16" if self.bfloat16 else "float32"
+        return f"{name}, {precision}, torch {torch.__version__}"
 
     def logits(
         self, networks: Sequence[torch.nn.Module], patches: PatchSet, task: str = "", progress: Progress = SILENT
@@ -104,7 +122,8 @@ def why_gpu_unusable(index: int) -> str | None:
         )
     try:
         card = find_gpu(index)
-        card.check_runs_cuda(int((torch.version.cuda or "0").partition(".")[0]))
+        cuda_major = (torch.version.cuda or "0").partition(".")[0]
+        card.check_runs_cuda(int(cuda_major))
     except UnavailableError as error:
         return str(error)
     return f"PyTorch {torch.__version__} does not see the {card}. Check nvidia-smi, and install PyTorch again."

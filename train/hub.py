@@ -30,5 +30,5 @@ def hub_file(repository: str, *names: str) -> Path:
     except (OSError, RuntimeError, errors.EntryNotFoundError) as error:
         raise UnavailableError(
             f"{names[0]} of {repository} could not be downloaded ({type(error).__name__}). "
-            "Check the name, or fetch the weights elsewhere and pass their file with --weights."
+            "Check the name, or fetch the weights elsewhere and pass their file as `weights=`."
         ) from None

@@ -23,39 +23,48 @@ def fit(learners: list[Learner], train: PatchSet, valid: PatchSet, hardware: Har
     """Train until every learner has finished or diverged. They must share a `stream_key`."""
     first = learners[0].run
     stream = Stream(train, first.settings, hardware, first.data.facts.positive)
-    while running := _running(learners):
+    running = _running(learners)
+    while running:
         # After a kill some may be an epoch behind. They catch up first.
         epoch = min(learner.next_epoch for learner in running)
-        active = [learner for learner in running if learner.next_epoch == epoch]
-        total = len(train) * max(learner.run.settings.epochs for learner in running)
-        done = len(train) * (epoch - 1)
+        last_epoch = max(learner.run.settings.epochs for learner in running)
+        due = [learner for learner in running if learner.next_epoch == epoch]
         started = time.perf_counter()
+        own_seconds = _train_epoch(due, stream, epoch, last_epoch, hardware, progress)
+        due = _running(due)
+        if due:
+            all_logits = shared_logits([learner.validated for learner in due], valid, hardware, "Validating", progress)
+            # Augmenting, frozen stages and validating serve all the learners, so each is charged a share.
+            shared_seconds = (time.perf_counter() - started - sum(own_seconds.values())) / len(due)
+            for learner, logits in zip(due, all_logits, strict=True):
+                learner.end_epoch(logits, valid.truth, own_seconds[learner] + shared_seconds)
+                if learner.run.status != "diverged":
+                    progress.note(_summary(learner))
+        running = _running(learners)
 
-        for learner in active:
-            learner.begin_epoch()
-        own_seconds = dict.fromkeys(active, 0.0)
-        for pixels, samples in stream.epoch(epoch):
-            all_inputs = frozen_outputs([learner.judged for learner in active], pixels, hardware)
-            for learner, inputs in zip(active, all_inputs, strict=True):
-                fed = time.perf_counter()
-                learner.feed(inputs, pixels, samples)
-                own_seconds[learner] += time.perf_counter() - fed
-            done += len(pixels)
-            progress.update("Training", done, total)
-            active = _running(active)
-            if not active:
-                break
-        if not active:
-            continue
-        if hardware.is_gpu:
-            torch.cuda.synchronize()
 
-        all_logits = shared_logits([learner.judged for learner in active], valid, hardware, "Validating", progress)
-        shared_seconds = (time.perf_counter() - started - sum(own_seconds.values())) / len(active)
-        for learner, logits in zip(active, all_logits, strict=True):
-            learner.end_epoch(logits, valid.truth, own_seconds[learner] + shared_seconds)
-            if len(learner.run.history) == epoch:
-                progress.note(_summary(learner))
+def _train_epoch(
+    learners: list[Learner], stream: Stream, epoch: int, last_epoch: int, hardware: Hardware, progress: Progress
+) -> dict[Learner, float]:
+    """Feed one epoch to `learners`, and return the seconds that each took for its own steps."""
+    for learner in learners:
+        learner.begin_epoch()
+    own_seconds = dict.fromkeys(learners, 0.0)
+    done = len(stream) * (epoch - 1)
+    for pixels, samples in stream.epoch(epoch):
+        all_inputs = frozen_outputs([learner.validated for learner in learners], pixels, hardware)
+        for learner, inputs in zip(learners, all_inputs, strict=True):
+            started = time.perf_counter()
+            learner.feed(inputs, pixels, samples)
+            own_seconds[learner] += time.perf_counter() - started
+        done += len(pixels)
+        progress.update("Training", done, len(stream) * last_epoch)
+        learners = _running(learners)
+        if not learners:
+            break
+    if hardware.is_gpu:
+        torch.cuda.synchronize()
+    return own_seconds
 
 
 def _running(learners: list[Learner]) -> list[Learner]:
@@ -65,7 +74,8 @@ def _running(learners: list[Learner]) -> list[Learner]:
 def _summary(learner: Learner) -> str:
     last = learner.run.history[-1]
     auc = "undefined (one class)" if last.valid_auc is None else f"{last.valid_auc:.4f}"
+    best = " (best)" if learner.run.best is last else ""
     return (
         f"{learner.folder.name}, epoch {last.epoch}: loss {last.train_loss:.4f}; validation AUC {auc}, "
-        f"accuracy {last.valid_accuracy:.4f}{' (best)' if learner.run.best is last else ''}"
+        f"accuracy {last.valid_accuracy:.4f}{best}"
     )

@@ -7,7 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_MOMENTUM, _BETA2, _EPS = 0.9, 0.99, 1e-8
+_MOMENTUM = 0.9
+_BETA2 = 0.99
+_EPS = 1e-8
 # Five rounds of this polynomial bring every singular value close to 1.
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 # The size of a typical AdamW update, so that one rate serves both kinds of parameter.
@@ -39,7 +41,8 @@ class Muon(torch.optim.Optimizer):
 
     def _count_step(self, group: dict[str, Any]) -> int | Tensor:
         """The number of this step. It is kept with the first parameter, and on the device if the rate is."""
-        state, lr = self.state[group["params"][0]], group["lr"]
+        state = self.state[group["params"][0]]
+        lr = group["lr"]
         done = state.get("steps", 0)
         steps = torch.as_tensor(done, dtype=lr.dtype, device=lr.device) if isinstance(lr, Tensor) else int(done)
         steps += 1
@@ -89,5 +92,8 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
     first, third, fifth = _NEWTON_SCHULZ
     for _ in range(5):
         gram = wide @ wide.T
-        wide = torch.addmm(wide, torch.addmm(gram, gram, gram, beta=third, alpha=fifth), wide, beta=first)
-    return (wide.T if tall else wide).contiguous() * (_UPDATE_RMS * math.sqrt(max(matrix.shape)))
+        # third * gram + fifth * gram @ gram, and then first * wide + that @ wide.
+        higher_terms = torch.addmm(gram, gram, gram, beta=third, alpha=fifth)
+        wide = torch.addmm(wide, higher_terms, wide, beta=first)
+    orthogonal = wide.T if tall else wide
+    return orthogonal.contiguous() * (_UPDATE_RMS * math.sqrt(max(matrix.shape)))

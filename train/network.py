@@ -15,7 +15,7 @@ from sentinode.errors import InputError, UsageError
 from sentinode.formats.data import DataFacts
 from sentinode.formats.run import PUBLISHED_WEIGHTS, Run, TrainSettings
 from sentinode.train.backbones import BACKBONES, backbone_of
-from sentinode.train.checkpoints import Checkpoint, read_checkpoints, run_checkpoint
+from sentinode.train.checkpoints import Checkpoint, run_checkpoint, start_checkpoints
 from sentinode.train.hub import hub_file
 from sentinode.train.weight_files import load_torchvision_weights
 
@@ -55,6 +55,7 @@ class Network(nn.Module):
         self.train()
 
     def _freeze(self, settings: TrainSettings) -> int:
+        """Freeze all but the blocks to train, and return how many stages that leaves frozen."""
         if settings.train_blocks is None:
             return 0
         if self._is_timm:
@@ -63,7 +64,7 @@ class Network(nn.Module):
             blocks = [list(block.parameters()) for block in self.blocks]
         frozen = len(blocks) - settings.train_blocks
         if frozen < 0:
-            raise UsageError(f"{settings.backbone} has {len(blocks)} blocks; --train-blocks cannot be more.")
+            raise UsageError(f"{settings.backbone} has {len(blocks)} blocks. Lower `train_blocks=`.")
         for block in blocks[:frozen]:
             for parameter in block:
                 parameter.requires_grad_(False)
@@ -158,12 +159,15 @@ class Ensemble(nn.Module):
 
     def __init__(self, members: Sequence[Network], views: int) -> None:
         super().__init__()
-        self.members, self.views, self.temperature = nn.ModuleList(members), views, 1.0
+        self.members = nn.ModuleList(members)
+        self.views = views
+        self.temperature = 1.0
         self.eval()
 
     def forward(self, image: Tensor) -> Tensor:
         image = image.float()
         if self.views == 8:
+            # Each line doubles the batch, which makes all the flips and turns.
             image = torch.cat([image, image.transpose(1, 2)])
             image = torch.cat([image, image.flip(1)])
             image = torch.cat([image, image.flip(2)])
@@ -177,7 +181,8 @@ class Ensemble(nn.Module):
 def starting_weights(settings: TrainSettings, given: Path | None = None) -> Path | Checkpoint | None:
     """What to start from: the user's file, run or bundle, the published file (downloaded once), or nothing."""
     if settings.weights not in PUBLISHED_WEIGHTS:
-        return given if given is None or given.is_file() else read_checkpoints(given)[0]
+        checkpoints = start_checkpoints(given)
+        return checkpoints[0] if checkpoints else given
     hub_id = str(backbone_of(settings.backbone, settings.timm).hub_id)
     if settings.timm is None:
         return hub_file(hub_id, "model.safetensors")

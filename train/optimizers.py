@@ -21,17 +21,20 @@ class Optimizer:
     lr: float | None
     constants: dict[str, Any] = field(default_factory=dict)
     weight_decay: float = 0
+    #: The kinds of device on which PyTorch has a fused kernel for it.
     fused_on: tuple[str, ...] = ()
     #: What lets a CUDA graph capture its step. None means that it steps outside the graph.
     capture: dict[str, Any] | None = field(default_factory=lambda: {"capturable": True})
 
     def build(self, parameters: Iterable[Any], lr: float, weight_decay: float, device: torch.device) -> optim.Optimizer:
         """The optimizer of `parameters`, or of groups of them, in its fastest form for `device`."""
-        options = self.constants | {"fused" if device.type in self.fused_on else "foreach": True}
+        implementation = "fused" if device.type in self.fused_on else "foreach"
+        options = self.constants | {implementation: True}
         rate: float | torch.Tensor = lr
         if device.type == "cuda" and self.capture is not None:
+            options |= self.capture
             # A graph would freeze a float rate.
-            options, rate = options | self.capture, torch.tensor(lr, device=device)
+            rate = torch.tensor(lr, device=device)
         return self.kind(parameters, lr=rate, weight_decay=weight_decay, **options)
 
 

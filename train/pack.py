@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sentinode.arrays import Floats
 from sentinode.atomic import sole_writer, write_arrays
 from sentinode.data import PatchSet
 from sentinode.data.kaggle import SUBMISSION_COLUMNS, official_test_patches, submission_patches
@@ -17,11 +18,13 @@ from sentinode.formats.sweep import LOGITS, SUBMISSION, Cell, HeldOut, Outcome
 from sentinode.progress import SILENT, Progress
 from sentinode.scores import decisions, probabilities
 from sentinode.tables import write_table
+from sentinode.train.checkpoints import run_checkpoint, start_checkpoints
 from sentinode.train.frozen import shared_logits
 from sentinode.train.hardware import Hardware
+from sentinode.train.inheritance import record_seen_patches
 from sentinode.train.learner import Learner
 from sentinode.train.loop import fit, one_hot
-from sentinode.train.network import load_run, starting_weights
+from sentinode.train.network import scoring_network, starting_weights
 from sentinode.train.runs import existing_run, new_run
 
 # A worker that has just lost its parent or its cluster takes a moment to let go of its runs.
@@ -30,12 +33,13 @@ _LOCK_WAIT_S = 30
 
 @dataclass(frozen=True)
 class Pack:
-    """All that a worker needs, given the same paths."""
+    """All that a worker needs. On another machine, the paths must lead to the same files."""
 
     folder: Path
     cells: tuple[Cell, ...]
     data: DataRecord
     test_data: Path | None
+    #: The files, runs and bundles that cells start from, by the hash in their settings.
     weights: dict[str, Path]
     device: str
     threads: int | None
@@ -44,14 +48,20 @@ class Pack:
 
 def held_out_patches(split: Split, test_data: Path | None, limit: int | None, progress: Progress) -> PatchSet | None:
     """The labelled patches that a sweep reports on, if there are any."""
-    patches = official_test_patches(test_data, split.record.facts.shape, progress) if test_data else split.test
-    return None if patches is None or patches.labels is None else patches.sample(limit)
+    patches = split.test
+    if test_data is not None:
+        patches = official_test_patches(test_data, split.record.facts.shape, progress)
+    if patches is None or patches.labels is None:
+        return None
+    return patches.sample(limit)
 
 
 def patches_to_submit(data: DataRecord) -> PatchSet | None:
     """Kaggle's test patches, where the data is its download."""
-    wanted = data.facts.layout == "kaggle" and data.facts.positive is not None
-    return submission_patches(Path(data.path)) if wanted and Path(data.path, SAMPLE_SUBMISSION).exists() else None
+    is_download = data.facts.layout == "kaggle" and Path(data.path, SAMPLE_SUBMISSION).exists()
+    if not is_download or data.facts.positive is None:
+        return None
+    return submission_patches(Path(data.path))
 
 
 def run_pack(pack: Pack, progress: Progress) -> dict[str, Outcome]:
@@ -59,14 +69,18 @@ def run_pack(pack: Pack, progress: Progress) -> dict[str, Outcome]:
     hardware = Hardware.choose(pack.device, pack.threads, pack.workers)
     split = split_again(pack.data.facts, pack.data.path, pack.data.groups, cache=True)
     limit = pack.cells[0].settings.limit
-    scored = {"valid": split.valid.sample(limit)}
-    if (test := held_out_patches(split, pack.test_data, limit, SILENT)) is not None:
-        scored["test"] = test
+    valid = split.valid.sample(limit)
+    to_score = {
+        "valid": valid,
+        "test": held_out_patches(split, pack.test_data, limit, SILENT),
+        "submission": patches_to_submit(pack.data),
+    }
+    patch_sets = {name: patches for name, patches in to_score.items() if patches is not None}
     with ExitStack() as stack:
         for cell in pack.cells:
             stack.enter_context(sole_writer(cell.folder(pack.folder), _LOCK_WAIT_S))
-        _train(pack, split, scored["valid"], hardware, progress)
-        return _score(pack, scored, hardware, progress)
+        _train(pack, split, valid, hardware, progress)
+        return _score(pack, patch_sets, hardware, progress)
 
 
 def _train(pack: Pack, split: Split, valid: PatchSet, hardware: Hardware, progress: Progress) -> None:
@@ -74,52 +88,66 @@ def _train(pack: Pack, split: Split, valid: PatchSet, hardware: Hardware, progre
     targets = one_hot(patches.truth, len(pack.data.facts.classes))
     learners = []
     for cell in pack.cells:
-        folder, run = cell.folder(pack.folder), new_run(cell.settings, split, str(hardware))
-        if (existing_run(folder, run) or run).status == "running":
-            weights = starting_weights(cell.settings, pack.weights.get(cell.settings.weights))
-            learners.append(Learner(folder, run, targets, hardware, weights))
+        folder = cell.folder(pack.folder)
+        run = new_run(cell.settings, split, str(hardware))
+        weights = pack.weights.get(cell.settings.weights)
+        stored = existing_run(folder, run)
+        if stored is None:
+            record_seen_patches(folder, split, start_checkpoints(weights))
+        if stored is None or stored.status == "running":
+            learners.append(Learner(folder, run, targets, hardware, starting_weights(cell.settings, weights)))
     if learners:
         fit(learners, patches, valid, hardware, progress)
 
 
-def _score(pack: Pack, scored: dict[str, PatchSet], hardware: Hardware, progress: Progress) -> dict[str, Outcome]:
-    runs = {cell.name: Run.read(cell.folder(pack.folder)) for cell in pack.cells}
-    outcomes = {
-        name: Outcome(status="diverged", epochs=len(run.history), reason=f"not finite in epoch {len(run.history) + 1}")
-        for name, run in runs.items()
-        if run.status == "diverged"
-    }
-    finished = [cell for cell in pack.cells if cell.name not in outcomes]
-    networks = [load_run(cell.folder(pack.folder))[1] for cell in finished]
-    for network in networks:
-        hardware.place(network)
-    positive, kaggle = pack.data.facts.positive, patches_to_submit(pack.data)
-    sets = scored | ({"submission": kaggle} if kaggle else {})
-    found = {name: shared_logits(networks, patches, hardware, "Scoring", progress) for name, patches in sets.items()}
-    for number, cell in enumerate(finished):
-        folder, run = cell.folder(pack.folder), runs[cell.name]
-        logits = {name: each[number] for name, each in found.items()}
-        if not all(np.isfinite(values).all() for values in logits.values()):
-            outcomes[cell.name] = Outcome(
-                status="diverged", epochs=len(run.history), reason="not finite on test patches"
-            )
+def _score(pack: Pack, patch_sets: dict[str, PatchSet], hardware: Hardware, progress: Progress) -> dict[str, Outcome]:
+    """Each cell's outcome. The finished cells score each set of patches together."""
+    outcomes = {}
+    finished = []
+    networks = []
+    for cell in pack.cells:
+        folder = cell.folder(pack.folder)
+        run = Run.read(folder)
+        if run.status == "diverged":
+            epochs = len(run.history)
+            outcomes[cell.name] = Outcome(status="diverged", epochs=epochs, reason=f"not finite in epoch {epochs + 1}")
             continue
-        if kaggle:
-            chances = probabilities(logits.pop("submission"))[:, positive].tolist()
-            write_table(folder / SUBMISSION, SUBMISSION_COLUMNS, zip(sets["submission"].ids, chances, strict=True))
-        write_arrays(folder / LOGITS, **logits)
-        test = None
-        if "test" in logits:
-            test = HeldOut.of("checkpoint", logits["test"], decisions(logits["test"], positive), sets["test"].truth)
-        assert run.best is not None
-        outcomes[cell.name] = Outcome(
-            status="finished",
-            valid_auc=run.best.valid_auc,
-            valid_accuracy=run.best.valid_accuracy,
-            test=test,
-            best_epoch=run.best.epoch,
-            epochs=len(run.history),
-            steps_to_converge=run.best.steps,
-            seconds_to_converge=round(run.best.seconds, 2),
-        )
+        network = scoring_network(run_checkpoint(folder))
+        hardware.place(network)
+        finished.append(cell)
+        networks.append(network)
+
+    logits_by_set = {}
+    for name, patches in patch_sets.items():
+        logits_by_set[name] = shared_logits(networks, patches, hardware, "Scoring", progress)
+    for number, cell in enumerate(finished):
+        logits = {name: by_cell[number] for name, by_cell in logits_by_set.items()}
+        outcomes[cell.name] = _store_scores(cell.folder(pack.folder), logits, patch_sets)
     return outcomes
+
+
+def _store_scores(folder: Path, logits: dict[str, Floats], patch_sets: dict[str, PatchSet]) -> Outcome:
+    """Write a finished cell's logits and its submission, and return its outcome."""
+    run = Run.read(folder)
+    assert run.best is not None
+    positive = run.data.facts.positive
+    if not all(np.isfinite(values).all() for values in logits.values()):
+        return Outcome(status="diverged", epochs=len(run.history), reason="not finite on test patches")
+    if "submission" in logits:
+        tumour_probabilities = probabilities(logits["submission"])[:, positive].tolist()
+        rows = zip(patch_sets["submission"].ids, tumour_probabilities, strict=True)
+        write_table(folder / SUBMISSION, SUBMISSION_COLUMNS, rows)
+    write_arrays(folder / LOGITS, **{name: values for name, values in logits.items() if name != "submission"})
+    test = None
+    if "test" in logits:
+        test = HeldOut.of("checkpoint", logits["test"], decisions(logits["test"], positive), patch_sets["test"].truth)
+    return Outcome(
+        status="finished",
+        valid_auc=run.best.valid_auc,
+        valid_accuracy=run.best.valid_accuracy,
+        test=test,
+        best_epoch=run.best.epoch,
+        epochs=len(run.history),
+        steps_to_converge=run.best.steps,
+        seconds_to_converge=round(run.best.seconds, 2),
+    )

@@ -11,12 +11,13 @@ from sentinode.formats.bundle import bundle_folder
 from sentinode.formats.run import BEST_WEIGHTS, PUBLISHED_WEIGHTS, Run, TimmNetwork, TrainSettings
 from sentinode.formats.stored import explain
 from sentinode.train.augment import AUGMENTATIONS, COMPOSITES
-from sentinode.train.backbones import BACKBONES, backbone_of
+from sentinode.train.backbones import BACKBONES, Backbone, backbone_of
 from sentinode.train.checkpoints import Checkpoint, read_checkpoints
 from sentinode.train.optimizers import OPTIMIZERS
 from sentinode.train.stopping import LONG_PATIENCE
 from sentinode.train.timm_names import PREFIX, describe_timm
 
+_DEFAULT_BACKBONE = "resnet18"
 _GEOMETRY = ("turns", "centred_warp")
 _SCANNERS = ("wide_stain", "colour", "defocus", "sharpen", "noise", "jpeg")
 _ROBUST = {
@@ -61,34 +62,69 @@ def resolve(**chosen: Any) -> TrainSettings:
         chosen = _Chosen.model_validate(_given(chosen)).model_dump(exclude_unset=True)
     except ValidationError as error:
         raise UsageError(f"Invalid setting. {explain(error)}.") from None
-    recipe = chosen.setdefault("recipe", "robust")
-    check_choice("recipe", recipe, RECIPES)
-    path = weights_path(chosen.get("weights"))
+    values = _with_recipe(chosen)
+    path = weights_path(values.get("weights"))
     start = _only_checkpoint(path) if path and path.is_dir() else None
-    values: dict[str, Any] = {"backbone": start.settings.backbone if start else "resnet18"} | RECIPES[recipe] | chosen
+    if start is not None:
+        _keep_network_of(start, values)
+    values.setdefault("backbone", _DEFAULT_BACKBONE)
+    values["timm"] = _timm_network(values, values.pop("backbone_args", {}), start or path)
+
+    backbone = backbone_of(values["backbone"], values["timm"])
+    values.setdefault("lr", _default_rate(values, backbone, is_further_training=start is not None))
+    values.setdefault("weight_decay", OPTIMIZERS[values["optimizer"]].weight_decay)
+    if start is not None:
+        values["weights"] = start.weights_sha256
+    elif path is not None:
+        values["weights"] = sha256_of(path)
+    else:
+        values["weights"] = _published_or_none(values, backbone)
+    return TrainSettings.checked(**values)
+
+
+def _with_recipe(chosen: dict[str, Any]) -> dict[str, Any]:
+    """The user's choices, with their recipe's defaults for the rest."""
+    name = chosen.get("recipe", "robust")
+    check_choice("recipe", name, RECIPES)
+    recipe = RECIPES[name]
+    values = {"recipe": name} | recipe | chosen
     stopping = _given(chosen.get("stopping", {}))
     # LRBS watches accuracy, as its paper does, under any recipe.
-    values["stopping"] = ({} if stopping.get("rule") == "lrbs" else RECIPES[recipe].get("stopping", {})) | stopping
+    if stopping.get("rule") != "lrbs":
+        stopping = recipe.get("stopping", {}) | stopping
+    values["stopping"] = stopping
     check_choice("optimizer", values["optimizer"], OPTIMIZERS)
-    for name in values["augmentations"]:
-        check_choice("augmentation", name, [*AUGMENTATIONS, *COMPOSITES])
-    if start and start.settings.backbone != values["backbone"]:
-        raise UsageError(f"{path} holds weights for {start.settings.backbone}, not for {values['backbone']}.")
-    if start and start.settings.input_size:
+    for augmentation in values["augmentations"]:
+        check_choice("augmentation", augmentation, [*AUGMENTATIONS, *COMPOSITES])
+    return values
+
+
+def _keep_network_of(start: Checkpoint, values: dict[str, Any]) -> None:
+    """Put into `values` the backbone and the input size of the model to start from."""
+    backbone = values.setdefault("backbone", start.settings.backbone)
+    if backbone != start.settings.backbone:
+        raise UsageError(f"{start.folder} holds weights for {start.settings.backbone}, not for {backbone}.")
+    if start.settings.input_size:
         values.setdefault("input_size", start.settings.input_size)
-    values["timm"] = _timm_network(values, values.pop("backbone_args", {}), start or path)
-    backbone, optimizer = backbone_of(values["backbone"], values["timm"]), OPTIMIZERS[values["optimizer"]]
-    adamw_lr = _PROBE_RATE if values["timm"] and values.get("train_blocks") == 0 else backbone.adamw_lr
-    values.setdefault("lr", (optimizer.lr or adamw_lr) * (_FURTHER_RATE_FACTOR if start else 1))
-    values.setdefault("weight_decay", optimizer.weight_decay)
-    values.setdefault("weights", "pretrained" if backbone.hub_id or values["timm"] else "none")
-    if path is not None:
-        values["weights"] = start.weights_sha256 if start else sha256_of(path)
-    elif values["weights"] in PUBLISHED_WEIGHTS:
-        if not backbone.hub_id:
-            raise UsageError(f"{values['backbone']} has no published weights. Pass --weights none, or a file.")
-        values["weights"] = "pretrained" if values["timm"] else "imagenet"
-    return TrainSettings.checked(**values)
+
+
+def _default_rate(values: dict[str, Any], backbone: Backbone, *, is_further_training: bool) -> float:
+    rate = OPTIMIZERS[values["optimizer"]].lr
+    if rate is None:
+        is_timm_probe = values["timm"] is not None and values.get("train_blocks") == 0
+        rate = _PROBE_RATE if is_timm_probe else backbone.adamw_lr
+    return rate * _FURTHER_RATE_FACTOR if is_further_training else rate
+
+
+def _published_or_none(values: dict[str, Any], backbone: Backbone) -> str:
+    """What a run records as its `weights`, where they are no file of the user's."""
+    is_timm = values["timm"] is not None
+    default = "pretrained" if backbone.hub_id or is_timm else "none"
+    if values.get("weights", default) == "none":
+        return "none"
+    if not backbone.hub_id:
+        raise UsageError(f'{values["backbone"]} has no published weights. Pass `weights="none"`, or a file.')
+    return "pretrained" if is_timm else "imagenet"
 
 
 def _timm_network(
@@ -103,7 +139,7 @@ def _timm_network(
     if not isinstance(start, Checkpoint):
         return describe_timm(values["backbone"], start, arguments)
     network = start.settings.timm
-    if network and not arguments.items() <= network.arguments.items():
+    if network and any(item not in network.arguments.items() for item in arguments.items()):
         raise UsageError(f"{start.folder} was built with other backbone arguments, which it keeps. Leave them out.")
     return network
 
@@ -124,7 +160,7 @@ def weights_path(weights: str | Path | None) -> Path | None:
         return None
     path = bundle_folder(weights)
     if not path.exists():
-        raise InputError(f"{weights} does not exist. --weights takes a file, a run, a bundle, `pretrained` or `none`.")
+        raise InputError(f"{weights} does not exist. Give `weights=` a file, a run, a bundle, pretrained or none.")
     path = path.resolve()
     # A run's own file means the run, whose record says what the weights are.
     return path.parent if path.name == BEST_WEIGHTS and Run.is_in(path.parent) else path

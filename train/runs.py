@@ -1,5 +1,6 @@
 """Starting, continuing and refusing to overwrite a run."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,24 +8,26 @@ from typing import Any
 
 import torch
 
-from sentinode.atomic import sha256_of, sole_writer
+from sentinode.atomic import real_path, sha256_of, sole_writer
 from sentinode.data.splits import Split, split_data
 from sentinode.errors import InputError, Refusal, UnavailableError, UsageError, some
-from sentinode.formats.data import DataOptions
+from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.folds import OUT_OF_FOLD, Folds
 from sentinode.formats.run import BEST_WEIGHTS, EVENTS, RESUME_STATE, Run, TrainSettings
-from sentinode.formats.seen import INHERITED_PATCHES
+from sentinode.formats.seen import INHERITED_PATCHES, SPLIT_PATCHES
 from sentinode.progress import SILENT, Progress
 from sentinode.results import Claim, Output
 from sentinode.train.augment import COMPOSITES
 from sentinode.train.backbones import backbone_of
+from sentinode.train.checkpoints import TrainedModel, start_checkpoints
 from sentinode.train.hardware import Hardware
-from sentinode.train.learner import Learner, Teach
+from sentinode.train.inheritance import check_not_trained_on, record_seen_patches
+from sentinode.train.learner import Learner
 from sentinode.train.loop import fit, one_hot
-from sentinode.train.members import check_start_is_elsewhere, check_start_unseen, inherit_patches
 from sentinode.train.network import starting_network, starting_weights
 from sentinode.train.recipes import as_begun, resolve, weights_path
 from sentinode.train.stopping import why_rule_cannot_act
+from sentinode.train.teachers import teaching
 
 _RUN_FILES = (Run.FILE, RESUME_STATE, BEST_WEIGHTS)
 
@@ -54,7 +57,8 @@ def train(
     resolved = resolve(**settings)
     hardware = Hardware.choose(device, threads, workers, progress)
     split = split_data(data, options, groups=groups, progress=progress)
-    return train_run(Path(out), resolved, split, hardware, weights_path(settings.get("weights")), overwrite, progress)
+    weights = weights_path(settings.get("weights"))
+    return train_run(Path(out), resolved, split, hardware, weights, overwrite=overwrite, progress=progress)
 
 
 def train_run(
@@ -63,97 +67,127 @@ def train_run(
     split: Split,
     hardware: Hardware,
     weights: Path | None,
-    overwrite: bool,
-    progress: Progress,
-    teach: Teach | None = None,
+    *,
+    teachers: Sequence[TrainedModel] = (),
+    overwrite: bool = False,
+    progress: Progress = SILENT,
 ) -> Trained:
-    """Bring the run in `folder` to its end."""
-    check_start_is_elsewhere(weights, folder)
+    """Bring the run in `folder` to its end. `weights` is the user's file, run or bundle to start from."""
+    starts = start_checkpoints(weights)
+    sources = [*starts, *teachers]
+    check_sources_are_elsewhere(sources, folder)
     run = new_run(settings, split, str(hardware))
-    patches, valid = split.train.sample(settings.limit), split.valid.sample(settings.limit)
+    facts = run.data.facts
+    teach = teaching(teachers, facts, hardware, progress) if teachers else None
     with sole_writer(folder):
         try:
-            found = existing_run(folder, run)
+            stored = existing_run(folder, run)
         except InputError:
             if not overwrite:
                 raise
             # Whatever can still be refused is refused before anything is deleted.
-            check_start_unseen(weights, split, valid, SILENT)
-            starting_network(settings, run.data.facts, starting_weights(settings, weights))
+            check_not_trained_on(split.valid_digests, starts, split)
+            starting_network(settings, facts, starting_weights(settings, weights))
             remove_folds(folder)
             remove_run(folder)
-            found = None
-        if found and found.status != "running":
+            stored = None
+        if stored is None:
+            check_not_trained_on(split.valid_digests, starts, split, progress)
+            record_seen_patches(folder, split, sources)
+        elif stored.status != "running":
             progress.note(f"{folder} has already ended.")
-            return Trained(found, split.refused)
-        if found is None:
-            check_start_unseen(weights, split, valid, progress)
-            inherit_patches(weights, split, folder)
-        targets = one_hot(patches.truth, len(run.data.facts.classes))
+            return Trained(stored, split.refused)
+
+        patches = split.train.sample(settings.limit)
+        targets = one_hot(patches.truth, len(facts.classes))
         learner = Learner(folder, run, targets, hardware, starting_weights(settings, weights), teach)
         _announce(learner, len(patches), hardware, progress)
         try:
-            fit([learner], patches, valid, hardware, progress)
+            fit([learner], patches, split.valid.sample(settings.limit), hardware, progress)
         except torch.OutOfMemoryError:
-            raise UnavailableError("The GPU ran out of memory. Lower --batch-size.") from None
+            raise UnavailableError("The GPU ran out of memory. Lower `batch_size=`.") from None
     return Trained(learner.run, split.refused)
 
 
+def check_sources_are_elsewhere(sources: Sequence[TrainedModel], out: Path) -> None:
+    """Raise if replacing what is in `out` would delete the model to start from, or a teacher."""
+    for source in sources:
+        folder = real_path(source.folder)
+        is_a_fold_there = Folds.is_in(out) and folder.parent == real_path(out)
+        if is_a_fold_there or folder == real_path(out):
+            raise UsageError(
+                f"{source.folder} is a model to start from or to learn from. Name another folder with `out=`."
+            )
+
+
 def _announce(learner: Learner, patches: int, hardware: Hardware, progress: Progress) -> None:
-    settings, facts = learner.run.settings, learner.run.data.facts
+    settings = learner.run.settings
+    facts = learner.run.data.facts
     progress.note(f"Training {settings.backbone} on {patches:,} patches from epoch {learner.next_epoch} ({hardware}).")
     positive = "" if facts.positive is None else f"; the positive one is {facts.classes[facts.positive]}"
     progress.note(f"The classes are {some(facts.classes)}{positive}.")
     if settings.timm is not None and settings.input_size is None:
-        height, width = learner.judged.resized_to or (facts.height, facts.width)
+        height, width = learner.validated.resized_to or (facts.height, facts.width)
+        designed_height, designed_width = settings.timm.trained_size
         progress.note(
             f"The network takes each patch at {width} x {height} px, and was designed for "
-            f"{settings.timm.trained_size[1]} x {settings.timm.trained_size[0]}. See --input-size."
+            f"{designed_width} x {designed_height}. Choose another size with `input_size=`."
         )
-    idle_rule = why_rule_cannot_act(settings)
-    if idle_rule is not None:
-        progress.note(idle_rule)
+    warning = why_rule_cannot_act(settings)
+    if warning is not None:
+        progress.note(warning)
 
 
-def new_run(settings: TrainSettings, split: Split, trained_on: str) -> Run:
+def new_run(settings: TrainSettings, split: Split, trained_on: str = "") -> Run:
     """The record of a run that has not begun."""
-    shape, least = split.record.facts.shape, backbone_of(settings.backbone, settings.timm).min_side
-    if min(shape.height, shape.width) < least:
+    check_suits_data(settings, split.record.facts)
+    return Run(settings=settings, data=split.record, trained_on=trained_on)
+
+
+def check_suits_data(settings: TrainSettings, facts: DataFacts) -> None:
+    """Raise unless the backbone takes patches of this size, and the augmentations take these classes."""
+    shape = facts.shape
+    min_side = backbone_of(settings.backbone, settings.timm).min_side
+    if min(shape.height, shape.width) < min_side:
         raise UsageError(
-            f"{settings.backbone} needs at least {least} px, and the patches are {shape}. Try resnet18_small."
+            f"{settings.backbone} needs at least {min_side} px, and the patches are {shape}. Try resnet18_small."
         )
     composites = [name for name in settings.augmentations if name in COMPOSITES]
-    if composites and split.record.facts.positive is None:
+    if composites and facts.positive is None:
         raise UsageError(
-            f"The augmentation {composites[0]} needs two classes, one of them tumour. Use --recipe robust."
+            f'The augmentation {composites[0]} needs two classes, one of them tumour. Use `recipe="robust"`.'
         )
-    return Run(settings=settings, data=split.record, trained_on=trained_on)
 
 
 def existing_run(folder: Path, wanted: Run) -> Run | None:
     """The run in `folder`, unless there is none or its weights are gone. It must match `wanted`."""
     if Folds.is_in(folder):
-        raise InputError(f"{folder} holds folds. Give their number with --folds, change --out, or pass --overwrite.")
-    found = Run.read(folder) if Run.is_in(folder) else None
-    settings = as_begun(wanted.settings, found.settings) if found else wanted.settings
-    claim = Claim(dict(found.settings, data=found.data.facts)) if found else None
-    Output(folder, _RUN_FILES, dict(settings, data=wanted.data.facts), claim).check_same(overwrite=False)
-    if found is None:
+        raise InputError(
+            f"{folder} holds folds. To continue them, cross-validate with the same `folds=`. "
+            "Otherwise change `out=`, or pass `overwrite=True`."
+        )
+    if not Run.is_in(folder):
+        Output(folder, _RUN_FILES, made_with={}, claim=None).check_same(overwrite=False)
         return None
-    if found.status == "running":
-        return found
+    stored = Run.read(folder)
+    made_with = dict(as_begun(wanted.settings, stored.settings), data=wanted.data.facts)
+    claim = Claim(dict(stored.settings, data=stored.data.facts))
+    Output(folder, _RUN_FILES, made_with, claim).check_same(overwrite=False)
+    if stored.status == "running":
+        return stored
     # A kill just after the run's end leaves this behind.
     (folder / RESUME_STATE).unlink(missing_ok=True)
-    if found.best and not (folder / BEST_WEIGHTS).exists():
+    weights_file = folder / BEST_WEIGHTS
+    if stored.best and not weights_file.exists():
         return None
-    if found.best and sha256_of(folder / BEST_WEIGHTS) != found.weights_sha256:
-        raise InputError(f"{folder / BEST_WEIGHTS} has changed since training. Restore it, or pass --overwrite.")
-    return found
+    if stored.best and sha256_of(weights_file) != stored.weights_sha256:
+        raise InputError(f"{weights_file} has changed since training. Restore it, or pass `overwrite=True`.")
+    return stored
 
 
 def remove_run(folder: Path) -> None:
     """Delete a run's own files, and nothing else."""
-    for name in (*_RUN_FILES, EVENTS, INHERITED_PATCHES):
+    for name in (*_RUN_FILES, EVENTS, SPLIT_PATCHES, INHERITED_PATCHES):
         (folder / name).unlink(missing_ok=True)
 
 

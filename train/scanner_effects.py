@@ -11,6 +11,7 @@ from sentinode.arrays import Floats, Pixels
 # Optical density of haematoxylin, eosin and a residual, in red, green and blue (Ruifrok and Johnston, 2001).
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 _UNMIX = np.linalg.inv(_STAINS)
+# The optical density of each of the 256 levels.
 _DENSITY = (-np.log((np.arange(256) + 1) / 256)).astype(np.float32)
 
 
@@ -22,7 +23,8 @@ class StainJitter(A.ImageOnlyTransform):  # type: ignore[misc]
 
     def __init__(self, scale: float, shift: float, p: float) -> None:
         super().__init__(p=p)
-        self.scale, self.shift = scale, shift
+        self.scale = scale
+        self.shift = shift
 
     def get_params(self) -> dict[str, Any]:
         gain, offset = self.random_generator.uniform(-1, 1, (2, 3))
@@ -39,7 +41,8 @@ class StainStrength(A.ImageOnlyTransform):  # type: ignore[misc]
 
     def __init__(self, weakest: float, strongest: float, p: float) -> None:
         super().__init__(p=p)
-        self.weakest, self.strongest = weakest, strongest
+        self.weakest = weakest
+        self.strongest = strongest
 
     def get_params(self) -> dict[str, Any]:
         return {"strength": self.random_generator.uniform(self.weakest, self.strongest)}
@@ -60,13 +63,18 @@ class Defocus(A.ImageOnlyTransform):  # type: ignore[misc]
     def __init__(self, least_px: float, most_px: float, p: float) -> None:
         """The limits are of the kernel's standard deviation along its longer axis."""
         super().__init__(p=p)
-        self.least_px, self.most_px = least_px, most_px
+        self.least_px = least_px
+        self.most_px = most_px
 
     def get_params(self) -> dict[str, Any]:
-        numbers = self.random_generator
-        long_px = numbers.uniform(self.least_px, self.most_px)
-        short_px = long_px * numbers.uniform(0.2, 1) if numbers.random() < 0.25 else long_px
-        return {"kernel": blur_kernel(long_px, short_px, numbers.uniform(0, np.pi), disc=numbers.random() < 0.4)}
+        rng = self.random_generator
+        long_px = rng.uniform(self.least_px, self.most_px)
+        short_px = long_px
+        if rng.random() < 0.25:
+            short_px *= rng.uniform(0.2, 1)
+        angle = rng.uniform(0, np.pi)
+        is_disc = rng.random() < 0.4
+        return {"kernel": blur_kernel(long_px, short_px, angle, disc=is_disc)}
 
     def apply(self, img: Pixels, kernel: Floats, **params: Any) -> Any:
         return cv2.filter2D(img, -1, kernel)
@@ -108,11 +116,11 @@ class SensorNoise(A.ImageOnlyTransform):  # type: ignore[misc]
         self.most_levels = most_levels
 
     def get_params_dependent_on_data(self, params: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
-        numbers = self.random_generator
+        rng = self.random_generator
         height, width = params["shape"][:2]
-        channels = 1 if numbers.random() < 0.4 else 3
-        noise = numbers.standard_normal((height, width, channels), np.float32)
-        return {"noise": noise * float(numbers.uniform(1, self.most_levels))}
+        channels = 1 if rng.random() < 0.4 else 3
+        noise = rng.standard_normal((height, width, channels), np.float32)
+        return {"noise": noise * float(rng.uniform(1, self.most_levels))}
 
     def apply(self, img: Pixels, noise: Floats, **params: Any) -> Any:
         return (img + noise).round().clip(0, 255).astype(np.uint8)

@@ -5,7 +5,9 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 
-def _unit(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, padding: int = 0, groups: int = 1) -> nn.Module:
+def _conv_unit(
+    inputs: int, outputs: int, kernel: int = 3, stride: int = 1, padding: int = 0, groups: int = 1
+) -> nn.Module:
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, padding, groups=groups, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
@@ -15,7 +17,8 @@ def vgg16() -> list[nn.Module]:
     blocks: list[nn.Module] = []
     inputs = 3
     for width, depth in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
-        units = [_unit(width if index else inputs, width, padding=1) for index in range(depth)]
+        units = [_conv_unit(inputs, width, padding=1)]
+        units += [_conv_unit(width, width, padding=1) for _ in range(depth - 1)]
         blocks.append(nn.Sequential(*units, nn.MaxPool2d(2, ceil_mode=True)))
         inputs = width
     return blocks
@@ -25,9 +28,11 @@ def mobilenet() -> list[nn.Module]:
     """MobileNet (version 1), with a stem that keeps the full resolution."""
 
     def separable(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
-        return nn.Sequential(_unit(inputs, inputs, 3, stride, 1, groups=inputs), _unit(inputs, outputs, 1))
+        depthwise = _conv_unit(inputs, inputs, stride=stride, padding=1, groups=inputs)
+        pointwise = _conv_unit(inputs, outputs, kernel=1)
+        return nn.Sequential(depthwise, pointwise)
 
-    blocks: list[nn.Module] = [nn.Sequential(_unit(3, 32, padding=1), separable(32, 64))]
+    blocks: list[nn.Module] = [nn.Sequential(_conv_unit(3, 32, padding=1), separable(32, 64))]
     for width, depth in ((128, 2), (256, 2), (512, 6), (1024, 2)):
         rest = [separable(width, width) for _ in range(depth - 1)]
         blocks.append(nn.Sequential(separable(width // 2, width, stride=2), *rest))
@@ -60,14 +65,16 @@ def student(widths: tuple[int, int, int, int, int] = (48, 64, 128, 160, 224)) ->
     """
     stem, second, third, fourth, last = widths
     blocks: list[nn.Module] = [
-        _unit(3, stem, kernel=4, stride=2),
-        nn.Sequential(_unit(stem, second, stride=2), _unit(second, second)),
-        nn.Sequential(_unit(second, third, stride=2), _unit(third, third)),
-        nn.Sequential(_unit(third, fourth), _unit(fourth, last, kernel=4, stride=2)),
+        _conv_unit(3, stem, kernel=4, stride=2),
+        nn.Sequential(_conv_unit(stem, second, stride=2), _conv_unit(second, second)),
+        nn.Sequential(_conv_unit(second, third, stride=2), _conv_unit(third, third)),
+        nn.Sequential(_conv_unit(third, fourth), _conv_unit(fourth, last, kernel=4, stride=2)),
     ]
-    for layer in [layer for block in blocks for layer in block.modules()]:
+    # Lists, because tying a weight changes its layer's modules and parameters.
+    for layer in list(nn.ModuleList(blocks).modules()):
         for name, parameter in list(layer.named_parameters(recurse=False)):
-            parametrize.register_parametrization(layer, name, _Turned(reads_pixels=parameter.shape[1:2] == (3,)))
+            reads_pixels = parameter.ndim == 4 and parameter.shape[1] == 3
+            parametrize.register_parametrization(layer, name, _Turned(reads_pixels))
     return blocks
 
 

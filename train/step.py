@@ -29,50 +29,62 @@ class Step:
         if hardware.is_gpu:
             # The first steps, and each epoch's last, are meant to run outside the graph.
             warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
-        self._network, self._hardware = network, hardware
+        self._network = network
+        self._hardware = hardware
         self._optimizer_in_graph = row.capture is not None
+        # By batch size.
         self._eager_steps: Counter[int] = Counter()
         self._graph: torch.cuda.CUDAGraph | None = None
-        self._inputs: tuple[Tensor, ...] = ()
+        # The graph reads each batch from these.
+        self._graph_inputs = torch.empty(0)
+        self._graph_targets = torch.empty(0)
         self._gradients: list[Tensor | None] = []
 
-    def __call__(self, pixels: Tensor, targets: Tensor, lr: float, *, usual_size: bool) -> None:
-        """Learn from pixels, as the frozen blocks leave them, and probabilities [n,classes]. Odd sizes run eagerly."""
+    def __call__(self, inputs: Tensor, targets: Tensor, lr: float, *, usual_size: bool) -> None:
+        """Learn from the frozen stages' output, and from [n,classes] probabilities. Odd sizes run eagerly."""
         for group in self.optimizer.param_groups:
             if isinstance(group["lr"], Tensor):
                 group["lr"].fill_(lr)
             else:
                 group["lr"] = lr
-        if self._hardware.is_gpu and usual_size and self._eager_steps[len(pixels)] >= _STEPS_BEFORE_CAPTURE:
-            self._replay(pixels, targets)
+        if self._hardware.is_gpu and usual_size and self._eager_steps[len(inputs)] >= _STEPS_BEFORE_CAPTURE:
+            self._replay(inputs, targets)
             return
-        self._eager_steps[len(pixels)] += 1
-        self._backward(pixels, targets)
+        self._eager_steps[len(inputs)] += 1
+        self._backward(inputs, targets)
         self.optimizer.step()
         self.optimizer.zero_grad()
 
-    def _backward(self, pixels: Tensor, targets: Tensor) -> None:
+    def _backward(self, inputs: Tensor, targets: Tensor) -> None:
         with self._hardware.autocast():
-            logits = self._network.from_frozen(pixels, self.generator)
+            logits = self._network.from_frozen(inputs, self.generator)
         loss = functional.cross_entropy(logits, targets)
         loss.backward()
-        self.loss_sum += loss.detach() * len(pixels)
+        self.loss_sum += loss.detach() * len(inputs)
 
-    def _replay(self, pixels: Tensor, targets: Tensor) -> None:
-        if self._graph is None or self._inputs[0].shape != pixels.shape:
-            self._graph, self._inputs = torch.cuda.CUDAGraph(), (pixels.clone(), targets.clone())
-            if torch.__version__ < "2.14":
-                self._graph.register_generator_state(self.generator)
-            # Each learner captures on its own stream, because cuBLAS keeps one workspace for each stream.
-            # The loader's pinning thread goes on calling CUDA meanwhile.
-            with torch.cuda.graph(self._graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"):
-                self._backward(*self._inputs)
-                if self._optimizer_in_graph:
-                    self.optimizer.step()
-            self._gradients = [parameter.grad for parameter in self._parameters]
-            self.optimizer.zero_grad()
-        self._inputs[0].copy_(pixels)
-        self._inputs[1].copy_(targets)
+    def _capture(self, inputs: Tensor, targets: Tensor) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        self._graph_inputs = inputs.clone()
+        self._graph_targets = targets.clone()
+        if torch.__version__ < "2.14":
+            graph.register_generator_state(self.generator)
+        # Each learner captures on its own stream, because cuBLAS keeps one workspace for each stream.
+        # The loader's pinning thread goes on calling CUDA meanwhile.
+        with torch.cuda.graph(graph, stream=torch.cuda.current_stream(), capture_error_mode="thread_local"):
+            self._backward(self._graph_inputs, self._graph_targets)
+            if self._optimizer_in_graph:
+                self.optimizer.step()
+        self._gradients = [parameter.grad for parameter in self._parameters]
+        self.optimizer.zero_grad()
+        return graph
+
+    def _replay(self, inputs: Tensor, targets: Tensor) -> None:
+        if self._graph is None or self._graph_inputs.shape != inputs.shape:
+            # The old graph's memory is freed before the new one takes its own.
+            self._graph = None
+            self._graph = self._capture(inputs, targets)
+        self._graph_inputs.copy_(inputs)
+        self._graph_targets.copy_(targets)
         self._graph.replay()
         if not self._optimizer_in_graph:
             for parameter, gradient in zip(self._parameters, self._gradients, strict=True):

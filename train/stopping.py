@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from sentinode.formats.run import Epoch, Stopping, TrainSettings
 
 #: The default patience. A short run would end before the long one ran out.
-LONG_PATIENCE, _SHORT_PATIENCE = 10, 3
+LONG_PATIENCE = 10
+_SHORT_PATIENCE = 3
 _SHORT_RUN_EPOCHS = 15
 
 
 @dataclass
-class Verdict:
+class RuleState:
     """What the validation curve so far means for the next epoch."""
 
     batch_size: int
@@ -25,7 +26,9 @@ def watched(rule: Stopping, epoch: Epoch) -> float:
     """The figure that the rule follows; higher is better. Where AUC is undefined, loss stands in."""
     if rule.watch == "accuracy":
         return epoch.valid_accuracy
-    return epoch.valid_auc if rule.watch == "auc" and epoch.valid_auc is not None else -epoch.valid_loss
+    if rule.watch == "auc" and epoch.valid_auc is not None:
+        return epoch.valid_auc
+    return -epoch.valid_loss
 
 
 def stopping_rule(settings: TrainSettings) -> Stopping:
@@ -37,53 +40,77 @@ def stopping_rule(settings: TrainSettings) -> Stopping:
 
 def why_rule_cannot_act(settings: TrainSettings) -> str | None:
     """A sentence, if the user asked for a rule or a patience that the run is too short for."""
-    asked = settings.stopping.rule == "lrbs" or (settings.stopping.rule == "early" and settings.stopping.patience)
-    if not asked or _patience(stopping_rule(settings), 0) < settings.epochs - 1:
+    rule = settings.stopping
+    is_asked_for = rule.rule == "lrbs" or (rule.rule == "early" and rule.patience is not None)
+    # The first epoch is a gain, and acting after the last would change nothing.
+    can_act = _patience(stopping_rule(settings), actions=0) < settings.epochs - 1
+    if can_act or not is_asked_for:
         return None
-    name = "LRBS" if settings.stopping.rule == "lrbs" else "Early stopping"
-    return f"{name} cannot act within {settings.epochs} epochs. Raise --epochs, or lower --patience."
+    name = "LRBS" if rule.rule == "lrbs" else "Early stopping"
+    return f"{name} cannot act within {settings.epochs} epochs. Raise `epochs=`, or lower the patience."
 
 
-def judge(rule: Stopping, batch_size: int, curve: Iterable[float]) -> Verdict:
+def replay(rule: Stopping, batch_size: int, curve: Iterable[float]) -> RuleState:
     """Replay a validation curve, one value an epoch. A NaN is never a gain."""
-    verdict = Verdict(batch_size)
+    state = RuleState(batch_size)
     best = -math.inf
-    stale = waited = actions = 0
+    epochs_without_gain = 0
+    # Since the last gain or the last action.
+    epochs_waited = 0
+    actions = 0
     for epoch, value in enumerate(curve, 1):
-        stale, waited = stale + 1, waited + 1
         if value > best:
-            best, verdict.best_epoch, stale, waited = value, epoch, 0, 0
+            best = value
+            state.best_epoch = epoch
+            epochs_without_gain = 0
+            epochs_waited = 0
+        else:
+            epochs_without_gain += 1
+            epochs_waited += 1
         if rule.rule == "early":
-            verdict.stop = stale >= _patience(rule, 0)
+            state.stop = epochs_without_gain >= _patience(rule, actions=0)
         elif rule.rule == "lrbs":
-            if waited >= _patience(rule, actions):
-                _act(rule, rule.actions[actions % len(rule.actions)], verdict)
-                actions, waited = actions + 1, 0
-            verdict.stop = 0 < rule.last_action <= actions or 0 < rule.last_stale_epoch <= stale
-    return verdict
+            if epochs_waited >= _patience(rule, actions):
+                _act(rule, rule.actions[actions % len(rule.actions)], state)
+                actions += 1
+                epochs_waited = 0
+            is_out_of_actions = _has_reached(actions, rule.last_action)
+            state.stop = is_out_of_actions or _has_reached(epochs_without_gain, rule.last_stale_epoch)
+    return state
+
+
+def _has_reached(count: int, limit: int) -> bool:
+    """A limit of zero means never."""
+    return limit > 0 and count >= limit
 
 
 def _patience(rule: Stopping, actions: int) -> int:
+    """LRBS divides its patience by gamma at each action."""
     first = rule.patience or LONG_PATIENCE
     if not actions:
         return first
-    cut = first / rule.gamma ** min(actions, 100)
-    return max(math.ceil(cut) if rule.rounding == "up" else round(cut), rule.min_patience)
+    # The cap keeps the power from overflowing.
+    divided = first / rule.gamma ** min(actions, 100)
+    rounded = math.ceil(divided) if rule.rounding == "up" else round(divided)
+    return max(rounded, rule.min_patience)
 
 
-def _act(rule: Stopping, action: str, verdict: Verdict) -> None:
+def _act(rule: Stopping, action: str, state: RuleState) -> None:
     if action == "rate":
-        verdict.rate_factor *= rule.rate_factor
+        state.rate_factor *= rule.rate_factor
     else:
-        grown = verdict.batch_size * rule.batch_factor + rule.batch_step
-        verdict.batch_size = max(verdict.batch_size, min(grown, rule.batch_cap))
+        grown = state.batch_size * rule.batch_factor + rule.batch_step
+        state.batch_size = max(state.batch_size, min(grown, rule.batch_cap))
 
 
 def scheduled_rate(settings: TrainSettings, start: float, stop: float) -> float:
     """The rate for the step that takes training from `start` to `stop`, both in epochs."""
-    rate = settings.lr * min(1.0, stop / settings.warmup_epochs if settings.warmup_epochs else 1.0)
+    rate = settings.lr
+    if stop < settings.warmup_epochs:
+        rate *= stop / settings.warmup_epochs
     if settings.schedule == "cosine":
         return rate * (1 + math.cos(math.pi * start / settings.epochs)) / 2
     if settings.schedule == "milestones":
-        return rate * settings.milestone_factor ** sum(start >= epoch for epoch in settings.milestones)
+        passed = sum(start >= epoch for epoch in settings.milestones)
+        return rate * settings.milestone_factor**passed
     return rate

@@ -23,12 +23,15 @@ def stream_key(settings: TrainSettings) -> tuple[object, ...]:
 
 
 class _Chunks(Dataset[tuple[Tensor, Tensor]]):
+    """A chunk's key is its epoch, and the indices of its patches."""
+
     def __init__(self, patches: PatchSet, settings: TrainSettings, positive: int | None) -> None:
-        self._patches, self._positive = patches, positive
+        self._patches = patches
+        self._positive = positive
         self._augment = Augmenter(settings.augmentations, settings.seed)
 
     def __getitem__(self, key: tuple[int, Ints]) -> tuple[Tensor, Tensor]:
-        # A patch is too small to share among threads, and the cores are spoken for.
+        # A patch is too small to share among threads, and training needs the cores.
         cv2.setNumThreads(0)
         epoch, samples = key
         chunk = self._patches[samples]
@@ -44,7 +47,10 @@ class Stream:
     def __init__(
         self, patches: PatchSet, settings: TrainSettings, hardware: Hardware, positive: int | None = None
     ) -> None:
-        self._count, self._seed, self._device = len(patches), settings.seed, hardware.device
+        self._count = len(patches)
+        self._seed = settings.seed
+        self._device = hardware.device
+        # The loader reads this list afresh for each epoch, so its workers can stay alive.
         self._keys: list[tuple[int, Ints]] = []
         workers = min(hardware.workers, len(patches) // CHUNK)
         self._loader = DataLoader(
@@ -56,8 +62,11 @@ class Stream:
             pin_memory=hardware.is_gpu,
         )
 
+    def __len__(self) -> int:
+        return self._count
+
     def epoch(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """On the device: uint8 [n,H,W,3] pixels, and [n] places in the patch set."""
+        """On the device: uint8 [n,H,W,3] pixels, and [n] indices in the patch set."""
         order = np.random.default_rng((self._seed, epoch)).permutation(self._count)
         self._keys[:] = [(epoch, order[start : start + CHUNK]) for start in range(0, self._count, CHUNK)]
         for pixels, samples in self._loader:

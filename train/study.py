@@ -22,6 +22,8 @@ from sentinode.train.recipes import resolve, weights_path
 from sentinode.wording import count
 
 MAX_CELLS = 10_000
+# Of a label in a cell's name. A longer one keeps its end.
+_MAX_LABEL_LENGTH = 40
 _SHIPPED = Path(__file__).parent / "studies"
 
 
@@ -41,10 +43,13 @@ class Grid:
     """All of a study's cells at one scale. A plan is a slice of them, and a folder may hold several slices."""
 
     def __init__(self, path: Path, study: _Study, epochs: int | None, limit: int | None) -> None:
-        self._path, self._study, self._epochs, self._limit = path, study, epochs, limit
+        self._path = path
+        self._study = study
+        self._epochs = epochs
+        self._limit = limit
         #: For each axis, the settings that each of its labels stands for.
         self.axes = {key: _choices(path, key, values) for key, values in study.axes.items()}
-        #: The files, runs and bundles that the cells made so far start from, by their hash.
+        #: The files, runs and bundles that the cells planned so far start from, by their hash.
         self.weights: dict[str, Path] = {}
         self._resolved: dict[tuple[str, ...], TrainSettings] = {}
 
@@ -80,24 +85,27 @@ class Grid:
             self.weights[settings.weights] = start
         return settings
 
-    def place(self, cell: Cell) -> tuple[int, ...]:
+    def sort_key(self, cell: Cell) -> tuple[int, ...]:
         """A key that sorts cells into the study's order."""
-        return *(list(self.axes[key]).index(label) for key, label in cell.axes.items()), cell.settings.seed
+        positions = [list(self.axes[key]).index(label) for key, label in cell.axes.items()]
+        return (*positions, cell.settings.seed)
 
     def scaled_down(self, cells: Sequence[Cell]) -> tuple[str, ...]:
         """Each way in which `cells` are less than the study."""
         ways = []
-        whole = math.prod(map(len, self.axes.values())) * self._study.seeds
-        if len(cells) < whole:
-            ways.append(f"{len(cells)} of the study's {whole} cells")
+        study_size = _combination_count(self.axes) * self._study.seeds
+        if len(cells) < study_size:
+            ways.append(f"{len(cells)} of the study's {study_size} cells")
         narrowed = []
         for key, choices in self.axes.items():
             used = {cell.axes[key] for cell in cells}
-            if len(used) < len(choices):
-                narrowed.append(f"{key}={','.join(label for label in choices if label in used)}")
+            labels = [label for label in choices if label in used]
+            if len(labels) < len(choices):
+                narrowed.append(f"{key}={','.join(labels)}")
         if narrowed:
             ways.append(f"only {', '.join(narrowed)}")
-        seeds = max(Counter(tuple(cell.axes.values()) for cell in cells).values())
+        seeds_by_setting = Counter(tuple(cell.axes.values()) for cell in cells)
+        seeds = max(seeds_by_setting.values())
         if seeds < self._study.seeds:
             ways.append(f"{seeds} of {self._study.seeds} seeds")
         if self._epochs is not None and any(self._epochs < self.settings(cell.axes).epochs for cell in cells):
@@ -125,13 +133,13 @@ def plan_sweep(
     seeds: int | None = None,
 ) -> Plan:
     """The plan of a shipped study or a TOML file, scaled down by the other arguments."""
-    path, found = _read(str(study))
+    path, content = _read(str(study))
     if seeds is not None and seeds < 1:
-        raise UsageError("--seeds must be at least 1.")
-    grid = Grid(path, found, epochs, limit)
+        raise UsageError("The number of seeds must be at least 1.")
+    grid = Grid(path, content, epochs, limit)
     axes = _narrowed(grid.axes, only)
-    repeats = seeds or found.seeds
-    size = math.prod(map(len, axes.values())) * repeats
+    repeats = seeds or content.seeds
+    size = _combination_count(axes) * repeats
     if size > MAX_CELLS:
         raise InputError(f"{path} makes {size:,} cells; the limit is {MAX_CELLS:,}.")
     cells = []
@@ -139,24 +147,33 @@ def plan_sweep(
         labels = dict(zip(axes, combination, strict=True))
         first_seed = grid.settings(labels).seed
         cells += [grid.cell(labels, seed) for seed in range(first_seed, first_seed + repeats)]
+    _check_folder_names(path, grid, cells)
+    sweep = Sweep(
+        title=content.title or path.stem,
+        citation=content.citation,
+        findings=content.findings,
+        published=_published(path.parent / content.published) if content.published else (),
+        scaled_down=grid.scaled_down(cells),
+        cells=tuple(cells),
+    )
+    return Plan(sweep, content.data, grid)
+
+
+def _combination_count(axes: dict[str, dict[str, Any]]) -> int:
+    return math.prod(len(choices) for choices in axes.values())
+
+
+def _check_folder_names(path: Path, grid: Grid, cells: Sequence[Cell]) -> None:
+    """Each cell needs a folder of its own, in a later slice too, and on a file system that ignores case."""
     for key, choices in grid.axes.items():
         if len({_name_part(label).lower() for label in choices}) < len(choices):
             raise InputError(f"{path} has values on the axis {key!r} that make the same folder name. Rename one.")
     if len({cell.name.lower() for cell in cells}) < len(cells):
         raise InputError(f"{path} has values that make the same folder name for two cells. Rename one.")
-    sweep = Sweep(
-        title=found.title or path.stem,
-        citation=found.citation,
-        findings=found.findings,
-        published=_published(path.parent / found.published) if found.published else (),
-        scaled_down=grid.scaled_down(cells),
-        cells=tuple(cells),
-    )
-    return Plan(sweep, found.data, grid)
 
 
 def _name_part(label: str) -> str:
-    return folder_name(label)[-40:].lstrip(".-")
+    return folder_name(label)[-_MAX_LABEL_LENGTH:].lstrip(".-")
 
 
 def _read(study: str) -> tuple[Path, _Study]:
@@ -173,10 +190,9 @@ def _read(study: str) -> tuple[Path, _Study]:
 
 def _published(path: Path) -> tuple[Published, ...]:
     columns = list(Published.model_fields)
+    rows = [dict(zip(columns, row, strict=True)) for row in read_table(path, *columns)]
     try:
-        return tuple(
-            Published.model_validate(dict(zip(columns, row, strict=True))) for row in read_table(path, *columns)
-        )
+        return tuple(Published.model_validate(row) for row in rows)
     except ValidationError as error:
         raise InputError(f"{path} has a cell that cannot be read. {explain(error)}.") from None
 
@@ -192,20 +208,21 @@ def _choices(path: Path, key: str, values: list[Any] | dict[str, dict[str, Any]]
 
 
 def _narrowed(axes: dict[str, dict[str, Any]], only: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """The axes with only the values that terms such as `lr=0.1,0.01` ask for. An axis with no term keeps all."""
     wanted: dict[str, set[str]] = {}
     for term in only:
         key, _, values = term.partition("=")
         key = key.strip().replace("batch-size", "batch_size")
-        check_choice("axis in --only", key, axes)
+        check_choice("axis", key, axes)
         labels = {_canonical(label): label for label in axes[key]}
         for value in values.split(","):
             label = labels.get(_canonical(value), value)
             check_choice(key, label, axes[key])
             wanted.setdefault(key, set()).add(label)
-    return {
-        key: {label: settings for label, settings in choices.items() if label in wanted.get(key, choices)}
-        for key, choices in axes.items()
-    }
+    narrowed = dict(axes)
+    for key, wanted_labels in wanted.items():
+        narrowed[key] = {label: settings for label, settings in axes[key].items() if label in wanted_labels}
+    return narrowed
 
 
 def _canonical(label: str) -> float | str:
@@ -217,18 +234,23 @@ def _canonical(label: str) -> float | str:
 
 
 def _merged(*layers: dict[str, Any]) -> dict[str, Any]:
+    """Later layers win. Tables, such as `stopping`, are merged key by key."""
     merged: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            both = isinstance(value, dict) and isinstance(merged.get(key), dict)
-            merged[key] = merged[key] | value if both else value
+            if isinstance(value, dict) and isinstance(merged.get(key), dict):
+                merged[key] = merged[key] | value
+            else:
+                merged[key] = value
     return merged
 
 
 def _scaled(settings: TrainSettings, seed: int, epochs: int | None, limit: int | None) -> TrainSettings:
-    values = settings.model_dump() | {"seed": seed, "limit": settings.limit if limit is None else limit}
+    values = settings.model_dump() | {"seed": seed}
+    if limit is not None:
+        values["limit"] = limit
     if epochs is not None and epochs < settings.epochs:
         values["epochs"] = epochs
         if settings.schedule == "milestones":
-            values["milestones"] = [max(1, round(at * epochs / settings.epochs)) for at in settings.milestones]
+            values["milestones"] = [max(1, round(epoch * epochs / settings.epochs)) for epoch in settings.milestones]
     return TrainSettings.checked(**values)

@@ -1,6 +1,7 @@
 """A sweep's last steps: test its winners as engines, and write the report.
 
-They belong to the stages above training. This is the one module that imports upward, and only when it is called.
+Both belong to the stages above training. So that `run_sweep` does all that its command does, this one module imports
+from those stages, and only when it is called.
 """
 
 from pathlib import Path

@@ -15,18 +15,19 @@ from sentinode.data.splits import Split, split_data
 from sentinode.data.survey import survey
 from sentinode.errors import InputError, Refusal, UsageError
 from sentinode.formats.data import DataOptions
-from sentinode.formats.sweep import LABELS, SLIDES, Cell, Outcome, Sweep
+from sentinode.formats.sweep import LABELS, RUNS, SLIDES, Cell, Outcome, Sweep
 from sentinode.isolation import JobFailed, call_isolated
 from sentinode.progress import SILENT, Progress
+from sentinode.train.checkpoints import start_checkpoints
 from sentinode.train.hardware import Hardware
-from sentinode.train.members import check_start_unseen
+from sentinode.train.inheritance import check_not_trained_on
 from sentinode.train.network import starting_network, starting_weights
 from sentinode.train.pack import Pack, held_out_patches, patches_to_submit, run_pack
-from sentinode.train.runs import new_run
+from sentinode.train.runs import check_suits_data
 from sentinode.train.stream import stream_key
 from sentinode.train.study import Plan
 from sentinode.train.sweep_ending import end_sweep
-from sentinode.train.sweep_folder import cells_to_run, continued
+from sentinode.train.sweep_folder import cells_to_run, continued, earlier_test_data
 
 DEFAULT_PACK = 6
 
@@ -66,23 +67,18 @@ def run_sweep(
     Failed cells are tried again. With `engines`, each backbone's winner is exported, and tested as an engine.
     """
     folder = real_path(Path(out))
-    given = {name: value for name, value in (("positive", positive), ("spacing_um", spacing_um)) if value is not None}
-    options = DataOptions.checked(**plan.options.model_dump() | given)
+    options = _data_options(plan, positive, spacing_um)
     with sole_writer(folder):
         if dry_run:
-            # A dry run deletes nothing, whatever else was asked, and leaves a begun sweep's record as it is.
-            sweep = continued(folder, plan.sweep, plan.grid, overwrite=False)
-            if sweep.data is None:
-                sweep.write(folder)
-            else:
-                sweep.write_results(folder)
-            return Swept(sweep)
+            return Swept(_write_plan(folder, plan))
         if cluster is None:
+            # A device that cannot be used is refused now, and not by each pack.
             Hardware.choose(device, threads, workers, progress)
         split = split_data(data, options, groups=groups, progress=progress)
-        _check_cells(plan, split, progress)
-        official = Path(test_data).resolve() if test_data else None
-        sweep, test = _with_data(plan.sweep, split, official, progress)
+        _check_starts(plan, split, folder, progress)
+        _check_cells(plan, split)
+        pcam = Path(test_data).resolve() if test_data else earlier_test_data(folder, split.record.facts)
+        sweep, test = _with_data(plan.sweep, split, pcam, progress)
         sweep = continued(folder, sweep, plan.grid, overwrite)
         _write_labels(folder, split.valid.sample(_shared_limit(sweep)), test)
         sweep.write(folder)
@@ -93,10 +89,12 @@ def run_sweep(
         on_ray = Cluster(cluster, use_gpus=device != "cpu", threads=threads) if cluster and missing else nullcontext()
         with on_ray as ray:
             pack_threads = ray.threads if ray else threads
-            blank = Pack(folder, (), split.record, official, plan.grid.weights, device, pack_threads, workers)
-            packs = [replace(blank, cells=cells) for cells in _packed(missing, pack or DEFAULT_PACK)]
+            packs = [
+                Pack(folder, cells, split.record, pcam, plan.grid.weights, device, pack_threads, workers)
+                for cells in _packed(missing, pack or DEFAULT_PACK)
+            ]
             done = 0
-            for outcomes in _run(packs, ray, progress):
+            for outcomes in _run_packs(packs, ray, progress):
                 sweep = sweep.with_outcomes(outcomes)
                 sweep.write(folder)
                 done += len(outcomes)
@@ -105,22 +103,49 @@ def run_sweep(
     return Swept(sweep, test, split.refused, report)
 
 
-def _check_cells(plan: Plan, split: Split, progress: Progress) -> None:
+def _data_options(plan: Plan, positive: str | None, spacing_um: float | None) -> DataOptions:
+    """The study's options, with the caller's in their place where they are given."""
+    values = plan.options.model_dump()
+    if positive is not None:
+        values["positive"] = positive
+    if spacing_um is not None:
+        values["spacing_um"] = spacing_um
+    return DataOptions.checked(**values)
+
+
+def _write_plan(folder: Path, plan: Plan) -> Sweep:
+    """A dry run deletes nothing, whatever else was asked, and leaves a begun sweep's record as it is."""
+    sweep = continued(folder, plan.sweep, plan.grid, overwrite=False)
+    if sweep.data is None:
+        sweep.write(folder)
+    else:
+        sweep.write_results(folder)
+    return sweep
+
+
+def _check_starts(plan: Plan, split: Split, folder: Path, progress: Progress) -> None:
+    """Refuse to start from a model that has learned the validation patches, or that this sweep could replace."""
+    for weights in plan.grid.weights.values():
+        starts = start_checkpoints(weights)
+        check_not_trained_on(split.valid_digests, starts, split, progress)
+        if any(real_path(start.folder).parent == folder / RUNS for start in starts):
+            raise UsageError(f"The study starts from {weights}, a cell of {folder}. Name another folder with `out=`.")
+
+
+def _check_cells(plan: Plan, split: Split) -> None:
     """Refuse now what a cell would refuse hours later, and download what the cells need."""
-    for start in plan.grid.weights.values():
-        check_start_unseen(start, split, split.valid, progress)
     built = set()
     for cell in plan.sweep.cells:
         settings = cell.settings
-        new_run(settings, split, "")
+        check_suits_data(settings, split.record.facts)
         start_from = starting_weights(settings, plan.grid.weights.get(settings.weights))
-        network = settings.model_dump_json(include={"timm", "input_size", "weights", "train_blocks"})
+        network_key = settings.model_dump_json(include={"timm", "input_size", "weights", "train_blocks"})
         # Only building a timm network shows whether it takes these weights, sizes and blocks.
-        if settings.timm is not None and network not in built:
+        if settings.timm is not None and network_key not in built:
             starting_network(settings, split.record.facts, start_from)
-            built.add(network)
-    kaggle = patches_to_submit(split.record)
-    needed = set(kaggle.source.files()) if kaggle else set()
+            built.add(network_key)
+    to_submit = patches_to_submit(split.record)
+    needed = set(to_submit.source.files()) if to_submit else set()
     for source, reason in split.refused:
         if source in needed:
             raise InputError(f"Each cell's submission needs every test patch, but {source} {reason}")
@@ -133,29 +158,33 @@ def _shared_limit(sweep: Sweep) -> int | None:
     return limits.pop()
 
 
-def _with_data(sweep: Sweep, split: Split, official: Path | None, progress: Progress) -> tuple[Sweep, PatchSet | None]:
-    limit = _shared_limit(sweep)
-    if official and split.record.facts.layout != "kaggle":
-        raise UsageError("--test-data is for Kaggle's download, whose test labels are hidden. Leave it out.")
-    test = held_out_patches(split, official, limit, progress)
-    described = None
+def _with_data(sweep: Sweep, split: Split, pcam: Path | None, progress: Progress) -> tuple[Sweep, PatchSet | None]:
+    """The sweep with its data recorded, and its test patches. Those come from `pcam` if it is given."""
+    if pcam and split.record.facts.layout != "kaggle":
+        raise UsageError(
+            "Separate test data is only for Kaggle's download, whose test labels are hidden. Leave out `test_data=`."
+        )
+    test = held_out_patches(split, pcam, _shared_limit(sweep), progress)
+    changes: dict[str, object] = {"data": split.record}
     if test is not None:
-        source = "PCam's valid and test files, without duplicates" if official else "the test split"
-        described = f"{len(test):,} patches of {source}"
-    fingerprint = None if test is None else survey(test, split.record.facts.shape).fingerprint()
-    changes = {"data": split.record, "test_patches": described, "test_fingerprint": fingerprint}
+        source = "PCam's valid and test files, without duplicates" if pcam else "the test split"
+        changes["test_data"] = str(pcam) if pcam else None
+        changes["test_patches"] = f"{len(test):,} patches of {source}"
+        changes["test_fingerprint"] = survey(test, split.record.facts.shape).fingerprint()
     return sweep.model_copy(update=changes), test
 
 
 def _write_labels(folder: Path, valid: PatchSet, test: PatchSet | None) -> None:
-    sets = {name: patches for name, patches in (("valid", valid), ("test", test)) if patches is not None}
-    write_arrays(folder / LABELS, **{name: patches.truth for name, patches in sets.items()})
-    numbered = {
-        name: np.unique(patches.slides.astype(str), return_inverse=True)[1]
-        for name, patches in sets.items()
-        if patches.slides is not None
-    }
-    write_arrays(folder / SLIDES, **numbered)
+    labels = {}
+    slide_numbers = {}
+    for name, patches in (("valid", valid), ("test", test)):
+        if patches is None:
+            continue
+        labels[name] = patches.truth
+        if patches.slides is not None:
+            _, slide_numbers[name] = np.unique(patches.slides.astype(str), return_inverse=True)
+    write_arrays(folder / LABELS, **labels)
+    write_arrays(folder / SLIDES, **slide_numbers)
 
 
 def _packed(cells: Sequence[Cell], size: int) -> list[tuple[Cell, ...]]:
@@ -163,17 +192,21 @@ def _packed(cells: Sequence[Cell], size: int) -> list[tuple[Cell, ...]]:
     by_stream: dict[object, list[Cell]] = defaultdict(list)
     for cell in sorted(cells, key=_frozen_base):
         by_stream[stream_key(cell.settings)].append(cell)
-    return [tuple(group[start : start + size]) for group in by_stream.values() for start in range(0, len(group), size)]
+    packs = []
+    for group in by_stream.values():
+        packs += [tuple(group[start : start + size]) for start in range(0, len(group), size)]
+    return packs
 
 
 def _frozen_base(cell: Cell) -> tuple[str, ...]:
     return () if cell.settings.train_blocks is None else (cell.settings.backbone, cell.settings.weights)
 
 
-def _run(packs: list[Pack], cluster: Cluster | None, progress: Progress) -> Iterator[dict[str, Outcome]]:
+def _run_packs(packs: list[Pack], cluster: Cluster | None, progress: Progress) -> Iterator[dict[str, Outcome]]:
     """When a pack fails its cells go on one by one, so that only the one at fault is lost."""
+    results = cluster.map(run_pack, packs) if cluster else _run_here(packs, progress)
     alone = []
-    for pack, result in cluster.map(run_pack, packs) if cluster else _here(packs, progress):
+    for pack, result in results:
         if not isinstance(result, JobFailed):
             yield result
         elif len(pack.cells) > 1:
@@ -182,10 +215,10 @@ def _run(packs: list[Pack], cluster: Cluster | None, progress: Progress) -> Iter
         else:
             yield {pack.cells[0].name: Outcome(status="failed", reason=str(result))}
     if alone:
-        yield from _run(alone, cluster, progress)
+        yield from _run_packs(alone, cluster, progress)
 
 
-def _here(packs: list[Pack], progress: Progress) -> Iterator[tuple[Pack, dict[str, Outcome] | JobFailed]]:
+def _run_here(packs: list[Pack], progress: Progress) -> Iterator[tuple[Pack, dict[str, Outcome] | JobFailed]]:
     for pack in packs:
         try:
             yield pack, call_isolated(run_pack, pack, progress)

@@ -13,10 +13,14 @@ from sentinode.formats.imported import is_imported
 from sentinode.progress import Progress
 from sentinode.train.checkpoints import Checkpoint, Models, TrainedModel, read_checkpoints
 from sentinode.train.hardware import Hardware
+from sentinode.train.learner import Teach
 from sentinode.train.network import scoring_network
 
 #: From uint8 [N,H,W,3] pixels to [N,classes] logits, on the training device.
 Teacher = Callable[[Tensor], Tensor]
+
+# Of each target. The rest is the label.
+_TEACHERS_SHARE = 0.6
 
 
 def read_teachers(models: Models) -> list[TrainedModel]:
@@ -34,6 +38,18 @@ def read_teachers(models: Models) -> list[TrainedModel]:
         else:
             teachers += read_checkpoints(folder)
     return teachers
+
+
+def teaching(models: Sequence[TrainedModel], facts: DataFacts, hardware: Hardware, progress: Progress) -> Teach:
+    """A function that mixes the models' probabilities into a batch's targets."""
+    teacher = mean_teacher(models, facts, hardware, progress)
+
+    def teach(pixels: Tensor, label_targets: Tensor) -> Tensor:
+        with torch.no_grad(), hardware.autocast():
+            probabilities = teacher(pixels).softmax(dim=1)
+        return label_targets.lerp(probabilities, _TEACHERS_SHARE)
+
+    return teach
 
 
 def mean_teacher(models: Sequence[TrainedModel], facts: DataFacts, hardware: Hardware, progress: Progress) -> Teacher:

@@ -1,5 +1,6 @@
 """Any of timm's networks as a base: building it, its input size, its blocks and its published weights."""
 
+import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -13,13 +14,13 @@ from torch import Tensor, nn
 
 from sentinode.errors import InputError, UsageError, some
 from sentinode.formats.run import TimmNetwork
-from sentinode.train.weight_files import read_weights
+from sentinode.train.weight_files import load_matching, missing_or_misshapen, read_weights
 
 Size = tuple[int, int]
 Stage = Callable[[Tensor], Tensor]
 
 # What timm raises for an argument or an input size that a network cannot take.
-_MISFITS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+_TIMM_ERRORS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 class TimmBase(nn.Module):
@@ -31,11 +32,11 @@ class TimmBase(nn.Module):
         self.model: Any = _build(network).eval()
         if weights is not None:
             _load(self.model, weights, network.architecture)
-        self.input_size = self._set_input_size(network, (input_side, input_side) if input_side else patch_size)
-        if input_side and self.input_size != (input_side, input_side):
-            raise UsageError(
-                f"{network.architecture} cannot take {input_side} px. Use --input-size {self.input_size[0]}."
-            )
+        wanted_size = (input_side, input_side) if input_side else patch_size
+        self.input_size = self._set_input_size(network, wanted_size)
+        if input_side and self.input_size != wanted_size:
+            usable_side = self.input_size[0]
+            raise UsageError(f"{network.architecture} cannot take {input_side} px. Use `input_size={usable_side}`.")
         with torch.no_grad():
             pooled = self.model(self._probe())
         if not isinstance(pooled, Tensor) or pooled.ndim != 2:
@@ -51,24 +52,26 @@ class TimmBase(nn.Module):
         """`wanted`, or the next size that fills a ViT's grid, or else the size that the network was made for."""
         model = self.model
         if hasattr(model, "set_input_size") and hasattr(model, "num_prefix_tokens"):
-            # A ViT would drop the pixels beyond its last whole token without a word.
-            token = model.patch_embed.feat_ratio()
-            height, width = (side + -side % token for side in wanted)
+            # A ViT would drop the pixels beyond its last whole token without an error.
+            token_px = model.patch_embed.feat_ratio()
+            height, width = (math.ceil(side / token_px) * token_px for side in wanted)
             model.set_input_size(img_size=(height, width))
             return height, width
         if not model.pretrained_cfg.get("fixed_input_size") and self._takes(wanted):
             return wanted
         side = network.arguments.get("img_size")
-        made_for = (side, side) if isinstance(side, int) else network.trained_size
-        if not self._takes(made_for):
-            raise UsageError(f"{network.architecture} does not run on RGB pictures of {made_for}. Check its arguments.")
-        return made_for
+        designed_size = (side, side) if isinstance(side, int) else network.trained_size
+        if not self._takes(designed_size):
+            raise UsageError(
+                f"{network.architecture} does not run on RGB pictures of {designed_size}. Check its arguments."
+            )
+        return designed_size
 
     def _takes(self, size: Size) -> bool:
         try:
             with torch.no_grad():
                 self.model(torch.zeros(1, 3, *size))
-        except _MISFITS:
+        except _TIMM_ERRORS:
             return False
         return True
 
@@ -112,7 +115,11 @@ class TimmBase(nn.Module):
             return [*embedding, *model.blocks, model.norm, model.forward_head]
         chain: list[Stage] = []
         for child in model.children():
-            chain += child if type(child) is nn.Sequential else [child]
+            # A subclass of Sequential may have a `forward` of its own.
+            if type(child) is nn.Sequential:
+                chain.extend(child)
+            else:
+                chain.append(child)
         return chain
 
     def _chain_gives_the_output(self) -> bool:
@@ -127,7 +134,7 @@ class TimmBase(nn.Module):
                     if not isinstance(values, Tensor) or len(values) != 1:
                         return False
                 return torch.equal(values, self.model(self._probe()))
-        except _MISFITS:
+        except _TIMM_ERRORS:
             return False
 
 
@@ -150,7 +157,7 @@ def _build(network: TimmNetwork) -> Any:
             num_classes=0,
             **arguments,
         )
-    except _MISFITS as error:
+    except _TIMM_ERRORS as error:
         raise UsageError(
             f"timm {timm.__version__} cannot build {network.architecture} ({error}). "
             "Check its arguments, or upgrade timm."
@@ -162,23 +169,23 @@ def _load(model: Any, path: Path, name: str) -> None:
     given = read_weights(path)
     # Most of timm's modules have this function, which renames the weights of the network's first authors.
     convert = getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None)
-    remedy = "Check the backbone's name, and give the arguments from the model's card with --backbone-arg."
+    remedy = "Check the backbone's name, and give the arguments from the model's card as `backbone_args=`."
     try:
         given = convert(given, model) if convert else given
-    except _MISFITS:
+    except _TIMM_ERRORS:
         raise InputError(f"{path} does not fit timm's {name}. {remedy}") from None
-    wanted = {key: value for key, value in model.state_dict().items() if not key.endswith("batches_tracked")}
-    wrong = [key for key, value in wanted.items() if key not in given or given[key].shape != value.shape]
+    wrong = missing_or_misshapen(model, given)
     if wrong:
         raise InputError(f"{path} does not fit timm's {name}: it lacks or misshapes {some(wrong, 3)}. {remedy}")
     unused = _unused(model, given)
     if unused:
         raise InputError(f"{path} has weights that timm's {name} has no place for: {some(unused, 3)}. {remedy}")
-    model.load_state_dict({key: given[key] for key in wanted}, strict=False)
+    load_matching(model, given)
 
 
 def _unused(model: Any, given: dict[str, Tensor]) -> list[str]:
     """The weights that belong in the network's body, such as layer scales, and that it was built without."""
     known = {*model.state_dict(), *dict(model.named_buffers())}
     body = {key.partition(".")[0] for key in known} - {"head"}
-    return [key for key in given if key not in known and (key.partition(".")[0] in body or key == "reg_token")]
+    body.add("reg_token")
+    return [key for key in given if key not in known and key.partition(".")[0] in body]

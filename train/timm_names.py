@@ -23,18 +23,18 @@ def describe_timm(backbone: str, weights: Path | None, arguments: dict[str, Any]
     A config.json beside the file `weights`, as in a download from the hub, says how to build and feed them.
     """
     name = backbone.removeprefix(PREFIX)
-    beside = weights.with_name(_CONFIG) if weights else None
+    local_config = _config_beside(weights)
     if name.startswith(_HUB_PREFIXES):
         repository = name.partition(":")[2]
-        described = _from_config(beside if beside and beside.is_file() else hub_file(repository, _CONFIG))
+        described = _from_config(local_config or hub_file(repository, _CONFIG))
         described["hub_id"] = repository
     else:
         described = _from_registry(name)
-        if beside and beside.is_file():
-            configured = _from_config(beside)
+        if local_config is not None:
+            configured = _from_config(local_config)
             if configured["architecture"] != name.partition(".")[0]:
                 raise InputError(
-                    f"{beside} says that the weights beside it are for {PREFIX}{configured['architecture']}, "
+                    f"{local_config} says that the weights beside it are for {PREFIX}{configured['architecture']}, "
                     f"not for {backbone}. Name that backbone, or move the weights away from that file."
                 )
             described |= configured
@@ -45,6 +45,12 @@ def describe_timm(backbone: str, weights: Path | None, arguments: dict[str, Any]
         raise InputError(f"{backbone} is not a network for RGB patches that can be built. {explain(error)}.") from None
 
 
+def _config_beside(weights: Path | None) -> Path | None:
+    if weights is None or not weights.with_name(_CONFIG).is_file():
+        return None
+    return weights.with_name(_CONFIG)
+
+
 def _from_registry(name: str) -> dict[str, Any]:
     import timm
 
@@ -52,7 +58,7 @@ def _from_registry(name: str) -> dict[str, Any]:
     if ":" in name or "/" in name:
         raise UsageError(
             f"timm has no network {name!r}. For one on the hub, use {PREFIX}hf-hub:OWNER/MODEL. "
-            f"For a local one, use {PREFIX}ARCHITECTURE and pass its file with --weights."
+            f"For a local one, use {PREFIX}ARCHITECTURE and pass its file as `weights=`."
         )
     if not timm.is_model(architecture):
         raise _unknown(name, timm.list_models())

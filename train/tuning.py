@@ -33,11 +33,12 @@ def fine_tune(checkpoint: Checkpoint, patches: PatchSet, hardware: Hardware) -> 
     It keeps the augmentations that it was trained with, so that it does not forget what they taught it.
     """
     draws = patches[_balanced_draws(patches.truth, min(_PASSES * len(patches), _MOST_DRAWS))]
+    backbone = backbone_of(checkpoint.settings.backbone, checkpoint.settings.timm)
     # All the passes make one epoch, so no patches are needed to choose an epoch on.
     settings = checkpoint.settings.model_copy(
         update={
             "optimizer": "adamw",
-            "lr": _RATE_FACTOR * backbone_of(checkpoint.settings.backbone, checkpoint.settings.timm).adamw_lr,
+            "lr": _RATE_FACTOR * backbone.adamw_lr,
             "weight_decay": 0,
             "batch_size": _BATCH_SIZE,
             "epochs": 1,
@@ -52,8 +53,9 @@ def fine_tune(checkpoint: Checkpoint, patches: PatchSet, hardware: Hardware) -> 
     targets = one_hot(draws.truth, len(checkpoint.facts.classes))
     with TemporaryDirectory() as folder:
         learner = Learner(Path(folder), run, targets, hardware, checkpoint)
+        # The loop always validates. With one epoch, that decides nothing.
         fit([learner], draws, draws[:2], hardware, SILENT)
-    return _with_weights(checkpoint, learner.judged.serialised())
+    return _with_weights(checkpoint, learner.validated.serialised())
 
 
 def with_offsets(checkpoint: Checkpoint, offsets: Floats) -> Checkpoint:
@@ -66,8 +68,8 @@ def with_offsets(checkpoint: Checkpoint, offsets: Floats) -> Checkpoint:
 def _balanced_draws(labels: Ints, count: int) -> Ints:
     """About `count` rows, as many of each class, with every row of a class about equally often."""
     classes = np.unique(labels)
-    numbers = np.random.default_rng(0)
-    shuffled = [numbers.permutation(np.flatnonzero(labels == label)) for label in classes]
+    rng = np.random.default_rng(0)
+    shuffled = [rng.permutation(np.flatnonzero(labels == label)) for label in classes]
     return np.concatenate([np.resize(rows, count // len(classes)) for rows in shuffled])
 
 

@@ -36,8 +36,22 @@ def load_torchvision_weights(base: nn.Module, path: Path, name: str) -> None:
     # torchvision's DenseNet file still spells `norm1` as `norm.1`.
     old_spelling = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")
     given = {old_spelling.sub(r"\1\2", key): value for key, value in read_weights(path).items()}
-    wanted = {key: value for key, value in base.state_dict().items() if not key.endswith("batches_tracked")}
-    wrong = [key for key, value in wanted.items() if key not in given or given[key].shape != value.shape]
+    wrong = missing_or_misshapen(base, given)
     if wrong:
         raise InputError(f"{path} does not fit torchvision's {name}: it lacks or misshapes {some(wrong, 3)}.")
-    base.load_state_dict({key: given[key] for key in wanted}, strict=False)
+    load_matching(base, given)
+
+
+def missing_or_misshapen(network: nn.Module, given: dict[str, Tensor]) -> list[str]:
+    """The names of the weights that `network` needs, and that `given` lacks or has in another shape."""
+    return [key for key, value in _needed(network).items() if key not in given or given[key].shape != value.shape]
+
+
+def load_matching(network: nn.Module, given: dict[str, Tensor]) -> None:
+    """Load the weights that `network` needs. `given` may have more, such as a classifier's."""
+    network.load_state_dict({key: given[key] for key in _needed(network)}, strict=False)
+
+
+def _needed(network: nn.Module) -> dict[str, Tensor]:
+    """Published files often lack batch norm's counters."""
+    return {key: value for key, value in network.state_dict().items() if not key.endswith("batches_tracked")}

@@ -1,6 +1,8 @@
 """The hashes of the patches that a model has seen, by which `eval` and `adapt` know them again."""
 
 import io
+import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -8,10 +10,12 @@ from typing import Self
 import numpy as np
 
 from sentinode.arrays import Ints, Mask
+from sentinode.errors import InputError
 from sentinode.formats.bundle import SEEN_PATCHES, Manifest
 
+#: In a run's folder: the patches of its own split, and those that its starting weights and its teachers had seen.
+SPLIT_PATCHES = "split-patches.npz"
 INHERITED_PATCHES = "inherited-patches.npz"
-_SPLITS = ("train", "valid")
 # With 48 bits, 32,768 new patches match one of 262,144 seen ones by chance in one evaluation of 30,000.
 _HASH_BITS = 48
 _LARGEST_HASH = (1 << _HASH_BITS) - 1
@@ -42,7 +46,9 @@ class PatchHashes:
         """From the hexadecimal digests in a manifest of release 0.1.0."""
         digests = np.array([int(digest, 16) for digest in sketch], np.uint64)
         hashes = np.unique(_shortened(digests.view(np.int64)))
-        return cls(hashes) if len(sketch) < _SKETCH_LENGTH else cls(hashes, int(hashes[-1]))
+        if len(sketch) < _SKETCH_LENGTH:
+            return cls(hashes)
+        return cls(hashes, complete_to=int(hashes[-1]))
 
     @property
     def is_complete(self) -> bool:
@@ -62,6 +68,7 @@ class PatchHashes:
         is_known = self.holds(digests)
         if not is_known.any():
             return 0.0
+        # The patches with the smallest hashes are a random sample, and for them the answer is sure.
         random_sample = is_known[hashes <= self.complete_to]
         estimate = random_sample.mean() if len(random_sample) else 0.0
         return float(max(is_known.mean(), estimate))
@@ -80,28 +87,42 @@ class SeenPatches:
     @classmethod
     def read(cls, folder: Path, manifest: Manifest) -> Self:
         """Those of the bundle in `folder`."""
-        if SEEN_PATCHES not in manifest.files:
-            return cls(*(PatchHashes.of_sketch(manifest.sketches.get(split, ())) for split in _SPLITS))
-        return cls._of_file(folder / SEEN_PATCHES)
+        if SEEN_PATCHES in manifest.files:
+            return cls._of_file(folder / SEEN_PATCHES)
+        return cls(
+            train=PatchHashes.of_sketch(manifest.sketches.get("train", ())),
+            valid=PatchHashes.of_sketch(manifest.sketches.get("valid", ())),
+        )
+
+    @classmethod
+    def in_split_of(cls, run_folder: Path) -> Self | None:
+        """Those of a run's own split. None for a run of release 0.1.0, which did not store them."""
+        path = run_folder / SPLIT_PATCHES
+        return cls._of_file(path) if path.exists() else None
 
     @classmethod
     def inherited_by(cls, run_folder: Path) -> Self:
-        """Those that a run's starting weights had learned from, if it started from a run or a bundle."""
+        """Those that a run's teachers had seen, and the run or bundle that it started from."""
         path = run_folder / INHERITED_PATCHES
         return cls._of_file(path) if path.exists() else cls()
 
     @classmethod
     def _of_file(cls, path: Path) -> Self:
-        with np.load(path) as stored:
-            limits = stored["complete_to"].tolist()
-            hashes = [np.cumsum(stored[f"{split}_gaps"]) for split in _SPLITS]
-        return cls(*map(PatchHashes, hashes, limits))
+        try:
+            with path.open("rb") as file, np.load(file) as stored:
+                train_complete_to, valid_complete_to = stored["complete_to"].tolist()
+                return cls(
+                    train=PatchHashes(np.cumsum(stored["train_gaps"]), train_complete_to),
+                    valid=PatchHashes(np.cumsum(stored["valid_gaps"]), valid_complete_to),
+                )
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, KeyError):
+            raise InputError(f"{path} is damaged. Restore it from a copy.") from None
 
     def __or__(self, other: Self) -> Self:
         return type(self)(self.train | other.train, self.valid | other.valid)
 
     def to_bytes(self) -> bytes:
-        """The content of a bundle's file. The gaps between sorted hashes compress better than the hashes."""
+        """The content of a bundle's or a run's file. The gaps between sorted hashes compress better than the hashes."""
         file = io.BytesIO()
         np.savez_compressed(
             file,

@@ -17,9 +17,14 @@ from sentinode.formats.run import TrainSettings
 from sentinode.formats.stored import Frozen, Record
 from sentinode.tables import write_table
 
-RESULTS, REPORT, SUBMISSION = "results.csv", "report.html", "submission.csv"
+RESULTS = "results.csv"
+REPORT = "report.html"
+RUNS = "runs"
+SUBMISSION = "submission.csv"
 #: Each cell's logits, and the sweep's labels and slides, under the keys `valid` and `test`.
-LOGITS, LABELS, SLIDES = "logits.npz", "labels.npz", "slides.npz"
+LOGITS = "logits.npz"
+LABELS = "labels.npz"
+SLIDES = "slides.npz"
 
 #: What a cell that diverged counts as. The paper's unconverged cells stand at 0.50 too.
 CHANCE_AUC = 0.5
@@ -97,7 +102,7 @@ class Cell(Frozen):
 
     def folder(self, sweep: Path) -> Path:
         """Where its run is."""
-        return sweep / "runs" / self.name
+        return sweep / RUNS / self.name
 
     def value(self, key: str) -> str:
         """Its value on an axis, or of a setting."""
@@ -119,6 +124,8 @@ class Sweep(Record):
     scaled_down: tuple[str, ...]
     #: None until the first cell trains.
     data: DataRecord | None = None
+    #: PCam's folder, where the test patches came from there and not from `data`.
+    test_data: str | None = None
     #: Which patches the test figures are of, and a hash of them.
     test_patches: str | None = None
     test_fingerprint: str | None = None
@@ -126,12 +133,13 @@ class Sweep(Record):
 
     def with_outcomes(self, outcomes: dict[str, Outcome]) -> "Sweep":
         """A copy in which the named cells have these outcomes."""
-        cells = tuple(cell.model_copy(update={"outcome": outcomes.get(cell.name, cell.outcome)}) for cell in self.cells)
-        return self.model_copy(update={"cells": cells})
+        cells = [cell.model_copy(update={"outcome": outcomes.get(cell.name, cell.outcome)}) for cell in self.cells]
+        return self.model_copy(update={"cells": tuple(cells)})
 
     def so_far(self) -> "Sweep":
         """A copy without the cells that have yet to run."""
-        return self.model_copy(update={"cells": tuple(cell for cell in self.cells if cell.outcome.status != "planned")})
+        ended = tuple(cell for cell in self.cells if cell.outcome.status != "planned")
+        return self.model_copy(update={"cells": ended})
 
     def write(self, folder: Path) -> None:
         """Store the record and its table."""
@@ -153,41 +161,61 @@ class Sweep(Record):
         for cell in self.cells:
             if cell.outcome.status in ("finished", "diverged"):
                 repeats[tuple(cell.axes.values())].append(cell)
-        groups = sorted(repeats.values(), key=lambda cells: fmean(map(_validation, cells)), reverse=True)
-        finished = ([cell for cell in cells if cell.outcome.status == "finished"] for cells in groups)
-        return [sorted(cells, key=_validation, reverse=True) for cells in finished if cells]
+        ranked = []
+        for cells in sorted(repeats.values(), key=_mean_validation_score, reverse=True):
+            finished = [cell for cell in cells if cell.outcome.status == "finished"]
+            if finished:
+                ranked.append(sorted(finished, key=_validation_score, reverse=True))
+        return ranked
 
     def winner(self) -> Cell:
         """The best seed of the best setting."""
-        return next(iter(self.winners("recipe").values()))
+        return self._best_seeds()[0]
 
     def winners(self, key: str) -> dict[str, Cell]:
         """The winner for each value of a setting, best first."""
-        if planned := sum(cell.outcome.status == "planned" for cell in self.cells):
+        winners: dict[str, Cell] = {}
+        for cell in self._best_seeds():
+            winners.setdefault(cell.value(key), cell)
+        return winners
+
+    def _best_seeds(self) -> list[Cell]:
+        """The best seed of each setting, best setting first. Raises unless the sweep has ended with some."""
+        planned = sum(cell.outcome.status == "planned" for cell in self.cells)
+        if planned:
             raise InputError(f"{planned} cells of this sweep have not run yet. Run its command again to finish it.")
-        if not (ranked := self.ranked()):
+        ranked = self.ranked()
+        if not ranked:
             raise InputError("No cell of this sweep finished, so it has no winner. See its results.csv.")
-        found: dict[str, Cell] = {}
-        for best, *_ in ranked:
-            found.setdefault(best.value(key), best)
-        return found
+        return [seeds[0] for seeds in ranked]
 
 
-def _validation(cell: Cell) -> float:
+def _validation_score(cell: Cell) -> float:
     outcome = cell.outcome
     if outcome.status == "diverged":
         return CHANCE_AUC
-    return (outcome.valid_accuracy or 0) if outcome.valid_auc is None else outcome.valid_auc
+    if outcome.valid_auc is None:
+        return outcome.valid_accuracy or 0
+    return outcome.valid_auc
+
+
+def _mean_validation_score(cells: list[Cell]) -> float:
+    return fmean(map(_validation_score, cells))
 
 
 def _row(cell: Cell) -> dict[str, object]:
-    settings, outcome = cell.settings, cell.outcome
+    """A cell's line of `RESULTS`, by column."""
     row: dict[str, object] = {"cell": cell.name}
-    row |= {name: getattr(settings, name) for name in ("backbone", "optimizer", "lr", "batch_size", "recipe", "seed")}
-    row |= {"max_epochs": settings.epochs, "stopping": settings.stopping.rule}
-    row |= {axis: value for axis, value in cell.axes.items() if axis not in row and axis != "epochs"}
-    row |= outcome.model_dump(exclude={"test", "reason"})
-    row |= {
-        f"test_{name}": getattr(outcome.test, name, None) for name in ("auc", "accuracy", "balanced_accuracy", "source")
-    }
-    return row | {"reason": outcome.reason}
+    for name in ("backbone", "optimizer", "lr", "batch_size", "recipe", "seed"):
+        row[name] = getattr(cell.settings, name)
+    row["max_epochs"] = cell.settings.epochs
+    row["stopping"] = cell.settings.stopping.rule
+    for axis, value in cell.axes.items():
+        # An axis of epochs is `max_epochs`. The column `epochs` is how many were run.
+        if axis != "epochs":
+            row.setdefault(axis, value)
+    row |= cell.outcome.model_dump(exclude={"test", "reason"})
+    for name in ("auc", "accuracy", "balanced_accuracy", "source"):
+        row[f"test_{name}"] = getattr(cell.outcome.test, name, None)
+    row["reason"] = cell.outcome.reason
+    return row

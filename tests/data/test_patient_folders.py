@@ -50,6 +50,11 @@ def test_folders_that_could_be_read_in_two_ways_are_refused(tmp_path, folders, c
         open_data(touch(tmp_path, folders))
 
 
+def test_a_folder_around_the_patients_is_named_as_the_cause(tmp_path):
+    with pytest.raises(InputError, match=r"only the class archive.*name it instead"):
+        split_data(touch(tmp_path, "archive/a/0 archive/a/1 archive/b/0"))
+
+
 def test_a_split_keeps_each_patient_on_one_side(tmp_path):
     for patient in range(5):
         write_folders(tmp_path / f"100{patient}", *drawn(4, seed=patient, side=16))

@@ -59,7 +59,7 @@ def test_training_starts_from_a_bundles_weights_and_head(bundle, run, reversed_c
 
 
 def test_a_bundle_teaches_on_data_whose_validation_it_has_not_seen(bundle, folders, reversed_classes, tmp_path):
-    with pytest.raises(UsageError, match="--data"):
+    with pytest.raises(UsageError, match="`data=`"):
         distill(bundle, tmp_path / "run")
     with pytest.raises(InputError, match="was trained on about 100%"):
         distill(bundle, tmp_path / "run", data=folders / "train")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from sentinode.data import PatchSet
-from sentinode.data.folds import fold_places
+from sentinode.data.folds import fold_indices
 from sentinode.data.splits import split_data
 from sentinode.data.survey import Survey
 from sentinode.errors import InputError, UsageError
@@ -35,9 +35,9 @@ def test_no_patch_or_slide_is_on_both_sides_of_a_fold(seed, slides, folds):
     labels = (digests % 4 == 0).astype(int)
     named = slides and rng.integers(0, slides, 600).astype(str).tolist()
     whole = Survey(PatchSet.of(None, ["x"] * 600, labels, named), digests)
-    places = fold_places(whole, folds)
-    assert sorted(np.concatenate([held for _, held in places])) == list(range(600))
-    for trained, held in places:
+    indices = fold_indices(whole, folds)
+    assert sorted(np.concatenate([held for _, held in indices])) == list(range(600))
+    for trained, held in indices:
         assert not set(digests[trained]) & set(digests[held])
         assert slides is None or not set(whole.patches.slides[trained]) & set(whole.patches.slides[held])
         assert labels[held].mean() == pytest.approx(labels.mean(), abs=0.03 if slides is None else 0.2)

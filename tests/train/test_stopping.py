@@ -6,18 +6,20 @@ import pytest
 from sentinode.formats.run import Stopping
 from sentinode.train import plan_sweep
 from sentinode.train.recipes import resolve
-from sentinode.train.stopping import judge, scheduled_rate
+from sentinode.train.stopping import replay, scheduled_rate
 
 
 def story(rule, batch_size, curve):
     """The epochs after which the batch size or rate changed, with their new values, and the last epoch."""
     changes, before = {}, (batch_size, 1.0)
     for epoch in range(1, len(curve) + 1):
-        verdict = judge(rule, batch_size, curve[:epoch])
-        if verdict.stop:
+        state = replay(rule, batch_size, curve[:epoch])
+        if state.stop:
             return changes, epoch
-        if (now := (verdict.batch_size, round(verdict.rate_factor, 9))) != before:
-            changes[epoch] = before = now
+        now = (state.batch_size, round(state.rate_factor, 9))
+        if now != before:
+            changes[epoch] = now
+            before = now
     return changes, None
 
 
@@ -52,13 +54,13 @@ def test_a_gain_resets_the_wait_but_not_the_patience():
 
 
 def test_the_batch_size_stops_at_its_cap():
-    assert judge(Stopping(rule="lrbs", patience=2), 1500, FLAT[:8]).batch_size == 2000
+    assert replay(Stopping(rule="lrbs", patience=2), 1500, FLAT[:8]).batch_size == 2000
 
 
 def test_plain_early_stopping_and_nan():
     curve = [math.nan, 0.4, 0.6, math.nan, 0.6, 0.5, 0.9]
     assert story(Stopping(patience=3), 8, curve) == ({}, 6)
-    assert judge(Stopping(patience=3), 8, curve[:6]).best_epoch == 3
+    assert replay(Stopping(patience=3), 8, curve[:6]).best_epoch == 3
     assert story(Stopping(rule="fixed", patience=1), 8, curve) == ({}, None)
 
 
@@ -76,7 +78,7 @@ def test_on_any_curve_it_keeps_the_first_best_and_acts_only_when_stale(seed):
     changes, last = story(rule, 64, curve)
     assert min(changes) == first_stale and all(since_best[epoch - 1] >= 2 for epoch in [*changes, last])
     assert list(changes.values()) == [(128, 1), (128, 0.2), (256, 0.2), (256, 0.04), (512, 0.04)]
-    assert judge(rule, 64, curve[:last]).best_epoch == 1 + np.nanargmax(curve[:last])
+    assert replay(rule, 64, curve[:last]).best_epoch == 1 + np.nanargmax(curve[:last])
 
 
 def test_schedules():

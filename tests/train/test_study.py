@@ -47,12 +47,14 @@ def test_only_matches_numbers_by_value_and_refuses_what_is_not_there():
     ],
 )
 def test_a_users_mistakes_name_the_file_and_cause(tmp_path, text, cause):
-    (path := tmp_path / "mine.toml").write_text(text)
+    path = tmp_path / "mine.toml"
+    path.write_text(text)
     with pytest.raises(InputError, match=rf"mine\.toml.*{cause}"):
         plan_sweep(path)
 
 
 def test_a_study_saved_on_windows_with_awkward_names(tmp_path):
-    (path := tmp_path / "mine.toml").write_bytes('\ufeff[axes.kind]\r\n"../é <b>" = { lr = 0.5 }\r\n'.encode())
+    path = tmp_path / "mine.toml"
+    path.write_bytes('\ufeff[axes.kind]\r\n"../é <b>" = { lr = 0.5 }\r\n'.encode())
     [cell] = plan_sweep(path).sweep.cells
     assert (cell.settings.lr, cell.folder(tmp_path).parent) == (0.5, tmp_path / "runs")

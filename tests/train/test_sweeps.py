@@ -64,12 +64,12 @@ def _in_process(monkeypatch):
 
 def sweep(root, out, only=(), study="study.toml", epochs=None, **options):
     plan = plan_sweep(root / study, only=only, epochs=epochs)
-    return run_sweep(plan, root / "pcam", out, device="cpu", **{"engines": False} | options).sweep
+    return run_sweep(plan, root / "pcam", out, device="cpu", **{"engines": False, "threads": 1} | options).sweep
 
 
 @pytest.fixture(scope="module")
 def unbroken(root):
-    sweep(root, root / "unbroken", threads=1)
+    sweep(root, root / "unbroken")
     return root / "unbroken"
 
 
@@ -80,14 +80,13 @@ def timeless(folder):
 
 def test_a_diverged_cell_is_a_result_and_finished_ones_keep_only_their_weights(unbroken):
     rows = rows_of(unbroken / "results.csv")
-    assert [(row["status"], row["test_source"]) for row in rows] == [("finished", "checkpoint")] * 2 + [
-        ("diverged", "")
-    ]
+    assert [row["status"] for row in rows] == ["finished", "finished", "diverged"]
+    assert [row["test_source"] for row in rows] == ["checkpoint", "checkpoint", ""]
     assert not list(unbroken.rglob("resume.pt"))
 
 
 def test_packed_equals_alone_bit_for_bit(root, unbroken, tmp_path):
-    sweep(root, tmp_path, pack=1, threads=1)
+    sweep(root, tmp_path, pack=1)
     assert timeless(tmp_path) == timeless(unbroken)
 
 
@@ -100,10 +99,10 @@ def test_cells_compute_the_frozen_blocks_that_they_share_once_and_learn_as_they_
             patches_read.append(len(inputs[0]))
 
     with torch.nn.modules.module.register_module_forward_pre_hook(count_first_layer):
-        sweep(root, tmp_path / "packed", study="frozen.toml", threads=1)
+        sweep(root, tmp_path / "packed", study="frozen.toml")
     # For each backbone: an epoch with its validation, and then the validation and test patches.
     assert sum(patches_read) == 2 * (50 + 20 + 20 + 20)
-    sweep(root, tmp_path / "alone", study="frozen.toml", threads=1, pack=1)
+    sweep(root, tmp_path / "alone", study="frozen.toml", pack=1)
     assert timeless(tmp_path / "alone") == timeless(tmp_path / "packed")
 
 
@@ -135,22 +134,22 @@ def test_a_cell_whose_process_is_killed_is_lost_alone_and_only_it_runs_again(roo
 
     monkeypatch.setattr(subprocess, "Popen", Recorded)
     monkeypatch.setattr(sweeps, "call_isolated", call)
-    outcomes = [cell.outcome for cell in sweep(root, tmp_path, threads=1).cells]
+    outcomes = [cell.outcome for cell in sweep(root, tmp_path).cells]
     assert [outcome.status for outcome in outcomes] == ["failed", "finished", "diverged"]
     assert "was killed" in outcomes[0].reason
     assert Run.read(tmp_path / "runs/small-batch_seed0").history
-    sweep(root, tmp_path, threads=1)
+    sweep(root, tmp_path)
     assert asked[4:] == [["small-batch_seed0"]]
     assert timeless(tmp_path) == timeless(unbroken)
 
 
 def test_slices_add_up_to_the_whole_study(root, unbroken, tmp_path):
-    sweep(root, tmp_path, ["kind=wild"], threads=1)
+    sweep(root, tmp_path, ["kind=wild"])
     notes = Notes()
-    two = sweep(root, tmp_path, ["kind=large-batch"], threads=1, overwrite=True, progress=notes)
+    two = sweep(root, tmp_path, ["kind=large-batch"], overwrite=True, progress=notes)
     assert "1 of 2 cells are to run" in notes
     assert two.scaled_down == ("2 of the study's 3 cells", "only kind=large-batch,wild")
-    assert sweep(root, tmp_path, ["kind=small-batch"], threads=1).scaled_down == ()
+    assert sweep(root, tmp_path, ["kind=small-batch"]).scaled_down == ()
     assert timeless(tmp_path) == timeless(unbroken)
     assert "small-batch" in (tmp_path / "report.html").read_text()
 
@@ -174,7 +173,8 @@ def test_finished_cells_are_never_dropped_or_shared(root, unbroken, tmp_path):
 
 def test_a_wider_dry_run_leaves_the_winner_and_lost_weights_are_trained_again(root, tmp_path):
     only = ["kind=large-batch"]
-    finished, first = sweep(root, tmp_path, only), timeless(tmp_path)
+    finished = sweep(root, tmp_path, only)
+    first = timeless(tmp_path)
     sweep(root, tmp_path, dry_run=True)
     assert [row["status"] for row in rows_of(tmp_path / "results.csv")] == ["planned", "finished", "planned"]
     assert Sweep.read(tmp_path).winner() == finished.winner()
@@ -187,7 +187,8 @@ def test_kaggle_cells_write_submissions_and_take_test_figures_only_from_pcam(roo
     pixels, labels = drawn(30, seed=7, side=80)
     kaggle = write_kaggle(tmp_path / "kaggle", pixels, labels, pixels[:3] // 2)
     plan = plan_sweep(root / "study.toml", only=["kind=small-batch"], epochs=1)
-    [cell] = run_sweep(plan, kaggle, out := tmp_path / "out").sweep.cells
+    out = tmp_path / "out"
+    [cell] = run_sweep(plan, kaggle, out).sweep.cells
     assert cell.outcome.test is None
     assert [row["id"] for row in rows_of(cell.folder(out) / "submission.csv")] == ["test0002", "test0001", "test0000"]
     assert "no test labels" in write_sweep_report(out).read_text()
@@ -197,6 +198,27 @@ def test_kaggle_cells_write_submissions_and_take_test_figures_only_from_pcam(roo
     assert again.test_patches.startswith("12 patches of PCam")
     assert again.cells[0].outcome.test.auc is not None
     assert again.cells[0].outcome.seconds_to_converge == cell.outcome.seconds_to_converge
+
+
+def test_a_later_slice_keeps_to_the_test_data_or_is_refused(root, tmp_path):
+    pixels, labels = drawn(20, seed=7, side=80)
+    kaggle = write_kaggle(tmp_path / "kaggle", pixels[:12], labels[:12], pixels[:3] // 2)
+    pcam = write_pcam(tmp_path / "pcam", "valid", pixels[12:16], labels[12:16])
+    write_pcam(pcam, "test", pixels[16:], labels[16:])
+
+    def add_slice(kind, **options):
+        plan = plan_sweep(root / "study.toml", only=[f"kind={kind}"], epochs=1)
+        return run_sweep(plan, kaggle, tmp_path / "out", engines=False, threads=1, **options).sweep
+
+    [first] = add_slice("small-batch", test_data=pcam).cells
+    both = add_slice("large-batch")
+    assert both.cells[0] == first
+    assert both.cells[1].outcome.test.auc is not None
+    moved = pcam.rename(tmp_path / "moved")
+    with pytest.raises(InputError, match="has test figures on 8 patches of PCam"):
+        add_slice("wild")
+    assert Sweep.read(tmp_path / "out") == both
+    assert add_slice("large-batch", test_data=moved).cells == both.cells
 
 
 def test_best_per_exports_each_winner(unbroken, tmp_path):
@@ -255,7 +277,8 @@ def test_a_ray_cluster_that_loses_a_worker_gives_the_same_results(root, unbroken
                 path for path in tmp_path.glob("runs/*") if not Run.is_in(path) or Run.read(path).status == "running"
             )
 
-        (killer := threading.Thread(target=kill_one)).start()
+        killer = threading.Thread(target=kill_one)
+        killer.start()
         sweep(root, tmp_path, pack=1, cluster=cluster.address)
         killer.join()
     finally:
@@ -266,5 +289,5 @@ def test_a_ray_cluster_that_loses_a_worker_gives_the_same_results(root, unbroken
 
 @pytest.mark.slow
 def test_a_local_ray_cluster(root, unbroken, tmp_path):
-    sweep(root, tmp_path, cluster="local", threads=1)
+    sweep(root, tmp_path, cluster="local")
     assert timeless(tmp_path) == timeless(unbroken)

@@ -17,7 +17,7 @@ from sentinode.train.step import Step
 from tests.made import drawn, write_pcam
 
 PIXELS = torch.from_numpy(drawn(4, side=80)[0])
-BRIEFLY = {"epochs": 1, "batch_size": 8, "augmentations": [], "device": "cpu"}
+BRIEFLY = {"epochs": 1, "batch_size": 8, "augmentations": [], "device": "cpu", "threads": 1}
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def test_a_patch_is_resized_only_as_far_as_the_network_needs():
     # Its tokens are 16 px wide, and no pixel may be left over.
     assert network_of("test_vit", side=70).resized_to == (80, 80)
     assert network_of("test_maxvit").resized_to == timm.get_pretrained_cfg("test_maxvit").input_size[1:]
-    with pytest.raises(UsageError, match="Use --input-size 112"):
+    with pytest.raises(UsageError, match="Use `input_size=112`"):
         network_of("test_vit", input_size=100)
 
 
@@ -86,11 +86,8 @@ def test_norms_biases_and_position_embeddings_do_not_decay():
     decay = {id(parameter): group["weight_decay"] for group in groups for parameter in group["params"]}
     model = network.blocks.model
     assert len(decay) == len(list(network.parameters()))
-    assert [decay[id(each)] for each in (model.pos_embed, model.norm.weight, model.blocks[0].mlp.fc1.weight)] == [
-        0,
-        0,
-        0.05,
-    ]
+    assert decay[id(model.pos_embed)] == decay[id(model.norm.weight)] == 0
+    assert decay[id(model.blocks[0].mlp.fc1.weight)] == 0.05
 
 
 def test_weights_that_do_not_all_fit_are_refused(tmp_path):
@@ -153,7 +150,7 @@ def test_offline_it_says_how_to_bring_the_weights(data, tmp_path, monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    with pytest.raises(UnavailableError, match=r"timm/test_vit.r160_in1k could not be downloaded.*--weights"):
+    with pytest.raises(UnavailableError, match=r"timm/test_vit.r160_in1k could not be downloaded.*`weights=`"):
         train(data, tmp_path, backbone="timm/test_vit", **BRIEFLY)
 
 

@@ -22,7 +22,7 @@ from sentinode.train.recipes import resolve
 from sentinode.train.step import Step
 from tests.made import drawn, write_folders, write_medmnist, write_pcam
 
-SMALL = {"backbone": "student", "batch_size": 8, "device": "cpu"}
+SMALL = {"backbone": "student", "batch_size": 8, "device": "cpu", "threads": 1}
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,8 @@ def test_it_learns_and_keeps_the_best_epoch(run, folders):
     record, network = load_run(run)
     assert record.best.valid_auc > 0.95
     assert record.best.valid_loss == min(epoch.valid_loss for epoch in record.history)
-    valid, hardware = open_data(folders).splits["valid"], Hardware.choose()
+    valid = open_data(folders).splits["valid"]
+    hardware = Hardware.choose()
     hardware.place(network)
     [logits] = hardware.logits([network], valid)
     assert log_loss(valid.labels, probabilities(logits)) == pytest.approx(record.best.valid_loss, abs=1e-4)
@@ -145,7 +146,8 @@ def test_the_whole_slide_recipe_needs_two_classes(tmp_path):
 
 def test_changed_weights_are_kept_unless_overwritten(data, tmp_path):
     data = shutil.copytree(data, tmp_path / os.fsdecode(b"M\xfcller"))
-    train(data, out := tmp_path / "run", **SMALL, epochs=1)
+    out = tmp_path / "run"
+    train(data, out, **SMALL, epochs=1)
     first = result(out)
     (out / "best.safetensors").write_text("error 404")
     with pytest.raises(InputError, match="has changed"):
@@ -158,7 +160,8 @@ def test_changed_weights_are_kept_unless_overwritten(data, tmp_path):
 
 def test_frozen_blocks_keep_their_given_weights_and_statistics(tmp_path):
     given = torchvision.models.resnet18().state_dict()
-    save_file(given, file := tmp_path / "weights.safetensors")
+    file = tmp_path / "weights.safetensors"
+    save_file(given, file)
     path = write_medmnist(tmp_path / "m.npz")
     train(path, tmp_path / "run", backbone="resnet18", weights=file, train_blocks=1, epochs=1, batch_size=20)
     kept = load_file(tmp_path / "run/best.safetensors")
@@ -187,7 +190,7 @@ def test_the_student_learns_from_its_teacher(run, folders, tmp_path):
     save_file(state, teacher / "best.safetensors")
     sha256 = sha256_of(teacher / "best.safetensors")
     Run.read(teacher).model_copy(update={"weights_sha256": sha256}).write(teacher)
-    student = distill(teacher, tmp_path / "student", **settings).run
+    student = distill(teacher, tmp_path / "student", threads=1, **settings).run
     assert student.settings.teachers == (sha256,)
     assert student.history[-1].valid_auc < 0.3
     other = write_folders(tmp_path / "other", *drawn(20, seed=9))
@@ -198,12 +201,14 @@ def test_the_student_learns_from_its_teacher(run, folders, tmp_path):
 @pytest.mark.gpu
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_captured_steps_equal_eager_ones(optimizer):
-    hardware, settings = Hardware.choose("cuda").exact(), resolve(backbone="student", optimizer=optimizer, dropout=0.5)
+    hardware = Hardware.choose("cuda").exact()
+    settings = resolve(backbone="student", optimizer=optimizer, dropout=0.5)
     pixels, labels = drawn(16)
     pixels, targets = torch.from_numpy(pixels).cuda(), torch.eye(2)[labels].cuda()
     losses = []
     for captured in (False, True):
-        hardware.place(network := Network(settings, 2))
+        network = Network(settings, 2)
+        hardware.place(network)
         step = Step(network, settings, hardware)
         step.generator.manual_seed(0)
         torch.cuda.synchronize()
