@@ -37,6 +37,8 @@ TISSUE = (6 * 6144, 5 * 6144)
 SCREEN = {"width": 1920, "height": 1080}
 SLIDES_LISTED = 5000
 STEPS = 20
+#: Selects something only once a finding's tiles are all there.
+FINDING_DRAWN = ".viewer[aria-busy=false] .tissue img"
 
 #: The milliseconds from a key press until the next finding's tiles are all decoded, and a frame is drawn with them.
 TIME_A_KEY = """async (key) => {
@@ -99,11 +101,11 @@ def opened(browser: Browser, url: str, ready: str) -> Iterator[tuple[Page, float
 
 
 def time_findings(browser: Browser, server: Reviewing, screenshots: Path | None) -> None:
-    url, drawn = f"{server.url}/#slide=large", ".viewer[aria-busy=false] .tissue img"
-    with opened(browser, url, drawn) as (page, opening_ms):
+    url = f"{server.url}/#slide=large"
+    with opened(browser, url, FINDING_DRAWN) as (page, opening_ms):
         print(f"  The slide opens on its first finding in {opening_ms:.0f} ms")
         report("The next finding, with no pause", [page.evaluate(TIME_A_KEY, "j") for _ in range(STEPS)])
-    with opened(browser, url, drawn) as (page, _):
+    with opened(browser, url, FINDING_DRAWN) as (page, _):
         times_ms = []
         for _ in range(STEPS):
             time.sleep(0.5)
