@@ -14,8 +14,8 @@ from pathlib import Path
 
 from page_inputs import CROWDED_SLIDE, LONG_CASE, SIZES, make_inputs
 from playwright.sync_api import Browser, sync_playwright
-from review import FINDING_DRAWN, TIME_A_KEY, opened
 
+from review import FINDING_DRAWN, TIME_A_KEY, opened
 from sentinode.eval import evaluate
 from sentinode.eval.slide_evaluation import evaluate_slides
 from sentinode.eval.slide_report import write_index, write_report

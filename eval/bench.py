@@ -6,7 +6,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
@@ -76,100 +75,116 @@ def bench(
     made_with = asdict(options) | {
         "model_sha256": opened.manifest.sha256,
         "batch_sizes": list(batch_sizes),
-        "data": data and str(data),
+        "data": str(data) if data else None,
     }
-    with ExitStack() as writing:
-        if out is not None:
-            plot = Path(out).with_suffix(".png")
-            if plot == Path(out):
-                raise UsageError("--out names the JSON file. The plot goes beside it.")
-            scratches, record = writing.enter_context(recorded_files(Path(out), [plot.name], made_with, overwrite))
-        runtimes = list(usable_runtimes(options))
-        pairs = [(each, variant) for each in runtimes for variant in _variants(opened, each, options.precision)]
-        result = Bench(
+
+    def measure() -> Bench:
+        return Bench(
             made_with=made_with,
             machine=f"{cpu_name()}; {platform.platform()}; Python {platform.python_version()}; Sentinode {__version__}",
             threads=options.threads or usable_cores(),
             input=Path(data).resolve().name if data else "drawn TIFF files",
-            rows=_measure_all(opened, pairs, data, batch_sizes, options.threads, seconds, repeats, progress),
+            rows=_measure_all(opened, options, data, batch_sizes, seconds, repeats, progress),
         )
-        if out is not None:
-            record.update(result.model_dump())
-            scratches[plot.name].write_bytes(_plot(result))
+
+    if out is None:
+        return measure()
+    plot = Path(out).with_suffix(".png")
+    if plot == Path(out):
+        raise UsageError("`out=` names the JSON file. The plot goes beside it.")
+    with recorded_files(Path(out), [plot.name], made_with, overwrite) as (scratches, record):
+        result = measure()
+        record.update(result.model_dump())
+        scratches[plot.name].write_bytes(_plot(result))
     return result
 
 
 def _measure_all(
     bundle: Bundle,
-    pairs: list[tuple[Runtime, str]],
+    options: EngineOptions,
     data: str | Path | None,
     batch_sizes: Sequence[int],
-    threads: int | None,
     seconds: float,
     repeats: int,
     progress: Progress,
 ) -> tuple[Row, ...]:
+    candidates = []
+    for runtime in usable_runtimes(options):
+        candidates += [(runtime, variant) for variant in _variants(bundle, runtime, options.precision)]
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         drawn = _draw_files(bundle, Path(scratch) / "patches")
         source = Path(data) if data else drawn
-        for number, (runtime, variant) in enumerate(pairs):
-            progress.update("Measuring", number, len(pairs))
-            own = batch_size_for(bundle, runtime, None)
-            asked = [batch_size_for(bundle, runtime, size) for size in batch_sizes]
-            sizes = asked or sorted({max(1, own // 4), own, own * 4})
-            precision = variant.partition("-")[0]
-            engine = EngineOptions(runtime.name, runtime.device, precision, threads)
-            trial = Trial(bundle.folder, engine, 1, source, seconds, repeats)
+        for number, (runtime, variant) in enumerate(candidates):
+            progress.update("Measuring", number, len(candidates))
+            sizes = _batch_sizes(bundle, runtime, batch_sizes)
+            precision, _, _ = variant.partition("-")
+            engine = EngineOptions(runtime.name, runtime.device, precision, options.threads)
+            trial = Trial(bundle.folder, engine, batch_size=1, data=source, seconds=seconds, repeats=repeats)
             try:
-                rows.append(_measure(trial, sizes, bundle, runtime, variant, drawn / "0.tif"))
+                p50_ms, p99_ms = call_isolated(time_latency, trial, SILENT)
+                row = Row(
+                    runtime=runtime.name,
+                    device=runtime.device,
+                    engine=runtime.identity,
+                    variant=variant,
+                    auc_change=bundle.manifest.variants[variant].gate.auc_change,
+                    latency_p50_ms=p50_ms,
+                    latency_p99_ms=p99_ms,
+                    start_up_s=_time_start_up(trial, drawn / "0.tif", Path(scratch) / "one.csv"),
+                    batches=tuple(time_rates(replace(trial, batch_size=size)) for size in sizes),
+                )
             except JobFailed as failure:
                 progress.note(f"{variant} on {runtime.name} was not measured: {failure}")
+                continue
+            rows.append(row)
     if not rows:
         raise UnavailableError("Nothing could be measured.")
     return tuple(rows)
 
 
+def _batch_sizes(bundle: Bundle, runtime: Runtime, asked: Sequence[int]) -> list[int]:
+    """Those that were asked for, or else the default and one on each side of it."""
+    if asked:
+        return [batch_size_for(bundle, runtime, size) for size in asked]
+    default = batch_size_for(bundle, runtime, None)
+    return sorted({max(1, default // 4), default, default * 4})
+
+
 def _variants(bundle: Bundle, runtime: Runtime, precision: str) -> list[str]:
     if precision != "auto":
         return variants_for(bundle, runtime, precision)
-    named = (runtime.int8 if each == "int8" else each for each in PRECISIONS)
-    return [variant for variant in named if variant in bundle.manifest.variants]
+    variants = [runtime.int8 if each == "int8" else each for each in PRECISIONS]
+    return [variant for variant in variants if variant in bundle.manifest.variants]
 
 
 def _draw_files(bundle: Bundle, folder: Path) -> Path:
+    """TIFF files of the bundle's probe patches, shifted for variety."""
     folder.mkdir()
     probes = bundle.probes()
     for number in range(_DRAWN_FILES):
-        Image.fromarray(np.roll(probes[number % len(probes)], number, axis=0)).save(folder / f"{number}.tif")
+        shifted = np.roll(probes[number % len(probes)], number, axis=0)
+        Image.fromarray(shifted).save(folder / f"{number}.tif")
     return folder
 
 
-def _measure(trial: Trial, sizes: list[int], bundle: Bundle, runtime: Runtime, variant: str, patch: Path) -> Row:
-    p50, p99 = call_isolated(time_latency, trial, SILENT)
-    command = [sys.executable, "-P", "-m", "sentinode.cli", "predict", str(trial.bundle), str(patch), "--overwrite"]
-    command += ["--out", str(patch.parent.parent / "one.csv")]
+def _time_start_up(trial: Trial, patch: Path, table: Path) -> float:
+    """The median seconds of the whole `predict` command on one patch, after one run to warm the caches."""
+    command = [sys.executable, "-P", "-m", "sentinode.cli", "predict", str(trial.bundle), str(patch)]
+    command += [flag_of("overwrite"), flag_of("out"), str(table)]
     for keyword, value in trial.engine.keywords().items():
         if value is not None:
             command += [flag_of(keyword), str(value)]
-    start_ups = []
-    for _ in range(trial.repeats + 1):
+
+    def seconds_of_a_run() -> float:
         started = time.perf_counter()
         ended = subprocess.run(command, capture_output=True, text=True, check=False)
         if ended.returncode:
             raise JobFailed(ended.stderr.strip())
-        start_ups.append(time.perf_counter() - started)
-    return Row(
-        runtime=runtime.name,
-        device=runtime.device,
-        engine=runtime.identity,
-        variant=variant,
-        auc_change=bundle.manifest.variants[variant].gate.auc_change,
-        latency_p50_ms=p50,
-        latency_p99_ms=p99,
-        start_up_s=median(start_ups[1:]),
-        batches=tuple(time_rates(replace(trial, batch_size=size)) for size in sizes),
-    )
+        return time.perf_counter() - started
+
+    seconds_of_a_run()
+    return median(seconds_of_a_run() for _ in range(trial.repeats))
 
 
 def _plot(result: Bench) -> bytes:
@@ -177,11 +192,14 @@ def _plot(result: Bench) -> bytes:
 
     with plotting(8, 4) as axes:
         for number, row in enumerate(result.rows):
-            sizes, colour = [rates.batch_size for rates in row.batches], f"C{number}"
-            ends = [rates.end_to_end for rates in row.batches]
+            colour = f"C{number}"
             label = f"{row.runtime} ({row.device}), {row.variant}"
-            spread = [[end.median - end.low for end in ends], [end.high - end.median for end in ends]]
-            axes.errorbar(sizes, [end.median for end in ends], spread, marker="o", color=colour, label=label)
+            sizes = [rates.batch_size for rates in row.batches]
+            end_to_end = [rates.end_to_end for rates in row.batches]
+            medians = [rate.median for rate in end_to_end]
+            below = [rate.median - rate.low for rate in end_to_end]
+            above = [rate.high - rate.median for rate in end_to_end]
+            axes.errorbar(sizes, medians, [below, above], marker="o", color=colour, label=label)
             axes.plot(sizes, [rates.engine.median for rates in row.batches], ":", marker="x", color=colour)
         axes.set_xscale("log", base=2)
         ticks = sorted({rates.batch_size for row in result.rows for rates in row.batches})

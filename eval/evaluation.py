@@ -14,7 +14,7 @@ from sentinode.data.matching import labelled_split
 from sentinode.data.rescaling import Rescaling
 from sentinode.data.survey import survey
 from sentinode.errors import InputError, Refusal
-from sentinode.eval.figures import figures
+from sentinode.eval.patch_figures import patch_figures
 from sentinode.eval.robustness import robustness
 from sentinode.formats.seen import SeenPatches
 from sentinode.results import recorded_files
@@ -55,48 +55,57 @@ def evaluate(
     """
     from sentinode.eval.patch_report import patch_report
 
-    folder, manifest = Path(out), predictor.manifest
-    rescaling = Rescaling.to_model(manifest.data, spacing_um)
-    given = labelled_split(manifest.data, data, split, groups=groups, positive=positive, progress=predictor.progress)
+    folder = Path(out)
+    facts = predictor.manifest.data
+    rescaling = Rescaling.to_model(facts, spacing_um)
+    patches = labelled_split(facts, data, split, groups=groups, positive=positive, progress=predictor.progress)
     if rescaling is not None:
-        given = rescaling.applied_to(given)
+        patches = rescaling.applied_to(patches)
+    predictors = [predictor]
     if against is not None:
         _check_comparable(predictor, against, split)
-    inputs = str(Path(data).resolve()), given.source.signature(), given.ids.tolist(), given.truth.tolist()
+        predictors.append(against)
     made_with = predictor.made_with | {
         "split": split,
-        "inputs_sha256": hashlib.sha256(ascii(inputs).encode()).hexdigest(),
+        "inputs_sha256": _inputs_sha256(Path(data), patches),
         "degrade": degrade,
-        "by_slide": given.slides is not None,
-        "against": against and against.made_with,
+        "by_slide": patches.slides is not None,
+        "against": against.made_with if against else None,
     }
     if spacing_um is not None:
         made_with["spacing_um"] = spacing_um
+
     with recorded_files(folder / METRICS, (SCORES, REPORT), made_with, overwrite) as (scratches, record):
-        models = [predictor] if against is None else [predictor, against]
-        overlaps = _overlaps(given, models, Path(data))
-        scores = predictor.predict(given)
-        if not len(scores.ids):
+        overlaps = _overlaps(patches, predictors, Path(data))
+        scores = predictor.predict(patches)
+        if not len(scores):
             raise InputError(f"No patch could be scored. {scores.refused[0].source} {scores.refused[0].reason}")
-        patches = given[scores.places]
-        found = figures(scores, patches) | {
-            "robustness": robustness(predictor, patches, scores) if degrade else None,
-            "comparison": against and _compare(scores, patches, against),
+        scored = patches[scores.places]
+        record |= patch_figures(scores, scored)
+        record |= {
+            "robustness": robustness(predictor, scored, scores) if degrade else None,
+            "comparison": _compare(scores, scored, against) if against else None,
             "overlaps": overlaps,
-            "synthetic": manifest.data.synthetic,
+            "synthetic": facts.synthetic,
             "refused": [refusal._asdict() for refusal in scores.refused],
-            "made_with": made_with,
         }
-        names = [_name_of(model) for model in models]
-        report = patch_report(found, scores, patches, data_name=Path(data).resolve().name, model_names=names)
-        record.update(found)
-        rows = (
-            (*row, manifest.data.classes[label])
-            for row, label in zip(scores.rows(), patches.truth.tolist(), strict=True)
-        )
-        stream_table(scratches[SCORES], [*score_columns(manifest), "label"], rows)
+        _write_scores(scratches[SCORES], scores, scored)
+        model_names = [_name_of(each) for each in predictors]
+        report = patch_report(record, scores, scored, data_name=Path(data).resolve().name, model_names=model_names)
         write_file(scratches[REPORT], report)
     return Evaluation(record, folder / REPORT, scores.refused)
+
+
+def _inputs_sha256(data: Path, patches: PatchSet) -> str:
+    inputs = (str(data.resolve()), patches.source.signature(), patches.ids.tolist(), patches.truth.tolist())
+    return hashlib.sha256(ascii(inputs).encode()).hexdigest()
+
+
+def _write_scores(path: Path, scores: Scores, patches: PatchSet) -> None:
+    classes = scores.manifest.data.classes
+    labels = [classes[label] for label in patches.truth.tolist()]
+    rows = ((*row, label) for row, label in zip(scores.rows(), labels, strict=True))
+    stream_table(path, [*score_columns(scores.manifest), "label"], rows)
 
 
 def _name_of(predictor: Predictor) -> str:
@@ -104,43 +113,52 @@ def _name_of(predictor: Predictor) -> str:
 
 
 def _overlaps(patches: PatchSet, predictors: list[Predictor], data: Path) -> list[str]:
-    """Say where these patches are ones that a model has seen. More than a few training patches are refused."""
-    found = survey(patches, predictors[0].manifest.data.shape, progress=predictors[0].progress)
-    notes = []
+    """A warning for each model that has seen some of these patches. More than a few training patches are refused."""
+    progress = predictors[0].progress
+    digests = survey(patches, predictors[0].manifest.data.shape, progress=progress).digests
+    warnings = []
     for predictor in predictors:
-        name = _name_of(predictor)
         seen = SeenPatches.read(predictor.bundle.folder, predictor.manifest)
         for hashes, use in ((seen.train, "trained"), (seen.valid, "chosen")):
-            share = hashes.share_of(found.digests)
+            share = hashes.share_of(digests)
             if not share:
                 continue
-            how_many = f"{'' if hashes.is_complete else 'about '}{round(share * len(found.digests)):,}"
-            sentence = f"{name} was {use} on {how_many} of these {len(found.digests):,} patches"
+            how_many = f"{round(share * len(digests)):,}"
+            if not hashes.is_complete:
+                how_many = f"about {how_many}"
+            overlap = f"{_name_of(predictor)} was {use} on {how_many} of these {len(digests):,} patches"
             if use == "trained" and share > _MAX_TRAINED_SHARE:
-                raise InputError(f"{data}: {sentence}. Evaluate it on other patches, or on its validation split.")
-            notes.append(f"{sentence}, which flatters it.")
-            predictors[0].progress.note(notes[-1])
-    return notes
+                raise InputError(f"{data}: {overlap}. Evaluate it on other patches, or on its validation split.")
+            warning = f"{overlap}, which flatters it."
+            progress.note(warning)
+            warnings.append(warning)
+    return warnings
 
 
 def _check_comparable(predictor: Predictor, against: Predictor, split: str) -> None:
     ours, theirs = predictor.manifest.data, against.manifest.data
-    same_classes = ours.classes == theirs.classes if ours.positive is None else theirs.positive is not None
-    if ours.shape != theirs.shape or not same_classes:
+    # Two classes are matched by which is positive, whatever their names.
+    both_have_two_classes = ours.positive is not None and theirs.positive is not None
+    classes_match = both_have_two_classes or ours.classes == theirs.classes
+    if ours.shape != theirs.shape or not classes_match:
         raise InputError(f"{against.bundle.folder} takes other patches or classes, so the two cannot be compared.")
-    if (split == "valid" or ours.options.resplit or theirs.options.resplit) and ours.fingerprint != theirs.fingerprint:
+    depends_on_training_split = split == "valid" or ours.options.resplit or theirs.options.resplit
+    if depends_on_training_split and ours.fingerprint != theirs.fingerprint:
         raise InputError(f"{against.bundle.folder} was trained with another split, which may include these patches.")
 
 
 def _compare(scores: Scores, patches: PatchSet, against: Predictor) -> dict[str, Any]:
-    theirs = against.predict(patches)
-    both = patches[theirs.places]
-    logits = scores.logits[theirs.places]
-    flipped = against.manifest.data.positive != scores.manifest.data.positive
-    their_logits = np.flip(theirs.logits, axis=1) if flipped else theirs.logits
-    auc, their_auc = metrics.auc(logits, both.truth), metrics.auc(their_logits, both.truth)
+    """The other model's AUC, and this one's lead over it, on the patches that both scored."""
+    their_scores = against.predict(patches)
+    shared = patches[their_scores.places]
+    our_logits = scores.logits[their_scores.places]
+    their_logits = their_scores.logits
+    if against.manifest.data.positive != scores.manifest.data.positive:
+        their_logits = np.flip(their_logits, axis=1)
+    our_auc = metrics.auc(our_logits, shared.truth)
+    their_auc = metrics.auc(their_logits, shared.truth)
     return {
         "auc": their_auc,
-        "lead": None if auc is None or their_auc is None else auc - their_auc,
-        "lead_interval": metrics.auc_interval(logits, both.truth, both.slides, minus=their_logits),
+        "lead": None if our_auc is None or their_auc is None else our_auc - their_auc,
+        "lead_interval": metrics.auc_interval(our_logits, shared.truth, shared.slides, minus=their_logits),
     }

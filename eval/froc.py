@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 from scipy import ndimage
 
-from sentinode.arrays import Floats, Mask
+from sentinode.arrays import Floats, Ints, Mask
 from sentinode.formats.slide import Lesion
 
 FALSE_POSITIVE_RATES = (0.25, 0.5, 1, 2, 4, 8)
@@ -15,6 +15,8 @@ FALSE_POSITIVE_RATES = (0.25, 0.5, 1, 2, 4, 8)
 _MASK_UM = 0.243 * 32
 _GROWTH_UM = 37.5
 _ISOLATED_CELLS_UM = 275
+#: Pixels that share a corner belong together.
+_TOUCHING = np.ones((3, 3))
 
 
 class Hits(NamedTuple):
@@ -25,37 +27,39 @@ class Hits(NamedTuple):
     false_positives: list[float]
 
     @property
-    def found(self) -> int:
+    def detected(self) -> int:
         """How many of the lesions have a detection."""
         return int(np.isfinite(self.lesions).sum())
 
 
-class Truth:
+class TrueLesions:
     """A slide's lesions as the challenge counts them: grown, so that near ones merge, and with their holes filled."""
 
     def __init__(self, tumour: shapely.Geometry, spacing_um: tuple[float, float]) -> None:
         """`tumour` is at level 0, which has `spacing_um`."""
         self._step_level0 = _MASK_UM / np.array(spacing_um)
-        radius_px = _GROWTH_UM / _MASK_UM
-        margin_px = int(radius_px) + 2
-        bounds = (0, 0, 0, 0) if tumour.is_empty else tumour.bounds
-        low, high = np.reshape(bounds, (2, 2)) / self._step_level0
+        growth_px = _GROWTH_UM / _MASK_UM
+        margin_px = int(growth_px) + 2
+        bounds_level0 = (0, 0, 0, 0) if tumour.is_empty else tumour.bounds
+        top_left, bottom_right = np.reshape(bounds_level0, (2, 2)) / self._step_level0
         # The mask covers only the tumour's surroundings. This is its corner in a mask of the whole slide.
-        self._corner = np.floor(low) - margin_px
-        width, height = (np.ceil(high) + margin_px - self._corner).astype(int)
+        self._corner = np.floor(top_left) - margin_px
+        width, height = (np.ceil(bottom_right) + margin_px - self._corner).astype(int)
         mask = np.zeros((height, width), bool)
         if not tumour.is_empty:
             for part in shapely.get_parts(tumour):
                 self._draw(part, mask)
 
-        offsets = np.arange(-int(radius_px), int(radius_px) + 1)
-        grown = ndimage.binary_dilation(mask, np.hypot(offsets, offsets[:, None]) < radius_px)
-        self._numbers, _ = ndimage.label(ndimage.binary_fill_holes(grown), np.ones((3, 3)))
-        self._counted = [
-            number
-            for number, place in enumerate(ndimage.find_objects(self._numbers), 1)
-            if _major_axis(np.argwhere(self._numbers[place] == number)) * _MASK_UM >= _ISOLATED_CELLS_UM
-        ]
+        grown = ndimage.binary_dilation(mask, _disc(growth_px))
+        filled = ndimage.binary_fill_holes(grown)
+        #: [rows,columns]: the number of the lesion that each pixel is in, or 0.
+        self._numbers, _ = ndimage.label(filled, _TOUCHING)
+        #: The numbers of the lesions that are more than isolated cells.
+        self._counted = []
+        for number, box in enumerate(ndimage.find_objects(self._numbers), 1):
+            pixels = np.argwhere(self._numbers[box] == number)
+            if _major_axis_px(pixels) * _MASK_UM >= _ISOLATED_CELLS_UM:
+                self._counted.append(number)
 
     def _draw(self, part: shapely.Geometry, mask: Mask) -> None:
         """Set the pixels whose centres lie in `part`."""
@@ -68,8 +72,8 @@ class Truth:
 
     def _lesion_under(self, detection: Lesion) -> int:
         """Its number, or 0 if there is none."""
-        place = np.floor((detection.x_level0, detection.y_level0) / self._step_level0) - self._corner
-        column, row = place.astype(int)
+        pixel = np.floor((detection.x_level0, detection.y_level0) / self._step_level0) - self._corner
+        column, row = pixel.astype(int)
         height, width = self._numbers.shape
         return int(self._numbers[row, column]) if 0 <= row < height and 0 <= column < width else 0
 
@@ -86,9 +90,15 @@ class Truth:
         return Hits(list(best.values()), false_positives)
 
 
-def _major_axis(pixels: np.typing.NDArray[np.intp]) -> float:
+def _disc(radius_px: float) -> Mask:
+    offsets = np.arange(-int(radius_px), int(radius_px) + 1)
+    return np.asarray(np.hypot(offsets, offsets[:, np.newaxis]) < radius_px)
+
+
+def _major_axis_px(pixels: np.typing.NDArray[np.intp]) -> float:
     """Of the ellipse with the same second moments, as scikit-image measures it for the challenge's script."""
-    return float(4 * np.sqrt(np.linalg.eigvalsh(np.cov(pixels.T, bias=True))[-1]))
+    variances = np.linalg.eigvalsh(np.cov(pixels.T, bias=True))
+    return float(4 * np.sqrt(variances.max()))
 
 
 def froc_curve(slides: Sequence[Hits]) -> tuple[Floats, Floats] | None:
@@ -97,9 +107,15 @@ def froc_curve(slides: Sequence[Hits]) -> tuple[Floats, Floats] | None:
     false_positives = np.sort([score for slide in slides for score in slide.false_positives])
     if not len(lesions):
         return None
-    thresholds = np.unique(np.concatenate([lesions[np.isfinite(lesions)], false_positives, [np.inf]]))[::-1]
-    wrong, found = (len(scores) - np.searchsorted(scores, thresholds) for scores in (false_positives, lesions))
-    return wrong / len(slides), found / len(lesions)
+    detected = lesions[np.isfinite(lesions)]
+    thresholds = np.flip(np.unique(np.concatenate([detected, false_positives, [np.inf]])))
+    false_positives_per_slide = _count_at_least(false_positives, thresholds) / len(slides)
+    sensitivity = _count_at_least(lesions, thresholds) / len(lesions)
+    return false_positives_per_slide, sensitivity
+
+
+def _count_at_least(sorted_scores: Floats, thresholds: Floats) -> Ints:
+    return np.asarray(len(sorted_scores) - np.searchsorted(sorted_scores, thresholds))
 
 
 def sensitivities(curve: tuple[Floats, Floats]) -> list[float]:

@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sentinode.eval.pages import data_uri
+from sentinode.page_content import data_uri
 
 ACCENT = "#7a2e8e"
 _STYLE: dict[Any, Any] = {
@@ -34,10 +34,10 @@ def plotting(width_in: float = 3.5, height_in: float = 3.2) -> Iterator[Axes]:
 
 def plot_bytes(axes: Axes, kind: str) -> bytes:
     """The axes' figure as an `svg` or `png` file."""
-    page = axes.get_figure(root=True)
-    assert page is not None
+    figure = axes.get_figure(root=True)
+    assert figure is not None
     content = io.BytesIO()
-    page.savefig(content, format=kind, dpi=150, metadata={"Date": None})
+    figure.savefig(content, format=kind, dpi=150, metadata={"Date": None})
     return content.getvalue()
 
 

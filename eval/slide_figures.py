@@ -9,10 +9,9 @@ import numpy as np
 from sentinode import metrics
 from sentinode.arrays import Floats, Ints
 from sentinode.eval.froc import FALSE_POSITIVE_RATES, Hits, froc_curve, sensitivities
+from sentinode.eval.pages import VERDICT_ORDER
 from sentinode.eval.slide_labels import NORMAL, TUMOUR
 from sentinode.stages import NODE_CLASSES
-
-_VERDICTS = ("lesion", "suspicious", "incomplete", "clear")
 
 
 class Outcome(NamedTuple):
@@ -43,19 +42,18 @@ def scores_and_labels(outcomes: Sequence[Outcome]) -> tuple[Floats, Ints]:
 
 def slide_figures(outcomes: Sequence[Outcome], unscored_tumour_slides: int) -> dict[str, Any]:
     """AUC, sensitivity, specificity and FROC. An undefined figure is None."""
-    tumour = [outcome.verdict for outcome in outcomes if outcome.has_tumour]
-    normal = [outcome.verdict for outcome in outcomes if not outcome.has_tumour]
-    found = tumour.count("lesion")
+    tumour = Counter(outcome.verdict for outcome in outcomes if outcome.has_tumour)
+    normal = Counter(outcome.verdict for outcome in outcomes if not outcome.has_tumour)
     return {
         "slides": len(outcomes),
-        "tumour_slides": len(tumour),
+        "tumour_slides": tumour.total(),
         **_auc(outcomes),
-        **_share("sensitivity", found, len(tumour)),
-        **_share("specificity", len(normal) - normal.count("lesion"), len(normal)),
-        **_share("sensitivity_with_unscored", found, len(tumour) + unscored_tumour_slides),
+        **_share("sensitivity", tumour["lesion"], tumour.total()),
+        **_share("specificity", normal.total() - normal["lesion"], normal.total()),
+        **_share("sensitivity_with_unscored", tumour["lesion"], tumour.total() + unscored_tumour_slides),
         "not_clear": {
-            **_share("sensitivity", len(tumour) - tumour.count("clear"), len(tumour)),
-            **_share("specificity", normal.count("clear"), len(normal)),
+            **_share("sensitivity", tumour.total() - tumour["clear"], tumour.total()),
+            **_share("specificity", normal["clear"], normal.total()),
         },
         "verdicts": _verdicts(outcomes),
         **_froc([outcome.hits for outcome in outcomes if outcome.hits is not None]),
@@ -89,11 +87,11 @@ def _verdicts(outcomes: Sequence[Outcome]) -> dict[str, dict[str, int]]:
     """How many slides of each diagnosis got each verdict."""
     counts = Counter((outcome.diagnosis, outcome.verdict) for outcome in outcomes)
     present = {outcome.diagnosis for outcome in outcomes}
-    return {
-        diagnosis: {verdict: counts[diagnosis, verdict] for verdict in _VERDICTS}
-        for diagnosis in (TUMOUR, *reversed(NODE_CLASSES))
-        if diagnosis in present
-    }
+    table = {}
+    for diagnosis in (TUMOUR, *reversed(NODE_CLASSES)):
+        if diagnosis in present:
+            table[diagnosis] = {verdict: counts[diagnosis, verdict] for verdict in VERDICT_ORDER}
+    return table
 
 
 def _froc(hits: list[Hits]) -> dict[str, Any]:

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from sentinode.atomic import write_file
-from sentinode.eval.pages import render
+from sentinode.eval.pages import VERDICT_ORDER, render
 from sentinode.formats.slide import INDEX, REPORT
 from sentinode.serve.slides.findings import MAX_SUSPICIOUS_SPOTS
 from sentinode.serve.slides.stored import StoredSlide, awaited_rows, read_results
 from sentinode.stages import NOT_ASSESSED, STAGE_ORDER, CaseStage, propose_stages
 
-_VERDICT_ORDER = ("lesion", "suspicious", "incomplete", "clear")
+_NO_LESION, *_STAGES_WITH_LESIONS = STAGE_ORDER
 # A case that could not be staged needs a look sooner than one with no lesion.
-_STAGE_ORDER = (*STAGE_ORDER[:0:-1], NOT_ASSESSED, STAGE_ORDER[0])
+_STAGES_BY_URGENCY = (*reversed(_STAGES_WITH_LESIONS), NOT_ASSESSED, _NO_LESION)
 
 
 def write_index(out: str | Path, slides: Sequence[StoredSlide] | None = None) -> Path:
@@ -21,7 +21,7 @@ def write_index(out: str | Path, slides: Sequence[StoredSlide] | None = None) ->
     folder = Path(out)
     if slides is None:
         slides = read_results(folder)
-    by_verdict: dict[str, list[StoredSlide]] = {verdict: [] for verdict in _VERDICT_ORDER}
+    by_verdict: dict[str, list[StoredSlide]] = {verdict: [] for verdict in VERDICT_ORDER}
     for slide in sorted(slides, key=_slide_order):
         by_verdict[slide.result.summary.verdict].append(slide)
     rows = [slide.result.summary for slide in slides]
@@ -47,4 +47,4 @@ def _slide_order(slide: StoredSlide) -> tuple[float, float]:
 
 
 def _case_order(case: CaseStage) -> tuple[int, int]:
-    return _STAGE_ORDER.index(case.stage), -case.suspicious_slides
+    return _STAGES_BY_URGENCY.index(case.stage), -case.suspicious_slides

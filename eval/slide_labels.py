@@ -100,4 +100,7 @@ def _diagnosis(label: str) -> str | None:
             return size
     if word == NORMAL:
         return NORMAL
-    return {1: TUMOUR, -1: NORMAL}.get(class_sign(word))
+    sign = class_sign(word)
+    if not sign:
+        return None
+    return TUMOUR if sign > 0 else NORMAL

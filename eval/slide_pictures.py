@@ -20,12 +20,16 @@ HEAT_RAMP = ((0.3, 0, 110, 255, 0), (0.55, 0, 190, 230, 100), (0.8, 40, 220, 70,
 _NOT_SCANNED, _LOW_SCORE, _UNJUDGED, _HATCHING, _FIRST_HEAT = range(5)
 _HEAT_SHADES = 48
 _HATCHING_PX = 8
+_STRIPE_PX = 2
+_COOLEST_PROBABILITY = HEAT_RAMP[0][0]
+#: A level may be this much coarser than the picture that is wanted.
+_COARSER_LEVEL = 1.2
 
 
 def _palette() -> NDArray[np.uint8]:
     """[shades,4] red, green, blue and opacity."""
     stops, *channels = np.transpose(HEAT_RAMP)
-    probabilities = np.linspace(stops[0], 1, _HEAT_SHADES)
+    probabilities = np.linspace(_COOLEST_PROBABILITY, 1, _HEAT_SHADES)
     heat = np.column_stack([np.interp(probabilities, stops, channel) for channel in channels])
     plain = {
         _NOT_SCANNED: (128, 128, 128, 40),
@@ -46,15 +50,15 @@ class View(NamedTuple):
     #: [2,2]: the top left and the bottom right.
     corners_level0: Floats
 
-    def place(self, points_level0: Floats) -> Floats:
-        """[N,2] places in the picture, for [N,2] places at level 0."""
+    def to_pixels(self, points_level0: Floats) -> Floats:
+        """[N,2] x and y in the picture, for [N,2] points at level 0."""
         top_left, bottom_right = self.corners_level0
         return np.asarray((points_level0 - top_left) / (bottom_right - top_left) * self.image.size)
 
     def cropped(self, corners_level0: Floats) -> "View":
         """The whole pixels, at least one, between these corners."""
         size = np.array(self.image.size)
-        start, end = self.place(corners_level0)
+        start, end = self.to_pixels(corners_level0)
         start = np.floor(start).clip(0, size - 1)
         end = np.ceil(end).clip(start + 1, size)
         top_left, bottom_right = self.corners_level0
@@ -75,7 +79,7 @@ def read_view(slide: Slide, corners_level0: Floats, side_px: int) -> View:
     side_um = float((np.ptp(corners_level0, axis=0) * slide.spacing_um).max())
     wanted_um = side_um / side_px
     # A whole multiple of a level's spacing needs no resampling, which is most of the cost of a small picture.
-    level = slide.level_for(wanted_um * 1.2)
+    level = slide.level_for(wanted_um * _COARSER_LEVEL)
     level_um = max(slide.spacing_um) * slide.downsamples[level]
     plane = Plane(slide, level_um * max(1, round(wanted_um / level_um)), level)
     box = plane.covering(corners_level0)
@@ -88,24 +92,25 @@ class HeatMap:
 
     def __init__(self, maps: WindowMaps, grid: Grid) -> None:
         self._grid = grid
-        lowest = HEAT_RAMP[0][0]
         shades = np.where(np.isnan(maps.probability), np.uint8(_NOT_SCANNED), np.uint8(_LOW_SCORE))
-        hot = maps.probability > lowest
-        shades[hot] = _FIRST_HEAT + (maps.probability[hot] - lowest) / (1 - lowest) * (_HEAT_SHADES - 1)
+        is_hot = maps.probability > _COOLEST_PROBABILITY
+        heat = (maps.probability[is_hot] - _COOLEST_PROBABILITY) / (1 - _COOLEST_PROBABILITY)
+        shades[is_hot] = _FIRST_HEAT + heat * (_HEAT_SHADES - 1)
         shades[maps.unjudged > 0] = _UNJUDGED
         self._shades = shades
 
     def layer(self, view: View) -> Image.Image:
         """A picture of the view's size, with a palette that is partly transparent."""
         width, height = view.image.size
-        grid_corner, next_corner = view.place(self._grid.to_level0(np.array([[-0.5, -0.5], [0.5, 0.5]])))
-        cell_px = next_corner - grid_corner
-        rows = _cells_under(height, grid_corner[1], cell_px[1])
-        columns = _cells_under(width, grid_corner[0], cell_px[0])
-        shades = _highest(_highest(self._shades, rows, axis=0), columns, axis=1)
+        first_cell_level0 = self._grid.to_level0(np.array([[-0.5, -0.5], [0.5, 0.5]]))
+        (left, top), (right, bottom) = view.to_pixels(first_cell_level0)
+        rows = _cells_under(height, top, cell_px=bottom - top)
+        columns = _cells_under(width, left, cell_px=right - left)
+        shades = _highest(self._shades, rows, axis=0)
+        shades = _highest(shades, columns, axis=1)
 
         y, x = np.nonzero(shades == _UNJUDGED)
-        on_stripe = (x + y) % _HATCHING_PX < 2
+        on_stripe = (x + y) % _HATCHING_PX < _STRIPE_PX
         shades[y[on_stripe], x[on_stripe]] = _HATCHING
         image = Image.fromarray(shades)
         image.putpalette(_PALETTE.tobytes(), "RGBA")
@@ -116,8 +121,8 @@ def _cells_under(pixels: int, grid_start_px: float, cell_px: float) -> NDArray[n
     """[samples,pixels]: the cells under each pixel along one axis. There are enough samples to skip none."""
     samples = math.ceil(1 / cell_px)
     within_pixel = (np.arange(samples) + 0.5) / samples
-    places = np.arange(pixels) + within_pixel[:, np.newaxis]
-    return np.floor((places - grid_start_px) / cell_px).astype(np.int64)
+    samples_px = np.arange(pixels) + within_pixel[:, np.newaxis]
+    return np.floor((samples_px - grid_start_px) / cell_px).astype(np.int64)
 
 
 def _highest(shades: NDArray[np.uint8], cells: NDArray[np.int64], axis: int) -> NDArray[np.uint8]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import shapely
 
 from sentinode.errors import InputError, some
-from sentinode.eval.froc import Hits, Truth
+from sentinode.eval.froc import Hits, TrueLesions
 from sentinode.eval.slide_labels import NORMAL, TUMOUR, Labels, add_label
-from sentinode.formats.slide import Lesion
+from sentinode.formats.slide import Lesion, Summary
 from sentinode.progress import Progress
 from sentinode.serve.slides.annotations import Annotations
 from sentinode.serve.slides.lookup import SlideNames, look_up_slides
@@ -31,6 +31,11 @@ class DiagnosedSlide:
     tumour: shapely.Geometry | None
 
     @property
+    def summary(self) -> Summary:
+        """Its row of `slides.csv`."""
+        return self.stored.result.summary
+
+    @property
     def has_tumour(self) -> bool:
         """Whether it has tumour of any size."""
         return self.diagnosis != NORMAL
@@ -39,7 +44,7 @@ class DiagnosedSlide:
         """Which of these lesions lie on its tumour."""
         if self.tumour is None:
             return None
-        return Truth(self.tumour, self.stored.grid.spacing_um).hits(lesions)
+        return TrueLesions(self.tumour, self.stored.grid.spacing_um).hits(lesions)
 
 
 def look_up(written_names: Iterable[str], slides: Sequence[StoredSlide], where: Path | str) -> dict[str, str]:
@@ -100,7 +105,7 @@ class Reference:
         """
         diagnosis = self.diagnoses.get(slide.name)
         if self._annotations is None:
-            return DiagnosedSlide(slide, diagnosis, None) if diagnosis else None
+            return DiagnosedSlide(slide, diagnosis, tumour=None) if diagnosis else None
 
         tumour = shapely.Polygon()
         if slide.name in self.annotation_files:
@@ -114,4 +119,6 @@ class Reference:
                 return None
             diagnosis = TUMOUR if is_marked else NORMAL
         lacks_marks = diagnosis != NORMAL and not is_marked
-        return DiagnosedSlide(slide, diagnosis, None if lacks_marks or slide.name in partly_annotated else tumour)
+        if lacks_marks or slide.name in partly_annotated:
+            return DiagnosedSlide(slide, diagnosis, tumour=None)
+        return DiagnosedSlide(slide, diagnosis, tumour)

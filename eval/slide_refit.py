@@ -24,7 +24,7 @@ from sentinode.serve.slides.score_map import ScoreMap
 from sentinode.serve.slides.verdict import verdict_of
 
 FOLDS = 5
-#: With tumour, and again without.
+#: A refit needs this many slides with tumour, and as many without.
 MIN_SLIDES = 10
 _MIN_AREAS_MM2 = (0.002, 0.005, 0.015, 0.03)
 
@@ -53,13 +53,14 @@ def refit_rule(slides: Sequence[DiagnosedSlide], specificity: float, progress: P
 
     labels = np.array([slide.has_tumour for slide in slides], np.int64)
     folds = assign_folds([_case_of(slide) for slide in slides], labels)
-    fold_rules = [
-        fit_rule(candidates, scores[folds != fold], labels[folds != fold], specificity) for fold in range(FOLDS)
-    ]
+    fold_rules = []
+    for fold in range(FOLDS):
+        in_other_folds = folds != fold
+        fold_rules.append(fit_rule(candidates, scores[in_other_folds], labels[in_other_folds], specificity))
     held_out = []
     for slide, fold in zip(slides, folds, strict=True):
         findings = interpret(_score_map(slide), fold_rules[fold])
-        verdict = verdict_of(slide.stored.result.summary.status, findings)
+        verdict = verdict_of(slide.summary.status, findings)
         held_out.append(Outcome(slide.diagnosis, findings.probability or 0, verdict, slide.hits(findings.lesions)))
         progress.update("Cross-validating", len(held_out), len(slides))
     return Refit(fit_rule(candidates, scores, labels, specificity), held_out)
@@ -71,21 +72,23 @@ def fit_rule(candidates: Sequence[LesionRule], scores: Floats, labels: Ints, spe
     best = int(np.argmax(aucs))
     odds = logit(np.clip(scores[:, best], 1e-12, 1 - 1e-12))
     normal = np.sort(odds[labels == 0])
-    spared = max(1, math.ceil(round(specificity * len(normal), 9)))
-    highest_spared = normal[spared - 1]
-    next_higher = min(odds[odds > highest_spared], default=highest_spared + 1)
+    # Without the rounding, 0.07 of 100 slides would be just over 7, and so 8.
+    must_have_no_lesion = max(1, math.ceil(round(specificity * len(normal), 9)))
+    highest_with_no_lesion = normal[must_have_no_lesion - 1]
+    next_higher = min(odds[odds > highest_with_no_lesion], default=highest_with_no_lesion + 1)
     # Half-way to the next slide leaves the most room on both sides. Under the outlines' level, a lesion has no size.
-    level = max((highest_spared + next_higher) / 2, OUTLINE_LEVEL)
+    level = max((highest_with_no_lesion + next_higher) / 2, OUTLINE_LEVEL)
     return candidates[best].model_copy(update={"threshold": float(expit(level))})
 
 
 def assign_folds(cases: Sequence[str], labels: Ints) -> Ints:
     """The fold of each slide. A case stays in one fold, and each kind of case is dealt out in turn."""
-    kinds: dict[str, set[int]] = defaultdict(set)
+    labels_in: dict[str, set[int]] = defaultdict(set)
     for case, label in zip(cases, labels.tolist(), strict=True):
-        kinds[case].add(label)
+        labels_in[case].add(label)
     # Normal cases, then mixed ones, then those with tumour on every slide.
-    in_order = sorted(kinds, key=lambda case: (min(kinds[case]) + max(kinds[case]), case))
+    kinds = [{0}, {0, 1}, {1}]
+    in_order = sorted(labels_in, key=lambda case: (kinds.index(labels_in[case]), case))
     fold_of = {case: number % FOLDS for number, case in enumerate(in_order)}
     return np.array([fold_of[case] for case in cases])
 
@@ -97,7 +100,7 @@ def _score_map(slide: DiagnosedSlide) -> ScoreMap:
 
 
 def _case_of(slide: DiagnosedSlide) -> str:
-    case = slide.stored.result.summary.case
+    case = slide.summary.case
     return f"slide {slide.stored.name}" if case is None else f"case {case}"
 
 
@@ -109,7 +112,8 @@ def _check_enough(slides: Sequence[DiagnosedSlide]) -> None:
             f"Too few slides to refit the rule: {len(tumour)} with tumour and {len(normal)} without have a score, "
             f"and it takes at least {MIN_SLIDES} of each. Scan more, or evaluate without refitting."
         )
-    tumour_cases, normal_cases = (len(set(map(_case_of, kind))) for kind in (tumour, normal))
+    tumour_cases = len({_case_of(slide) for slide in tumour})
+    normal_cases = len({_case_of(slide) for slide in normal})
     if min(tumour_cases, normal_cases) < FOLDS:
         raise InputError(
             f"Too few cases to refit the rule: the slides with tumour come from {tumour_cases} and those without from "

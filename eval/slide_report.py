@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -15,24 +15,42 @@ from PIL import Image
 from sentinode.arrays import Floats
 from sentinode.atomic import write_file
 from sentinode.errors import InputError
-from sentinode.eval.pages import image_uri, render
+from sentinode.eval.pages import render
 from sentinode.eval.slide_index import write_index
 from sentinode.eval.slide_markers import place_markers
 from sentinode.eval.slide_pictures import HEAT_RAMP, HeatMap, View, read_view
 from sentinode.formats.slide import HEAT_MAP, INDEX, REPORT, Lesion, Spot
+from sentinode.page_content import image_uri
 from sentinode.serve.slides.findings import MAX_SUSPICIOUS_SPOTS
 from sentinode.serve.slides.reader import Slide
 from sentinode.serve.slides.stored import StoredSlide
 
 __all__ = ["write_index", "write_report"]
 
-_OVERVIEW_PX, _CLOSE_UP_PX = 1000, 320
-#: About the field of a 20x objective's centre, and the least that shows a finding's surroundings.
-_DETAIL_UM, _SURROUNDINGS_UM = 195, 580
-#: The most lesions, and the most other spots, that get close-ups, a marker on the map, and a row in the table.
-_PICTURED, _MARKED, _LISTED = (6, 5), (40, 10), (300, 100)
-#: A marker's width and height, as shares of the map's longer side.
+_OVERVIEW_PX = 1000
+_CLOSE_UP_PX = 320
+#: About the field of a 20x objective's centre.
+_DETAIL_UM = 195
+#: A finding's surroundings are this many times as wide as it is, and no narrower than this.
+_SURROUNDINGS_FACTOR = 1.3
+_MIN_SURROUNDINGS_UM = 580
+#: As shares of the map's longer side: a marker's width and height, and the least room for markers.
 _MARKER_SIZE = np.array([0.038, 0.021])
+_MIN_MARKER_AREA = np.array([0.8, 0.2])
+#: The longest that a scale bar may be, as a share of its picture's width.
+_MAX_BAR_SHARE = 0.4
+
+
+class _Quota(NamedTuple):
+    """The most lesions, and the most other spots, that get something."""
+
+    lesions: int
+    spots: int
+
+
+_CLOSE_UPS = _Quota(lesions=6, spots=5)
+_MARKERS = _Quota(lesions=40, spots=10)
+_TABLE_ROWS = _Quota(lesions=300, spots=100)
 
 
 @dataclass(frozen=True)
@@ -68,17 +86,17 @@ def write_report(slide: StoredSlide) -> None:
     heat_map = HeatMap(slide.maps(), slide.grid)
     with ExitStack() as stack:
         try:
-            pixels = stack.enter_context(slide.open_slide())
+            file = stack.enter_context(slide.open_slide())
         except InputError:
-            pixels = None
-        whole = _whole_slide(slide, pixels)
-        pictured = _first_of_each(findings, *_PICTURED)
-        close_ups = [_close_up(slide, finding, pixels or whole, heat_map) for finding in pictured]
+            file = None
+        whole = _whole_slide(slide, file)
+        pictured = _first_of_each(findings, _CLOSE_UPS)
+        close_ups = [_close_up(slide, finding, file or whole, heat_map) for finding in pictured]
 
     overview = whole.shrunk(_OVERVIEW_PX)
     layer = heat_map.layer(overview)
     write_file(slide.folder / HEAT_MAP, _blended_png(overview.image, layer))
-    listed = _first_of_each(findings, *_LISTED)
+    listed = _first_of_each(findings, _TABLE_ROWS)
     page = render(
         "slide.html",
         name=slide.name,
@@ -90,7 +108,7 @@ def write_report(slide: StoredSlide) -> None:
         overview=_figure(slide, overview, layer, listed),
         markers=_markers(overview, listed),
         close_ups=close_ups,
-        file_is_gone=pixels is None,
+        file_is_gone=file is None,
         ramp=HEAT_RAMP,
         index=INDEX,
     )
@@ -104,28 +122,29 @@ def _findings_of(slide: StoredSlide) -> list[_Finding]:
         if spot.lesion is None:
             spots.append(_Finding(f"S{rank}", spot, rank))
         else:
-            place = spot.lesion - 1
-            lesions.append(_Finding(f"L{spot.lesion}", spot, rank, slide.result.lesions[place], slide.outlines[place]))
+            index = spot.lesion - 1
+            lesions.append(_Finding(f"L{spot.lesion}", spot, rank, slide.result.lesions[index], slide.outlines[index]))
     # Release 0.1.0 did not number its lesions by length.
     lesions.sort(key=lambda finding: (-(finding.spot.diameter_mm or 0), finding.spot.lesion))
     return lesions + spots
 
 
-def _first_of_each(findings: list[_Finding], lesions: int, spots: int) -> list[_Finding]:
-    """So many of the lesions and of the other spots, and always the slide's first spot."""
-    chosen = [finding.rank for finding in findings if finding.lesion][:lesions]
-    chosen += [finding.rank for finding in findings if not finding.lesion][:spots]
-    ranks = {1, *chosen}
+def _first_of_each(findings: list[_Finding], quota: _Quota) -> list[_Finding]:
+    """The first lesions and the first other spots, and always the spot of rank 1."""
+    lesion_ranks = [finding.rank for finding in findings if finding.lesion]
+    spot_ranks = [finding.rank for finding in findings if not finding.lesion]
+    ranks = {1, *lesion_ranks[: quota.lesions], *spot_ranks[: quota.spots]}
     return [finding for finding in findings if finding.rank in ranks]
 
 
-def _whole_slide(slide: StoredSlide, pixels: Slide | None) -> View:
+def _whole_slide(slide: StoredSlide, file: Slide | None) -> View:
+    """The stored overview, or else one read from the file, or else a blank."""
     stored = slide.overview()
     if stored:
         return View(*stored)
     corners = _bounds_level0(slide)
-    if pixels:
-        return read_view(pixels, corners, _OVERVIEW_PX)
+    if file:
+        return read_view(file, corners, _OVERVIEW_PX)
     sides = np.ptp(corners, axis=0)
     width, height = np.ceil(sides / sides.max() * _OVERVIEW_PX).astype(int)
     return View(Image.new("RGB", (width, height), "white"), corners)
@@ -150,12 +169,13 @@ def _blended_png(picture: Image.Image, layer: Image.Image) -> bytes:
 def _close_up(slide: StoredSlide, finding: _Finding, source: Slide | View, heat_map: HeatMap) -> dict[str, Any]:
     """The finding in its surroundings with the heat map, and its peak at high power with nothing over it."""
     spacing_um = np.array(slide.grid.spacing_um)
-    bounds = _bounds_level0(slide)
+    slide_start, slide_end = _bounds_level0(slide)
 
     def view_around(centre_level0: Floats, side_um: float) -> View:
         half_side = side_um / spacing_um / 2
         # Near the slide's edge the view moves inwards, and so stays square.
-        centre = np.maximum(np.minimum(centre_level0, bounds[1] - half_side), bounds[0] + half_side)
+        centre = np.minimum(centre_level0, slide_end - half_side)
+        centre = np.maximum(centre, slide_start + half_side)
         corners = np.array([centre - half_side, centre + half_side])
         if isinstance(source, View):
             return source.cropped(corners).shrunk(_CLOSE_UP_PX)
@@ -163,9 +183,9 @@ def _close_up(slide: StoredSlide, finding: _Finding, source: Slide | View, heat_
 
     extent = finding.extent_level0
     extent_um = float((np.ptp(extent, axis=0) * spacing_um).max())
-    surroundings = view_around(extent.mean(axis=0), max(1.3 * extent_um, _SURROUNDINGS_UM))
+    surroundings = view_around(extent.mean(axis=0), max(_SURROUNDINGS_FACTOR * extent_um, _MIN_SURROUNDINGS_UM))
     detail = view_around(finding.peak_level0, _DETAIL_UM)
-    top_left, bottom_right = surroundings.place(detail.corners_level0).round(1)
+    top_left, bottom_right = surroundings.to_pixels(detail.corners_level0).round(1)
     return {
         "finding": finding,
         "surroundings": _figure(slide, surroundings, heat_map.layer(surroundings), [finding]),
@@ -177,11 +197,11 @@ def _close_up(slide: StoredSlide, finding: _Finding, source: Slide | View, heat_
 def _figure(slide: StoredSlide, view: View, layer: Image.Image | None, outlined: Sequence[_Finding]) -> dict[str, Any]:
     """What the template draws: a picture, its heat map, outlines and a scale bar."""
     width, height = view.image.size
-    width_um = float(np.ptp(view.corners_level0[:, 0])) * slide.grid.spacing_um[0]
-    bar_um = _round_length(width_um / 2.5)
+    width_um, _ = (np.ptp(view.corners_level0, axis=0) * slide.grid.spacing_um).tolist()
+    bar_um = _round_length(_MAX_BAR_SHARE * width_um)
     return {
         "picture": image_uri(view.image, "jpeg", quality=85),
-        "heat": layer and image_uri(layer, compress_level=1),
+        "heat": None if layer is None else image_uri(layer, compress_level=1),
         "width": width,
         "height": height,
         "outlines": "".join(_svg_path(finding.outline, view) for finding in outlined if finding.outline),
@@ -197,7 +217,7 @@ def _round_length(most: float) -> float:
 
 
 def _svg_path(outline: shapely.Geometry, view: View) -> str:
-    shape = shapely.transform(outline, view.place).simplify(0.3)
+    shape = shapely.transform(outline, view.to_pixels).simplify(0.3)
     path = ""
     for ring in shapely.get_rings(shapely.get_parts(shape)):
         points = shapely.get_coordinates(ring).tolist()
@@ -207,17 +227,18 @@ def _svg_path(outline: shapely.Geometry, view: View) -> str:
 
 def _markers(overview: View, findings: list[_Finding]) -> dict[str, Any]:
     """A numbered marker for the first findings, each with a line to its peak."""
-    marked = _first_of_each(findings, *_MARKED)
+    marked = _first_of_each(findings, _MARKERS)
     size = np.array(overview.image.size)
     marker_size = _MARKER_SIZE * size.max()
     # A narrow map has room for markers beside it, and a flat one is given some above and below.
-    margin = np.maximum(0, size.max() * np.array([0.8, 0.2]) - size) / 2
-    peaks = overview.place(np.reshape([finding.peak_level0 for finding in marked], (-1, 2)))
-    extents = overview.place(np.reshape([finding.extent_level0 for finding in marked], (-1, 2, 2)))
+    margin = np.maximum(0, size.max() * _MIN_MARKER_AREA - size) / 2
+    peaks = overview.to_pixels(np.reshape([finding.peak_level0 for finding in marked], (-1, 2)))
+    extents = overview.to_pixels(np.reshape([finding.extent_level0 for finding in marked], (-1, 2, 2)))
     centres = place_markers(peaks, extents, marker_size, np.array([-margin, size + margin]))
     placed = [
         {"finding": finding, "peak": peak.round(1), "centre": centre.round(1)}
         for finding, peak, centre in zip(marked, peaks, centres, strict=True)
         if not np.isnan(centre).any()
     ]
-    return {"width": marker_size[0].round(1), "height": marker_size[1].round(1), "margin": margin, "placed": placed}
+    width, height = marker_size.round(1)
+    return {"width": width, "height": height, "margin": margin, "placed": placed}

@@ -63,8 +63,8 @@ def _stages_from_diagnoses(rows: Sequence[Summary], diagnoses: Mapping[str, str]
         by_case[row.case].append(row)
     as_diagnosed = []
     for slides in by_case.values():
-        if all(diagnoses.get(row.slide) in NODE_CLASSES for row in slides):
-            as_diagnosed += [
-                row.model_copy(update={"category": diagnoses[row.slide], "status": "ok"}) for row in slides
-            ]
+        if not all(diagnoses.get(row.slide) in NODE_CLASSES for row in slides):
+            continue
+        for row in slides:
+            as_diagnosed.append(row.model_copy(update={"category": diagnoses[row.slide], "status": "ok"}))
     return {comparable(case.case): case.stage for case in propose_stages(as_diagnosed)}

@@ -18,7 +18,7 @@ def submit(predictor: Predictor, kaggle: str | Path, out: str | Path, *, overwri
     if facts.layout != "kaggle" and not facts.synthetic:
         predictor.progress.note(
             "Kaggle's test set includes PCam's validation split. If this model was chosen on that split, "
-            "it has seen part of the test set, and its Kaggle score will flatter."
+            "it has seen part of the test set, and its Kaggle score will be too high."
         )
     made_with = predictor.made_with | {"inputs_sha256": [patches.source.signature()]}
     with recorded(Path(out), made_with, overwrite) as (scratch, record):

@@ -12,11 +12,13 @@ from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
 from sentinode.eval.plots import plot_uri, plotting
-from sentinode.eval.sweep_results import Results, grouped
+from sentinode.eval.sweep_results import SweepResults, grouped
 from sentinode.formats.run import Run
 from sentinode.formats.sweep import Cell
 
 _LINE_STYLES = ("-", "--", ":", "-.")
+_COLOURS = colormaps["Purples"]
+#: Shades go from 0 to 1 along `_COLOURS`.
 _DARKEST = 0.85
 _NEEDS_WHITE_TEXT = 0.58
 _LEGEND_ROWS = 12
@@ -48,24 +50,29 @@ class Panel:
     curves: str
 
 
-def panels(results: Results, winner: Cell | None) -> list[Panel]:
+def panels(results: SweepResults, winner: Cell | None) -> list[Panel]:
     """The last axis makes the columns and the one before it the rows. Any others make panels."""
     cells = results.sweep.cells
-    *outer_axes, row_axis, column_axis = ["", *cells[0].axes]
-    ours = {"valid_auc": results.valid_auc, "auc": results.auc, "accuracy": results.accuracy}
-    maps = {name: _HeatMap(cells, _measured(value), winner) for name, value in ours.items()}
-    maps["paper"] = _HeatMap(cells, _published(results), winner=None, notes_losses=False)
+    axes = list(cells[0].axes)
+    column_axis = axes.pop()
+    row_axis = axes.pop() if axes else ""
+    maps = {
+        "valid_auc": _HeatMap(cells, _measured(results.valid_auc), winner),
+        "auc": _HeatMap(cells, _measured(results.auc), winner),
+        "accuracy": _HeatMap(cells, _measured(results.accuracy), winner),
+        "paper": _HeatMap(cells, _published(results), winner=None, notes_unfinished=False),
+    }
 
     def title_of(cell: Cell) -> str:
-        return ", ".join(f"{axis} {cell.axes[axis]}" for axis in outer_axes if axis)
+        return ", ".join(f"{axis} {cell.axes[axis]}" for axis in axes)
 
-    made = []
+    all_panels = []
     for title, members in grouped(cells, title_of).items():
         grid = _grid(members, row_axis, column_axis)
         squares = {name: heat_map.squares(grid) for name, heat_map in maps.items()}
         corner = f"{row_axis} \\ {column_axis}" if row_axis else column_axis
-        made.append(Panel(title, corner, squares, _curves(results, grid)))
-    return made
+        all_panels.append(Panel(title, corner, squares, _curves(results, grid)))
+    return all_panels
 
 
 def _grid(cells: list[Cell], row_axis: str, column_axis: str) -> Grid:
@@ -88,7 +95,7 @@ def _measured(value: Callable[[Cell], float]) -> Figures:
     return figures
 
 
-def _published(results: Results) -> Figures:
+def _published(results: SweepResults) -> Figures:
     rows = results.sweep.published
     paper = {(row.backbone, row.optimizer, row.lr, row.batch_size): row.kaggle_test_auc for row in rows}
 
@@ -104,45 +111,53 @@ class _HeatMap:
     """Shaded by rank among all the sweep's settings, so that one collapsed cell does not wash out the rest."""
 
     def __init__(
-        self, cells: tuple[Cell, ...], figures: Figures, winner: Cell | None, *, notes_losses: bool = True
+        self, cells: tuple[Cell, ...], figures: Figures, winner: Cell | None, *, notes_unfinished: bool = True
     ) -> None:
-        self._figures, self._winner, self._notes_losses = figures, winner, notes_losses
-        settings = grouped(cells, lambda cell: tuple(cell.axes.values())).values()
-        self._means = sorted(fmean(values) for values in map(figures, settings) if values)
+        self._figures = figures
+        self._winner = winner
+        self._notes_unfinished = notes_unfinished
+        seeds_by_setting = grouped(cells, lambda cell: tuple(cell.axes.values()))
+        figures_by_setting = [figures(seeds) for seeds in seeds_by_setting.values()]
+        self._sorted_means = sorted(fmean(values) for values in figures_by_setting if values)
 
     def squares(self, grid: Grid) -> dict[str, dict[str, Square]]:
-        return {
-            row: {column: self._square(seeds) for column, seeds in columns.items()} for row, columns in grid.items()
-        }
+        squares = {}
+        for row, columns in grid.items():
+            squares[row] = {column: self._square(seeds) for column, seeds in columns.items()}
+        return squares
 
     def _square(self, seeds: list[Cell]) -> Square:
         if not seeds:
             return Square("not run")
         is_winner = self._winner in seeds
-        losses = _losses(seeds) if self._notes_losses else ""
+        unfinished = _unfinished(seeds) if self._notes_unfinished else ""
         values = self._figures(seeds)
         if not values:
-            return Square(losses or "undefined", is_winner=is_winner)
+            return Square(unfinished or "undefined", is_winner=is_winner)
         text = f"{fmean(values):.4f}"
         if len(set(values)) > 1:
             text += f" ± {stdev(values):.4f}"
-        if losses:
-            text += f" ({losses})"
-        shade = _DARKEST * bisect_left(self._means, fmean(values)) / len(self._means)
-        return Square(text, to_hex(colormaps["Purples"](shade)), shade > _NEEDS_WHITE_TEXT, is_winner)
+        if unfinished:
+            text += f" ({unfinished})"
+        settings_beaten = bisect_left(self._sorted_means, fmean(values))
+        shade = _DARKEST * settings_beaten / len(self._sorted_means)
+        return Square(text, to_hex(_COLOURS(shade)), is_dark=shade > _NEEDS_WHITE_TEXT, is_winner=is_winner)
 
 
-def _losses(seeds: list[Cell]) -> str:
+def _unfinished(seeds: list[Cell]) -> str:
     """What became of the seeds that did not finish."""
     statuses = Counter(cell.outcome.status for cell in seeds if cell.outcome.status != "finished")
-    return ", ".join(status if len(seeds) == 1 else f"{count} {status}" for status, count in statuses.items())
+    if len(seeds) == 1:
+        return ", ".join(statuses)
+    return ", ".join(f"{count} {status}" for status, count in statuses.items())
 
 
-def _curves(results: Results, grid: Grid) -> str:
+def _curves(results: SweepResults, grid: Grid) -> str:
     """Validation accuracy by epoch, for each setting's first seed. The longer side of the grid gives the colours."""
-    rows, columns = list(grid), list(next(iter(grid.values())))
-    by_row = len(rows) > len(columns)
-    coloured, styled = (rows, columns) if by_row else (columns, rows)
+    rows = list(grid)
+    columns = list(grid[rows[0]])
+    rows_are_coloured = len(rows) > len(columns)
+    coloured, styled = (rows, columns) if rows_are_coloured else (columns, rows)
     colours = {name: f"C{number}" for number, name in enumerate(coloured)}
     styles = {name: _LINE_STYLES[number % len(_LINE_STYLES)] for number, name in enumerate(styled)}
     with plotting(7.5, 2.8) as axes:
@@ -154,8 +169,8 @@ def _curves(results: Results, grid: Grid) -> str:
                 axes.plot(
                     [epoch.epoch for epoch in history],
                     [epoch.valid_accuracy for epoch in history],
-                    linestyle=styles[column if by_row else row],
-                    color=colours[row if by_row else column],
+                    linestyle=styles[column if rows_are_coloured else row],
+                    color=colours[row if rows_are_coloured else column],
                     marker="." if len(history) == 1 else None,
                     linewidth=1,
                 )

@@ -8,10 +8,10 @@ from statistics import fmean
 from scipy.stats import rankdata
 
 from sentinode.atomic import write_file
-from sentinode.eval.findings import judge_findings
 from sentinode.eval.pages import render
+from sentinode.eval.sweep_findings import check_findings
 from sentinode.eval.sweep_panels import panels
-from sentinode.eval.sweep_results import Results, grouped, means
+from sentinode.eval.sweep_results import SweepResults, grouped, means
 from sentinode.formats.sweep import REPORT, Cell
 
 _TIMES = ("best_epoch", "epochs", "steps_to_converge", "seconds_to_converge")
@@ -39,7 +39,7 @@ class Standing:
 
 def write_sweep_report(folder: str | Path) -> Path:
     """Write `report.html` from a sweep's stored files, and return its path."""
-    results = Results(Path(folder))
+    results = SweepResults(Path(folder))
     sweep = results.sweep
     best_seeds = [seeds[0] for seeds in sweep.ranked()]
     winner = best_seeds[0] if best_seeds else None
@@ -53,7 +53,7 @@ def write_sweep_report(folder: str | Path) -> Path:
         winner=winner,
         runner_up=runner_up,
         better_on_test=None if winner is None else _better_on_test(results, winner),
-        findings=judge_findings(results),
+        findings=check_findings(results),
         panels=panels(results, winner),
         compared_axis=axis,
         standings=_standings(results, axis),
@@ -62,7 +62,7 @@ def write_sweep_report(folder: str | Path) -> Path:
     return results.folder / REPORT
 
 
-def _better_on_test(results: Results, winner: Cell) -> Cell | None:
+def _better_on_test(results: SweepResults, winner: Cell) -> Cell | None:
     """A cell of the setting with the best mean test AUC, unless that is the winner's."""
 
     def mean_auc(cell: Cell) -> float:
@@ -72,12 +72,16 @@ def _better_on_test(results: Results, winner: Cell) -> Cell | None:
     return best if results.split == "test" and mean_auc(best) > mean_auc(winner) else None
 
 
-def _compared_axis(results: Results) -> str:
+def _compared_axis(results: SweepResults) -> str:
+    """The axis whose values the report ranks."""
     axes = list(results.sweep.cells[0].axes)
-    return next((axis for axis in ("method", "optimizer") if axis in axes), axes[0])
+    for axis in ("method", "optimizer"):
+        if axis in axes:
+            return axis
+    return axes[0]
 
 
-def _ranks(results: Results, axis: str) -> dict[str, list[float]]:
+def _ranks(results: SweepResults, axis: str) -> dict[str, list[float]]:
     """The ranks by AUC of each value of `axis`, where all else is equal."""
 
     def other_axes(cell: Cell) -> tuple[str, ...]:
@@ -86,25 +90,31 @@ def _ranks(results: Results, axis: str) -> dict[str, list[float]]:
     ranks: dict[str, list[float]] = {}
     for rivals in grouped(results.cells, other_axes).values():
         aucs = means(rivals, lambda cell: cell.axes[axis], results.auc)
-        for name, rank in zip(aucs, rankdata([-auc for auc in aucs.values()]), strict=True):
+        best_first_ranks = rankdata([-auc for auc in aucs.values()])
+        for name, rank in zip(aucs, best_first_ranks, strict=True):
             ranks.setdefault(name, []).append(float(rank))
     return ranks
 
 
-def _standings(results: Results, axis: str) -> list[Standing]:
+def _mean_times(cells: list[Cell]) -> dict[str, float | None]:
+    finished = [cell.outcome for cell in cells if cell.outcome.status == "finished"]
+    if not finished:
+        return dict.fromkeys(_TIMES)
+    return {name: fmean(getattr(outcome, name) for outcome in finished) for name in _TIMES}
+
+
+def _standings(results: SweepResults, axis: str) -> list[Standing]:
     ranks = _ranks(results, axis)
     standings = []
     for name, cells in grouped(results.cells, lambda cell: cell.axes[axis]).items():
         by_rate = means(cells, lambda cell: cell.settings.lr, results.auc).values()
-        finished = [cell.outcome for cell in cells if cell.outcome.status == "finished"]
-        times = {time: fmean(getattr(outcome, time) for outcome in finished) if finished else None for time in _TIMES}
         standing = Standing(
             name=name,
             ranks=ranks[name],
             auc=fmean(map(results.auc, cells)),
             spread=max(by_rate) - min(by_rate) if len(by_rate) > 1 else None,
             accuracy=fmean(map(results.accuracy, cells)),
-            times=times,
+            times=_mean_times(cells),
         )
         standings.append(standing)
     return sorted(standings, key=lambda standing: standing.mean_rank)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import stats
 
 from sentinode import metrics
+from sentinode.arrays import Floats
 from sentinode.formats.sweep import CHANCE_AUC, LABELS, LOGITS, SLIDES, Cell, Sweep
 
 Key = TypeVar("Key", bound=Hashable)
@@ -31,11 +32,12 @@ class Difference:
         return self.low > 0 or self.high < 0
 
 
-class Results:
+class SweepResults:
     """The cells that ran to an end, judged on test patches where there are any, and otherwise on validation."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.sweep = folder, Sweep.read(folder)
+        self.folder = folder
+        self.sweep = Sweep.read(folder)
         self.split = "test" if self.sweep.test_patches else "valid"
         self.split_name = "test" if self.sweep.test_patches else "validation"
         self.cells = [cell for cell in self.sweep.cells if cell.outcome.status in ("finished", "diverged")]
@@ -45,14 +47,15 @@ class Results:
         """NaN where it is undefined."""
         if cell.outcome.status == "diverged":
             return CHANCE_AUC
-        found = cell.outcome.test.auc if cell.outcome.test else cell.outcome.valid_auc
-        return float("nan") if found is None else found
+        auc = cell.outcome.test.auc if cell.outcome.test else cell.outcome.valid_auc
+        return math.nan if auc is None else auc
 
     def accuracy(self, cell: Cell) -> float:
         """A cell that diverged counts as guessing."""
         assert self.sweep.data is not None
-        found = cell.outcome.test.accuracy if cell.outcome.test else cell.outcome.valid_accuracy
-        return 1 / len(self.sweep.data.facts.classes) if found is None else found
+        chance = 1 / len(self.sweep.data.facts.classes)
+        accuracy = cell.outcome.test.accuracy if cell.outcome.test else cell.outcome.valid_accuracy
+        return chance if accuracy is None else accuracy
 
     def valid_auc(self, cell: Cell) -> float:
         """What chooses the winner. NaN where it is undefined."""
@@ -66,25 +69,30 @@ class Results:
 
     def difference_across_seeds(self, first: Cell, second: Cell) -> Difference | None:
         """Of the two settings' mean AUCs, with Welch's interval. None unless each has seeds that differ."""
-        ours, theirs = ([self.auc(seed) for seed in self.seeds_of(cell)] for cell in (first, second))
-        if min(len(set(ours)), len(set(theirs))) < 2 or np.isnan(ours + theirs).any():
+        first_aucs = [self.auc(seed) for seed in self.seeds_of(first)]
+        second_aucs = [self.auc(seed) for seed in self.seeds_of(second)]
+        seeds_differ = len(set(first_aucs)) > 1 and len(set(second_aucs)) > 1
+        if not seeds_differ or np.isnan(first_aucs + second_aucs).any():
             return None
-        low, high = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
-        return Difference(fmean(ours) - fmean(theirs), float(low), float(high))
+        low, high = stats.ttest_ind(first_aucs, second_aucs, equal_var=False).confidence_interval()
+        return Difference(fmean(first_aucs) - fmean(second_aucs), float(low), float(high))
 
     def difference(self, first: Cell, second: Cell) -> Difference | None:
         """Of two checkpoints, with a paired bootstrap interval over patches. None where AUC is undefined."""
-        with np.load(self.folder / LABELS) as labels, np.load(self.folder / SLIDES) as slides:
-            truth, slide = labels[self.split], slides.get(self.split)
-        logits = []
-        for cell in (first, second):
-            with np.load(cell.folder(self.folder) / LOGITS) as stored:
-                logits.append(stored[self.split])
-        ours, theirs = (metrics.auc(each, truth) for each in logits)
-        interval = metrics.auc_interval(logits[0], truth, slide, minus=logits[1])
-        if ours is None or theirs is None or interval is None:
+        with np.load(self.folder / LABELS) as stored:
+            labels = stored[self.split]
+        with np.load(self.folder / SLIDES) as stored:
+            slides = stored.get(self.split)
+        first_logits, second_logits = self._logits(first), self._logits(second)
+        first_auc, second_auc = metrics.auc(first_logits, labels), metrics.auc(second_logits, labels)
+        interval = metrics.auc_interval(first_logits, labels, slides, minus=second_logits)
+        if first_auc is None or second_auc is None or interval is None:
             return None
-        return Difference(ours - theirs, *interval)
+        return Difference(first_auc - second_auc, *interval)
+
+    def _logits(self, cell: Cell) -> Floats:
+        with np.load(cell.folder(self.folder) / LOGITS) as stored:
+            return np.asarray(stored[self.split])
 
 
 def grouped(cells: Iterable[Cell], key: Callable[[Cell], Key]) -> dict[Key, list[Cell]]:

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 import shapely
 
-from sentinode.eval.froc import Hits, Truth, froc_curve, sensitivities
+from sentinode.eval.froc import Hits, TrueLesions, froc_curve, sensitivities
 from sentinode.formats.slide import Lesion
 
 MISSED = -np.inf
 
 
 def hits(tumour, *detections):
-    found = [Lesion(probability=p, x_level0=x, y_level0=y, area_mm2=1, diameter_mm=1) for p, x, y in detections]
-    return Truth(tumour, (1, 1)).hits(found)
+    lesions = [Lesion(probability=p, x_level0=x, y_level0=y, area_mm2=1, diameter_mm=1) for p, x, y in detections]
+    return TrueLesions(tumour, (1, 1)).hits(lesions)
 
 
 def disc(x, diameter):

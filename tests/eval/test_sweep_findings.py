@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from sentinode.atomic import write_arrays
-from sentinode.eval.findings import judge_findings
+from sentinode.eval.sweep_findings import check_findings
 from sentinode.eval.sweep_report import write_sweep_report
-from sentinode.eval.sweep_results import Results
+from sentinode.eval.sweep_results import SweepResults
 from sentinode.formats.run import Run
 from sentinode.formats.sweep import HeldOut, Outcome
 from sentinode.train import plan_sweep
@@ -39,13 +39,13 @@ def stored(run, tmp_path):
         write_arrays(tmp_path / "slides.npz")
         described = {"data": Run.read(run).data, "test_patches": "200 patches" if tested else None}
         sweep.with_outcomes(outcomes).model_copy(update=described).write(tmp_path)
-        return Results(tmp_path)
+        return SweepResults(tmp_path)
 
     return store
 
 
 def verdicts(results):
-    return [finding["verdict"] for finding in judge_findings(results)]
+    return [finding.verdict for finding in check_findings(results)]
 
 
 def as_published(cell, sweep):

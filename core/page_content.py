@@ -1,0 +1,34 @@
+"""Messages and pictures, as the reports and the workstation hold them."""
+
+import base64
+import io
+import re
+from typing import Any
+
+from PIL import Image
+
+from sentinode.setting_names import without_settings
+
+# Release 0.1.0 stored one warning whose flags stand in sentences that a reader must not lose.
+_CLAUSES_WITH_FLAGS = (", from --mpp", ": leave --mpp out for this slide")
+
+
+def for_page(message: str) -> str:
+    """A library's message, or a stored one, for someone at a browser: with real units, and no settings."""
+    for clause in _CLAUSES_WITH_FLAGS:
+        message = message.replace(clause, "")
+    message = re.sub(r"(?<=\d) mm2\b", " mm²", message)
+    message = re.sub(r"(?<=\d) um\b", " µm", message)
+    return without_settings(message)
+
+
+def data_uri(media_type: str, content: bytes) -> str:
+    """A file's content, for an image's `src`."""
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def image_uri(image: Image.Image, kind: str = "png", **options: Any) -> str:
+    """The image as a `png` or `jpeg` file, saved with Pillow's `options`, for an image's `src`."""
+    content = io.BytesIO()
+    image.save(content, kind, **options)
+    return data_uri(f"image/{kind}", content.getvalue())
