@@ -141,7 +141,7 @@ def _scores(slide_mm: tuple[int, int], lesions: int, spots: int) -> np.ndarray:
     corners = [(row, column) for row in range(0, rows - 12, spacing) for column in range(0, columns - 12, spacing)]
     for number, (row, column) in enumerate(rng.permutation(corners)[: lesions + spots]):
         is_lesion = number < lesions
-        side = rng.integers(4, 12) if is_lesion else 2
+        side = rng.integers(4, 12) if is_lesion else 3
         scores[row : row + side, column : column + side] = rng.uniform(0.95, 0.999) if is_lesion else 0.7
     return scores
 

@@ -4,8 +4,10 @@ import io
 import math
 import zlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from sentinode.eval.slide_index import write_index
 from sentinode.eval.slide_markers import place_markers
 from sentinode.eval.slide_pictures import HEAT_RAMP, HeatMap, View, read_view
 from sentinode.formats.slide import HEAT_MAP, INDEX, REPORT, Lesion, Spot
+from sentinode.machine import usable_cores
 from sentinode.page_content import image_uri
 from sentinode.serve.slides.findings import MAX_SUSPICIOUS_SPOTS
 from sentinode.serve.slides.reader import Slide
@@ -90,12 +93,15 @@ def write_report(slide: StoredSlide) -> None:
         except InputError:
             file = None
         whole = _whole_slide(slide, file)
-        pictured = _first_of_each(findings, _CLOSE_UPS)
-        close_ups = [_close_up(slide, finding, file or whole, heat_map) for finding in pictured]
+        overview = whole.shrunk(_OVERVIEW_PX)
+        layer = heat_map.layer(overview)
+        # Decoding and encoding pictures is most of the time, and releases the GIL.
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            heat_map_png = pool.submit(_blended_png, overview.image, layer)
+            close_up_of = partial(_close_up, slide, file or whole, heat_map)
+            close_ups = pool.map(close_up_of, _first_of_each(findings, _CLOSE_UPS))
 
-    overview = whole.shrunk(_OVERVIEW_PX)
-    layer = heat_map.layer(overview)
-    write_file(slide.folder / HEAT_MAP, _blended_png(overview.image, layer))
+    write_file(slide.folder / HEAT_MAP, heat_map_png.result())
     listed = _first_of_each(findings, _TABLE_ROWS)
     page = render(
         "slide.html",
@@ -107,7 +113,7 @@ def write_report(slide: StoredSlide) -> None:
         most_spots=MAX_SUSPICIOUS_SPOTS,
         overview=_figure(slide, overview, layer, listed),
         markers=_markers(overview, listed),
-        close_ups=close_ups,
+        close_ups=list(close_ups),
         file_is_gone=file is None,
         ramp=HEAT_RAMP,
         index=INDEX,
@@ -166,7 +172,7 @@ def _blended_png(picture: Image.Image, layer: Image.Image) -> bytes:
     return content.getvalue()
 
 
-def _close_up(slide: StoredSlide, finding: _Finding, source: Slide | View, heat_map: HeatMap) -> dict[str, Any]:
+def _close_up(slide: StoredSlide, source: Slide | View, heat_map: HeatMap, finding: _Finding) -> dict[str, Any]:
     """The finding in its surroundings with the heat map, and its peak at high power with nothing over it."""
     spacing_um = np.array(slide.grid.spacing_um)
     slide_start, slide_end = _bounds_level0(slide)

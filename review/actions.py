@@ -10,7 +10,7 @@ from sentinode.errors import SentinodeError, UsageError
 from sentinode.formats.stored import Frozen
 from sentinode.review.cases import CaseReview
 from sentinode.review.entries import Entry, Finding, Kind, Measurement, Point
-from sentinode.review.shapes import drawn_outline, longest_line, model_outlines
+from sentinode.review.shapes import drawn_outline, longest_line, outline_of
 from sentinode.review.slides import ReviewedFinding, SlideReview
 
 MAX_NOTE_CHARACTERS = 4000
@@ -18,6 +18,7 @@ MAX_POINTS = 4000
 #: Less than a nucleus is a slip of the mouse.
 _MIN_DIAMETER_MM = 0.005
 
+#: It has no control characters.
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100, pattern=r"^\P{Cc}*$")]
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, max_length=MAX_NOTE_CHARACTERS)]
 
@@ -50,26 +51,26 @@ class Action(Frozen):
 def entry_for(action: Action, case: CaseReview, number: int) -> Entry:
     """The entry that records `action`. Raises if it cannot be done to the case as it now stands."""
     if action.kind == "undo":
-        fields = _undoing(action, case)
+        fields = _undo_fields(action, case)
     elif action.kind == "sign_off":
-        fields = _signing(action, case)
+        fields = _sign_off_fields(action, case)
     else:
-        fields = _deciding(action, case)
+        fields = _decision_fields(action, case)
     now = datetime.now(UTC).isoformat(timespec="seconds")
     return Entry(
         number=number, key=action.key, at=now, reviewer=action.reviewer, kind=action.kind, case=case.key.case, **fields
     )
 
 
-def _check_open(case: CaseReview) -> None:
+def _check_not_signed(case: CaseReview) -> None:
     if case.signed is not None and case.state == "signed":
         raise ConflictError(f"{case.signed.reviewer} has signed this off. Reopen it first.")
 
 
-def _undoing(action: Action, case: CaseReview) -> dict[str, Any]:
+def _undo_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     if case.signed is not None and action.undoes == case.signed.number:
         return {"slide": case.signed.slide, "undoes": action.undoes}
-    _check_open(case)
+    _check_not_signed(case)
     for slide in case.slides:
         for entry in slide.standing:
             if entry.number != action.undoes:
@@ -80,15 +81,15 @@ def _undoing(action: Action, case: CaseReview) -> dict[str, Any]:
     raise ConflictError("That decision has been taken back already.")
 
 
-def _signing(action: Action, case: CaseReview) -> dict[str, Any]:
-    _check_open(case)
+def _sign_off_fields(action: Action, case: CaseReview) -> dict[str, Any]:
+    _check_not_signed(case)
     if action.revision != case.revision:
         raise ConflictError("A result or a decision has changed since this was shown. Look again, and then sign.")
     return {"slide": case.key.slide, "sign_off": case.sign_off(), "text": action.text or None}
 
 
-def _deciding(action: Action, case: CaseReview) -> dict[str, Any]:
-    _check_open(case)
+def _decision_fields(action: Action, case: CaseReview) -> dict[str, Any]:
+    _check_not_signed(case)
     if action.slide is None or action.case is not None:
         raise UsageError("A decision must name its slide, and no case.")
     slide = case.slide(action.slide)
@@ -104,7 +105,7 @@ def _deciding(action: Action, case: CaseReview) -> dict[str, Any]:
     if action.kind == "read":
         return fields
     if action.kind == "mark":
-        return fields | _marking(action, slide)
+        return fields | _mark_fields(action, slide)
     if action.kind == "note":
         if not action.text:
             raise UsageError("The note is empty.")
@@ -112,28 +113,29 @@ def _deciding(action: Action, case: CaseReview) -> dict[str, Any]:
         if action.finding is None:
             return fields
 
-    reviewed = next((each for each in slide.findings if each.finding.id == action.finding), None)
+    reviewed = slide.finding(action.finding)
     if reviewed is None:
         raise ConflictError("The slide no longer has that finding.")
-    if action.kind == "accept" and reviewed.diameter_mm is None:
-        raise UsageError(f"{reviewed.finding.name} has no size, which the stage needs. Measure it to accept it.")
     if action.kind == "accept":
+        if reviewed.diameter_mm is None:
+            raise UsageError(f"{reviewed.finding.name} has no size, which the stage needs. Measure it to accept it.")
         # It is accepted at this size, even if whoever measured it takes that back.
         fields["measurement"] = reviewed.measurement
     if action.kind == "measure":
-        fields["measurement"] = _measuring(action, slide)
+        fields["measurement"] = _measurement(action, slide)
     return fields | {"finding": _with_outline(reviewed, slide)}
 
 
 def _with_outline(reviewed: ReviewedFinding, slide: SlideReview) -> Finding:
+    """An entry keeps a lesion's outline, since a rescan replaces the model's."""
     finding = reviewed.finding
     if finding.kind != "lesion" or reviewed.is_earlier:
         return finding
-    outline = model_outlines(slide.stored)[finding.id]
-    return finding.model_copy(update={"outline": shapely.to_wkt(outline, rounding_precision=2)})
+    outline = outline_of(finding, slide.stored)
+    return finding.model_copy(update={"outline": _as_text(outline)})
 
 
-def _measuring(action: Action, slide: SlideReview) -> Measurement:
+def _measurement(action: Action, slide: SlideReview) -> Measurement:
     if not slide.result.is_scanned or len(action.points) < 2:
         raise UsageError("Drag across the tumour to measure it.")
     left, top, width, height = slide.stored.grid.bounds_level0
@@ -147,20 +149,25 @@ def _measuring(action: Action, slide: SlideReview) -> Measurement:
     return measurement
 
 
-def _marking(action: Action, slide: SlideReview) -> dict[str, Any]:
+def _mark_fields(action: Action, slide: SlideReview) -> dict[str, Any]:
     marks = sum(entry.kind == "mark" for entry in slide.entries)
     finding = Finding(id=action.key, name=f"Mark {marks + 1}", kind="marked", result_id=slide.result.result_id)
     if action.diameter_mm is not None and not action.points:
         return {"finding": finding.model_copy(update={"diameter_mm": action.diameter_mm})}
 
-    measurement = _measuring(action, slide)
+    measurement = _measurement(action, slide)
     outline = drawn_outline(action.points)
-    centre = shapely.LineString(measurement.ends_level0).centroid if outline is None else outline.representative_point()
-    drawn = {
-        "x_level0": round(centre.x),
-        "y_level0": round(centre.y),
-        "diameter_mm": measurement.diameter_mm,
-        "outline": None if outline is None else shapely.to_wkt(outline, rounding_precision=2),
-    }
-    # A straight drag encloses nothing, so the line is all that there is to show of it.
-    return {"finding": finding.model_copy(update=drawn), "measurement": measurement if outline is None else None}
+    fields: dict[str, Any] = {}
+    if outline is None:
+        # A straight drag encloses nothing, so the line is all that there is to show of it.
+        fields["measurement"] = measurement
+        centre = shapely.LineString(measurement.ends_level0).centroid
+    else:
+        finding = finding.model_copy(update={"outline": _as_text(outline)})
+        centre = outline.representative_point()
+    drawn = {"x_level0": round(centre.x), "y_level0": round(centre.y), "diameter_mm": measurement.diameter_mm}
+    return fields | {"finding": finding.model_copy(update=drawn)}
+
+
+def _as_text(outline: shapely.Geometry) -> str:
+    return str(shapely.to_wkt(outline, rounding_precision=2))

@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from sentinode.formats.slide import Summary
-from sentinode.review.entries import Entry, SignedSlide, SignOff, standing
+from sentinode.page_content import for_page
+from sentinode.review.entries import Entry, SignedSlide, SignOff, standing, undone_numbers
 from sentinode.review.slides import SlideReview
 from sentinode.stages import CaseStage, propose_stages
 from sentinode.wording import count
@@ -35,7 +35,7 @@ class CaseKey(NamedTuple):
 
 
 class Conclusion(NamedTuple):
-    """What some slides come to. Only a case has a stage."""
+    """The stage of a case, or the verdict of a lone slide, and its wording."""
 
     stage: CaseStage | None
     text: str
@@ -76,12 +76,12 @@ class CaseReview:
 
     @cached_property
     def reviewed(self) -> Conclusion:
-        """What the decisions come to. A lesion that nobody has rejected counts."""
+        """The conclusion after the decisions. A lesion that nobody has rejected counts."""
         return conclude([slide.summary for slide in self.slides])
 
     @cached_property
     def proposed(self) -> Conclusion:
-        """What the model's results come to."""
+        """The conclusion from the model's results alone."""
         return conclude([slide.result.summary for slide in self.slides])
 
     @cached_property
@@ -103,12 +103,12 @@ class CaseReview:
     @cached_property
     def signed(self) -> Entry | None:
         """The latest sign-off, unless it was taken back. The case may have changed since."""
-        latest = next((entry for entry in reversed(self.entries) if entry.kind == "sign_off"), None)
-        if latest is None or any(entry.undoes == latest.number for entry in self.entries):
+        sign_offs = [entry for entry in self.entries if entry.kind == "sign_off"]
+        if not sign_offs or sign_offs[-1].number in undone_numbers(self.entries):
             return None
-        return latest
+        return sign_offs[-1]
 
-    @property
+    @cached_property
     def state(self) -> str:
         """`new`, `started`, `signed`, or `changed` where the results are no longer those that were signed off."""
         if self.signed is not None and self.signed.sign_off is not None:
@@ -120,27 +120,33 @@ class CaseReview:
     @cached_property
     def history(self) -> list[Entry]:
         """Every entry about the case or its slides, oldest first."""
-        entries = [*self.entries, *(entry for slide in self.slides for entry in slide.entries)]
-        by_number = {entry.number: entry for entry in entries}
+        by_number = {entry.number: entry for entry in self.entries}
+        for slide in self.slides:
+            by_number |= {entry.number: entry for entry in slide.entries}
         return [by_number[number] for number in sorted(by_number)]
 
     @property
     def earlier_entries(self) -> set[int]:
         """The numbers of the decisions that were made on a result which has since been replaced."""
-        return {
-            entry.number
-            for slide in self.slides
-            for entry in slide.entries
-            if entry.kind not in ("undo", "sign_off") and entry.result_id != slide.result.result_id
-        }
+        numbers = set()
+        for slide in self.slides:
+            for entry in slide.entries:
+                is_decision = entry.kind not in ("undo", "sign_off")
+                if is_decision and entry.result_id != slide.result.result_id:
+                    numbers.add(entry.number)
+        return numbers
 
     @property
     def open_points(self) -> list[tuple[str, str]]:
         """What is still unreviewed or unread: a slide's name, and a sentence."""
-        points = [(slide.name, point) for slide in self.slides for point in _open_points(slide)]
-        present = {entry.number for slide in self.slides for entry in slide.entries}
-        left = Counter(entry.slide for entry in standing(self.entries) if entry.slide and entry.number not in present)
-        for name, decisions in left.items():
+        points = []
+        on_present_slides = set()
+        for slide in self.slides:
+            points += [(slide.name, point) for point in _open_points(slide)]
+            on_present_slides |= {entry.number for entry in slide.entries}
+        others = [entry for entry in standing(self.entries) if entry.number not in on_present_slides]
+        decisions_by_former_slide = Counter(entry.slide for entry in others if entry.slide)
+        for name, decisions in decisions_by_former_slide.items():
             points.append((name, f"It is no longer in this case. Not counted: {count(decisions, 'decision')} on it."))
         return points
 
@@ -168,17 +174,17 @@ class CaseReview:
 
 
 def _open_points(slide: SlideReview) -> Iterator[str]:
-    undecided = [each.finding.kind for each in slide.findings if each.needs_decision]
-    if "lesion" in undecided:
-        yield f"{count(undecided.count('lesion'), 'lesion')} with no decision, counted as the model proposed."
-    if "suspicious" in undecided:
-        yield f"{count(undecided.count('suspicious'), 'suspicious spot')} with no decision, not counted."
+    undecided = Counter(each.finding.kind for each in slide.findings if each.needs_decision)
+    if undecided["lesion"]:
+        yield f"{count(undecided['lesion'], 'lesion')} with no decision, counted as the model proposed."
+    if undecided["suspicious"]:
+        yield f"{count(undecided['suspicious'], 'suspicious spot')} with no decision, not counted."
     if slide.result.is_scanned and not undecided and not slide.is_reviewed:
         yield "Nobody has decided on any of its spots, or read it."
     for each in slide.findings:
         if each.is_disputed:
             yield f"Reviewers disagree on {each.finding.name}. The latest decision stands: {each.state}."
-        if each.is_earlier and each.counts:
+        if each.is_earlier and each.counts_as_tumour:
             yield f"{each.finding.name} was accepted on an earlier result, and still counts."
     if slide.on_other_file:
         yield f"{count(len(slide.on_other_file), 'decision')} on what may be a different file, not counted."
@@ -189,23 +195,18 @@ def _open_points(slide: SlideReview) -> Iterator[str]:
 def model_limits(slide: SlideReview) -> Iterator[str]:
     """What the model did not judge on a slide, and what it warned of."""
     row = slide.result.summary
+    reason = for_page(row.reason or "")
     if row.status == "pending":
         yield "It has not been scanned yet." if row.source else "The case lists it, and it has not arrived."
     elif row.status == "refused":
-        yield f"It was not scanned: the file {_for_reviewers(row.reason)}"
+        yield f"It was not scanned: the file {reason}"
     elif row.status != "ok":
-        yield f"It {_for_reviewers(row.reason)}"
+        yield f"It {reason}"
     elif row.missed_mm2:
         causes = ", ".join(cause.replace("_", " ") for cause, area in slide.result.missed_mm2.items() if area)
         yield f"The model could not judge {row.missed_mm2:.2g} mm² of its tissue ({causes})."
     if slide.result.is_scanned and not slide.result.quality_checked:
         yield "It was scanned by release 0.1.0, which did not check focus or ink."
     if slide.result.is_superseded:
-        yield "A different file has since taken the place of its own, and has a result of its own."
-    yield from map(_for_reviewers, row.warnings)
-
-
-def _for_reviewers(message: str | None) -> str:
-    """The message without its advice on commands and options, which is for whoever runs the scan."""
-    cause, *remedies = re.split(r"(?<=\.) (?=[A-Z])", message or "")
-    return " ".join([cause, *(remedy for remedy in remedies if not re.search(r"`| --[a-z]", remedy))])
+        yield "Its file has since been replaced by a different one, which has its own result."
+    yield from map(for_page, row.warnings)

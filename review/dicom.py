@@ -46,13 +46,16 @@ class _Group(NamedTuple):
     graphic_type: str
 
 
+class _Annotation(NamedTuple):
+    """One part of a finding at level 0, and the whole finding's size."""
+
+    shape: shapely.Geometry
+    diameter_mm: float | None
+
+
 def annotations(case: CaseReview, slide: SlideReview, image_file: Path) -> bytes:
     """The findings that count towards the stage. `image_file` is the slide's finest level."""
-    shapes: dict[_Group, list[tuple[shapely.Geometry, float | None]]] = defaultdict(list)
-    for reviewed in slide.findings:
-        if reviewed.counts and reviewed.finding.x_level0 is not None:
-            for part in shapely.get_parts(shape_of(reviewed, slide)):
-                shapes[_group_of(reviewed, part)].append((part, reviewed.diameter_mm))
+    shapes = _grouped_shapes(slide)
     if not shapes:
         raise InputError("The slide has no tumour to outline, and DICOM does not allow an empty set of annotations.")
 
@@ -68,21 +71,20 @@ def annotations(case: CaseReview, slide: SlideReview, image_file: Path) -> bytes
     to_glass = _pixels_to_glass(image)
     groups = []
     for number, (group, members) in enumerate(shapes.items(), 1):
-        diameters_mm = np.array([diameter_mm for _, diameter_mm in members], float)
-        groups.append(
-            highdicom.ann.AnnotationGroup(
-                number=number,
-                uid=generate_uid(entropy_srcs=[*identity, str(number)]),
-                label=group.label,
-                annotated_property_category=_ABNORMAL_STRUCTURE,
-                annotated_property_type=_METASTASIS,
-                graphic_type=group.graphic_type,
-                graphic_data=[_points(shape, to_glass) for shape, _ in members],
-                algorithm_type=group.generation_type,
-                algorithm_identification=None if group.generation_type == "MANUAL" else algorithm,
-                measurements=[highdicom.ann.Measurements(_LONG_AXIS, diameters_mm, _MILLIMETRE)],
-            )
+        diameters_mm = np.array([member.diameter_mm for member in members], float)
+        annotation_group = highdicom.ann.AnnotationGroup(
+            number=number,
+            uid=generate_uid(entropy_srcs=[*identity, str(number)]),
+            label=group.label,
+            annotated_property_category=_ABNORMAL_STRUCTURE,
+            annotated_property_type=_METASTASIS,
+            graphic_type=group.graphic_type,
+            graphic_data=[_points(member.shape, to_glass) for member in members],
+            algorithm_type=group.generation_type,
+            algorithm_identification=None if group.generation_type == "MANUAL" else algorithm,
+            measurements=[highdicom.ann.Measurements(_LONG_AXIS, diameters_mm, _MILLIMETRE)],
         )
+        groups.append(annotation_group)
     dataset = highdicom.ann.MicroscopyBulkSimpleAnnotations(
         source_images=[image],
         annotation_coordinate_type="2D" if to_glass is None else "3D",
@@ -107,6 +109,15 @@ def annotations(case: CaseReview, slide: SlideReview, image_file: Path) -> bytes
     content = io.BytesIO()
     dataset.save_as(content, enforce_file_format=True)
     return content.getvalue()
+
+
+def _grouped_shapes(slide: SlideReview) -> dict[_Group, list[_Annotation]]:
+    shapes = defaultdict(list)
+    for reviewed in slide.findings:
+        if reviewed.counts_as_tumour and reviewed.has_position:
+            for part in shapely.get_parts(shape_of(reviewed, slide)):
+                shapes[_group_of(reviewed, part)].append(_Annotation(part, reviewed.diameter_mm))
+    return shapes
 
 
 def _group_of(reviewed: ReviewedFinding, shape: shapely.Geometry) -> _Group:
@@ -148,7 +159,9 @@ def _points(shape: shapely.Geometry, to_glass: ImageToReferenceTransformer | Non
         points = to_glass(points)
     if is_polygon:
         is_anticlockwise = shapely.LinearRing(points).is_ccw
-        # Rows of pixels count downwards, which turns one sense into the other.
-        if is_anticlockwise == (to_glass is not None):
+        if to_glass is None:
+            # Rows of pixels count downwards, which mirrors the ring.
+            is_anticlockwise = not is_anticlockwise
+        if is_anticlockwise:
             points = points[::-1]
     return np.asarray(points, np.float64)

@@ -13,7 +13,7 @@ Point = tuple[float, float]
 class Finding(Frozen):
     """A place on a slide that the model or a reviewer pointed at."""
 
-    #: Unlike its name, no finding of another result has it.
+    #: Unique across results, which its name is not.
     id: str
     name: str
     kind: Literal["lesion", "suspicious", "low", "marked"]
@@ -62,7 +62,7 @@ class SignOff(Frozen):
 class Entry(Frozen):
     """One thing that a reviewer did."""
 
-    #: Its place in the log, from 1.
+    #: Its position in the log, from 1.
     number: int
     #: Chosen by the sender, so that a request which is sent again is saved once.
     key: str
@@ -132,7 +132,12 @@ def size_text(diameter_mm: float | None) -> str:
     return f"{diameter_mm:.2f} mm" if keeps_class else f"{diameter_mm:g} mm"
 
 
+def undone_numbers(entries: list[Entry]) -> set[int]:
+    """The numbers of the entries that have been taken back."""
+    return {entry.undoes for entry in entries if entry.undoes is not None}
+
+
 def standing(entries: list[Entry]) -> list[Entry]:
     """The entries that have not been taken back, without those that took others back."""
-    undone = {entry.undoes for entry in entries}
+    undone = undone_numbers(entries)
     return [entry for entry in entries if entry.kind != "undo" and entry.number not in undone]

@@ -1,7 +1,7 @@
 """The reviewed findings as tables, and as GeoJSON for QuPath."""
 
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +36,19 @@ _ENTRY_COLUMNS = (
 
 
 def findings_csv(cases: Iterable[CaseReview]) -> bytes:
-    """A row for each finding, but for low spots that nobody touched."""
-    rows = (_finding_row(case, slide, each) for case in cases for slide in case.slides for each in listed(slide))
-    return _csv(_FINDING_COLUMNS, rows)
+    """A row for each of the `exported_findings`."""
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for case in cases:
+            for slide in case.slides:
+                for reviewed in exported_findings(slide):
+                    yield _finding_row(case, slide, reviewed)
+
+    return _csv(_FINDING_COLUMNS, rows())
 
 
-def listed(slide: SlideReview) -> list[ReviewedFinding]:
-    """The findings that exports and the report have."""
+def exported_findings(slide: SlideReview) -> list[ReviewedFinding]:
+    """The findings that exports and the report have: all but the low-scoring spots that no entry is about."""
     return [each for each in slide.findings if each.finding.kind != "low" or each.entries]
 
 
@@ -57,7 +63,7 @@ def _finding_row(case: CaseReview, slide: SlideReview, reviewed: ReviewedFinding
         "decision": reviewed.state,
         "category": reviewed.category,
         "diameter_mm": reviewed.diameter_mm,
-        "model_diameter_mm": None if finding.kind == "marked" else finding.diameter_mm,
+        "model_diameter_mm": reviewed.model_diameter_mm,
         "probability": finding.probability,
         "x_level0": finding.x_level0,
         "y_level0": finding.y_level0,
@@ -68,7 +74,8 @@ def _finding_row(case: CaseReview, slide: SlideReview, reviewed: ReviewedFinding
         "review_state": case.state,
     }
     if reviewed.decisions:
-        row |= {"reviewer": reviewed.decisions[-1].reviewer, "decided_at": reviewed.decisions[-1].at}
+        latest = reviewed.decisions[-1]
+        row |= {"reviewer": latest.reviewer, "decided_at": latest.at}
     return row
 
 
@@ -119,7 +126,7 @@ def _csv(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> bytes:
 
 def findings_geojson(slide: SlideReview) -> dict[str, Any]:
     """A slide's findings as QuPath's annotations: an outline where there is one, or else a line or a point."""
-    features = [_feature(each, slide) for each in listed(slide) if each.finding.x_level0 is not None]
+    features = [_feature(each, slide) for each in exported_findings(slide) if each.has_position]
     return {"type": "FeatureCollection", "features": features}
 
 
@@ -135,8 +142,8 @@ def shape_of(reviewed: ReviewedFinding, slide: SlideReview) -> shapely.Geometry:
 
 def _feature(reviewed: ReviewedFinding, slide: SlideReview) -> dict[str, Any]:
     # QuPath crops a slide to its bounds, and counts from their corner.
-    corner = slide.stored.grid.bounds_level0[:2]
-    shape = shapely.transform(shape_of(reviewed, slide), lambda points: (points - corner).round(2))
+    left, top, _, _ = slide.stored.grid.bounds_level0
+    shape = shapely.transform(shape_of(reviewed, slide), lambda points: (points - (left, top)).round(2))
     name, colour = _CLASSES[reviewed.state]
     figures = {"diameter_mm": reviewed.diameter_mm, "probability": reviewed.finding.probability}
     metadata = {

@@ -67,10 +67,10 @@ class ResultsFolder:
             self._folderless.discard(name)
             if stamp is None:
                 del self._stamps[name]
-                self._put(name, None)
+                self._set_slide(name, None)
             else:
                 self._stamps[name] = stamp
-                self._put(name, self._read(name))
+                self._set_slide(name, self._read(name))
         batch_stamp = stamp_of(self.path / SlideBatch.FILE)
         if self.changed or batch_stamp != self._batch_stamp:
             self._update_folderless()
@@ -94,10 +94,10 @@ class ResultsFolder:
 
         for name in self._folderless | set(slides):
             if slides.get(name) != self.slides.get(name):
-                self._put(name, slides.get(name))
+                self._set_slide(name, slides.get(name))
         self._folderless = set(slides)
 
-    def _put(self, name: str, slide: StoredSlide | None) -> None:
+    def _set_slide(self, name: str, slide: StoredSlide | None) -> None:
         if name in self.slides:
             key = CaseKey.of(self.slides[name].result.summary)
             self.cases[key].discard(name)

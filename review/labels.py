@@ -1,6 +1,7 @@
 """Reviewers' decisions as labels for patches. Tissue that nobody judged gets none."""
 
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import shapely
@@ -41,7 +42,8 @@ def extract_reviewed(
     )
     labelled = {}
     workstation = Workstation(Path(results))
-    for slide in (slide for case in workstation.cases(with_spots=False) for slide in case.slides):
+    slides = chain.from_iterable(case.slides for case in workstation.cases(with_spots=False))
+    for slide in slides:
         decisions = [entry.key for entry in slide.on_this_file if entry.kind != "note"]
         if decisions and slide.result.is_scanned:
             labelled[slide.name] = LabelledSlide(
@@ -58,20 +60,20 @@ def extract_reviewed(
 def _labels(review: SlideReview, _: Slide) -> Labels:
     tumour, normal, may_be_tumour = [], [], []
     for each in review.all_findings:
-        if each.finding.x_level0 is None:
+        if not each.has_position:
             continue
-        is_surely_here = all(entry.file_match(review.result) == "same" for entry in each.decisions)
+        was_judged_on_this_file = all(entry.file_match(review.result) == "same" for entry in each.decisions)
         if each.is_disputed or each.needs_decision or each.state == "accepted":
             may_be_tumour.append(_extent(each, review))
             if each.measurement is not None:
                 may_be_tumour.append(_disc(each.measurement, review))
-        if each.is_disputed or not is_surely_here:
+        if each.is_disputed or not was_judged_on_this_file:
             continue
         if each.state == "accepted":
             tumour.append(_surely_tumour(each, review))
         elif each.state == "rejected":
             normal.append(_extent(each, review))
-    if any(each.counts and each.finding.x_level0 is None for each in review.findings):
+    if any(each.counts_as_tumour and not each.has_position for each in review.findings):
         # Someone saw tumour on this slide, and it could be anywhere.
         normal = []
     # Beside tumour there are usually cells that nobody outlined, so only a slide with none is normal throughout.
@@ -105,5 +107,7 @@ def _surely_tumour(reviewed: ReviewedFinding, review: SlideReview) -> shapely.Ge
 
 def _disc(measurement: Measurement, review: SlideReview) -> shapely.Geometry:
     """The circle on the glass that has the measured line as its diameter."""
-    across, down = (500 * measurement.diameter_mm / spacing_um for spacing_um in review.stored.grid.spacing_um)
-    return scale(shapely.LineString(measurement.ends_level0).centroid.buffer(1), across, down)
+    radius_um = 1000 * measurement.diameter_mm / 2
+    across_um, down_um = review.stored.grid.spacing_um
+    unit_circle = shapely.LineString(measurement.ends_level0).centroid.buffer(1)
+    return scale(unit_circle, radius_um / across_um, radius_um / down_um)

@@ -20,6 +20,8 @@ FORMAT_VERSION = 1
 
 _APPLICATION_ID = int.from_bytes(b"Sntr")
 _WAIT_S = 5.0
+_OWNER_READS_AND_WRITES = 0o600
+_ALL_READ_AND_WRITE = 0o666
 #: The fields of an entry that have a column each. The rest are JSON, in `details`.
 _COLUMNS = ("number", "key", "at", "reviewer", "kind", "case", "slide", "result_id")
 _SCHEMA = (
@@ -50,6 +52,10 @@ class DecisionLog:
         self.slide_names: dict[str, set[str]] = defaultdict(set)
         self._by_key: dict[str, Entry] = {}
 
+    @property
+    def _newest_number(self) -> int:
+        return self.entries[-1].number if self.entries else 0
+
     def catch_up(self) -> None:
         """Take in what other processes have added."""
         if not self.path.exists():
@@ -72,7 +78,7 @@ class DecisionLog:
             self._read_new(database)
             if key in self._by_key:
                 return self._by_key[key]
-            entry = make_entry(self.entries[-1].number + 1 if self.entries else 1)
+            entry = make_entry(self._newest_number + 1)
             details = entry.model_dump_json(exclude=set(_COLUMNS), exclude_defaults=True)
             row = [*(getattr(entry, column) for column in _COLUMNS), details]
             database.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
@@ -84,7 +90,9 @@ class DecisionLog:
         """The decisions are as private as the results beside them."""
         batch = self.path.with_name(SlideBatch.FILE)
         try:
-            mode = 0o600 | (batch.stat().st_mode & 0o666) if batch.exists() else 0o600
+            mode = _OWNER_READS_AND_WRITES
+            if batch.exists():
+                mode |= batch.stat().st_mode & _ALL_READ_AND_WRITE
             with suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, mode))
         except OSError as error:
@@ -133,14 +141,14 @@ class DecisionLog:
             if stored_key != (last.key,):
                 # The file was replaced, as by a restored copy.
                 self._forget()
-        newest = self.entries[-1].number if self.entries else 0
-        rows = database.execute("SELECT * FROM entries WHERE number > ? ORDER BY number", [newest]).fetchall()
-        for *cells, details in rows:
+        query = "SELECT * FROM entries WHERE number > ? ORDER BY number"
+        for *cells, details in database.execute(query, [self._newest_number]).fetchall():
+            fields = dict(zip(_COLUMNS, cells, strict=True))
             try:
-                entry = Entry(**dict(zip(_COLUMNS, cells, strict=True)), **json.loads(details))
+                entry = Entry(**fields, **json.loads(details))
             except (ValueError, TypeError) as error:
                 cause = explain(error) if isinstance(error, ValidationError) else error
-                raise InputError(f"{self.path} is damaged at entry {cells[0]} ({cause}). Restore it.") from None
+                raise InputError(f"{self.path} is damaged at entry {fields['number']} ({cause}). Restore it.") from None
             self._keep(entry)
 
     def _keep(self, entry: Entry) -> None:
@@ -150,5 +158,6 @@ class DecisionLog:
             self.by_case[entry.case].append(entry)
         if entry.slide is not None:
             self.by_slide[entry.slide].append(entry)
-            for identity in filter(None, (entry.result_id, entry.content_sha256)):
-                self.slide_names[identity].add(entry.slide)
+            for identity in (entry.result_id, entry.content_sha256):
+                if identity:
+                    self.slide_names[identity].add(entry.slide)

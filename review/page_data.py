@@ -3,7 +3,7 @@
 from typing import Any
 
 from sentinode.review.cases import CaseReview, model_limits, slide_conclusion
-from sentinode.review.entries import Entry
+from sentinode.review.entries import Entry, undone_numbers
 from sentinode.review.shapes import outline_of, rings
 from sentinode.review.slides import ReviewedFinding, SlideReview
 
@@ -11,7 +11,7 @@ from sentinode.review.slides import ReviewedFinding, SlideReview
 def case_view(case: CaseReview) -> dict[str, Any]:
     """All that changes with a decision. The model's outlines do not, and come with the slide's geometry."""
     stage = case.reviewed.stage
-    undone = {entry.undoes for entry in case.history}
+    undone = undone_numbers(case.history)
     earlier = case.earlier_entries
     return {
         "case": case.key.case,
@@ -20,9 +20,9 @@ def case_view(case: CaseReview) -> dict[str, Any]:
         "state": case.state,
         "conclusion": case.reviewed.text,
         "proposed": case.proposed.text,
-        "nodes": stage and stage.nodes,
-        "positive_nodes": stage and stage.positive_nodes,
-        "signed": case.signed and _entry_view(case.signed),
+        "nodes": stage.nodes if stage else None,
+        "positive_nodes": stage.positive_nodes if stage else None,
+        "signed": _entry_view(case.signed) if case.signed else None,
         "open_points": [{"slide": name, "text": text} for name, text in case.open_points],
         "slides": [_slide_view(slide) for slide in case.slides],
         "history": [
@@ -66,7 +66,7 @@ def _finding_view(reviewed: ReviewedFinding, slide: SlideReview) -> dict[str, An
         "x": finding.x_level0,
         "y": finding.y_level0,
         "probability": finding.probability,
-        "proposed_mm": None if finding.kind == "marked" else finding.diameter_mm,
+        "proposed_mm": reviewed.model_diameter_mm,
         "diameter_mm": reviewed.diameter_mm,
         "category": reviewed.category,
         "state": reviewed.state,
@@ -74,10 +74,10 @@ def _finding_view(reviewed: ReviewedFinding, slide: SlideReview) -> dict[str, An
         "is_earlier": reviewed.is_earlier,
         "is_disputed": reviewed.is_disputed,
         "outline": None if outline is None else rings(outline),
-        "line": reviewed.measurement and reviewed.measurement.ends_level0,
+        "line": reviewed.measurement.ends_level0 if reviewed.measurement else None,
         "decisions": [_entry_view(entry) for entry in reviewed.decisions],
         "notes": [_entry_view(entry) for entry in reviewed.notes],
-        "earlier_decision": earlier_decision and _entry_view(earlier_decision),
+        "earlier_decision": _entry_view(earlier_decision) if earlier_decision else None,
     }
 
 
@@ -88,7 +88,7 @@ def _entry_view(entry: Entry) -> dict[str, Any]:
         "reviewer": entry.reviewer,
         "kind": entry.kind,
         "slide": entry.slide,
-        "finding": entry.finding and entry.finding.id,
+        "finding": entry.finding.id if entry.finding else None,
         "description": entry.describe(),
         "text": entry.text,
     }

@@ -12,6 +12,7 @@ from PIL import Image
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import InputError
+from sentinode.page_content import for_page
 from sentinode.review.entries import Finding
 from sentinode.review.shapes import model_outlines, outline_of, rings
 from sentinode.review.tiles import TILE_PX, OpenSlides
@@ -20,7 +21,8 @@ from sentinode.serve.slides.stored import StoredSlide
 
 OVERVIEW_PX = 2048
 _MAX_LAYER_PX = 4096
-#: A close-up shows at least this much, and so a spot's surroundings.
+#: A close-up is this many times as wide as its finding, and wide enough to show a spot's surroundings.
+_FIELD_FACTOR = 1.25
 _MIN_FIELD_UM = 250
 #: Probability, then red, green, blue and opacity. H&E has none of these colours.
 _HEAT_COLOURS = np.array(
@@ -32,9 +34,10 @@ _HEAT_COLOURS = np.array(
         [1.00, 255, 90, 0, 175],
     ]
 )
+_TRANSPARENT_AND_OPAQUE = np.array([[0, 0, 0, 0], [0, 0, 0, 255]])
 
 
-class Placed(NamedTuple):
+class PlacedPicture(NamedTuple):
     """A picture, and its [2,2] top left and bottom right at level 0."""
 
     pixels: Pixels
@@ -57,7 +60,7 @@ def geometry_view(stored: StoredSlide, slides: OpenSlides) -> dict[str, Any]:
     try:
         tiled = slides.open(stored, try_again=True)
     except InputError as error:
-        return view | {"problem": str(error), "has_overview": has_overview}
+        return view | {"problem": for_page(str(error)), "has_overview": has_overview}
     # Beyond this the viewer has the overview, which for release 0.1.0's results is made from the file.
     return view | {"max_zoom_out": tiled.max_quick_zoom_out, "is_dicom": bool(tiled.slide.dicom_files)}
 
@@ -69,53 +72,56 @@ def _overview_corners(stored: StoredSlide) -> Floats:
     return np.array([[left, top], [left + width, top + height]], float)
 
 
-def overview(stored: StoredSlide, slides: OpenSlides, max_side_px: int = OVERVIEW_PX) -> Placed:
+def overview(stored: StoredSlide, slides: OpenSlides, max_side_px: int = OVERVIEW_PX) -> PlacedPicture:
     """All the tissue: the stored picture if there is one, since it outlives the slide's file."""
     corners = _overview_corners(stored)
-    kept = stored.overview()
-    if kept is not None:
-        image, _ = kept
+    stored_overview = stored.overview()
+    if stored_overview is not None:
+        image, _ = stored_overview
         image.thumbnail((max_side_px, max_side_px))
-        return Placed(np.asarray(image), corners)
-    size_um = (corners[1] - corners[0]) * stored.grid.spacing_um
+        return PlacedPicture(np.asarray(image), corners)
+    size_um = np.ptp(corners, axis=0) * stored.grid.spacing_um
     spacing_um = max(size_um.max() / max_side_px, *stored.grid.spacing_um)
     width, height = np.maximum(1, (size_um / spacing_um).round()).astype(int).tolist()
-    return Placed(slides.open(stored).picture(corners[0], spacing_um, width, height), corners)
+    return PlacedPicture(slides.open(stored).picture(corners[0], spacing_um, width, height), corners)
 
 
-def close_up(finding: Finding, stored: StoredSlide, slides: OpenSlides, side_px: int) -> Placed:
+def close_up(finding: Finding, stored: StoredSlide, slides: OpenSlides, side_px: int) -> PlacedPicture:
     """A square around a finding. If the slide's file has moved, it is cut from the overview."""
     outline = outline_of(finding, stored)
     shape = shapely.Point(finding.x_level0, finding.y_level0) if outline is None else outline
     extent = np.reshape(shape.bounds, (2, 2))
-    longest_um = max(*(extent[1] - extent[0]) * stored.grid.spacing_um, 1000 * (finding.diameter_mm or 0))
-    field_um = max(_MIN_FIELD_UM, 1.25 * longest_um)
+    width_um, height_um = np.ptp(extent, axis=0) * stored.grid.spacing_um
+    longest_um = max(width_um, height_um, 1000 * (finding.diameter_mm or 0))
+    field_um = max(_MIN_FIELD_UM, _FIELD_FACTOR * longest_um)
     reach_level0 = field_um / 2 / np.array(stored.grid.spacing_um)
     corners = extent.mean(axis=0) + np.array([-reach_level0, reach_level0])
     with suppress(InputError):
-        return Placed(slides.open(stored).picture(corners[0], field_um / side_px, side_px, side_px), corners)
+        return PlacedPicture(slides.open(stored).picture(corners[0], field_um / side_px, side_px, side_px), corners)
 
     whole = overview(stored, slides)
     top_left, bottom_right = whole.corners_level0
-    box = (corners - top_left) / (bottom_right - top_left) * whole.pixels.shape[1::-1]
-    cut = Image.fromarray(whole.pixels).transform(
+    image = Image.fromarray(whole.pixels)
+    box = (corners - top_left) / (bottom_right - top_left) * image.size
+    cut = image.transform(
         (side_px, side_px), Image.Transform.EXTENT, box.ravel().tolist(), Image.Resampling.BICUBIC, fillcolor="white"
     )
-    return Placed(np.asarray(cut), corners)
+    return PlacedPicture(np.asarray(cut), corners)
 
 
 def heat_layer(stored: StoredSlide) -> bytes:
     """The windows' probabilities as a PNG, a pixel for each."""
     levels = (np.nan_to_num(_maps(stored).probability) * 255).round().astype(np.uint8)
-    steps = np.linspace(0, 1, 256)
-    palette = np.column_stack([np.interp(steps, _HEAT_COLOURS[:, 0], channel) for channel in _HEAT_COLOURS.T[1:]])
+    probabilities = np.linspace(0, 1, 256)
+    stops, *channels = _HEAT_COLOURS.T
+    palette = np.column_stack([np.interp(probabilities, stops, channel) for channel in channels])
     return _png(_pooled(levels, _pooling(stored)), palette)
 
 
 def unjudged_layer(stored: StoredSlide) -> bytes:
     """A PNG that is opaque where the model could not judge the tissue."""
     unjudged = (_maps(stored).unjudged > 0).astype(np.uint8)
-    return _png(_pooled(unjudged, _pooling(stored)), np.array([[0, 0, 0, 0], [0, 0, 0, 255]]))
+    return _png(_pooled(unjudged, _pooling(stored)), _TRANSPARENT_AND_OPAQUE)
 
 
 def _maps(stored: StoredSlide) -> WindowMaps:

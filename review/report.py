@@ -1,7 +1,5 @@
 """A case's report: one page that holds its own pictures, for printing or keeping."""
 
-import base64
-import io
 from datetime import UTC, datetime
 from functools import cache
 from typing import NamedTuple
@@ -13,15 +11,22 @@ from PIL import Image, ImageDraw
 
 from sentinode import NOTICE, __version__
 from sentinode.errors import InputError
+from sentinode.machine import usable_cores
+from sentinode.ordered import in_order
+from sentinode.page_content import image_uri
 from sentinode.review.cases import CaseReview, category_name, model_limits, slide_conclusion
-from sentinode.review.entries import size_text
-from sentinode.review.exports import listed, shape_of
-from sentinode.review.pictures import Placed, close_up, overview
+from sentinode.review.entries import size_text, undone_numbers
+from sentinode.review.exports import exported_findings, shape_of
+from sentinode.review.pictures import PlacedPicture, close_up, overview
 from sentinode.review.slides import ReviewedFinding, SlideReview
 from sentinode.review.tiles import OpenSlides
 
 _PICTURE_PX = 420
 _CLOSE_UPS = 3
+#: A shorter outline would be too small to see, and is drawn as a ring.
+_MIN_VISIBLE_LENGTH_PX = 24
+_RING_RADIUS_PX = 9
+_SMOOTH_ENOUGH_PX = 0.3
 #: Amber within black, and their widths: it shows on any stain, and in grey.
 _STROKES = (("black", 6), ("#ffb020", 3))
 
@@ -35,10 +40,11 @@ class Figure(NamedTuple):
 
 def case_report(case: CaseReview, slides: OpenSlides) -> str:
     """The report's HTML."""
+    figures = in_order(lambda slide: _figures(slide, slides), case.slides, usable_cores())
     return _template().render(
         case=case,
-        figures={slide.name: _figures(slide, slides) for slide in case.slides},
-        undone={entry.undoes for entry in case.history},
+        figures=dict(zip([slide.name for slide in case.slides], figures, strict=True)),
+        undone=undone_numbers(case.history),
         earlier=case.earlier_entries,
         now=datetime.now(UTC).isoformat(),
     )
@@ -51,7 +57,11 @@ def _template() -> Template:
     )
     environment.filters.update(moment=_moment, category=category_name, conclusion=slide_conclusion)
     environment.globals.update(
-        notice=NOTICE, version=__version__, size=size_text, listed=listed, model_limits=model_limits
+        notice=NOTICE,
+        version=__version__,
+        size=size_text,
+        exported_findings=exported_findings,
+        model_limits=model_limits,
     )
     return environment.get_template("report.html")
 
@@ -62,12 +72,13 @@ def _moment(iso: str) -> str:
 
 def _figures(slide: SlideReview, slides: OpenSlides) -> list[Figure]:
     """The whole slide, and its largest tumour. A slide with none, or with no pixels to be had, gets no pictures."""
-    tumour = [each for each in slide.findings if each.counts and each.finding.x_level0 is not None]
+    tumour = [each for each in slide.findings if each.counts_as_tumour and each.has_position]
     tumour.sort(key=lambda each: -(each.diameter_mm or 0))
     if not (tumour and slide.result.is_scanned):
         return []
     try:
-        figures = [Figure(_drawn(overview(slide.stored, slides, _PICTURE_PX), tumour, slide), "The slide")]
+        whole = overview(slide.stored, slides, _PICTURE_PX)
+        figures = [Figure(_drawn(whole, tumour, slide), "The slide")]
         for each in tumour[:_CLOSE_UPS]:
             picture = close_up(each.finding, slide.stored, slides, _PICTURE_PX)
             caption = f"{each.finding.name}, {size_text(each.diameter_mm)}"
@@ -77,7 +88,7 @@ def _figures(slide: SlideReview, slides: OpenSlides) -> list[Figure]:
     return figures
 
 
-def _drawn(picture: Placed, findings: list[ReviewedFinding], slide: SlideReview) -> str:
+def _drawn(picture: PlacedPicture, findings: list[ReviewedFinding], slide: SlideReview) -> str:
     """The picture with the findings' shapes on it, for an image's `src`."""
     image = Image.fromarray(picture.pixels)
     top_left, bottom_right = picture.corners_level0
@@ -85,13 +96,10 @@ def _drawn(picture: Placed, findings: list[ReviewedFinding], slide: SlideReview)
     pen = ImageDraw.Draw(image)
     for each in findings:
         shape = shapely.transform(shape_of(each, slide), lambda points: (points - top_left) * scale)
-        # A ring around what would be too small to see.
-        if shape.length < 24:
-            shape = shape.centroid.buffer(9)
+        if shape.length < _MIN_VISIBLE_LENGTH_PX:
+            shape = shape.centroid.buffer(_RING_RADIUS_PX).simplify(_SMOOTH_ENOUGH_PX)
         lines = [shape] if shape.geom_type == "LineString" else shapely.get_rings(shapely.get_parts(shape))
         for line in lines:
             for colour, width in _STROKES:
                 pen.line(shapely.get_coordinates(line).ravel().tolist(), colour, width, joint="curve")
-    content = io.BytesIO()
-    image.save(content, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return image_uri(image, "jpeg", quality=85)

@@ -20,6 +20,7 @@ from xstatic.pkg import leaflet
 from sentinode import NOTICE
 from sentinode.errors import InputError, SentinodeError, UnavailableError, UsageError
 from sentinode.formats.stored import explain
+from sentinode.page_content import for_page
 from sentinode.review import exports, pictures
 from sentinode.review.actions import Action, ConflictError
 from sentinode.review.cases import CaseReview
@@ -111,12 +112,12 @@ def _decision_routes(workstation: Workstation) -> APIRouter:
 def _picture_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
     routes = APIRouter()
 
-    def shown(slide: str, result: str | None) -> StoredSlide:
+    def whole_result(slide: str, result: str | None) -> StoredSlide:
         return _checked(workstation.slide(slide).stored, result)
 
     @routes.get("/geometry")
     def geometry(slide: str, result: str | None = None) -> Response:
-        return _json(pictures.geometry_view(shown(slide, result), slides))
+        return _json(pictures.geometry_view(whole_result(slide, result), slides))
 
     @routes.get("/tile")
     def tile(slide: str, zoom_out: _Index, column: _Index, row: _Index, result: str | None = None) -> Response:
@@ -136,22 +137,22 @@ def _picture_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
 
     @routes.get("/heat")
     def heat(slide: str, result: str | None = None) -> Response:
-        return Response(pictures.heat_layer(shown(slide, result)), media_type="image/png")
+        return Response(pictures.heat_layer(whole_result(slide, result)), media_type="image/png")
 
     @routes.get("/unjudged")
     def unjudged(slide: str, result: str | None = None) -> Response:
-        return Response(pictures.unjudged_layer(shown(slide, result)), media_type="image/png")
+        return Response(pictures.unjudged_layer(whole_result(slide, result)), media_type="image/png")
 
     @routes.get("/thumbnail")
     def thumbnail(slide: str, finding: str) -> Response:
         review = workstation.slide(slide)
-        _checked(review.stored, None)
-        for each in review.findings:
-            if each.finding.id == finding and each.finding.x_level0 is not None:
-                with _about_the_file():
-                    picture = pictures.close_up(each.finding, review.stored, slides, _THUMBNAIL_PX)
-                return Response(jpeg(picture.pixels), media_type="image/jpeg")
-        raise NotFoundError("The slide has no such finding.")
+        _checked(review.stored)
+        reviewed = review.finding(finding)
+        if reviewed is None or not reviewed.has_position:
+            raise NotFoundError("The slide has no such finding.")
+        with _about_the_file():
+            picture = pictures.close_up(reviewed.finding, review.stored, slides, _THUMBNAIL_PX)
+        return Response(jpeg(picture.pixels), media_type="image/jpeg")
 
     return routes
 
@@ -162,7 +163,7 @@ def _export_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
     def scanned(name: str) -> tuple[CaseReview, SlideReview]:
         case = workstation.case(None, name)
         slide = case.slide(name)
-        _checked(slide.stored, None)
+        _checked(slide.stored)
         return case, slide
 
     @routes.get("/report.html")
@@ -187,7 +188,8 @@ def _export_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
 
     @routes.get("/findings.geojson")
     def outlines(slide: str) -> Response:
-        content = json.dumps(exports.findings_geojson(scanned(slide)[1]))
+        _, review = scanned(slide)
+        content = json.dumps(exports.findings_geojson(review))
         return _download(content.encode(), f"{slide}-reviewed.geojson", "application/geo+json")
 
     @routes.get("/annotations.dcm")
@@ -205,7 +207,7 @@ def _export_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
     return routes
 
 
-def _checked(stored: StoredSlide, result_id: str | None) -> StoredSlide:
+def _checked(stored: StoredSlide, result_id: str | None = None) -> StoredSlide:
     """The slide, unless it has no result, or the page asks for one that has since been replaced."""
     if not stored.result.is_scanned:
         raise NotFoundError("The slide has not been scanned.")
@@ -216,7 +218,7 @@ def _checked(stored: StoredSlide, result_id: str | None) -> StoredSlide:
 
 @contextmanager
 def _about_the_file() -> Iterator[None]:
-    """The reader's errors are the rest of a sentence."""
+    """The reader's errors lack their subject, as in "is damaged". This gives them one."""
     try:
         yield
     except InputError as error:
@@ -224,7 +226,7 @@ def _about_the_file() -> Iterator[None]:
 
 
 async def _read_action(request: Request) -> Action:
-    # Another site's page cannot send this type without asking first, and is never told yes.
+    # Another site's page cannot send this type without a CORS preflight, which this server never allows.
     if request.headers.get("content-type", "").partition(";")[0] != "application/json":
         raise Rejected(415, "Send the decision as application/json.")
     length = length_header(request, "Content-Length")
@@ -255,8 +257,9 @@ async def _on_error(request: Request, error: Any) -> Response:
         return _json({"error": f"{error.detail}."}, error.status_code)
     if isinstance(error, RequestValidationError):
         problem = error.errors()[0]
-        return _json({"error": f"{problem['loc'][-1]}: {problem['msg']}."}, 400)
+        parameter = problem["loc"][-1]
+        return _json({"error": f"{parameter}: {problem['msg']}."}, 400)
     if isinstance(error, OSError):
         return _json({"error": f"{error.filename or 'A file'} cannot be used: {error.strerror}."}, 503)
     status = error.status if isinstance(error, Rejected) else _STATUSES.get(type(error), 500)
-    return _json({"error": str(error)}, status)
+    return _json({"error": for_page(str(error))}, status)

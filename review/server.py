@@ -29,11 +29,10 @@ def review(
     access = Access(host, token, allow_hosts)
     workstation = Workstation(Path(results))
     app = AccessMiddleware(make_app(workstation, access), access)
-    # h11, unlike httptools, limits a request's headers.
-    listener = Listener(app, host, port, tls_cert, tls_key, http="h11", timeout_graceful_shutdown=_GRACE_AT_SHUTDOWN_S)
+    listener = Listener(app, host, port, tls_cert, tls_key, timeout_graceful_shutdown=_GRACE_AT_SHUTDOWN_S)
     progress.note(f"Listening on {listener.url}")
     if not (tls_cert or is_loopback(host)):
-        progress.note("Without TLS, the token and the slides cross the network in the clear. See --tls-cert.")
+        progress.note("Without TLS, the token and the slides cross the network in the clear. Give `tls_cert=`.")
 
     stopping = threading.Event()
     following = threading.Thread(target=workstation.follow, args=[stopping], name="sentinode-follow", daemon=True)

@@ -8,6 +8,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from sentinode.page_content import for_page
 from sentinode.serve.http.access import OPEN_PATHS, Access
 from sentinode.serve.http.limits import Rejected
 from sentinode.serve.http.middleware import error_reply
@@ -46,7 +47,8 @@ def start_session(access: Access, request: HTTPConnection, reply: Response) -> N
 
 def _has_session(access: Access, request: HTTPConnection) -> bool:
     ends, _, signature = request.cookies.get(_cookie_name(access), "").partition(".")
-    return hmac.compare_digest(signature.encode(), access.signature(ends).encode()) and int(ends) > time.time()
+    is_genuine = hmac.compare_digest(signature.encode(), access.signature(ends).encode())
+    return is_genuine and int(ends) > time.time()
 
 
 class AccessMiddleware:
@@ -65,7 +67,8 @@ class AccessMiddleware:
         try:
             self._check(scope)
         except Rejected as error:
-            await error_reply(error)(scope, receive, send_with_headers)
+            reply = error_reply(Rejected(error.status, for_page(str(error))))
+            await reply(scope, receive, send_with_headers)
         else:
             await self._app(scope, receive, send_with_headers)
 

@@ -7,7 +7,7 @@ import shapely
 
 from sentinode.formats.slide import Grid
 from sentinode.review.entries import Finding, Measurement, Point
-from sentinode.review.slides import lesion_id
+from sentinode.review.slides import lesion_id, lesion_number
 from sentinode.serve.slides.stored import StoredSlide
 
 #: A path that encloses less than this share of the square of its length is a line.
@@ -25,7 +25,9 @@ def outline_of(finding: Finding, stored: StoredSlide) -> shapely.Geometry | None
     if finding.outline is not None:
         # Rounding its points may have made it touch itself.
         return shapely.make_valid(shapely.from_wkt(finding.outline), method="structure", keep_collapsed=False)
-    return model_outlines(stored).get(finding.id) if finding.kind == "lesion" else None
+    if finding.kind == "lesion" and finding.result_id == stored.result.result_id:
+        return stored.outlines[lesion_number(finding.id) - 1]
+    return None
 
 
 def rings(outline: shapely.Geometry) -> list[list[list[float]]]:

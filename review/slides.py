@@ -45,13 +45,16 @@ class ReviewedFinding:
     @property
     def is_disputed(self) -> bool:
         """Whether one reviewer's last word is to accept it, and another's to reject it."""
-        rejects = {entry.reviewer: entry.kind == "reject" for entry in self.decisions}
-        return len(set(rejects.values())) > 1
+        last_words = {entry.reviewer: entry.kind for entry in self.decisions}.values()
+        return "reject" in last_words and any(kind != "reject" for kind in last_words)
 
     @property
     def measurement(self) -> Measurement | None:
         """The latest line that was drawn across it."""
-        return next((entry.measurement for entry in reversed(self.entries) if entry.measurement), None)
+        for entry in reversed(self.entries):
+            if entry.measurement is not None:
+                return entry.measurement
+        return None
 
     @property
     def diameter_mm(self) -> float | None:
@@ -61,12 +64,22 @@ class ReviewedFinding:
     @property
     def category(self) -> str | None:
         """Its size class, if it counts towards the stage."""
-        return category_of(self.diameter_mm) if self.counts and self.diameter_mm is not None else None
+        return category_of(self.diameter_mm) if self.counts_as_tumour and self.diameter_mm is not None else None
 
     @property
-    def counts(self) -> bool:
+    def counts_as_tumour(self) -> bool:
         """Whether it counts towards the stage. A lesion does until it is rejected; a spot only once accepted."""
         return self.state == "accepted" or (self.state == "undecided" and self.finding.kind == "lesion")
+
+    @property
+    def has_position(self) -> bool:
+        """False for tumour that was seen under the microscope, on a slide that cannot be shown."""
+        return self.finding.x_level0 is not None
+
+    @property
+    def model_diameter_mm(self) -> float | None:
+        """The size that the model gave it, unless a reviewer marked it."""
+        return None if self.finding.kind == "marked" else self.finding.diameter_mm
 
     @property
     def needs_decision(self) -> bool:
@@ -77,7 +90,8 @@ class ReviewedFinding:
 class SlideReview:
     """A slide's result, and all the log's entries about it.
 
-    The worklist needs only a count of the `suspicious_spots`. With no `spots`, it has only those in the entries.
+    The worklist gives no `spots`, and only counts them in `suspicious_spots`. The findings then lack any spot that
+    no entry is about.
     """
 
     def __init__(self, stored: StoredSlide, entries: list[Entry], spots: Sequence[Spot], suspicious_spots: int) -> None:
@@ -112,6 +126,13 @@ class SlideReview:
         shown = [each for each in self.all_findings if self._is_shown(each)]
         return sorted(shown, key=lambda each: (_KINDS.index(each.finding.kind), each.is_earlier))
 
+    def finding(self, finding_id: str | None) -> ReviewedFinding | None:
+        """The one in the gallery that has this id."""
+        for each in self.findings:
+            if each.finding.id == finding_id:
+                return each
+        return None
+
     @cached_property
     def _earlier_findings(self) -> list[ReviewedFinding]:
         return [each for each in self.all_findings if each.is_earlier]
@@ -119,14 +140,13 @@ class SlideReview:
     @property
     def undecided(self) -> int:
         """How many of the result's lesions and suspicious spots have no decision."""
-        decided = {
-            entry.finding.id
-            for entry in self.on_this_file
-            if entry.kind != "note"
-            and entry.finding is not None
-            and entry.finding.result_id == self.result.result_id
-            and entry.finding.kind in ("lesion", "suspicious")
-        }
+        decided = set()
+        for entry in self.on_this_file:
+            finding = entry.finding
+            if finding is None or entry.kind == "note":
+                continue
+            if finding.result_id == self.result.result_id and finding.kind in ("lesion", "suspicious"):
+                decided.add(finding.id)
         return max(0, len(self.result.lesions) + self._suspicious_spots - len(decided))
 
     @staticmethod
@@ -184,7 +204,9 @@ class SlideReview:
         model = self.result.summary
         if not self.on_this_file:
             return model
-        sizes_mm = [each.diameter_mm for each in self.findings if each.counts and each.diameter_mm is not None]
+        sizes_mm = [
+            each.diameter_mm for each in self.findings if each.counts_as_tumour and each.diameter_mm is not None
+        ]
         status = "ok" if self.read_by else model.status
         if sizes_mm:
             verdict = "lesion"
@@ -207,7 +229,7 @@ class SlideReview:
         return self.result.summary.verdict == "suspicious" and not self.result.quality_checked and not self.read_by
 
     def earlier_decision_near(self, reviewed: ReviewedFinding) -> Entry | None:
-        """The latest decision that was made at this finding's place on an earlier result."""
+        """The latest decision that was made at this finding's position on an earlier result."""
         if reviewed.is_earlier:
             return None
         near = [
@@ -233,3 +255,9 @@ def count_suspicious(spots: Sequence[Spot]) -> int:
 def lesion_id(result_id: str | None, number: int) -> str:
     """The id of a result's lesion."""
     return f"{result_id}/lesion-{number}"
+
+
+def lesion_number(finding_id: str) -> int:
+    """The number in a `lesion_id`."""
+    _, number = finding_id.rsplit("-", 1)
+    return int(number)

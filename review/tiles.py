@@ -1,8 +1,9 @@
-"""A slide's pixels for the browser: tiles at powers of two, and pictures of a place. All come through `Plane`."""
+"""A slide's pixels for the browser: tiles at powers of two, and pictures of a region. All come through `Plane`."""
 
 import math
 import threading
 import weakref
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ _OPEN_SLIDES = 8
 #: Where the file has no level within this factor, one tile would take seconds.
 _MAX_REDUCTION = 16
 _HATCH_PX = 12
+_HATCH_LIGHT = 200
+_HATCH_DARK = 140
 #: The grey of the viewer's background.
 GLASS = 243
 
@@ -39,24 +42,29 @@ class TiledSlide:
         self._finest_um = min(slide.spacing_um)
         #: The level-0 pixels in one at zoom-out 0. They differ in x and y where the scanner's are not square.
         self._step_level0 = self._finest_um / np.array(slide.spacing_um)
-        longest_px = (np.array(slide.bounds[2:]) / self._step_level0).max()
+        left, top, width, height = slide.bounds
+        self._corner_level0 = np.array([left, top])
+        self._size_level0 = np.array([width, height])
+        longest_px = (self._size_level0 / self._step_level0).max()
         #: At this zoom-out the slide is one tile.
         self.max_zoom_out = max(0, math.ceil(math.log2(longest_px / TILE_PX)))
 
     @property
     def max_quick_zoom_out(self) -> int:
         """The furthest zoom-out at which the file has a level near enough to make tiles quickly."""
-        return min(self.max_zoom_out, math.floor(math.log2(max(self.slide.downsamples) * _MAX_REDUCTION) + 0.1))
+        furthest = math.log2(max(self.slide.downsamples) * _MAX_REDUCTION)
+        # A downsample of 15.99 counts as 16.
+        return min(self.max_zoom_out, math.floor(furthest + 0.1))
 
     def tile(self, zoom_out: int, column: int, row: int) -> Pixels | None:
         """uint8 [512,512,3], counted from the corner of the slide's bounds. None if it is off the slide."""
         if zoom_out > self.max_zoom_out:
             return None
         offset_level0 = np.array([column, row]) * float(TILE_PX * 2**zoom_out) * self._step_level0
-        if (offset_level0 >= self.slide.bounds[2:]).any():
+        if (offset_level0 >= self._size_level0).any():
             return None
         plane = Plane(self.slide, self._finest_um * 2**zoom_out)
-        return _read(plane, offset_level0 + self.slide.bounds[:2], TILE_PX, TILE_PX)
+        return _read(plane, self._corner_level0 + offset_level0, TILE_PX, TILE_PX)
 
     def picture(self, corner_level0: Floats, spacing_um: float, width: int, height: int) -> Pixels:
         """uint8 [height,width,3] at `spacing_um`, from its top left corner."""
@@ -72,17 +80,19 @@ def _read(plane: Plane, corner_level0: Floats, width: int, height: int) -> Pixel
     picture = np.full((height, width, 3), GLASS, np.uint8)
     if on_slide.width > 0 and on_slide.height > 0:
         pixels, holes = plane.read(on_slide)
+        covered = picture[on_slide._replace(x=x - left, y=y - top).slices]
+        covered[:] = pixels
         for hole in holes:
-            _hatch(pixels[hole.slices])
-        picture[on_slide._replace(x=x - left, y=y - top).slices] = pixels
+            _hatch(covered[hole.slices])
     return picture
 
 
 def _hatch(pixels: Pixels) -> None:
     """Left white, a corrupt tile would pass for glass."""
     rows, columns = np.indices(pixels.shape[:2])
-    pixels[:] = 200
-    pixels[(rows + columns) // _HATCH_PX % 2 == 0] = 140
+    stripes = (rows + columns) // _HATCH_PX
+    pixels[:] = _HATCH_LIGHT
+    pixels[stripes % 2 == 0] = _HATCH_DARK
 
 
 class OpenSlides:
@@ -90,7 +100,8 @@ class OpenSlides:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._slides: dict[tuple[str | None, str, Stamp | None], _Opening] = {}
+        #: By result, file and stamp, least recently used first.
+        self._slides: OrderedDict[tuple[str | None, str, Stamp | None], _Opening] = OrderedDict()
 
     def open(self, stored: StoredSlide, *, try_again: bool = False) -> TiledSlide:
         """Raises `InputError`, with the rest of a sentence about the file, if it has moved or changed.
@@ -103,7 +114,7 @@ class OpenSlides:
             opening = self._slides.pop(key, None) or _Opening(stored)
             self._slides[key] = opening
             if len(self._slides) > _OPEN_SLIDES:
-                del self._slides[next(iter(self._slides))]
+                self._slides.popitem(last=False)
         return opening.open(try_again)
 
 

@@ -14,13 +14,14 @@ GROUPS = ("changed", "lesion", "suspicious", "incomplete", "clear", "pending", "
 class WorklistRow(NamedTuple):
     """A case, as the worklist sorts, searches and shows it."""
 
-    #: Its group, `all`, and until it is signed `open`. With a slide that was not wholly judged, `incomplete` too.
+    #: The tabs that list it: its group's, `all`, and where they apply `open` and `incomplete`.
     tabs: set[str]
     order: tuple[int, float, float, str]
     #: The names of the case, its slides and whoever signed it, with no capitals.
     searched_text: str
     scanned_at: datetime | None
-    shown: dict[str, Any]
+    #: What the page's script gets.
+    for_browser: dict[str, Any]
 
 
 def worklist_row(case: CaseReview) -> WorklistRow:
@@ -32,11 +33,12 @@ def worklist_row(case: CaseReview) -> WorklistRow:
     scanned_at = max((datetime.fromisoformat(row.scanned_at) for row in rows if row.scanned_at), default=None)
     signed = case.signed
     if signed is not None and group == "signed":
+        # The latest sign-off comes first.
         order = (GROUPS.index(group), -float(signed.number), 0.0, case.key.name)
     else:
         order = (GROUPS.index(group), -largest_mm, -probability, case.key.name)
 
-    shown = {
+    for_browser = {
         "case": case.key.case,
         "slide": case.key.slide,
         "group": group,
@@ -47,23 +49,24 @@ def worklist_row(case: CaseReview) -> WorklistRow:
         "largest_mm": largest_mm or None,
         "undecided": sum(slide.undecided for slide in case.slides),
         "incomplete": sum(row.status != "ok" for row in rows),
-        "scanned_at": scanned_at and scanned_at.isoformat(),
-        "signed": signed and {"reviewer": signed.reviewer, "at": signed.at},
+        "scanned_at": scanned_at.isoformat() if scanned_at else None,
+        "signed": {"reviewer": signed.reviewer, "at": signed.at} if signed else None,
     }
     names = [case.key.name, *(row.slide for row in rows), signed.reviewer if signed else ""]
     tabs = {group, "all"}
     if group != "signed":
         tabs.add("open")
-    if group not in ("signed", "pending") and shown["incomplete"]:
+    if group not in ("signed", "pending") and for_browser["incomplete"]:
         tabs.add("incomplete")
-    return WorklistRow(tabs, order, folded("\n".join(names)), scanned_at, shown)
+    return WorklistRow(tabs, order, folded("\n".join(names)), scanned_at, for_browser)
 
 
 def _group(case: CaseReview) -> str:
     if case.state in ("signed", "changed"):
         return case.state
     groups = ["pending" if slide.summary.status == "pending" else slide.summary.verdict for slide in case.slides]
-    if "pending" in groups and set(groups) != {"pending"}:
+    is_partly_scanned = "pending" in groups and any(group != "pending" for group in groups)
+    if is_partly_scanned:
         groups.append("incomplete")
     return min(groups, key=GROUPS.index)
 
@@ -80,6 +83,6 @@ def select(rows: list[WorklistRow], show: str, search: str, since: datetime | No
     return {
         "counts": counts,
         "matching": len(rows),
-        "slides": sum(len(row.shown["slides"]) for row in rows),
-        "rows": [row.shown for row in rows[:limit]],
+        "slides": sum(len(row.for_browser["slides"]) for row in rows),
+        "rows": [row.for_browser for row in rows[:limit]],
     }

@@ -3,12 +3,14 @@
 import re
 import threading
 import time
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from sentinode.errors import InputError, SentinodeError
 from sentinode.formats.slide import SlideBatch, SlideResult, Spot
+from sentinode.page_content import for_page
 from sentinode.review.actions import Action, entry_for
 from sentinode.review.cases import CaseKey, CaseReview
 from sentinode.review.entries import Entry
@@ -40,7 +42,8 @@ class Workstation:
         self._rows: dict[CaseKey, WorklistRow] = {}
         #: The last entry that the rows have taken in.
         self._last_entry: Entry | None = None
-        self._in_use: dict[str, tuple[StoredSlide, StoredSlide]] = {}
+        #: By name, least recently used first: the slide as the folder lists it, and with all its record.
+        self._in_use: OrderedDict[str, tuple[StoredSlide, StoredSlide]] = OrderedDict()
         #: Why the folder could not be followed, the last time that it was tried.
         self.problem: str | None = None
         self.refresh()
@@ -62,8 +65,9 @@ class Workstation:
                 self.refresh()
                 self.problem = None
             except (SentinodeError, OSError) as error:
-                self.problem = str(error)
-            wait_s = min(max(_REFRESH_EVERY_S, 10 * (time.monotonic() - started)), _MAX_WAIT_S)
+                self.problem = for_page(str(error))
+            spent_s = time.monotonic() - started
+            wait_s = max(_REFRESH_EVERY_S, min(10 * spent_s, _MAX_WAIT_S))
 
     def worklist(self) -> list[WorklistRow]:
         """A row for each case, and for each slide that has no case."""
@@ -83,10 +87,10 @@ class Workstation:
         return self.case(None, name).slide(name)
 
     def cases(self, *, with_spots: bool) -> Iterator[CaseReview]:
-        """Every case, in the order of their names. Spots take reading each record again."""
+        """Every case, in the order of their names. With spots, each record is read again."""
         self.refresh()
         with self._lock:
-            keys = sorted(self._folder.cases, key=lambda key: _natural(key.name))
+            keys = sorted(self._folder.cases, key=lambda key: _natural_order(key.name))
         for key in keys:
             with self._lock:
                 if key not in self._folder.cases:
@@ -125,14 +129,16 @@ class Workstation:
         return self._review(self._key(case, slide), with_spots=True)
 
     def _key(self, case: str | None, slide: str | None) -> CaseKey:
-        key = CaseKey.of(self.stored(slide or "").result.summary) if case is None else CaseKey(case, None)
+        key = CaseKey(case, slide=None)
+        if case is None:
+            key = CaseKey.of(self.stored(slide or "").result.summary)
         if key not in self._folder.cases:
             raise NotFoundError("The results have no case of that name.")
         return key
 
     def _review(self, key: CaseKey, *, with_spots: bool) -> CaseReview:
         results = [self._folder.slides[name] for name in self._folder.cases[key]]
-        results.sort(key=lambda stored: (_natural(stored.result.summary.node or ""), _natural(stored.name)))
+        results.sort(key=lambda stored: (_natural_order(stored.result.summary.node or ""), _natural_order(stored.name)))
         slides = [self._slide_review(stored, with_spots) for stored in results]
         entries = slides[0].entries if key.case is None else list(self._log.by_case.get(key.case, ()))
         return CaseReview(key, slides, entries)
@@ -149,24 +155,28 @@ class Workstation:
 
     def _whole(self, listed: StoredSlide) -> StoredSlide:
         """The slide with all its record. A `StoredSlide` keeps what it reads, so only the latest few are kept."""
-        made_for, whole = self._in_use.pop(listed.name, (None, listed))
-        if made_for is not listed:
+        listed_before, whole = self._in_use.pop(listed.name, (None, None))
+        if whole is None or listed_before is not listed:
             whole = read_slide(listed.folder)
         self._in_use[listed.name] = (listed, whole)
         if len(self._in_use) > _SLIDES_IN_USE:
-            del self._in_use[next(iter(self._in_use))]
+            self._in_use.popitem(last=False)
         return whole
 
     def _entries_about(self, stored: StoredSlide) -> list[Entry]:
         """Those under its name, and under any that it had before."""
         former_names = {name for name in self._other_names(stored.result) if name not in self._folder.slides}
-        entries = [entry for name in {stored.name, *former_names} for entry in self._log.by_slide.get(name, ())]
+        entries: list[Entry] = []
+        for name in {stored.name, *former_names}:
+            entries += self._log.by_slide.get(name, ())
         return sorted(entries, key=lambda entry: entry.number)
 
     def _other_names(self, result: SlideResult) -> Iterator[str]:
         """Its folder may have been renamed, or a table of cases may have spelled it otherwise while it was awaited."""
-        for identity in (result.result_id, result.content and result.content.sha256):
-            yield from self._log.slide_names.get(identity or "", ())
+        content_sha256 = result.content.sha256 if result.content else None
+        for identity in (result.result_id, content_sha256):
+            if identity:
+                yield from self._log.slide_names.get(identity, ())
         if result.summary.case in self._log.by_case:
             spellings = {folded(result.file_name), folded(Path(result.summary.source).name)}
             for entry in self._log.by_case[result.summary.case]:
@@ -182,7 +192,8 @@ class Workstation:
         self._folder.changed.clear()
 
     def _cases_with_new_entries(self) -> set[CaseKey]:
-        entries, last_entry = self._log.entries, self._last_entry
+        entries = self._log.entries
+        last_entry = self._last_entry
         self._last_entry = entries[-1] if entries else None
         keys: set[CaseKey] = set()
         for entry in reversed(entries):
@@ -195,16 +206,18 @@ class Workstation:
 
 def _check_is_results(results: Path) -> None:
     """An empty folder will do, since a scan that starts at the same time may not have written yet."""
+    remedy = "Name the folder that `sentinode slide` wrote"
     if not results.is_dir():
         cause = "it is a file" if results.exists() else "it does not exist"
-        raise InputError(f"{results} is not a {SlideBatch.KIND}: {cause}. Name the --out of `sentinode slide`.")
+        raise InputError(f"{results} is not a {SlideBatch.KIND}: {cause}. {remedy}.")
     below = [path for path in results.iterdir() if may_be_slide(path.name)]
     is_ours = SlideBatch.is_in(results) or (results / FILE).exists() or any(map(SlideResult.is_in, below))
     if below and not is_ours:
-        remedy = "Name the folder above it" if SlideResult.is_in(results) else "Name the --out of `sentinode slide`"
+        if SlideResult.is_in(results):
+            remedy = "Name the folder above it"
         raise InputError(f"{results} is not a {SlideBatch.KIND}: it has no {SlideBatch.FILE}. {remedy}.")
 
 
-def _natural(name: str) -> str:
+def _natural_order(name: str) -> str:
     """A key that puts node 2 before node 10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold())

@@ -226,7 +226,7 @@ def test_reviewers_see_each_other_disagree_and_cannot_undo_each_other(workstatio
     accepted = decide(workstation, "accept", FIRST, "Lesion 1")
     decide(other, "reject", FIRST, "Lesion 1", reviewer="B")
     assert "disagree on Lesion 1" in open_points(workstation) and stages(workstation)[0] == "pN0"
-    assert workstation.worklist()[0].shown["conclusion"] == "pN0"
+    assert workstation.worklist()[0].for_browser["conclusion"] == "pN0"
     with pytest.raises(ConflictError, match="A's decision"):
         decide(other, "undo", FIRST, undoes=accepted.number, reviewer="B")
 
