@@ -1,7 +1,7 @@
 // The dialogs of a case: a note, a size, the sign-off, the history and the keys.
 
 import { dialog } from "./dialogs.js";
-import { element } from "./dom.js";
+import { element, tableRow } from "./dom.js";
 import { moment, nodeCount } from "./wording.js";
 
 const MAX_NOTE_CHARACTERS = 4000;
@@ -22,15 +22,12 @@ export async function askForSize() {
 }
 
 /** What is still open comes first. Resolves to the comment, which may be empty, or to null. */
-export async function askToSign(shown, reviewer) {
-  const points = [...Map.groupBy(shown.open_points, (point) => point.slide)].map(([slide, ofSlide]) => [
-    element("dt", null, slide),
-    element(
-      "dd",
-      null,
-      ofSlide.map((point) => element("p", null, point.text)),
-    ),
-  ]);
+export async function askToSign(caseView, reviewer) {
+  const points = [];
+  for (const [slide, ofSlide] of Map.groupBy(caseView.open_points, (point) => point.slide)) {
+    const sentences = ofSlide.map((point) => element("p", null, point.text));
+    points.push(element("dt", null, slide), element("dd", null, sentences));
+  }
   const seen = element("input", { type: "checkbox", required: true, autofocus: true });
   const open = element(
     "section.open-points",
@@ -40,35 +37,30 @@ export async function askToSign(shown, reviewer) {
     element("label.check", null, seen, "Sign all the same. The report will list these."),
   );
   const comment = element("textarea", { rows: 2, maxLength: MAX_NOTE_CHARACTERS, autofocus: !points.length });
-  const nodes = shown.nodes && `${nodeCount(shown)}. `;
+  const nodes = caseView.nodes && `${nodeCount(caseView)}. `;
   const body = [
     points.length ? open : element("p.muted", null, "Every lesion and suspicious spot has a decision."),
     element(
       "p.signing",
       null,
-      element("strong", null, shown.conclusion),
+      element("strong", null, caseView.conclusion),
       nodes,
-      `The model proposed: ${shown.proposed}.`,
+      `The model proposed: ${caseView.proposed}.`,
     ),
     element("label", null, "Comment for the report, if any", comment),
   ];
-  const title = `Sign off ${shown.case ?? shown.slide}`;
+  const title = `Sign off ${caseView.case ?? caseView.slide}`;
   return (await dialog({ title, body, confirm: `Sign as ${reviewer}`, style: "wide" })) ? comment.value : null;
 }
 
-export function showHistory(shown) {
-  const rows = shown.history.toReversed().map((entry) => {
+export function showHistory(caseView) {
+  const rows = caseView.history.toReversed().map((entry) => {
     const what = [
       element(entry.is_undone ? "s" : "span", null, entry.description),
       entry.is_earlier && element("span.tag", null, "Earlier result"),
       entry.text && element("p.note", null, entry.text),
     ];
-    const cells = [String(entry.number), moment(entry.at), entry.reviewer, entry.slide, what];
-    return element(
-      "tr",
-      null,
-      cells.map((cell) => element("td", null, cell)),
-    );
+    return tableRow([String(entry.number), moment(entry.at), entry.reviewer, entry.slide, what]);
   });
   const body = rows.length ? element("table.history", null, rows) : element("p.muted", null, "Nothing is decided yet.");
   dialog({ title: "History", body, style: "wide" });
@@ -76,8 +68,8 @@ export function showHistory(shown) {
 
 /** `commands` are the case page's. */
 export function showKeys(commands) {
-  const rows = commands.map(({ label, shown }) => [
-    element("dt", null, element("kbd", null, shown)),
+  const rows = commands.map(({ label, keyText }) => [
+    element("dt", null, element("kbd", null, keyText)),
     element("dd", null, label),
   ]);
   dialog({ title: "Keys", body: element("dl.keys", null, rows), style: "wide" });

@@ -10,9 +10,11 @@ import { SlidePane } from "./slide-pane.js";
 import { Thumbnails } from "./thumbnails.js";
 import { linkTo, requestWorklist } from "./worklist.js";
 
-/** Each finding of each slide in turn. A slide with no findings is one place too. */
-function placesOf(shown) {
-  return shown.slides.flatMap((slide) =>
+const STEPS_PREFETCHED = 2;
+
+/** All that can be selected: each finding of each slide in turn, and each slide that has no findings. */
+function selectionsOf(caseView) {
+  return caseView.slides.flatMap((slide) =>
     (slide.findings.length ? slide.findings : [null]).map((finding) => ({ slide, finding })),
   );
 }
@@ -26,10 +28,13 @@ function awaitsReader({ slide, finding }) {
 
 export class CasePage {
   /** The case, as the server last described it. */
-  shown = null;
-  /** The current slide and finding, which are parts of `shown`. */
-  place = null;
-  pane = new SlidePane({ onChoose: (id) => this.goTo(this.place.slide.name, id), onOpen: () => this.#drawExports() });
+  caseView = null;
+  /** The current slide and finding, which are parts of `caseView`. */
+  selection = null;
+  pane = new SlidePane({
+    onChoose: (id) => this.goTo(this.selection.slide.name, id),
+    onOpen: () => this.#drawExports(),
+  });
 
   #header = element("header.bar", null, element("a.button.quiet", { href: "#" }, "‹ Worklist"));
   #slides = element("nav.slides", { "aria-label": "Slides", hidden: true });
@@ -37,7 +42,7 @@ export class CasePage {
   #record = element("section.record");
   #decision = element("footer.decision");
   #thumbnails = new Thumbnails();
-  #gallery = new Gallery(this.#thumbnails, (id) => this.goTo(this.place.slide.name, id));
+  #gallery = new Gallery(this.#thumbnails, (id) => this.goTo(this.selection.slide.name, id));
   #poller = new Poller(() => this.#load());
   /** Each command by its name, for buttons to call. */
   #run = Object.fromEntries(Object.keys(COMMANDS).map((name) => [name, () => this.#command(name)]));
@@ -73,18 +78,18 @@ export class CasePage {
 
   #command(name) {
     const { decides, run } = COMMANDS[name];
-    if (!this.shown && name !== "worklist") return;
+    if (!this.caseView && name !== "worklist") return;
     if (decides && this.#isSaving) return toast("The last decision is still being saved.");
-    if (decides && this.shown.state === "signed") return toast("This is signed off. Reopen it to change it.");
+    if (decides && this.caseView.state === "signed") return toast("This is signed off. Reopen it to change it.");
     run(this);
   }
 
   async #load() {
     const savesBefore = this.#saves;
-    const shown = await requestJson(address("/api/case", this.key));
+    const caseView = await requestJson(address("/api/case", this.key));
     // A reply that set out before a decision was saved does not have it.
     const isStale = this.#isSaving || this.#saves !== savesBefore;
-    if (!isStale && JSON.stringify(shown) !== JSON.stringify(this.shown)) this.#update(shown);
+    if (!isStale && JSON.stringify(caseView) !== JSON.stringify(this.caseView)) this.#update(caseView);
   }
 
   /** Resolves to whether it was saved. */
@@ -92,9 +97,9 @@ export class CasePage {
     this.#isSaving = true;
     this.#decision.setAttribute("aria-busy", true);
     try {
-      return await save(action, description, (shown) => {
+      return await save(action, description, (caseView) => {
         this.#saves += 1;
-        this.#update(shown);
+        this.#update(caseView);
       });
     } finally {
       this.#isSaving = false;
@@ -102,83 +107,86 @@ export class CasePage {
     }
   }
 
-  #update(shown) {
+  #update(caseView) {
     if (this.#isClosed) return;
-    const before = this.place;
-    this.shown = shown;
+    const before = this.selection;
+    this.caseView = caseView;
     const slideName = before?.slide.name ?? this.key.slide;
-    const finding = shown.slides
-      .find((slide) => slide.name === slideName)
-      ?.findings.find((each) => each.id === before?.finding?.id);
-    if (before && (finding || !before.finding)) this.#show(this.#find(slideName, finding?.id), { move: false });
-    else this.#show(this.#find(slideName), { move: true });
-    if (before?.slide.name === this.place.slide.name && before.slide.result_id !== this.place.slide.result_id) {
-      toast("This slide has a new result.");
-    }
+    const findingId = before?.finding?.id;
+    const selection = this.#findSelection(slideName, findingId);
+    const findingIsGone = findingId !== undefined && selection.finding?.id !== findingId;
+    this.#show(selection, { move: before === null || findingIsGone });
+
+    const isSameSlide = before?.slide.name === selection.slide.name;
+    if (isSameSlide && before.slide.result_id !== selection.slide.result_id) toast("This slide has a new result.");
   }
 
-  /** The place of a finding; or else the first that awaits the reader, on this slide if the case has it. */
-  #find(slideName, findingId) {
-    const all = placesOf(this.shown);
-    const onSlide = all.filter((place) => place.slide.name === slideName);
-    const places = onSlide.length ? onSlide : all;
-    const named = findingId && places.find((place) => place.finding?.id === findingId);
-    const hasLesion = (place) => awaitsReader(place) && place.finding?.kind === "lesion";
-    return named || places.find(hasLesion) || places.find(awaitsReader) || places[0];
+  /** The selection of a finding; or else the first that awaits the reader, on this slide if the case has it. */
+  #findSelection(slideName, findingId) {
+    const all = selectionsOf(this.caseView);
+    const onSlide = all.filter((selection) => selection.slide.name === slideName);
+    const selections = onSlide.length ? onSlide : all;
+    const named = findingId && selections.find((selection) => selection.finding?.id === findingId);
+    const hasLesion = (selection) => awaitsReader(selection) && selection.finding?.kind === "lesion";
+    return named || selections.find(hasLesion) || selections.find(awaitsReader) || selections[0];
   }
 
-  /** Every place after the current one, and then those before it. */
-  #placesAhead() {
-    const places = placesOf(this.shown);
-    const index = places.findIndex(
-      ({ slide, finding }) => slide === this.place.slide && finding === this.place.finding,
+  /** Every selection after the current one, and then those before it. */
+  #selectionsAhead() {
+    const selections = selectionsOf(this.caseView);
+    const index = selections.findIndex(
+      ({ slide, finding }) => slide === this.selection.slide && finding === this.selection.finding,
     );
-    return [...places.slice(index + 1), ...places.slice(0, index)];
+    return [...selections.slice(index + 1), ...selections.slice(0, index)];
   }
 
   goTo(slideName, findingId) {
-    this.#show(this.#find(slideName, findingId), { move: true });
+    this.#show(this.#findSelection(slideName, findingId), { move: true });
   }
 
   /** `direction` is 1 or -1. */
   step(direction) {
-    this.#show(this.#placesAhead().at(direction > 0 ? 0 : -1) ?? this.place, { move: true });
+    const ahead = this.#selectionsAhead();
+    const neighbour = direction > 0 ? ahead.at(0) : ahead.at(-1);
+    this.#show(neighbour ?? this.selection, { move: true });
   }
 
   stepSlide(direction) {
-    const { slides } = this.shown;
-    this.goTo(slides.at((slides.indexOf(this.place.slide) + direction) % slides.length).name);
+    const { slides } = this.caseView;
+    const index = slides.indexOf(this.selection.slide) + direction;
+    this.goTo(slides.at(index % slides.length).name);
   }
 
   #nextUndecided() {
-    const awaiting = this.#placesAhead().filter(awaitsReader);
-    return awaiting.find((place) => place.slide === this.place.slide) ?? awaiting[0];
+    const awaiting = this.#selectionsAhead().filter(awaitsReader);
+    return awaiting.find((selection) => selection.slide === this.selection.slide) ?? awaiting[0];
   }
 
   goToUndecided() {
-    const place = this.#nextUndecided();
-    if (place) this.#show(place, { move: true });
+    const selection = this.#nextUndecided();
+    if (selection) this.#show(selection, { move: true });
     else toast("That was the last. Press S to sign off.");
   }
 
   chooseNewestMark(slideName) {
-    const entry = this.shown.history.findLast((each) => each.kind === "mark");
-    if (this.place.slide.name === slideName) this.#show(this.#find(slideName, entry.finding), { move: false });
+    const entry = this.caseView.history.findLast((each) => each.kind === "mark");
+    if (this.selection.slide.name !== slideName) return;
+    this.#show(this.#findSelection(slideName, entry.finding), { move: false });
   }
 
   async goToNextCase() {
-    if (this.shown.state !== "signed") return;
+    if (this.caseView.state !== "signed") return;
     const list = await requestWorklist({ limit: 1 }).catch(() => null);
     const next = list?.rows.find((row) => row.state !== "signed");
     location.hash = next ? linkTo(next) : "";
   }
 
   get canShowTissue() {
-    return this.place.slide.is_scanned && !this.pane.viewer?.geometry.problem;
+    return this.selection.slide.is_scanned && !this.pane.viewer?.geometry.problem;
   }
 
   /** Resolves to the points that the reviewer drags, or to null. */
-  async draw(hint, isFreehand) {
+  async draw(hint, { isFreehand }) {
     const shownHint = element("div.hint", null, hint, element("kbd", null, "Esc"));
     this.pane.element.append(shownHint);
     const points = await this.pane.viewer?.draw(isFreehand);
@@ -186,33 +194,34 @@ export class CasePage {
     return points ?? null;
   }
 
-  #show(place, { move }) {
+  #show(selection, { move }) {
     if (this.#isClosed) return;
-    this.place = place;
-    const { shown } = this;
-    const { slide, finding } = place;
+    this.selection = selection;
+    const { caseView } = this;
+    const { slide, finding } = selection;
     const run = this.#run;
-    fill(this.#header, panels.header(shown, run));
-    this.#slides.hidden = shown.slides.length < 2;
-    if (!this.#slides.hidden)
-      fill(
-        this.#slides,
-        panels.slideList(shown, slide, this.#thumbnails, (each) => this.goTo(each.name)),
-      );
-    fill(this.#summary, panels.slideSummary(slide, shown.state === "signed", run));
+    fill(this.#header, panels.header(caseView, run));
+    this.#slides.hidden = caseView.slides.length < 2;
+    if (!this.#slides.hidden) {
+      const choose = (each) => this.goTo(each.name);
+      fill(this.#slides, panels.slideList(caseView, slide, this.#thumbnails, choose));
+    }
+    fill(this.#summary, panels.slideSummary(slide, caseView.state === "signed", run));
     this.#gallery.show(slide, finding);
     fill(this.#record, panels.findingRecord(finding));
-    fill(this.#decision, panels.decisionBar(shown, finding, run));
+    fill(this.#decision, panels.decisionBar(caseView, finding, run));
     this.pane.show(slide, finding, { move });
     this.#drawExports();
     if (!move) return;
-    for (const list of [this.#slides, this.#gallery.element])
+    for (const list of [this.#slides, this.#gallery.element]) {
       list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
-    this.pane.prepare([this.#nextUndecided(), ...this.#placesAhead().slice(0, 2)].filter(Boolean));
+    }
+    const likelyNext = [this.#nextUndecided(), ...this.#selectionsAhead().slice(0, STEPS_PREFETCHED)];
+    this.pane.prefetch(likelyNext.filter(Boolean));
   }
 
   #drawExports() {
-    const menu = panels.exportMenu(this.shown, this.place.slide, this.pane.viewer?.geometry.is_dicom);
+    const menu = panels.exportMenu(this.caseView, this.selection.slide, this.pane.viewer?.geometry.is_dicom);
     fill(this.#header.querySelector(".exports"), menu);
   }
 }

@@ -12,15 +12,15 @@ function decide(page, { slide, finding }, action, description) {
 }
 
 async function decideAndMoveOn(page, kind) {
-  const { place } = page;
-  if (!place.finding) return;
-  const isSaved = await decide(page, place, { kind }, `${kind} ${place.finding.name}`);
-  if (isSaved && page.place.finding?.id === place.finding.id) page.goToUndecided();
+  const { selection } = page;
+  if (!selection.finding) return;
+  const isSaved = await decide(page, selection, { kind }, `${kind} ${selection.finding.name}`);
+  if (isSaved && page.selection.finding?.id === selection.finding.id) page.goToUndecided();
 }
 
 export function accept(page) {
   // The stage needs a size.
-  return page.place.finding?.diameter_mm === null ? measure(page) : decideAndMoveOn(page, "accept");
+  return page.selection.finding?.diameter_mm === null ? measure(page) : decideAndMoveOn(page, "accept");
 }
 
 export function reject(page) {
@@ -28,35 +28,39 @@ export function reject(page) {
 }
 
 export async function measure(page) {
-  const { place } = page;
-  if (!place.finding || place.finding.x === null) return;
-  const points = await page.draw(`Drag along the longest diameter of ${place.finding.name}. That accepts it.`, false);
-  if (points) await decide(page, place, { kind: "measure", points }, `measure ${place.finding.name}`);
+  const { selection } = page;
+  if (!selection.finding || selection.finding.x === null) return;
+  const hint = `Drag along the longest diameter of ${selection.finding.name}. That accepts it.`;
+  const points = await page.draw(hint, { isFreehand: false });
+  if (points) await decide(page, selection, { kind: "measure", points }, `measure ${selection.finding.name}`);
 }
 
 export async function mark(page) {
-  const { slide } = page.place;
+  const { slide } = page.selection;
   const action = { kind: "mark" };
-  if (page.canShowTissue) action.points = await page.draw("Draw around the tumour that the model missed.", true);
-  else action.diameter_mm = await askForSize();
+  if (page.canShowTissue) {
+    action.points = await page.draw("Draw around the tumour that the model missed.", { isFreehand: true });
+  } else {
+    action.diameter_mm = await askForSize();
+  }
   if (!action.points && !action.diameter_mm) return;
   if (await decide(page, { slide }, action, "mark tumour")) page.chooseNewestMark(slide.name);
 }
 
 export async function note(page) {
-  const { place } = page;
-  const text = await askForNote(place.finding?.name ?? place.slide.name);
-  if (text) await decide(page, place, { kind: "note", text }, "a note");
+  const { selection } = page;
+  const text = await askForNote(selection.finding?.name ?? selection.slide.name);
+  if (text) await decide(page, selection, { kind: "note", text }, "a note");
 }
 
 export async function slideNote(page) {
-  const { slide } = page.place;
+  const { slide } = page.selection;
   const text = await askForNote(slide.name);
   if (text) await decide(page, { slide }, { kind: "note", text }, "a note");
 }
 
 export function read(page) {
-  return decide(page, { slide: page.place.slide }, { kind: "read" }, "having read it all");
+  return decide(page, { slide: page.selection.slide }, { kind: "read" }, "having read it all");
 }
 
 /** Take back this reviewer's latest decision in the case, and show what it was about. */
@@ -64,7 +68,7 @@ export async function undo(page) {
   const reviewer = await reviewerName();
   const isOwn = (entry) =>
     entry.reviewer === reviewer && !entry.is_undone && !["undo", "sign_off"].includes(entry.kind);
-  const entry = page.shown.history.findLast(isOwn);
+  const entry = page.caseView.history.findLast(isOwn);
   if (!entry) return toast("You have nothing to undo here.");
   if (!(await page.save({ ...page.key, kind: "undo", undoes: entry.number }, `undo “${entry.description}”`))) return;
   toast(`Undone: ${entry.description}`);
@@ -76,15 +80,15 @@ export async function signOff(page) {
   const reviewer = await reviewerName();
   if (!reviewer) return;
   // The server signs only the revision that the dialog showed.
-  const { shown } = page;
-  const text = await askToSign(shown, reviewer);
+  const { caseView } = page;
+  const text = await askToSign(caseView, reviewer);
   if (text === null) return;
   await page.save(
-    { ...page.key, kind: "sign_off", revision: shown.revision, text },
-    `sign off ${shown.case ?? shown.slide}`,
+    { ...page.key, kind: "sign_off", revision: caseView.revision, text },
+    `sign off ${caseView.case ?? caseView.slide}`,
   );
 }
 
 export function reopen(page) {
-  return page.save({ ...page.key, kind: "undo", undoes: page.shown.signed.number }, "reopen");
+  return page.save({ ...page.key, kind: "undo", undoes: page.caseView.signed.number }, "reopen");
 }

@@ -3,15 +3,15 @@
 /** An element. `tag` may carry classes, as in "div.card.wide". Properties with a hyphen are attributes. */
 export function element(tag, properties, ...children) {
   const [name, ...classes] = tag.split(".");
-  const made = document.createElement(name);
-  made.classList.add(...classes.filter(Boolean));
+  const node = document.createElement(name);
+  node.classList.add(...classes.filter(Boolean));
   for (const [key, value] of Object.entries(properties ?? {})) {
     if (value === undefined || value === null) continue;
-    if (key.includes("-")) made.setAttribute(key, value);
-    else made[key] = value;
+    if (key.includes("-")) node.setAttribute(key, value);
+    else node[key] = value;
   }
-  fill(made, ...children);
-  return made;
+  fill(node, ...children);
+  return node;
 }
 
 /** Replace what an element holds. Lists are flattened, and what is empty or false is left out. */
@@ -25,6 +25,12 @@ export function button(label, key, onclick, { style = "", ...properties } = {}) 
   return element(`button.${style}`, { type: "button", onclick, ...properties }, label, hint);
 }
 
+/** A row of a table, from what each cell holds. */
+export function tableRow(contents, { cellTag = "td", ...properties } = {}) {
+  const cells = contents.map((content) => element(cellTag, null, content));
+  return element("tr", properties, cells);
+}
+
 /** A button that opens a list of links. Each is a label and the link's properties. */
 export function menu(label, links) {
   const items = links.map(([text, properties]) => element("a", properties, text));
@@ -34,7 +40,9 @@ export function menu(label, links) {
 }
 
 document.addEventListener("pointerdown", (event) => {
-  for (const open of document.querySelectorAll(".menu[open]")) open.open = open.contains(event.target);
+  for (const openMenu of document.querySelectorAll(".menu[open]")) {
+    if (!openMenu.contains(event.target)) openMenu.open = false;
+  }
 });
 
 let toastTimer;

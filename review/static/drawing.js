@@ -16,7 +16,7 @@ export class Drawing {
   #listening = new AbortController();
   #sketch = L.layerGroup();
   #points = [];
-  #lastPlace = null;
+  #lastOnScreen = null;
 
   /** `done` resolves to the points at level 0, or to null if it is cancelled. */
   constructor(map, geometry, isFreehand) {
@@ -28,7 +28,7 @@ export class Drawing {
     const surface = map.getContainer();
     const { signal } = this.#listening;
     surface.addEventListener("pointerdown", (event) => this.#begin(event), { signal });
-    surface.addEventListener("pointermove", (event) => this.#points.length && this.#extend(event), { signal });
+    surface.addEventListener("pointermove", (event) => this.#extend(event), { signal });
     surface.addEventListener("pointerup", () => this.#end(), { signal });
     surface.addEventListener("pointercancel", () => this.finish(null), { signal });
     surface.classList.add("drawing");
@@ -49,14 +49,16 @@ export class Drawing {
     if (event.button !== 0) return;
     this.#map.getContainer().setPointerCapture(event.pointerId);
     this.#points = [this.#pointOf(event)];
-    this.#lastPlace = L.point(event.clientX, event.clientY);
+    this.#lastOnScreen = L.point(event.clientX, event.clientY);
   }
 
   #extend(event) {
-    const place = L.point(event.clientX, event.clientY);
-    const isUnderWay = !this.#isFreehand && this.#points.length > 1;
-    if (!isUnderWay && place.distanceTo(this.#lastPlace) < MIN_STEP_PX) return;
-    this.#lastPlace = place;
+    if (!this.#points.length) return;
+    const onScreen = L.point(event.clientX, event.clientY);
+    // A line that has begun follows the pointer exactly.
+    const isLineUnderWay = !this.#isFreehand && this.#points.length > 1;
+    if (!isLineUnderWay && onScreen.distanceTo(this.#lastOnScreen) < MIN_STEP_PX) return;
+    this.#lastOnScreen = onScreen;
     const point = this.#pointOf(event);
     this.#points = this.#isFreehand ? [...this.#points, point] : [this.#points[0], point];
     if (this.#points.length > MAX_POINTS) this.#points = this.#points.filter((_, index) => index % 2 === 0);

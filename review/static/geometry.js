@@ -1,10 +1,15 @@
-// Where things lie on a slide. Places are level-0 pixels. At zoom 0 a screen pixel is the scanner's finest.
+// Where things lie on a slide. Points are level-0 pixels. At zoom 0 a screen pixel is the scanner's finest.
 
 import { address, requestJson } from "./api.js";
 
 /** A finding is first shown at no more than 20x, so that its surroundings show too. */
 const FRAMING_UM = 0.45;
 const SPOT_RADIUS_UM = 75;
+/** A spot's circle is this much wider than the spot. */
+const CIRCLE_MARGIN = 1.2;
+const CIRCLE_POINTS = 72;
+/** How much of the viewer a finding may fill. */
+const FRAMED_SHARE = 0.94;
 const MAX_KEPT = 24;
 
 const kept = new Map();
@@ -56,18 +61,25 @@ class Geometry {
   rings(finding) {
     const outline = finding.outline ?? this.outlines[finding.id];
     if (outline?.length) return outline;
-    const radiusUm = Math.max(SPOT_RADIUS_UM, 600 * (finding.diameter_mm ?? 0));
+    const diameterUm = 1000 * (finding.diameter_mm ?? 0);
+    const radiusUm = Math.max(SPOT_RADIUS_UM, (CIRCLE_MARGIN * diameterUm) / 2);
     const [across, down] = this.spacing_um.map((um) => radiusUm / um);
-    const angles = Array.from({ length: 72 }, (_, step) => (step * Math.PI) / 36);
+    const angles = Array.from({ length: CIRCLE_POINTS }, (_, step) => (2 * Math.PI * step) / CIRCLE_POINTS);
     return [angles.map((angle) => [finding.x + across * Math.cos(angle), finding.y + down * Math.sin(angle)])];
+  }
+
+  /** The box around a finding's rings. */
+  extentOf(finding) {
+    return L.latLngBounds(this.rings(finding).flat().map(toLatLng));
   }
 
   /** The centre and zoom that show a finding whole, in a viewer of `size`. With no finding, all the tissue. */
   framing(finding, size) {
     const isPlaced = finding && finding.x !== null;
-    const box = isPlaced ? L.latLngBounds(this.rings(finding).flat().map(toLatLng)) : this.tissue;
+    const box = isPlaced ? this.extentOf(finding) : this.tissue;
     const span = this.crs.latLngToPoint(box.getNorthEast(), 0).subtract(this.crs.latLngToPoint(box.getSouthWest(), 0));
-    const fitting = Math.log2(0.94 * Math.min(size.x / span.x, size.y / span.y));
+    const fitting = Math.log2(FRAMED_SHARE * Math.min(size.x / span.x, size.y / span.y));
+    // The map zooms in quarter steps.
     if (!isPlaced) return { centre: box.getCenter(), zoom: Math.floor(fitting * 4) / 4 };
     // At a whole zoom, tiles are drawn as they are.
     const closest = Math.min(0, Math.log2(this.finestUm / FRAMING_UM));

@@ -19,13 +19,13 @@ let underWay = 0;
 export function load(url, priority, isWanted = () => true) {
   let job = kept.get(url);
   if (!job) {
-    job = { url, priority, wishes: [] };
+    job = { url, priority, wantedChecks: [] };
     job.promise = new Promise((resolve, reject) => Object.assign(job, { resolve, reject }));
     waiting.add(job);
   }
   if (waiting.has(job)) {
     job.priority = Math.min(job.priority, priority);
-    job.wishes.push(isWanted);
+    job.wantedChecks.push(isWanted);
     queueMicrotask(startMore);
   }
   kept.delete(url);
@@ -53,7 +53,7 @@ function forgetOldest() {
 
 function startMore() {
   for (const job of [...waiting].sort((one, other) => one.priority - other.priority)) {
-    if (!job.wishes.some((isWanted) => isWanted())) {
+    if (!job.wantedChecks.some((isWanted) => isWanted())) {
       waiting.delete(job);
       kept.delete(job.url);
       job.resolve(null);
@@ -66,7 +66,7 @@ function startMore() {
 
 async function run(job) {
   underWay += 1;
-  job.wishes = [];
+  job.wantedChecks = [];
   try {
     job.source = URL.createObjectURL(await request(job.url));
     job.resolve(job.source);

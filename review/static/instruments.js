@@ -41,7 +41,7 @@ export class Overview {
     pen.drawImage(picture, start.x * width, start.y * height, (end.x - start.x) * width, (end.y - start.y) * height);
   }
 
-  /** How far across and down the overview a place is, from 0 to 1. */
+  /** How far across and down the overview a point is, from 0 to 1. */
   #shares([x, y]) {
     const [[left, top], [right, bottom]] = this.#geometry.overview;
     return { x: (x - left) / (right - left), y: (y - top) / (bottom - top) };

@@ -32,7 +32,7 @@ export const TissueLayer = L.GridLayer.extend({
       image.src = source;
       await image.decode();
     };
-    // Leaflet would take word of a tile that it has dropped for word of the one that replaced it.
+    // If a tile that Leaflet has dropped reported back, Leaflet would mark its replacement as loaded.
     const finish = (error) => image.isConnected && done(error, image);
     show().then(() => finish(null), finish);
     return image;
@@ -96,7 +96,12 @@ function stripes() {
     pen.lineTo(offset + HATCH_PX, 0);
   }
   // Dark within light, to show on glass and on tissue.
-  Object.assign(pen, { strokeStyle: "rgb(255 255 255 / 0.55)", lineWidth: 3.5, lineCap: "square" }).stroke();
-  Object.assign(pen, { strokeStyle: "rgb(20 30 50 / 0.8)", lineWidth: 1.25 }).stroke();
+  pen.lineCap = "square";
+  pen.strokeStyle = "rgb(255 255 255 / 0.55)";
+  pen.lineWidth = 3.5;
+  pen.stroke();
+  pen.strokeStyle = "rgb(20 30 50 / 0.8)";
+  pen.lineWidth = 1.25;
+  pen.stroke();
   return canvas;
 }

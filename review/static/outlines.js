@@ -5,6 +5,8 @@ import { toLatLng } from "./geometry.js";
 import { shortName, size } from "./wording.js";
 
 const NAME_PX = { width: 40, height: 22 };
+/** Findings are drawn this far beyond the view, as a share of its size. */
+const NEARBY_SHARE = 0.25;
 
 /** A line with a dark edge, which shows on any stain. `shape` is `L.polygon` or `L.polyline`. */
 export function edgedLine(shape, latLngs, className) {
@@ -17,82 +19,99 @@ export function label(latLng, content) {
   return L.marker(latLng, { icon, keyboard: false, interactive: false });
 }
 
+/** A slide can have thousands of findings, so only those near the view are drawn. */
 export class Outlines {
   #map;
   #geometry;
   #onChoose;
-  /** By finding's id: what it was drawn from, its layers and their extent, and its name's place and element. */
-  #drawn = new Map();
+  #findings = [];
   #currentId = null;
+  /** By finding's id, the box around its outline. */
+  #extents = new Map();
+  /** By finding's id, for those on the map: what it was drawn from, its layers, and its name's label. */
+  #drawn = new Map();
 
   constructor(map, geometry, onChoose) {
     this.#map = map;
     this.#geometry = geometry;
     this.#onChoose = onChoose;
-    map.on("zoomend", () => this.#hideCoveredNames());
-    map.on("move", () => this.#showNearby());
+    map.on("move", () => this.#drawNearby());
+    map.on("moveend", () => this.#showNames());
+  }
+
+  show(findings, currentId) {
+    this.#findings = findings.filter((finding) => finding.x !== null);
+    this.#currentId = currentId;
+    this.#drawNearby();
+    this.#showNames();
   }
 
   /** Only what has changed is drawn again. */
-  show(findings, currentId) {
-    this.#currentId = currentId;
-    const before = this.#drawn;
+  #drawNearby() {
+    const stale = this.#drawn;
     this.#drawn = new Map();
-    for (const finding of findings.filter((each) => each.x !== null)) {
-      const look = JSON.stringify([finding.state, finding.line, finding.id === currentId]);
-      if (before.get(finding.id)?.look === look) {
-        this.#drawn.set(finding.id, before.get(finding.id));
-        before.delete(finding.id);
+    for (const finding of this.#nearbyFindings()) {
+      const look = JSON.stringify([finding.state, finding.line, finding.diameter_mm, finding.id === this.#currentId]);
+      if (stale.get(finding.id)?.look === look) {
+        this.#drawn.set(finding.id, stale.get(finding.id));
+        stale.delete(finding.id);
       } else {
         this.#drawn.set(finding.id, { look, ...this.#draw(finding) });
       }
     }
-    for (const { layers } of before.values()) layers.remove();
-    this.#hideCoveredNames();
-    this.#showNearby();
+    for (const { layers } of stale.values()) layers.remove();
   }
 
-  /** Hundreds of outlines that are out of sight would still slow every step. */
-  #showNearby() {
-    if (!this.#drawn.size) return;
-    const nearby = this.#map.getBounds().pad(0.25);
-    for (const { layers, extent } of this.#drawn.values()) {
-      if (nearby.intersects(extent)) layers.addTo(this.#map);
-      else layers.remove();
-    }
+  #nearbyFindings() {
+    if (!this.#findings.length) return [];
+    const nearby = this.#map.getBounds().pad(NEARBY_SHARE);
+    return this.#findings.filter((finding) => nearby.intersects(this.#extentOf(finding)));
+  }
+
+  #extentOf(finding) {
+    // A measurement can change a spot's circle, and can reach beyond an outline.
+    if (finding.line) return this.#geometry.extentOf(finding).extend(L.latLngBounds(finding.line.map(toLatLng)));
+    if (!this.#extents.has(finding.id)) this.#extents.set(finding.id, this.#geometry.extentOf(finding));
+    return this.#extents.get(finding.id);
   }
 
   #draw(finding) {
-    const classes = `${finding.state} ${finding.kind} ${finding.id === this.#currentId ? "current" : ""}`;
+    const isCurrent = finding.id === this.#currentId;
+    const classes = `${finding.state} ${finding.kind} ${isCurrent ? "current" : ""}`;
     const rings = this.#geometry.rings(finding).map((ring) => ring.map(toLatLng));
     const top = rings.flat().reduce((highest, point) => (point.lat < highest.lat ? point : highest));
     const name = element("span", { className: `name ${classes}`, title: finding.name }, shortName(finding));
     name.onclick = () => this.#onChoose(finding.id);
-    const layers = L.layerGroup([edgedLine(L.polygon, rings, `outline ${classes}`), label(top, name)]);
-    const extent = L.latLngBounds(rings.flat());
+    const layers = L.layerGroup([edgedLine(L.polygon, rings, `outline ${classes}`)]);
     if (finding.line) {
       const ends = finding.line.map(toLatLng);
-      extent.extend(L.latLngBounds(ends));
       layers.addLayer(edgedLine(L.polyline, ends, "ruler"));
-      if (finding.id === this.#currentId) {
-        layers.addLayer(
-          label(L.latLngBounds(ends).getCenter(), element("span.length", null, size(finding.diameter_mm))),
-        );
+      if (isCurrent) {
+        const length = element("span.length", null, size(finding.diameter_mm));
+        layers.addLayer(label(L.latLngBounds(ends).getCenter(), length));
       }
     }
-    return { layers, extent, top, name };
+    layers.addTo(this.#map);
+    return { layers, nameLabel: label(top, name) };
   }
 
   /** The current finding's name is always shown, and then each that has room, in the gallery's order. */
-  #hideCoveredNames() {
+  #showNames() {
     const taken = [];
     const current = this.#drawn.get(this.#currentId);
-    for (const { top, name } of new Set([current, ...this.#drawn.values()].filter(Boolean))) {
-      const place = this.#map.project(top);
-      const covers = (other) =>
-        Math.abs(other.x - place.x) < NAME_PX.width && Math.abs(other.y - place.y) < NAME_PX.height;
-      name.hidden = taken.some(covers);
-      if (!name.hidden) taken.push(place);
+    const others = [...this.#drawn.values()].filter((drawn) => drawn !== current);
+    for (const { layers, nameLabel } of current ? [current, ...others] : others) {
+      const point = this.#map.project(nameLabel.getLatLng());
+      if (taken.some((other) => namesOverlap(point, other))) {
+        layers.removeLayer(nameLabel);
+      } else {
+        layers.addLayer(nameLabel);
+        taken.push(point);
+      }
     }
   }
+}
+
+function namesOverlap(one, other) {
+  return Math.abs(one.x - other.x) < NAME_PX.width && Math.abs(one.y - other.y) < NAME_PX.height;
 }

@@ -8,27 +8,27 @@ import { categoryName, count, moment, nodeCount, size, tone } from "./wording.js
 
 const STATES = { accepted: "Accepted", rejected: "Rejected", undecided: "Undecided" };
 
-function reportAddress(shown) {
-  return address("/export/report.html", { case: shown.case, slide: shown.slide });
+function reportAddress(caseView) {
+  return address("/export/report.html", { case: caseView.case, slide: caseView.slide });
 }
 
-export function header(shown, run) {
-  const isSigned = shown.state === "signed";
-  const subtitle = element("small", null, nodeCount(shown) || "A slide with no case");
-  const title = element("div.title", null, element("h1", null, shown.case ?? shown.slide), subtitle);
+export function header(caseView, run) {
+  const isSigned = caseView.state === "signed";
+  const subtitle = element("small", null, nodeCount(caseView) || "A slide with no case");
+  const title = element("div.title", null, element("h1", null, caseView.case ?? caseView.slide), subtitle);
   const figure = (id, label, text) =>
     element("div", null, element("small", null, label), element("output", { id }, text));
   const stages = element(
     "div.stages",
     null,
-    figure("conclusion", isSigned ? "Signed off" : "So far, unsigned", shown.conclusion),
-    figure("proposed", "The model proposed", shown.proposed),
+    figure("conclusion", isSigned ? "Signed off" : "So far, unsigned", caseView.conclusion),
+    figure("proposed", "The model proposed", caseView.proposed),
   );
   return [
     button("‹ Worklist", "W", run.worklist, { style: "quiet" }),
     title,
     stages,
-    shown.state === "changed" && element("span.state", { "data-state": "changed" }, "Changed since sign-off"),
+    caseView.state === "changed" && element("span.state", { "data-state": "changed" }, "Changed since sign-off"),
     element("span.spacer"),
     reviewerBadge(),
     button("Keys", null, run.keys, { style: "quiet" }),
@@ -40,30 +40,35 @@ export function header(shown, run) {
   ];
 }
 
-export function exportMenu(shown, slide, isDicom) {
+export function exportMenu(caseView, slide, isDicom) {
   const download = (path, parameters) => ({ href: address(`/export/${path}`, parameters), download: "" });
   const links = [
-    ["Report, for printing", { href: reportAddress(shown), target: "_blank" }],
-    ["Findings (CSV)", download("findings.csv", { case: shown.case, slide: shown.slide })],
+    ["Report, for printing", { href: reportAddress(caseView), target: "_blank" }],
+    ["Findings (CSV)", download("findings.csv", { case: caseView.case, slide: caseView.slide })],
   ];
-  if (slide.is_scanned)
+  if (slide.is_scanned) {
     links.push(["This slide, for QuPath (GeoJSON)", download("findings.geojson", { slide: slide.name })]);
+  }
   const hasOutlines = slide.findings.some((finding) => finding.category && finding.x !== null);
-  if (isDicom && hasOutlines)
+  if (isDicom && hasOutlines) {
     links.push(["This slide, for the PACS (DICOM)", download("annotations.dcm", { slide: slide.name })]);
+  }
   return menu("Export", links);
 }
 
-export function slideList(shown, current, thumbnails, onChoose) {
-  return shown.slides.map((slide) => {
-    const undecided = slide.findings.filter((finding) => finding.needs_decision).length;
+function progressBadge(slide) {
+  const undecided = slide.findings.filter((finding) => finding.needs_decision).length;
+  if (undecided) return element("span.count", { title: "Undecided" }, String(undecided));
+  if (slide.is_reviewed) return element("span.count.done", { title: "Reviewed" }, "✓");
+  return null;
+}
+
+export function slideList(caseView, current, thumbnails, onChoose) {
+  return caseView.slides.map((slide) => {
     const picture =
       slide.is_scanned && thumbnails.get(pictureAddress("overview", slide, { small: true }), slide.source);
-    const progress = undecided
-      ? element("span.count", { title: "Undecided" }, String(undecided))
-      : slide.is_reviewed && element("span.count.done", { title: "Reviewed" }, "✓");
     const parts = [
-      element("span.picture", null, picture, progress),
+      element("span.picture", null, picture, progressBadge(slide)),
       element("b", null, `Node ${slide.node}`),
       element("small", null, slide.name),
       element("span.verdict", null, element("i.dot", { "data-tone": tone(slide) }), slide.conclusion),
@@ -82,6 +87,7 @@ function notes(entries) {
 
 export function slideSummary(slide, isSigned, run) {
   const largest = slide.largest_mm && `, ${size(slide.largest_mm)}`;
+  const limits = slide.limits.map((limit) => element("li", null, limit));
   const actions = [
     button(slide.is_scanned ? "Mark tumour" : "Add tumour", "T", run.mark),
     !slide.read_by.length &&
@@ -96,12 +102,7 @@ export function slideSummary(slide, isSigned, run) {
       element("span.chip", { "data-tone": tone(slide) }, slide.conclusion, largest),
       slide.proposed !== slide.conclusion && element("small", null, `Model: ${slide.proposed}`),
     ),
-    slide.limits.length > 0 &&
-      element(
-        "ul.limits",
-        null,
-        slide.limits.map((limit) => element("li", null, limit)),
-      ),
+    limits.length > 0 && element("ul.limits", null, limits),
     slide.earlier_decisions > 0 &&
       element("p.muted", null, `${count(slide.earlier_decisions, "decision")} made on an earlier result: see History.`),
     slide.read_by.map((entry) => element("p.muted", null, `${entry.reviewer} read the whole slide.`)),
@@ -144,7 +145,7 @@ export function findingRecord(finding) {
   return [heading, lines.map((line) => element("p.muted", null, line)), notes(finding.notes)];
 }
 
-export function decisionBar(shown, finding, run) {
+export function decisionBar(caseView, finding, run) {
   const steps = element(
     "div.actions",
     null,
@@ -155,9 +156,9 @@ export function decisionBar(shown, finding, run) {
     ? findingFacts(finding)
     : element("div.facts", null, element("p", null, "This slide has no findings."));
   let actions;
-  if (shown.state === "signed") {
-    const signature = `Signed off by ${shown.signed.reviewer}, ${moment(shown.signed.at)}`;
-    const report = element("a.button", { href: reportAddress(shown), target: "_blank" }, "Report");
+  if (caseView.state === "signed") {
+    const signature = `Signed off by ${caseView.signed.reviewer}, ${moment(caseView.signed.at)}`;
+    const report = element("a.button", { href: reportAddress(caseView), target: "_blank" }, "Report");
     actions = [
       element("span.state", { "data-state": "signed" }, signature),
       report,

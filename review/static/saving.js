@@ -44,16 +44,12 @@ function showFailure(action, description, reason, retry) {
     alert.remove();
     retry();
   };
+  const heading = element("strong", null, `Not saved: ${description}. `);
+  const typed = action.text && ` “${action.text}”`;
   const alert = element(
     "div.alert.unsaved",
     null,
-    element(
-      "p",
-      null,
-      element("strong", null, `Not saved: ${description}. `),
-      reason,
-      action.text && ` “${action.text}”`,
-    ),
+    element("p", null, heading, reason, typed),
     retry && button("Try again", null, tryAgain),
     button("Dismiss", null, () => alert.remove()),
   );

@@ -63,7 +63,7 @@ export class SlidePane {
     for (const part of [this.#container, this.#tools, this.#message]) fill(part);
     this.#container.setAttribute("aria-busy", slide.is_scanned);
     if (!slide.is_scanned) {
-      return this.#say(
+      return this.#showMessage(
         "This slide cannot be shown",
         slide.limits.join(" "),
         "Read it under the microscope, and record that on the right.",
@@ -72,10 +72,10 @@ export class SlidePane {
 
     const geometry = await loadGeometry(slide).catch((error) => error);
     if (attempt !== this.#attempt) return;
-    if (geometry instanceof Error) return this.#lose(geometry.message);
+    if (geometry instanceof Error) return this.#showFailure(geometry.message);
     this.viewer = new Viewer(this.#container, geometry, {
       onChoose: this.#onChoose,
-      onProblem: (text) => this.#lose(text),
+      onProblem: (text) => this.#showFailure(text),
     });
     this.viewer.frame(this.#finding);
     this.viewer.showFindings(this.#slide.findings, this.#finding?.id);
@@ -84,26 +84,26 @@ export class SlidePane {
     this.#onOpen();
   }
 
-  #say(title, ...paragraphs) {
+  #showMessage(title, ...paragraphs) {
     const parts = paragraphs.map((part) => (typeof part === "string" ? element("p", null, part) : part));
     fill(this.#message, element("strong", null, title), parts);
   }
 
-  #lose(text) {
+  #showFailure(text) {
     this.#container.setAttribute("aria-busy", false);
-    this.#say(
-      "What is shown is not whole",
+    this.#showMessage(
+      "The slide is not fully shown",
       text,
       button("Try again", null, () => this.#open()),
     );
   }
 
   #explainMissingFile(geometry) {
-    this.#say(
+    this.#showMessage(
       geometry.has_overview ? "Only the stored overview can be shown" : "The tissue cannot be shown",
       `${this.#slide.source} ${geometry.problem}`,
-      "To point to where it is now, run this. It knows the slide by its content, and does not scan it again.",
-      element("code", null, "sentinode slide BUNDLE NEW_PATH --out RESULTS"),
+      "Ask whoever runs the scans to give the file to the scan again, from where it is now. " +
+        "The scan knows the slide by its content, and keeps its result and your decisions.",
       button("Try again", null, () => this.#open()),
     );
   }
@@ -131,7 +131,7 @@ export class SlidePane {
   }
 
   /** Fetch the views that the reader is likely to want next. Each is a slide and a finding. */
-  async prepare(upcoming) {
+  async prefetch(upcoming) {
     this.#upcoming = upcoming;
     const isWanted = () => this.#upcoming === upcoming;
     const size = L.point(this.#container.clientWidth, this.#container.clientHeight);

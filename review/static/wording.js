@@ -26,10 +26,10 @@ export function size(mm) {
   return `${hidesClass ? mm : rounded} mm`;
 }
 
-/** Empty for a slide with no case. It never says that none is positive, which may be only the model's word. */
-export function nodeCount(shown) {
-  if (!shown.nodes) return "";
-  return count(shown.nodes, "node") + (shown.positive_nodes ? `, ${shown.positive_nodes} positive` : "");
+/** Empty for a slide with no case. It never says "0 positive", since nobody may have checked the model yet. */
+export function nodeCount(caseView) {
+  if (!caseView.nodes) return "";
+  return count(caseView.nodes, "node") + (caseView.positive_nodes ? `, ${caseView.positive_nodes} positive` : "");
 }
 
 export function moment(iso) {

@@ -1,7 +1,7 @@
 // The worklist. The server sorts, searches and counts, so the page holds only the rows that are shown.
 
 import { address, Poller, requestJson } from "./api.js";
-import { button, element, fill, isTyping, menu } from "./dom.js";
+import { button, element, fill, isTyping, menu, tableRow } from "./dom.js";
 import { reviewerBadge } from "./reviewer.js";
 import { count, moment, size, tone } from "./wording.js";
 
@@ -55,7 +55,7 @@ export class WorklistPage {
   });
   #poller = new Poller(() => this.#load());
   #requests = 0;
-  #shown = "";
+  #drawnFrom = "";
 
   constructor(root) {
     document.title = "Worklist · Sentinode";
@@ -72,15 +72,7 @@ export class WorklistPage {
     ]);
 
     const brand = element("div.brand", null, element("img", { src: "/static/icon.svg", alt: "" }), "Sentinode");
-    const head = element(
-      "thead",
-      null,
-      element(
-        "tr",
-        null,
-        COLUMNS.map((name) => element("th", null, name)),
-      ),
-    );
+    const head = element("thead", null, tableRow(COLUMNS, { cellTag: "th" }));
     const main = element(
       "main",
       null,
@@ -101,10 +93,10 @@ export class WorklistPage {
     const leavesSearch = event.target === this.#search && ["ArrowDown", "Enter"].includes(event.key);
     if ((isTyping(event) && !leavesSearch) || event.ctrlKey || event.metaKey || event.altKey) return;
     const links = [...this.#rows.querySelectorAll("a")];
-    const place = links.indexOf(document.activeElement);
+    const focused = links.indexOf(document.activeElement);
     if (event.key === "/") this.#search.focus();
-    else if (["j", "ArrowDown"].includes(event.key) || leavesSearch) links[place + 1]?.focus();
-    else if (["k", "ArrowUp"].includes(event.key)) links[place - 1]?.focus();
+    else if (["j", "ArrowDown"].includes(event.key) || leavesSearch) links[focused + 1]?.focus();
+    else if (["k", "ArrowUp"].includes(event.key)) links[focused - 1]?.focus();
     else if (event.key === "Enter" && event.target === document.body) links[0]?.click();
     else return;
     event.preventDefault();
@@ -118,14 +110,15 @@ export class WorklistPage {
   async #load() {
     const number = ++this.#requests;
     const list = await requestWorklist();
-    const shown = JSON.stringify([filter, list]);
-    if (number !== this.#requests || shown === this.#shown) return;
-    this.#shown = shown;
+    const drawnFrom = JSON.stringify([filter, list]);
+    if (number !== this.#requests || drawnFrom === this.#drawnFrom) return;
+    this.#drawnFrom = drawnFrom;
     this.#showTabs(list.counts);
 
-    const focused = document.activeElement.hash;
+    const focusedHash = document.activeElement.hash;
     fill(this.#rows, list.rows.map(row));
-    [...this.#rows.querySelectorAll("a")].find((link) => link.hash === focused)?.focus({ preventScroll: true });
+    const links = [...this.#rows.querySelectorAll("a")];
+    links.find((link) => link.hash === focusedHash)?.focus({ preventScroll: true });
 
     const more = () => this.#change({ limit: filter.limit + 4 * ROWS_AT_ONCE });
     fill(
@@ -139,7 +132,8 @@ export class WorklistPage {
   }
 
   #showTabs(counts) {
-    const names = Object.keys(TABS).filter((name) => counts[name] || !RARE_TABS.includes(name) || name === filter.show);
+    const isHidden = (name) => RARE_TABS.includes(name) && !counts[name] && name !== filter.show;
+    const names = Object.keys(TABS).filter((name) => !isHidden(name));
     const tabs = names.map((name) => {
       const label = [TABS[name], element("b", null, (counts[name] ?? 0).toLocaleString("en"))];
       const properties = { "aria-pressed": name === filter.show, "data-group": name };
@@ -186,10 +180,8 @@ function row(item) {
     moment(item.scanned_at),
     review,
   ];
-  const open = (event) => event.target === link || link.click();
-  return element(
-    "tr",
-    { onclick: open },
-    cells.map((cell) => element("td", null, cell)),
-  );
+  const open = (event) => {
+    if (event.target !== link) link.click();
+  };
+  return tableRow(cells, { onclick: open });
 }

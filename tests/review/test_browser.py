@@ -217,7 +217,7 @@ def test_the_viewer_shows_the_right_pixels_and_layers_and_says_when_it_cannot(pa
 
         slide.rename(tmp_path / "archived.tif")
         page.reload()
-        expect(page.locator(".message")).to_contain_text("sentinode slide BUNDLE NEW_PATH --out RESULTS")
+        expect(page.locator(".message")).to_contain_text("give the file to the scan again")
         keep_screenshots(page, "moved")
         scan_slides(bundle, tmp_path / "archived.tif", tmp_path / "results", threads=1)
         expect(page.locator(".tissue img").first).to_be_visible()
