@@ -22,6 +22,8 @@ app = typer.Typer(
     # Plain help starts faster, and a traceback with locals could show patients' file names.
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
+    # Typer would load pydantic to check a group's `--help` that was not given, which slows each command's own help.
+    context_settings={"default_map": {"help": False, "data": {"help": False}}},
 )
 app.command()(with_engine_flags(demo.demo))
 app.add_typer(data.app, name="data")
@@ -59,6 +61,8 @@ def main() -> None:
     # Searching the libraries' objects for garbage, as they load and again at exit, costs a tenth of a second.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+    # OpenVINO does without its model converter, which no command uses and which is half of its import time.
+    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
     try:
         app()
     except SentinodeError as error:

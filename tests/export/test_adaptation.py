@@ -131,7 +131,7 @@ def test_a_reviewers_decisions_never_recalibrate(weightless, tmp_path):
 def test_normal_patches_that_are_all_false_calls_never_recalibrate(bundle, tmp_path):
     source, graphs = Bundle.open(bundle), Graphs.of(Bundle.open(bundle))
     fp32 = graphs.passed["fp32"]
-    alarmed = from_graph(fp32.model, Calibration(1, np.array([0, 100])), np.zeros((1, 2))).model
+    alarmed = from_graph(fp32.model, Calibration(1, np.array([0, 100])), np.zeros((1, 2))).graph
     manifest = source.manifest.model_copy(update={"variants": {"fp32": fp32.variant}})
     only = Graphs({"fp32": Passed(alarmed, fp32.variant)}, {}, graphs.probes)
     old = write_bundle(tmp_path / "old", manifest, only, [], "", SeenPatches())
