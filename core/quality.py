@@ -5,7 +5,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from sentinode.appearance import CELL_PX, EOSIN_AXIS, Appearance, describe_windows
+from sentinode.appearance import CELL_PX, EOSIN_AXIS, Appearance, describe_patches
 from sentinode.arrays import Floats, Mask, Pixels
 from sentinode.formats.stored import Frozen
 
@@ -40,30 +40,28 @@ DEFAULT_MIN_EOSIN = 0.005
 MIN_TISSUE_FOR_COLOUR = 0.1
 #: Enough to hide the fixed cost of a call of `describe`.
 PATCHES_AT_ONCE = 64
-_MIN_PATCHES_FOR_DRIFT = 32
+MIN_PATCHES_FOR_DRIFT = 32
 #: In standard deviations. A dense part of one of `pcam-small`'s own training slides reaches 2.2.
 _MAX_DRIFT = 2.5
 
 
 def describe(pixels: Pixels) -> Floats:
     """[N,measures] for uint8 [N,H,W,3]. The columns are the fields of `Appearance`."""
-    short_by = np.maximum(CELL_PX - np.array(pixels.shape[1:3]), 0)
-    if short_by.any():
-        pixels = np.pad(pixels, ((0, 0), (0, short_by[0]), (0, short_by[1]), (0, 0)), "symmetric")
-    _, height, width, _ = pixels.shape
-    described = np.empty((len(pixels), len(Appearance._fields)), np.float32)
-    for start in range(0, len(pixels), PATCHES_AT_ONCE):
-        some = pixels[start : start + PATCHES_AT_ONCE]
-        # One under another, the patches are windows of one tall image.
-        tops = np.arange(len(some)) * height
-        look = describe_windows(some.reshape(-1, width, 3), tops, np.zeros_like(tops), height, width)
-        described[start : start + len(some)] = np.column_stack(look)
+    count, height, width, _ = pixels.shape
+    if min(height, width) < CELL_PX:
+        missing_rows = max(CELL_PX - height, 0)
+        missing_columns = max(CELL_PX - width, 0)
+        pixels = np.pad(pixels, ((0, 0), (0, missing_rows), (0, missing_columns), (0, 0)), "symmetric")
+    described = np.empty((count, len(Appearance._fields)), np.float32)
+    for start in range(0, count, PATCHES_AT_ONCE):
+        chunk = slice(start, start + PATCHES_AT_ONCE)
+        described[chunk] = np.transpose(describe_patches(pixels[chunk]))
     return described
 
 
 def colours(look: Appearance) -> Floats:
     """[N,3]: the stained pixels' two hues and darkness."""
-    return np.column_stack([look.red_hue, look.blue_hue, look.darkness])
+    return np.transpose([look.red_hue, look.blue_hue, look.darkness])
 
 
 def is_grey(look: Appearance) -> Mask:
@@ -107,15 +105,17 @@ class QualityLimits(Frozen):
         if self.min_focus is not None:
             return self
         # That release's sharpness is 0.25 for a smooth picture, and its limit 0.39 for patches as crisp as PCam's.
-        crispness = min(max(((self.min_sharpness or 0) - 0.25) / 0.13, 0), 1)
+        above_smooth = (self.min_sharpness or 0) - 0.25
+        crispness = min(max(above_smooth / 0.13, 0), 1)
         red_hue, blue_hue, _ = self.colour_mean
         green = (1 - red_hue - blue_hue) / 3
-        for_eosin = not self.knows_grey and EOSIN_AXIS @ (green + red_hue, green, green + blue_hue) > 0.015
+        mean_eosin = EOSIN_AXIS @ (green + red_hue, green, green + blue_hue)
+        has_eosin = not self.knows_grey and mean_eosin > 0.015
         defaults = {
             "min_focus": DEFAULT_MIN_FOCUS * crispness**2,
             "min_directional_focus": DEFAULT_MIN_DIRECTIONAL_FOCUS * crispness**2,
-            "min_contrast": DEFAULT_MIN_CONTRAST if for_eosin else 0,
-            "min_eosin": DEFAULT_MIN_EOSIN if for_eosin else None,
+            "min_contrast": DEFAULT_MIN_CONTRAST if has_eosin else 0,
+            "min_eosin": DEFAULT_MIN_EOSIN if has_eosin else None,
             "max_colour_distance": max(self.max_colour_distance, DEFAULT_COLOUR_DISTANCE),
         }
         return self.model_copy(update=defaults)
@@ -219,7 +219,7 @@ class ColourDrift:
 
     def warning(self) -> str | None:
         """One line, if the colour as a whole is far off."""
-        if self._count < _MIN_PATCHES_FOR_DRIFT:
+        if self._count < MIN_PATCHES_FOR_DRIFT:
             return None
         drift = np.linalg.norm(self._sum) / self._count
         if drift <= _MAX_DRIFT:

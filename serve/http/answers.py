@@ -12,7 +12,7 @@ from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
 from sentinode.errors import InputError, Refusal, some
 from sentinode.formats.bundle import INPUT
-from sentinode.quality import ColourDrift
+from sentinode.quality import MIN_PATCHES_FOR_DRIFT, ColourDrift
 from sentinode.serve.http import protocol
 from sentinode.serve.http.body import Body, length_header
 from sentinode.serve.http.limits import Rejected
@@ -145,6 +145,8 @@ def _how_to_read(scores: Scores) -> dict[str, Any]:
     if facts.positive is not None:
         notes["positive"] = facts.classes[facts.positive]
         notes["threshold"] = manifest.threshold
+    if len(scores) < MIN_PATCHES_FOR_DRIFT:
+        return notes
     drift = ColourDrift(manifest.quality)
     drift.add(scores.described)
     warning = drift.warning()

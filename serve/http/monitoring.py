@@ -10,6 +10,11 @@ from datetime import UTC, datetime
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 
 
+def is_for_scores(route: str) -> bool:
+    """Whether a route is one of those that score patches."""
+    return route.endswith(("/infer", "/predict"))
+
+
 @dataclass
 class RequestLog:
     """One request, as it is counted and logged."""
@@ -87,7 +92,7 @@ class Metrics:
             self.last_scored_at = time.time()
         if log.refused:
             self._refused.inc(log.refused)
-        if log.route.endswith(("/infer", "/predict")):
+        if is_for_scores(log.route):
             durations = self.succeeded if log.status == 200 else self.failed
             durations.count += 1
             durations.ns += round(seconds * 1e9)

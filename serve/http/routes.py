@@ -19,6 +19,7 @@ from sentinode.serve.http import metadata, openapi
 from sentinode.serve.http.answers import answer_files, answer_tensor
 from sentinode.serve.http.limits import Rejected
 from sentinode.serve.http.middleware import error_reply
+from sentinode.serve.http.monitoring import is_for_scores
 from sentinode.serve.http.service import Service
 
 _MODEL_PATHS = (f"/v2/models/{MODEL}", f"/v2/models/{MODEL}/versions/{VERSION}")
@@ -115,11 +116,11 @@ def make_app(service: Service) -> ASGIApp:
 
 
 def _with_shortcut(app: FastAPI) -> ASGIApp:
-    """Inference requests go round FastAPI, whose layers cost as much as a small model. They need none of them."""
-    routes = {route.path: route for route in app.routes if isinstance(route, Route) and route.path.endswith("/infer")}
+    """Requests for scores go round FastAPI, whose layers cost as much as a small model. Only a query needs them."""
+    routes = {route.path: route for route in app.routes if isinstance(route, Route) and is_for_scores(route.path)}
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["method"] != "POST" or scope["path"] not in routes:
+        if scope["method"] != "POST" or scope["path"] not in routes or scope["query_string"]:
             await app(scope, receive, send)
             return
         route = routes[scope["path"]]

@@ -89,7 +89,8 @@ class Service:
         if engine.why_gpu_unused:
             self.engine_facts["why_gpu_unused"] = engine.why_gpu_unused
 
-        self._quality_batcher = Batcher(_describe_batch, PATCHES_AT_ONCE, engine.runtime.lanes)
+        # One thread keeps up with the reading of forms. More would split its batches, and queue for the GIL.
+        self._quality_batcher = Batcher(_describe_batch, PATCHES_AT_ONCE, threads=1)
         self._resources.callback(self._quality_batcher.close)
         self._engine_batcher = Batcher(self._run_batch, batch_size, engine.runtime.lanes, min_batch_size)
 

@@ -79,7 +79,14 @@ async def read_uploads(body: Body, content_type: str, shape: PatchShape) -> list
             return [Upload("image", content)]
         raise Rejected(400, "The body is empty. Send an image file, or a multipart form of them.")
     form = _Form(shape)
-    callbacks: Any = {name: getattr(form, name) for name in dir(form) if name.startswith("on_")}
+    callbacks: Any = {
+        "on_part_begin": form.on_part_begin,
+        "on_header_field": form.on_header_field,
+        "on_header_value": form.on_header_value,
+        "on_header_end": form.on_header_end,
+        "on_part_data": form.on_part_data,
+        "on_end": form.on_end,
+    }
     try:
         parser = MultipartParser(options.get(b"boundary", b""), callbacks)
         async for piece in body:
