@@ -30,16 +30,19 @@ def entry_for(bundle: Bundle, runtime: Runtime, name: str, plan_shape: object, s
 
 
 def rejection_file(bundle: Bundle, variant: str, runtime: Runtime) -> Path:
-    """Where `compile --data` notes that a variant failed the gate on this site's patches.
+    """Where `compile_bundle` notes that a variant failed the gate on this site's patches.
 
     A reduced precision is barred on every runtime. FP32 is the reference, so only its runtime can be at fault.
     """
-    where = f"-{runtime.name}-{runtime.device.replace(':', '')}" if variant == "fp32" else ""
-    return cache_path(ENGINES) / f"{bundle.manifest.sha256}-{variant}{where}.rejected"
+    name = f"{bundle.manifest.sha256}-{variant}"
+    if variant == "fp32":
+        device = runtime.device.replace(":", "")
+        name += f"-{runtime.name}-{device}"
+    return cache_path(ENGINES) / f"{name}.rejected"
 
 
 def why_barred(bundle: Bundle, variant: str, runtime: Runtime) -> str | None:
-    """What `compile --data` noted against the variant, if anything."""
+    """What `compile_bundle` noted against the variant, if anything."""
     try:
         return rejection_file(bundle, variant, runtime).read_text()
     except OSError:
@@ -48,8 +51,10 @@ def why_barred(bundle: Bundle, variant: str, runtime: Runtime) -> str | None:
 
 def plan_for(bundle: Bundle, variant: str, batch_size: int, region_side: int | None = None) -> EnginePlan:
     """The plan for patches or, with `region_side`, for the windows of a dense graph that fit in such a square."""
-    facts, stride = bundle.manifest.data, bundle.manifest.dense_stride
-    height, width, windows = facts.height, facts.width, 1
+    facts = bundle.manifest.data
+    stride = bundle.manifest.dense_stride
+    height, width = facts.height, facts.width
+    windows = 1
     if region_side is not None:
         assert stride is not None
         rows, columns = dense_shape(bundle, region_side)
@@ -63,9 +68,12 @@ def plan_for(bundle: Bundle, variant: str, batch_size: int, region_side: int | N
 
 def dense_shape(bundle: Bundle, region_side: int) -> tuple[int, int]:
     """The rows and columns of windows that the dense graph scores in a square region."""
-    facts, stride = bundle.manifest.data, bundle.manifest.dense_stride
+    facts = bundle.manifest.data
+    stride = bundle.manifest.dense_stride
     assert stride is not None
-    return (region_side - facts.height) // stride + 1, (region_side - facts.width) // stride + 1
+    rows = (region_side - facts.height) // stride + 1
+    columns = (region_side - facts.width) // stride + 1
+    return rows, columns
 
 
 def open_engine(
@@ -78,7 +86,7 @@ def open_engine(
     *,
     must_keep: bool = False,
 ) -> Engine:
-    """The cached engine, or a newly built and checked one. Unless it `must_keep` that, it does without a cache."""
+    """The cached engine, or a newly built and checked one. Only with `must_keep` is an unwritable cache an error."""
     plan = plan_for(bundle, variant, batch_size, region_side)
     path = entry_for(bundle, runtime, variant, plan.input_shape, "engine")
     with suppress(OSError, UnavailableError):

@@ -36,13 +36,15 @@ def check_engine(engine: Engine, bundle: Bundle, variant: str) -> None:
     stored = bundle.manifest.variants[variant]
     inputs = _probe_inputs(bundle, engine.plan, np.array(stored.probe_logits))
     with engine.every_lane() as lanes:
-        counts = _batches_to_run(engine, math.ceil(len(inputs.pixels) / len(lanes)))
+        counts = _batches_to_run(engine, inputs_per_lane=math.ceil(len(inputs.pixels) / len(lanes)))
+        odd_step = engine.plan.batch_size | 1
 
         def check_lane(number: int) -> None:
             for turn, count in enumerate(counts):
                 # Each batch starts at another probe, so an answer left from the last run or another lane is wrong.
-                first = number * len(inputs.pixels) // len(lanes) + turn * (engine.plan.batch_size | 1)
+                first = number * len(inputs.pixels) // len(lanes) + turn * odd_step
                 error = _largest_error(lanes[number], engine.plan, inputs, first, count)
+                # Written so that an error which is not a number fails too.
                 if not error <= stored.probe_tolerance:
                     raise UnavailableError(
                         f"The {variant} engine for {engine.runtime.name} gives wrong answers on this machine: at a "
@@ -52,11 +54,11 @@ def check_engine(engine: Engine, bundle: Bundle, variant: str) -> None:
         list(in_order(check_lane, range(len(lanes)), len(lanes)))
 
 
-def _batches_to_run(engine: Engine, inputs_a_lane: int) -> list[int]:
+def _batches_to_run(engine: Engine, inputs_per_lane: int) -> list[int]:
     """The sizes of a lane's batches: each compiled size until it has settled, then an odd one."""
     largest, *smaller = engine.runtime.compiled_sizes(engine.plan)
     repeats = engine.runtime.settling_runs + 1
-    counts = [largest] * max(repeats, math.ceil(inputs_a_lane / largest))
+    counts = [largest] * max(repeats, math.ceil(inputs_per_lane / largest))
     for size in smaller:
         counts += [size] * repeats
     if largest > 1:
@@ -77,24 +79,26 @@ def _largest_error(lane: Lane, plan: EnginePlan, inputs: _Inputs, first: int, co
 
 def _probe_inputs(bundle: Bundle, plan: EnginePlan, logits: Floats) -> _Inputs:
     """The probes themselves or, for a dense engine, regions that have them spread from corner to corner."""
-    probes, stride = bundle.probes(), bundle.manifest.dense_stride
+    probes = bundle.probes()
+    stride = bundle.manifest.dense_stride
     if plan.windows == 1 or stride is None:
         return _Inputs(probes, np.array([0]), logits[:, None])
-    height, width = probes.shape[1:3]
+    _, height, width, _ = probes.shape
     rows = (plan.height - height) // stride + 1
     columns = (plan.width - width) // stride + 1
-    places = list(product(_spread(rows, height, stride), _spread(columns, width, stride)))
+    windows = list(product(_spread(rows, height, stride), _spread(columns, width, stride)))
     # Two regions at least, so that one run differs from the next.
-    count = max(2, math.ceil(len(probes) / len(places)))
+    count = max(2, math.ceil(len(probes) / len(windows)))
     regions = np.full((count, *plan.input_shape[1:]), 255, np.uint8)
-    chosen = np.empty((count, len(places)), np.int64)
+    chosen = np.empty((count, len(windows)), np.int64)
     for region in range(count):
         first = region * len(probes) // count
-        chosen[region] = (first + np.arange(len(places))) % len(probes)
-        for probe, (row, column) in zip(probes[chosen[region]], places, strict=True):
+        chosen[region] = (first + np.arange(len(windows))) % len(probes)
+        for probe, (row, column) in zip(probes[chosen[region]], windows, strict=True):
             top, left = row * stride, column * stride
             regions[region, top : top + height, left : left + width] = probe
-    return _Inputs(regions, np.array([row * columns + column for row, column in places]), logits[chosen])
+    logit_rows = np.array([row * columns + column for row, column in windows])
+    return _Inputs(regions, logit_rows, logits[chosen])
 
 
 def _spread(windows: int, size_px: int, stride: int) -> list[int]:

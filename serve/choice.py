@@ -20,7 +20,9 @@ from sentinode.serve.speeds import store_speeds, stored_speeds, time_variants
 
 PRECISIONS = ("fp32", "fp16", "int8")
 MAX_BATCH_SIZE = 4096
+#: The work for each patch that a runtime's own batch size suits.
 _USUAL_MULTIPLY_ADDS = 1e9
+_MAX_DOUBLINGS = 2
 
 
 def find_bundle(bundle: str | Path | Bundle) -> Bundle:
@@ -51,8 +53,9 @@ class RuntimeSearch:
 
     def pass_over(self, runtime: Runtime, failures: list[str]) -> None:
         """Remember that a runtime started, and then had no engine that works."""
-        failure = " ".join(dict.fromkeys([*failures, runtime.caveat])).strip()
-        self._failed.append(Attempt(runtime.name, runtime.device.partition(":")[0], failure=failure))
+        distinct_causes = dict.fromkeys([*failures, runtime.caveat])
+        kind, _, _ = runtime.device.partition(":")
+        self._failed.append(Attempt(runtime.name, kind, failure=" ".join(distinct_causes).strip()))
 
     def reasons(self, kind: str | None = None) -> str:
         """Why each runtime, or each on this kind of device, was passed over. Those with one cause share a sentence."""
@@ -60,10 +63,10 @@ class RuntimeSearch:
         for attempt in self._failed:
             if kind in (None, attempt.kind):
                 names_by_cause[attempt.kind, attempt.failure].append(attempt.name)
-        sentences = [
-            f"{' and '.join(names)} cannot run on {on}: {failure.removesuffix('.')}."
-            for (on, failure), names in names_by_cause.items()
-        ]
+        sentences = []
+        for (device_kind, failure), names in names_by_cause.items():
+            runtimes = " and ".join(names)
+            sentences.append(f"{runtimes} cannot run on {device_kind}: {failure.removesuffix('.')}.")
         return " ".join(sentences)
 
     def explain(self, chosen: Runtime, progress: Progress) -> str:
@@ -93,23 +96,25 @@ def variants_for(bundle: Bundle, runtime: Runtime, precision: str) -> list[str]:
     variant = runtime.int8 if precision == "int8" else precision
     if variant not in bundle.manifest.variants:
         reason = bundle.manifest.left_out.get(variant, "it was not exported")
-        raise UnavailableError(f"{bundle.folder} has no {variant} graph: {reason}. Leave out --precision.")
+        raise UnavailableError(f"{bundle.folder} has no {variant} graph: {reason}. Leave out `precision=`.")
     return [variant]
 
 
 def batch_size_for(bundle: Bundle, runtime: Runtime, asked: int | None) -> int:
     """The runtime's own size, scaled to this bundle's work for each patch."""
     if asked is not None and not 1 <= asked <= MAX_BATCH_SIZE:
-        raise UsageError(f"--batch-size must be from 1 to {MAX_BATCH_SIZE}.")
+        raise UsageError(f"`batch_size=` must be from 1 to {MAX_BATCH_SIZE}.")
     # A light network needs large batches to hide Python's cost for each; a heavy one, small ones to stay in cache.
-    doublings = min(2, round(math.log2(_USUAL_MULTIPLY_ADDS / bundle.manifest.multiply_adds) / 2))
+    times_lighter = _USUAL_MULTIPLY_ADDS / bundle.manifest.multiply_adds
+    # The batch doubles for every quartering of the work.
+    doublings = min(_MAX_DOUBLINGS, round(math.log2(times_lighter) / 2))
     return asked or max(1, int(runtime.batch_size * 2.0**doublings))
 
 
 def choose_engine(
     bundle: Bundle, options: EngineOptions, batch_size: int | None, progress: Progress
 ) -> tuple[str, Engine]:
-    """The fastest variant and engine that work. Only what was left to `auto` may give way."""
+    """The fastest variant and engine that work. It falls back to another only where the option is `auto`."""
     search = RuntimeSearch(options)
     for candidate in search:
         size = batch_size_for(bundle, candidate, batch_size)
@@ -129,7 +134,7 @@ def choose_engine(
             engine.why_gpu_unused = search.explain(candidate, progress)
             return variant, engine
         search.pass_over(candidate, failures)
-    raise UnavailableError(f"{search.reasons()} Try another --precision or --runtime.")
+    raise UnavailableError(f"{search.reasons()} Try another `precision=` or `runtime=`.")
 
 
 def _fastest_first(

@@ -24,7 +24,7 @@ from sentinode.serve.predictor import Predictor
 from sentinode.serve.runtimes.interface import Runtime
 from sentinode.serve.speeds import Speeds, store_speeds, time_engine
 
-_CHUNK = 1024
+_PATCHES_IN_MEMORY = 1024
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,10 @@ def compile_bundle(
         if options.precision == "auto":
             store_speeds(bundle, candidate, size, _speeds_of(compiled))
         failures = [each.failure for each in compiled if each.failure]
-        ran = any(each.patches_per_s for each in compiled)
+        any_is_usable = len(failures) < len(compiled)
+        any_has_run = any(each.patches_per_s for each in compiled)
         # With data, another runtime must not lift the bar that this one has just set.
-        if len(failures) < len(compiled) or (site and ran):
+        if any_is_usable or (site and any_has_run):
             search.explain(candidate, progress)
             break
         search.pass_over(candidate, failures)
@@ -99,8 +100,8 @@ def _record(judgement: gate.Judgement, variant: str, rejection: Path) -> None:
     """Bar a variant that failed on the site's patches, and lift the bar from one that passed."""
     with writing_to_cache(ENGINES):
         if judgement.failure:
-            failure = f"The {variant} engine failed `compile --data` on this site's patches: {judgement.failure}."
-            write_file(rejection, failure)
+            cause = f"The {variant} engine failed `sentinode compile` on this site's patches: {judgement.failure}."
+            write_file(rejection, cause)
         else:
             rejection.unlink(missing_ok=True)
 
@@ -119,12 +120,13 @@ class _SiteGate:
     def __init__(
         self, bundle: Bundle, path: Path, positive: str | None, threads: int | None, progress: Progress
     ) -> None:
-        data, manifest = open_data(path), bundle.manifest
-        labelled = [data.splits[name] for name in ("valid", "train", "test") if name in data.splits]
-        chosen = next((patches for patches in labelled if patches.labels is not None), None)
-        if chosen is None or data.synthetic:
+        data = open_data(path)
+        manifest = bundle.manifest
+        splits = [data.splits[name] for name in ("valid", "train", "test") if name in data.splits]
+        labelled = [patches for patches in splits if patches.labels is not None]
+        if not labelled or data.synthetic:
             raise InputError(f"{path} has no real, labelled patches, which the gate needs.")
-        patches = with_model_classes(chosen, data, manifest.data, positive).sample(gate.MAX_PATCHES)
+        patches = with_model_classes(labelled[0], data, manifest.data, positive).sample(gate.MAX_PATCHES)
         with Predictor(bundle, device="cpu", precision="fp32", threads=threads) as reference:
             scores = reference.predict(patches)
         for refusal in scores.refused:
@@ -137,7 +139,7 @@ class _SiteGate:
 
     def judge(self, engine: Engine, variant: str) -> gate.Judgement:
         parts: list[Floats] = [
-            engine.logits(self._patches[start : start + _CHUNK].pixels())
-            for start in range(0, len(self._patches), _CHUNK)
+            engine.logits(self._patches[start : start + _PATCHES_IN_MEMORY].pixels())
+            for start in range(0, len(self._patches), _PATCHES_IN_MEMORY)
         ]
         return self._gate.judge(np.concatenate(parts), exact=variant == "fp32")

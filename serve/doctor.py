@@ -50,12 +50,10 @@ def diagnose(why_no_gpu_training: Callable[[], str | None] | None = None, progre
     for attempt in attempts:
         state = attempt.runtime.identity if attempt.runtime else f"no: {attempt.failure}"
         facts[f"{attempt.name} on {attempt.kind}"] = state
-    first = next((attempt for attempt in attempts if attempt.runtime), None)
-    facts["--runtime auto"] = f"{first.name} on {first.kind}" if first else "none"
-    for extra, needed in _EXTRAS.items():
-        versions = {name: _version(name) for name in needed}
-        listed = ", ".join(f"{name} {version}" for name, version in versions.items())
-        facts[f"[{extra}]"] = listed if all(versions.values()) else f"not installed: pip install '.[{extra}]'"
+    working = [attempt for attempt in attempts if attempt.runtime]
+    facts["Default runtime"] = f"{working[0].name} on {working[0].kind}" if working else "none"
+    for extra in _EXTRAS:
+        facts[f"[{extra}]"] = _state_of_extra(extra)
 
     advice = []
     if gpu_is_present():
@@ -65,6 +63,13 @@ def diagnose(why_no_gpu_training: Callable[[], str | None] | None = None, progre
         if obstacle:
             advice.append(f"A GPU is present, but training cannot use it. {obstacle}")
     return Diagnosis(facts, advice + _install_advice())
+
+
+def _state_of_extra(extra: str) -> str:
+    versions = {name: _version(name) for name in _EXTRAS[extra]}
+    if not all(versions.values()):
+        return f"not installed: pip install '.[{extra}]'"
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
 
 
 def _version(distribution: str) -> str | None:

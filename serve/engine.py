@@ -18,14 +18,16 @@ class Engine:
     """One graph on one runtime. Any number of threads may use it at once."""
 
     def __init__(self, runtime: Runtime, plan: EnginePlan, built: bytes, kernels: bytes = b"") -> None:
-        self.runtime, self.plan = runtime, plan
+        self.runtime = runtime
+        self.plan = plan
         #: Why `auto` came to this engine on the CPU although the machine has a GPU. Otherwise it is empty.
         self.why_gpu_unused = ""
         self._loaded = runtime.load(plan, built, kernels)
         self._idle: queue.LifoQueue[Lane] = queue.LifoQueue()
         self._free_slots = threading.Semaphore(runtime.lanes)
-        self._making = threading.Lock()
-        self._made, self._full = 0, False
+        self._adding_lane = threading.Lock()
+        self._lane_count = 0
+        self._device_is_full = False
 
     def __enter__(self) -> Self:
         return self
@@ -49,26 +51,26 @@ class Engine:
     @contextmanager
     def every_lane(self) -> Iterator[list[Lane]]:
         """Borrow all the lanes that the runtime wants and the device has room for."""
-        while self._made < self.runtime.lanes and not self._full:
+        while self._lane_count < self.runtime.lanes and not self._device_is_full:
             lane = self._new_lane()
             if lane is not None:
                 self._idle.put(lane)
         with ExitStack() as borrowed:
-            yield [borrowed.enter_context(self.lane()) for _ in range(self._made)]
+            yield [borrowed.enter_context(self.lane()) for _ in range(self._lane_count)]
 
     def _new_lane(self) -> Lane | None:
         """None once the device has no room for more."""
-        with self._making:
-            if self._full:
+        with self._adding_lane:
+            if self._device_is_full:
                 return None
             try:
                 lane = self._loaded.new_lane()
             except UnavailableError:
-                if not self._made:
+                if not self._lane_count:
                     raise
-                self._full = True
+                self._device_is_full = True
                 return None
-            self._made += 1
+            self._lane_count += 1
             return lane
 
     def kernels(self) -> bytes:
@@ -91,4 +93,5 @@ class Engine:
         """Free the idle lanes' buffers. Any other lane is freed with the engine."""
         while not self._idle.empty():
             self._idle.get_nowait().close()
-            self._made, self._full = self._made - 1, False
+            self._lane_count -= 1
+            self._device_is_full = False

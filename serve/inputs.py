@@ -46,7 +46,8 @@ def open_patches(
         return open_inputs(paths, shape, rescaling)
     pictures = [item for item in items if isinstance(item, np.ndarray | Image.Image)]
     if len(pictures) == len(items):
-        return [PatchSet.of(Pictures(pictures, shape, rescaling), [str(row) for row in range(len(items))])], []
+        ids = [str(row) for row in range(len(pictures))]
+        return [PatchSet.of(Pictures(pictures, shape, rescaling), ids)], []
     kinds = sorted({type(item).__name__ for item in items})
     raise UsageError(f"Give either paths, or patches as PIL images or uint8 arrays. These are: {some(kinds)}.")
 
@@ -56,7 +57,9 @@ def open_inputs(
 ) -> tuple[list[PatchSet], list[Refusal]]:
     """One set of all the image files, then one for each HDF5 file; and the HDF5 files that are refused."""
     images, arrays, refused = _find_files(paths)
-    sets = [_rescaled(PatchSet.of(ImageFiles(images), ids_of(images)), rescaling)] if images else []
+    sets = []
+    if images:
+        sets.append(_rescaled(PatchSet.of(ImageFiles(images), ids_of(images)), rescaling))
     is_only_file = not images and len(arrays) == 1
     for name, label in zip(arrays, ids_of(arrays), strict=True):
         source = Hdf5File(Path(name))
@@ -64,7 +67,8 @@ def open_inputs(
         try:
             if rescaling is None:
                 source.check(shape)
-            sets.append(_rescaled(PatchSet.of(source, [f"{prefix}{row}" for row in range(len(source))]), rescaling))
+            ids = [f"{prefix}{row}" for row in range(len(source))]
+            sets.append(_rescaled(PatchSet.of(source, ids), rescaling))
         except InputError as error:
             if is_only_file:
                 raise

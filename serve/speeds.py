@@ -48,7 +48,8 @@ def time_engine(engine: Engine, probes: Pixels) -> float:
             lane.run(size)
 
     def run_for_a_round(lane: Lane) -> int:
-        patches, until = 0, time.perf_counter() + _ROUND_S
+        patches = 0
+        until = time.perf_counter() + _ROUND_S
         while not patches or time.perf_counter() < until:
             lane.run(size)
             patches += size
@@ -66,7 +67,8 @@ def time_engine(engine: Engine, probes: Pixels) -> float:
 
 def time_variants(bundle: Bundle, variants: list[str], runtime: Runtime, batch_size: int, progress: Progress) -> Speeds:
     """Build, check and time each variant. One at a time, so that the device need hold only one."""
-    rates, failures = {}, {}
+    rates = {}
+    failures = {}
     for variant in variants:
         try:
             with open_engine(bundle, variant, runtime, batch_size, progress) as engine:

@@ -12,7 +12,8 @@ _MAX_BATCH_SIZE = 256
 
 def write_repository(bundle: str | Path | Bundle, repository: str | Path, *, overwrite: bool = False) -> Path:
     """Add the bundle's FP32 graph to `repository`, and return the model's folder there."""
-    bundle, folder = find_bundle(bundle), Path(repository) / MODEL
+    bundle = find_bundle(bundle)
+    folder = Path(repository) / MODEL
     config = folder / "config.pbtxt"
     files = {
         folder / VERSION / "model.onnx": (bundle.folder / graph_file("fp32")).read_bytes(),
@@ -21,7 +22,9 @@ def write_repository(bundle: str | Path | Bundle, repository: str | Path, *, ove
     with locked(folder / ".lock", folder):
         for path, content in files.items():
             if not overwrite and path.exists() and path.read_bytes() != content:
-                raise InputError(f"{path} exists, and is not this bundle's. Change --triton, or pass --overwrite.")
+                raise InputError(
+                    f"{path} exists, and is not this bundle's. Choose another folder, or pass `overwrite=True`."
+                )
         # One model's graph must never stand beside another's threshold.
         config.unlink(missing_ok=True)
         for path, content in files.items():
@@ -42,14 +45,16 @@ def _config(manifest: Manifest) -> str:
         "optimization { execution_accelerators { gpu_execution_accelerator {",
         '  name: "cuda" parameters { key: "use_tf32" value: "0" }',
         "} } }",
-        *(
-            f'parameters {{ key: "{key}" value {{ string_value: "{_escaped(value)}" }} }}'
-            for key, value in manifest.parameters.items()
-        ),
     ]
+    for key, value in manifest.parameters.items():
+        lines.append(f'parameters {{ key: "{key}" value {{ string_value: "{_escaped(value)}" }} }}')
     return "\n".join(lines) + "\n"
 
 
 def _escaped(text: str) -> str:
     """For a string in protobuf's text format, which takes octal escapes of UTF-8 bytes."""
-    return "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in text.encode())
+    characters = []
+    for byte in text.encode():
+        is_plain = ord(" ") <= byte <= ord("~") and byte not in b'"\\'
+        characters.append(chr(byte) if is_plain else f"\\{byte:03o}")
+    return "".join(characters)

@@ -76,7 +76,8 @@ class Access:
 
     def check_page(self, url: str, host: str) -> None:
         """Raise unless the page at `url` is this server's own. `host` is the request's Host header."""
-        authority = url.lower().partition("://")[2].partition("/")[0]
+        _, _, after_scheme = url.lower().partition("://")
+        authority, _, _ = after_scheme.partition("/")
         is_own = authority == host.lower() or _name_of(authority) in self._proxy_names
         if not (authority and is_own):
             raise Rejected(403, "Requests from another site's page are refused.")
@@ -86,11 +87,12 @@ class Access:
         if self._token_digest is None:
             return
         scheme, _, given = headers.get("authorization", "").partition(" ")
-        is_same = hmac.compare_digest(hashlib.sha256(given.strip().encode()).digest(), self._token_digest)
+        given_digest = hashlib.sha256(given.strip().encode()).digest()
+        is_same = hmac.compare_digest(given_digest, self._token_digest)
         if not (is_same and scheme.lower() == "bearer"):
             raise Rejected(401, "The token is missing or wrong. Send the header `Authorization: Bearer TOKEN`.")
 
     def signature(self, text: str) -> str:
-        """What only a holder of the token can make of `text`. It does not give the token away."""
+        """An HMAC of `text`, keyed by the token. It does not give the token away."""
         assert self._token_digest is not None
         return hmac.new(self._token_digest, text.encode(), hashlib.sha256).hexdigest()

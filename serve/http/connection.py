@@ -84,8 +84,12 @@ class TimedConnection(asyncio.Protocol):
 
 
 def _key(client: Any, server: Any) -> tuple[Any, ...]:
-    # A client that has already gone has no address.
-    return (*(client or ())[:2], *(server or ())[:2])
+    return _host_and_port(client), _host_and_port(server)
+
+
+def _host_and_port(address: Any) -> tuple[Any, ...]:
+    """An IPv6 address has two more parts, and a client that has already gone has none."""
+    return tuple(address[:2]) if address else ()
 
 
 class TimedLoop(uvloop.Loop):

@@ -9,14 +9,15 @@ from sentinode.serve.http.audit import UnloggedError
 from sentinode.serve.http.limits import Rejected
 from sentinode.serve.http.monitoring import RequestLog
 from sentinode.serve.http.service import Service
+from sentinode.setting_names import without_settings
 
 _ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
 _EVERY_REPLY = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
 
 
 def error_reply(error: Rejected) -> JSONResponse:
-    """An error, as the Open Inference Protocol has it."""
-    return JSONResponse({"error": str(error)}, error.status, _ERROR_HEADERS.get(error.status))
+    """An error, as the Open Inference Protocol has it. A client can change no setting, so it is told of none."""
+    return JSONResponse({"error": without_settings(str(error))}, error.status, _ERROR_HEADERS.get(error.status))
 
 
 class AuditMiddleware:

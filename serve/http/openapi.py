@@ -6,7 +6,8 @@ from sentinode.serve.http.access import OPEN_PATHS
 from sentinode.serve.http.protocol import JSON_LENGTH, InferenceRequest
 
 _SCHEMAS = "#/components/schemas/"
-_TEXT, _FILE = {"type": "string"}, {"type": "string", "format": "binary"}
+_TEXT = {"type": "string"}
+_FILE = {"type": "string", "format": "binary"}
 
 
 def _object(**properties: Any) -> dict[str, Any]:
@@ -28,22 +29,20 @@ def _operation(takes: dict[str, Any], gives: dict[str, Any]) -> dict[str, Any]:
 
 
 _TENSOR = _object(name=_TEXT, datatype=_TEXT, shape=_array({"type": "integer"}), data=_array({"type": "number"}))
+_JSON_LENGTH_HEADER = {
+    "name": JSON_LENGTH,
+    "in": "header",
+    "description": "The length of the JSON, where binary tensors follow it.",
+    "schema": {"type": "integer", "minimum": 0},
+}
 INFER = _operation(
     {"application/json": {"$ref": f"{_SCHEMAS}InferenceRequest"}, "application/octet-stream": _FILE},
     {
         "application/json": _object(model_name=_TEXT, model_version=_TEXT, id=_TEXT, outputs=_array(_TENSOR)),
         "application/octet-stream": _FILE,
     },
-) | {
-    "parameters": [
-        {
-            "name": JSON_LENGTH,
-            "in": "header",
-            "description": "The length of the JSON, where binary tensors follow it.",
-            "schema": {"type": "integer", "minimum": 0},
-        }
-    ]
-}
+)
+INFER["parameters"] = [_JSON_LENGTH_HEADER]
 
 _RESULT = _object(
     file=_TEXT, id=_TEXT, probability={"type": "number"}, prediction=_TEXT, quality=_TEXT, preview=_TEXT, refused=_TEXT
@@ -65,7 +64,10 @@ def completed(document: dict[str, Any]) -> dict[str, Any]:
         "schemas": request.pop("$defs") | {"InferenceRequest": request},
         "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
     }
-    error = {"description": "Why not.", "content": {"application/json": {"schema": _object(error=_TEXT)}}}
+    error = {
+        "description": "The cause of the error.",
+        "content": {"application/json": {"schema": _object(error=_TEXT)}},
+    }
     for path, operations in document["paths"].items():
         for operation in operations.values():
             operation["responses"] = {"200": operation["responses"]["200"], "4XX": error, "503": error}

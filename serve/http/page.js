@@ -3,6 +3,7 @@ const FILES_AT_ONCE = 64;
 const BYTES_AT_ONCE = 32 << 20;
 const REPLY_TIMEOUT_MS = 120_000;
 const DRAW_EVERY_MS = 300;
+const BAD_GATEWAY = 502;
 // What operating systems and archivers leave in a folder.
 const SYSTEM_FILE = /\/(\.|(__MACOSX|@eaDir|\$RECYCLE\.BIN)\/|(Thumbs\.db|desktop\.ini)$)/i;
 
@@ -40,9 +41,12 @@ async function callOnce(path, body, stopped) {
   const signal = AbortSignal.any(stopped ? [stopped, timeout.signal] : [timeout.signal]);
   try {
     const reply = await fetch(path, { method: body ? "POST" : "GET", headers, body, signal });
-    const isJson = reply.headers.get("Content-Type") === "application/json";
-    const content = isJson ? await reply.json() : { error: `The service answered ${reply.status}.` };
-    return { status: isJson ? reply.status : 502, content, retryAfterS: Number(reply.headers.get("Retry-After")) || 1 };
+    if (reply.headers.get("Content-Type") !== "application/json") {
+      // This is a proxy's own reply, so it is not waited out.
+      return { status: BAD_GATEWAY, content: { error: `The service answered ${reply.status}.` } };
+    }
+    const retryAfterS = Number(reply.headers.get("Retry-After")) || 1;
+    return { status: reply.status, content: await reply.json(), retryAfterS };
   } catch {
     throw new ServiceError(timeout.signal.aborted ? "The service did not answer in time." : "The service cannot be reached.");
   } finally {
@@ -55,7 +59,7 @@ async function call(path, body, stopped) {
   while (true) {
     const { status, content, retryAfterS } = await callOnce(path, body, stopped);
     if (status === 200) {
-      say("problem", "");
+      showMessage("problem", "");
       return content;
     }
     if (status === 401) {
@@ -64,7 +68,7 @@ async function call(path, body, stopped) {
       throw new ServiceError(token ? "That token is wrong." : "The service needs its token.");
     }
     if (status !== 429 && status !== 503) throw new ServiceError(content.error);
-    say("problem", `Waiting for the service. ${content.error}`);
+    showMessage("problem", `Waiting for the service. ${content.error}`);
     await pause(1000 * retryAfterS);
   }
 }
@@ -82,7 +86,7 @@ async function connect() {
   } catch (error) {
     // The form already asks for the token.
     const isFirstLogin = !token && !element("login").hidden;
-    say("problem", isFirstLogin ? "" : error.message);
+    showMessage("problem", isFirstLogin ? "" : error.message);
     return;
   }
   element("login").hidden = true;
@@ -96,9 +100,10 @@ async function connect() {
 function fingerprintOf(bytes) {
   let first = 0x811c9dc5;
   let second = 0;
-  for (let place = 0; place < bytes.length; place++) {
-    first = Math.imul(first ^ bytes[place], 0x01000193);
-    second = Math.imul((second << 13 | second >>> 19) + bytes[place], 0x9e3779b1);
+  for (let index = 0; index < bytes.length; index++) {
+    first = Math.imul(first ^ bytes[index], 0x01000193);
+    const rotated = (second << 13) | (second >>> 19);
+    second = Math.imul(rotated + bytes[index], 0x9e3779b1);
   }
   return `${bytes.length} ${first} ${second}`;
 }
@@ -126,17 +131,21 @@ async function inspect({ file, name }) {
 // As in the service's replies: the name without its extension, and a number if that is taken.
 function newId(name) {
   const stem = name.normalize("NFC").replace(/(?<=[^/])\.\w+$/, "");
-  let id = stem;
-  for (let number = (rowsByName.get(name)?.length || 1) + 1; rows.has(id); number++) id = `${stem} (${number})`;
-  return id;
+  if (!rows.has(stem)) return stem;
+  const namesakeCount = rowsByName.get(name)?.length ?? 1;
+  let number = namesakeCount + 1;
+  while (rows.has(`${stem} (${number})`)) number++;
+  return `${stem} (${number})`;
 }
 
 // A file that is chosen again takes its old row. Another file of the same name gets its own.
 function rowFor({ name, fingerprint }, choice) {
   const namesakes = rowsByName.get(name) ?? [];
   const earlier = namesakes.filter((row) => row.choice !== choice);
-  const same = earlier.find((row) => row.fingerprint === fingerprint) ?? earlier.find((row) => row.fingerprint === null);
+  const same = earlier.find((row) => row.fingerprint === fingerprint);
   if (same) return same;
+  const unread = earlier.find((row) => row.fingerprint === null);
+  if (unread) return unread;
   const row = { id: newId(name) };
   rows.set(row.id, row);
   rowsByName.set(name, [...namesakes, row]);
@@ -144,13 +153,15 @@ function rowFor({ name, fingerprint }, choice) {
 }
 
 async function takeFiles(chosen) {
-  const choice = ++choices;
-  say("problem", chosen.length ? "" : "There was no file to score.");
+  choices += 1;
+  const choice = choices;
+  showMessage("problem", chosen.length ? "" : "There was no file to score.");
   unreadFiles += chosen.length;
   draw();
   const inspected = [];
   for (let start = 0; start < chosen.length; start += FILES_AT_ONCE) {
-    inspected.push(...await Promise.all(chosen.slice(start, start + FILES_AT_ONCE).map(inspect)));
+    const group = chosen.slice(start, start + FILES_AT_ONCE);
+    inspected.push(...await Promise.all(group.map(inspect)));
   }
   for (const facts of inspected) {
     const isUnsendable = facts.problem !== "";
@@ -164,7 +175,10 @@ async function takeFiles(chosen) {
 async function filesUnder(entry) {
   const name = entry.fullPath.slice(1);
   try {
-    if (entry.isFile) return [{ name, file: await new Promise((done, fail) => entry.file(done, fail)) }];
+    if (entry.isFile) {
+      const file = await new Promise((done, fail) => entry.file(done, fail));
+      return [{ name, file }];
+    }
     const reader = entry.createReader();
     const files = [];
     while (true) {
@@ -178,11 +192,12 @@ async function filesUnder(entry) {
 }
 
 async function takeDropped(items) {
-  const found = [...items].filter((item) => item.kind === "file").map((item) => {
+  const fileItems = [...items].filter((item) => item.kind === "file");
+  const listings = fileItems.map((item) => {
     const entry = item.webkitGetAsEntry();
     return entry ? filesUnder(entry) : named(item.getAsFile());
   });
-  const files = (await Promise.all(found)).flat();
+  const files = (await Promise.all(listings)).flat();
   const wanted = files.filter(({ name }) => !SYSTEM_FILE.test(name));
   systemFiles = files.length - wanted.length;
   takeFiles(wanted);
@@ -214,9 +229,9 @@ async function send(group, stopped) {
   const contents = await Promise.all(group.map((row) => contentOf(row.file)));
   const form = new FormData();
   const sent = [];
-  group.forEach((row, place) => {
-    if (contents[place]) {
-      form.append("files", new Blob([contents[place]]), row.name);
+  group.forEach((row, index) => {
+    if (contents[index]) {
+      form.append("files", new Blob([contents[index]]), row.name);
       sent.push(row);
     } else {
       update(row, { isQueued: false, isUnsendable: true, fingerprint: null, problem: UNREADABLE });
@@ -224,7 +239,7 @@ async function send(group, stopped) {
   });
   if (!sent.length) return;
   const { results, ...reply } = await call("predict?preview=true", form, stopped);
-  sent.forEach((row, place) => update(row, { isQueued: false, problem: "", result: results[place], reply }));
+  sent.forEach((row, index) => update(row, { isQueued: false, problem: "", result: results[index], reply }));
   hasUnsavedScores = true;
   if (reply.model_sha256 !== model.model_sha256) await askForModel(stopped);
 }
@@ -240,7 +255,7 @@ async function sendQueued() {
     }
   } catch (error) {
     const problem = sending.signal.aborted ? "Scoring was stopped." : error.message;
-    say("problem", problem);
+    showMessage("problem", problem);
     for (const row of rows.values()) {
       if (row.isQueued) update(row, { isQueued: false, problem });
     }
@@ -278,15 +293,21 @@ function whyUnscored(row) {
 }
 
 function add(parent, tag, className, textContent = "") {
-  return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent }));
+  const child = document.createElement(tag);
+  child.className = className;
+  child.textContent = textContent;
+  return parent.appendChild(child);
 }
 
 // Messages mark a command with backticks.
 function addMessage(parent, text) {
-  text.split("`").forEach((part, place) => add(parent, place % 2 ? "code" : "span", "", part));
+  text.split("`").forEach((part, index) => {
+    const isCommand = index % 2 === 1;
+    add(parent, isCommand ? "code" : "span", "", part);
+  });
 }
 
-function say(id, text) {
+function showMessage(id, text) {
   element(id).replaceChildren();
   addMessage(element(id), text);
   element(id).hidden = !text;
@@ -297,7 +318,8 @@ function describeModel() {
   const spacing = model.spacing_um ? ` at ${model.spacing_um} µm per pixel` : "";
   let meaning = `It tells apart ${shownClasses.join(", ")}. The percentage is the probability of the likeliest.`;
   if (model.positive !== undefined) {
-    const positive = shownClasses[JSON.parse(model.classes).indexOf(model.positive)];
+    const classes = JSON.parse(model.classes);
+    const positive = shownClasses[classes.indexOf(model.positive)];
     const threshold = percent(Number(model.threshold));
     meaning = `The percentage is the probability of ${positive}. A patch is called ${positive} from ${threshold}.`;
   }
@@ -312,7 +334,8 @@ function cardFor(row) {
   if (isScored(row)) {
     const { result, reply } = row;
     card.className = isPositive(row) ? "positive" : "";
-    const picture = add(add(card, "div", "picture"), "img", "");
+    const frame = add(card, "div", "picture");
+    const picture = add(frame, "img", "");
     Object.assign(picture, { src: result.preview, alt: "The patch", draggable: false });
     const score = add(card, "div", "score");
     add(score, "b", "", percent(scoreOf(row)));
@@ -380,7 +403,7 @@ function draw() {
   }
   element("cards").replaceChildren(cards);
   element("summary").textContent = summaryOf(all);
-  say("colour", colourWarning(all));
+  showMessage("colour", colourWarning(all));
   const retriable = all.filter(canRetry).length;
   element("retry").textContent = `Score ${count(retriable, "file")} again`;
   element("retry").hidden = !retriable;
@@ -398,6 +421,11 @@ function cell(value) {
   return /[",\r\n]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
 }
 
+function probabilityColumns() {
+  if (model.positive !== undefined) return ["probability"];
+  return JSON.parse(model.classes).map((name) => `probability_${name}`);
+}
+
 function download() {
   const records = sortedRows().map((row) => ({
     ...row.result,
@@ -406,8 +434,7 @@ function download() {
     refused: whyUnscored(row),
     model_sha256: row.reply?.model_sha256,
   }));
-  const classes = JSON.parse(model.classes);
-  const scoreColumns = new Set(model.positive === undefined ? classes.map((name) => `probability_${name}`) : ["probability"]);
+  const scoreColumns = new Set(probabilityColumns());
   // An earlier model may have had other classes.
   for (const column of records.flatMap(Object.keys)) {
     if (column.startsWith("probability")) scoreColumns.add(column);
@@ -433,12 +460,14 @@ element("files").onchange = ({ target }) => {
   takeFiles([...target.files].map(named));
   target.value = "";
 };
-document.ondragover = document.ondragleave = (event) => {
+function showDrag(event) {
   event.preventDefault();
   element("drop").classList.toggle("over", event.type === "dragover");
-};
+}
+document.ondragover = showDrag;
+document.ondragleave = showDrag;
 document.ondrop = (event) => {
-  document.ondragleave(event);
+  showDrag(event);
   if (model) takeDropped(event.dataTransfer.items);
 };
 element("sort").onchange = draw;

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -169,11 +170,11 @@ def _flattened(data: list[Any], shape: list[int]) -> bytes:
             if not all(isinstance(row, list) and len(row) == length for row in data):
                 raise Rejected(400, f"The data of {INPUT} must be flat, or nested as its shape is.")
             data = [value for row in data for value in row]
-    try:
-        if bool not in set(map(type, data)):
+    # `bytes` would take true for 1.
+    has_booleans = bool in set(map(type, data))
+    if not has_booleans:
+        with suppress(TypeError, ValueError):
             return bytes(data)
-    except (TypeError, ValueError):
-        pass
     raise Rejected(400, f"The data of {INPUT} must be whole numbers from 0 to 255.")
 
 

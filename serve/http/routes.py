@@ -44,8 +44,13 @@ def offline_app(**settings: Any) -> FastAPI:
 def make_app(service: Service) -> ASGIApp:
     """The routes, with no access check: `AuditMiddleware` goes around them."""
     app = offline_app(exception_handlers=dict.fromkeys((Rejected, HTTPException, RequestValidationError), _on_error))
-    page, page_policy = _page()
+    _add_model_routes(app, service)
+    _add_server_routes(app, service)
+    app.openapi_schema = openapi.completed(app.openapi())
+    return _with_shortcut(app)
 
+
+def _add_model_routes(app: FastAPI, service: Service) -> None:
     async def infer(request: Request) -> Response:
         """Score a tensor of patches. If any is refused, the request is."""
         return await answer_tensor(service, request)
@@ -80,16 +85,20 @@ def make_app(service: Service) -> ASGIApp:
         """The one model, and its state."""
         return metadata.repository_index(service.why_unready())
 
+    @app.post("/predict", openapi_extra=openapi.PREDICT)
+    async def predict(request: Request, preview: bool = False) -> Response:
+        """Score image files. Each gets its scores, or why it was refused. `preview` adds it as a PNG."""
+        return await answer_files(service, request, preview)
+
+
+def _add_server_routes(app: FastAPI, service: Service) -> None:
+    page, page_policy = _page()
+
     @app.get("/v2/health/ready")
     async def ready() -> dict[str, bool]:
         """200 while the engine and the audit log both work."""
         service.check_ready()
         return {"ready": True}
-
-    @app.post("/predict", openapi_extra=openapi.PREDICT)
-    async def predict(request: Request, preview: bool = False) -> Response:
-        """Score image files. Each gets its scores, or why it was refused. `preview` adds it as a PNG."""
-        return await answer_files(service, request, preview)
 
     @app.get("/v2/health/live")
     async def live() -> dict[str, bool]:
@@ -110,9 +119,6 @@ def make_app(service: Service) -> ASGIApp:
     async def index() -> Response:
         """A page on which to drop patches."""
         return HTMLResponse(page, headers={"Content-Security-Policy": page_policy})
-
-    app.openapi_schema = openapi.completed(app.openapi())
-    return _with_shortcut(app)
 
 
 def _with_shortcut(app: FastAPI) -> ASGIApp:

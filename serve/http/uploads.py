@@ -20,6 +20,7 @@ from sentinode.images import PatchShape, decode_patch
 from sentinode.serve.http.body import Body
 from sentinode.serve.http.limits import Rejected, check_count
 from sentinode.serve.scores import Scores, score_columns
+from sentinode.setting_names import without_settings
 
 # It would log the bytes at which a form goes wrong.
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
@@ -33,7 +34,7 @@ class Upload:
     content: bytearray = field(default_factory=bytearray)
     refused: str | None = None
     #: Its row among the decoded pixels, if it could be read.
-    place: int | None = None
+    row: int | None = None
 
 
 class _Form:
@@ -59,7 +60,8 @@ class _Form:
     def on_header_end(self) -> None:
         if self._header_name.lower() == b"content-disposition":
             _, options = parse_options_header(self._header_value)
-            self.uploads[-1].name = options.get(b"filename", options.get(b"name", b"")).decode(errors="replace")
+            field_name = options.get(b"name", b"")
+            self.uploads[-1].name = options.get(b"filename", field_name).decode(errors="replace")
         self._header_name = b""
         self._header_value = b""
 
@@ -107,9 +109,9 @@ def decode_uploads(uploads: list[Upload], shape: PatchShape) -> Pixels:
             check_patch_file(upload.name, len(upload.content))
             pixels[count] = decode_patch(bytes(upload.content), shape)
         except InputError as error:
-            upload.refused = str(error)
+            upload.refused = without_settings(str(error))
         else:
-            upload.place = count
+            upload.row = count
             count += 1
     return pixels[:count]
 
@@ -117,20 +119,21 @@ def decode_uploads(uploads: list[Upload], shape: PatchShape) -> Pixels:
 def results_for(uploads: list[Upload], scores: Scores, previews: Pixels | None) -> list[dict[str, Any]]:
     """A row for each file: the columns of `predict`, or `refused`. `scores` are of `decode_uploads`' pixels."""
     columns = score_columns(scores.manifest)
-    rows = dict(zip(scores.places.tolist(), scores.rows(), strict=True))
+    values_by_row = dict(zip(scores.places.tolist(), scores.rows(), strict=True))
     refused_by_model = iter(scores.refused)
     results = []
     for upload, id_ in zip(uploads, unique_ids([upload.name for upload in uploads]), strict=True):
         result: dict[str, Any] = {"file": upload.name, "id": id_}
-        if upload.place is None:
+        if upload.row is None:
             result["refused"] = f"The file {upload.refused}"
-        elif upload.place not in rows:
+        elif upload.row not in values_by_row:
             result["refused"] = f"The file {next(refused_by_model).reason}"
         else:
-            # The predictor's own id, in the first column, is only the patch's place in its batch.
-            result.update(zip(columns[1:], rows[upload.place][1:], strict=True))
+            result.update(zip(columns, values_by_row[upload.row], strict=True))
+            # The scores' own id is only the patch's place in its request.
+            result["id"] = id_
             if previews is not None:
-                result["preview"] = _data_url(previews[upload.place])
+                result["preview"] = _data_url(previews[upload.row])
         results.append(result)
     return results
 

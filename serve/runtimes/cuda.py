@@ -66,9 +66,15 @@ class CudaLane(Lane):
         self, gpu: Gpu, context: Any, owner: object, plan: EnginePlan, sizes: Sequence[int], *, capture: bool
     ) -> None:
         """`owner` must outlive the execution `context`. A batch is padded to the next of `sizes`."""
-        self._gpu, self._context, self._owner = gpu, context, owner
-        self._plan, self._sizes, self._capture = plan, sizes, capture
-        self._size = self._repeats = 0
+        self._gpu = gpu
+        self._context = context
+        self._owner = owner
+        self._plan = plan
+        self._sizes = sizes
+        self._capture = capture
+        #: The batch size that the context is set to, and how often it has run at that size.
+        self._size = 0
+        self._repeats = 0
         self._graph: Any = None
         self._cleanup = ExitStack()
         try:
@@ -105,7 +111,8 @@ class CudaLane(Lane):
         if self._capture and self._repeats == RUNS_BEFORE_CAPTURE:
             self._capture_graph()
         self._repeats += 1
-        pixels, logits = self.pixels[:count], self._logits[: count * self._plan.windows]
+        pixels = self.pixels[:count]
+        logits = self._logits[: count * self._plan.windows]
         _call(driver.cuMemcpyHtoDAsync, self._device_pixels, pixels.ctypes.data, pixels.nbytes, self._stream)
         if self._graph is not None:
             _call(driver.cuGraphLaunch, self._graph, self._stream)
@@ -118,7 +125,8 @@ class CudaLane(Lane):
 
     def _resize(self, size: int) -> None:
         self._drop_graph()
-        self._size = self._repeats = 0
+        self._size = 0
+        self._repeats = 0
         if not self._context.set_input_shape(INPUT, (size, *self._plan.input_shape[1:])):
             raise UnavailableError(f"The engine does not take a batch of {size}.")
         # Nothing else would stop the device from writing past the end of its buffer.

@@ -70,7 +70,7 @@ class Runtime(ABC):
     preferred: tuple[str, ...]
     #: Whether that order depends on the hardware so much that the first use must time them.
     needs_timing = False
-    #: The variant that `--precision int8` means.
+    #: The variant that `precision="int8"` means.
     int8: str
     batch_size: int
     #: How many lanes it takes to keep the device busy.

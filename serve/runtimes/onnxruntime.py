@@ -41,13 +41,18 @@ class OnnxRuntime(Runtime):
         self._gpu = gpu
         if gpu is None:
             # Each lane runs on the thread that filled it, so cores never wait for each other.
-            self.device, self.preferred, self.batch_size, self.lanes = "cpu", ("int8", "fp32"), 8, threads
+            self.lanes = threads
+            self.device = "cpu"
+            self.preferred = ("int8", "fp32")
+            self.batch_size = 8
             return
         if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
             raise UnavailableError("This ONNX Runtime has no CUDA. Uninstall it, then: pip install '.[cuda]'")
         onnxruntime.preload_dlls()
+        self.device = f"cuda:{gpu}"
         # Its CUDA provider only simulates INT8.
-        self.device, self.preferred, self.batch_size = f"cuda:{gpu}", ("fp16", "fp32"), 256
+        self.preferred = ("fp16", "fp32")
+        self.batch_size = 256
         self.lanes = max(2, min(threads, 4))
         self.needs_timing = True
         # A convolution remembers only its last shape, and rebuilds its cuDNN plan for any other.
@@ -61,11 +66,12 @@ class OnnxRuntime(Runtime):
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
         provider = ("CPUExecutionProvider", {}) if self._gpu is None else cuda_provider(self._gpu, plan)
+        provider_name, _ = provider
         try:
             session = self._library.InferenceSession(plan.graph, options, [provider], enable_fallback=0)
         except Exception as error:  # noqa: BLE001 - its errors share no narrower base
             raise UnavailableError(f"ONNX Runtime cannot load {plan.graph}: {error}") from None
-        if session.get_providers()[0] != provider[0]:
+        if session.get_providers()[0] != provider_name:
             raise UnavailableError("ONNX Runtime could not start CUDA; it needs CUDA 13 and cuDNN 9.")
         return Loaded(lambda: _Lane(session, plan, padded=self.pads_batches))
 
@@ -79,7 +85,9 @@ def cuda_provider(gpu: int, plan: EnginePlan) -> tuple[str, dict[str, Any]]:
 
 class _Lane(Lane):
     def __init__(self, session: Any, plan: EnginePlan, *, padded: bool) -> None:
-        self._session, self._padded = session, padded
+        self._session = session
+        self._padded = padded
+        self._windows = plan.windows
         self.pixels = np.zeros(plan.input_shape, np.uint8)
 
     def run(self, count: int) -> Floats:
@@ -88,4 +96,4 @@ class _Lane(Lane):
             logits: Floats = self._session.run(None, {INPUT: batch})[0]
         except Exception as error:  # noqa: BLE001 - its errors share no narrower base
             raise UnavailableError(f"ONNX Runtime could not run the graph: {error}") from None
-        return logits[: count * len(logits) // len(batch)]
+        return logits[: count * self._windows]

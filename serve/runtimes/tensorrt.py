@@ -24,14 +24,16 @@ def library() -> tuple[Any, Any]:
         trt = import_module(name)
     except (ImportError, OSError) as error:
         raise UnavailableError(f"{name} is installed but does not load ({error}). Install it again.") from None
-    if name != _RTX and int(trt.__version__.partition(".")[0]) < 11:
+    major_version, _, _ = trt.__version__.partition(".")
+    if name != _RTX and int(major_version) < 11:
         # Before 11, a network chooses its own precisions, and would run our FP16 graph in FP32.
         raise UnavailableError(f"TensorRT {trt.__version__} is too old. Run: pip install '.[tensorrt]'")
     return trt, trt.Logger(trt.Logger.ERROR)
 
 
 def _is_rtx() -> bool:
-    return bool(library()[0].__name__ == _RTX)
+    trt, _ = library()
+    return bool(trt.__name__ == _RTX)
 
 
 def build_engine(plan: EnginePlan, *, target: str | None = None, describe_layers: bool = False) -> bytes:
@@ -82,7 +84,8 @@ def _must(result: Any, action: str) -> Any:
 
 def caveat_for(card: Card) -> str:
     """What to know if the installed library was not made for this card."""
-    if not _is_rtx() or hasattr(library()[0].ComputeCapability, card.architecture):
+    trt, _ = library()
+    if not _is_rtx() or hasattr(trt.ComputeCapability, card.architecture):
         return ""
     return (
         f"TensorRT-RTX does not support the {card.name} ({card.architecture}), so it may fail or be slow. "
@@ -171,7 +174,8 @@ class DeserialisedEngine:
     def _configure_rtx(self, kernels: bytes) -> None:
         """TensorRT-RTX compiles kernels as it runs, and lanes share them through a cache."""
         trt, _ = library()
-        self._config = config = _must(self._engine.create_runtime_config(), "configure the engine")
+        config = _must(self._engine.create_runtime_config(), "configure the engine")
+        self._config = config
         self._kernel_cache = _must(config.create_runtime_cache(), "make a kernel cache")
         if kernels:
             _must(self._kernel_cache.deserialize(kernels), "load its cached kernels")

@@ -132,7 +132,7 @@ def test_real_sharp_tissue_is_ok(real_data):
 
 
 def test_real_glass_and_pen_have_no_window_that_is_ok(real_data):
-    found = {path.stem: kinds(windows(path)) for path in (real_data / "tissue/artefacts").glob("no-tissue*")}
-    assert all(Quality.OK not in each for each in found.values())
-    assert found["no-tissue-line"] == found["no-tissue2"] == {Quality.BACKGROUND}
-    assert Quality.INK in found["no-tissue-green-pen"] & found["no-tissue-red-pen"]
+    kinds_by_name = {path.stem: kinds(windows(path)) for path in (real_data / "tissue/artefacts").glob("no-tissue*")}
+    assert all(Quality.OK not in each for each in kinds_by_name.values())
+    assert kinds_by_name["no-tissue-line"] == kinds_by_name["no-tissue2"] == {Quality.BACKGROUND}
+    assert Quality.INK in kinds_by_name["no-tissue-green-pen"] & kinds_by_name["no-tissue-red-pen"]

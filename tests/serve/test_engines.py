@@ -17,17 +17,20 @@ from sentinode.gate import Gate
 from sentinode.machine import CacheError
 from sentinode.serve import Predictor, compile_bundle
 from sentinode.serve.cache import open_engine, plan_for
-from sentinode.serve.choice import usable_runtimes
+from sentinode.serve.choice import find_bundle, usable_runtimes
 from sentinode.serve.doctor import diagnose
+from sentinode.serve.engine import Engine
 from sentinode.serve.runtimes import openvino
 from sentinode.serve.runtimes.interface import Loaded
 from sentinode.serve.runtimes.onnxruntime import cuda_provider
+from sentinode.serve.runtimes.openvino_input import normalise_before_transposing
 from tests.made import Notes, drawn, write_folders
 
 
 def opened(bundle, **options):
     """The variant that was chosen, and what was said."""
-    with Predictor(bundle, device="cpu", progress=(notes := Notes()), **options) as predictor:
+    notes = Notes()
+    with Predictor(bundle, device="cpu", progress=notes, **options) as predictor:
         return predictor.variant, notes
 
 
@@ -223,6 +226,22 @@ def test_onnx_runtime_keeps_one_shape_when_it_pads_and_tf32_off_only_for_fp32(pr
     assert [cuda_provider(0, plan)[1]["use_tf32"] for plan in plans] == [0, 1]
 
 
+def test_openvino_gives_the_written_graphs_logits_in_parts_and_with_its_input_rewritten():
+    shipped = find_bundle("pcam-small")
+    runtime = openvino.OpenVino(None, threads=2)
+    plan = plan_for(shipped, "int8", batch_size=19)
+    pixels, _ = drawn(19 + 3)
+    as_written = openvino.shared_core().read_model(plan.graph)
+    as_written.reshape(pixels.shape)
+    wanted = openvino.shared_core().compile_model(as_written, "CPU", openvino.cpu_config(1))(pixels)[0]
+    with Engine(runtime, plan, runtime.build(plan)) as engine:
+        np.testing.assert_allclose(engine.logits(pixels), wanted, atol=1e-5)
+
+    normalise_before_transposing(as_written)
+    steps = [step.get_type_name() for step in as_written.get_ordered_ops()]
+    assert steps.index("Add") < steps.index("Transpose")
+
+
 def test_too_few_patches_cannot_gate(bundle, tmp_path):
     with pytest.raises(InputError, match="too few"):
         compile_bundle(bundle, write_folders(tmp_path, *drawn(10)))
@@ -234,7 +253,8 @@ def test_too_few_patches_cannot_gate(bundle, tmp_path):
 def test_on_a_gpu_every_variant_passes_the_gate_and_auto_takes_the_fastest(bundle, folders, cache, runtime):
     results = compile_bundle(bundle, folders, runtime=runtime, device="cuda")
     assert len(results) >= 2 and [result.failure for result in results] == [None] * len(results)
-    with Predictor(bundle, runtime=runtime, progress=(notes := Notes())) as predictor:
+    notes = Notes()
+    with Predictor(bundle, runtime=runtime, progress=notes) as predictor:
         assert predictor.variant == max(results, key=lambda result: result.patches_per_s).variant
         assert "Building" not in notes and "Timing" not in notes
         # Opening it checks it.

@@ -45,7 +45,8 @@ def install(monkeypatch):
 @pytest.mark.parametrize(("card", "cause"), CAUSES)
 def test_scoring_and_the_doctor_say_why(bundle, install, card, cause):
     install(card)
-    with Predictor(bundle, progress=(notes := Notes())) as predictor:
+    notes = Notes()
+    with Predictor(bundle, progress=notes) as predictor:
         assert predictor.made_with["device"] == "cpu"
     assert "GPU is not used" in notes and cause in notes
     with pytest.raises(UnavailableError, match=cause):
@@ -89,7 +90,8 @@ def test_training_says_why_and_goes_on_on_the_cpu(install, monkeypatch, card, ca
         for name, answer in (answers | {"get_device_name": card.name}).items():
             monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     threads = torch.get_num_threads()
-    assert not Hardware.choose(threads=threads, progress=(notes := Notes())).is_gpu
+    notes = Notes()
+    assert not Hardware.choose(threads=threads, progress=notes).is_gpu
     assert cause in notes
     with pytest.raises(UnavailableError, match=cause):
         Hardware.choose("cuda", threads)

@@ -41,15 +41,16 @@ def test_every_engine_at_every_batch_gives_the_same_scores(bundle, predictor, ru
 def test_threads_that_share_it_get_their_own_scores(predictor):
     expected = predictor.predict(PIXELS).logits
     with ThreadPoolExecutor(8) as pool:
-        found = list(pool.map(lambda start: predictor.predict(PIXELS[start:]).logits, range(0, 40, 2)))
-    for start, logits in zip(range(0, 40, 2), found, strict=True):
+        results = list(pool.map(lambda start: predictor.predict(PIXELS[start:]).logits, range(0, 40, 2)))
+    for start, logits in zip(range(0, 40, 2), results, strict=True):
         np.testing.assert_allclose(logits, expected[start:], atol=1e-4)
 
 
 def test_files_folders_and_hdf5_with_bad_ones_among_them(predictor, tmp_path, cache):
     names = ["a/0001.TIF", "a/same.png", "b é/same.png", "组织/=1+1.bmp", "组织/x,\n<script>.tiff"]
     for name, patch in zip(names, PIXELS, strict=False):
-        (path := tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        path = tmp_path / "in" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(patch).save(path)
     for name in ("a/empty.png", "a/._0001.TIF", "a/labels.csv", "scan.svs"):
         (tmp_path / "in" / name).touch()
@@ -57,7 +58,8 @@ def test_files_folders_and_hdf5_with_bad_ones_among_them(predictor, tmp_path, ca
         with h5py.File(tmp_path / name, "w") as file:
             file["x"] = pixels
     inputs = [tmp_path / "in", tmp_path / "in/a/0001.TIF", tmp_path / "more.h5", tmp_path / "small.h5"]
-    written = predictor.write_scores(inputs, out := tmp_path / "scores.csv")
+    out = tmp_path / "scores.csv"
+    written = predictor.write_scores(inputs, out)
     rows = rows_of(out)
     assert [row["id"] for row in rows] == [
         "0001",
@@ -124,7 +126,8 @@ def test_a_wrong_array_is_refused(predictor, pixels, cause):
 
 
 def test_quality_flags_and_colour_drift(bundle):
-    predictor = Predictor(bundle, device="cpu", progress=(notes := Notes()))
+    notes = Notes()
+    predictor = Predictor(bundle, device="cpu", progress=notes)
     assert predictor.predict(PIXELS).quality.count("ok") >= 38
     assert "colour" not in notes
     glass = np.random.default_rng(0).integers(238, 244, (96, 96, 3), np.uint8)

@@ -67,8 +67,8 @@ def test_an_engine_that_cannot_start_ends_the_command(bundle):
 
 def test_tls_the_token_and_an_audit_log_that_holds_no_secret(bundle, predictor, tmp_path):
     cert, key, token = tmp_path / "cert.pem", tmp_path / "key.pem", tmp_path / "token"
-    made = ["-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(["openssl", "req", *made, "-keyout", key, "-out", cert], check=True, capture_output=True)
+    settings = ["-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(["openssl", "req", *settings, "-keyout", key, "-out", cert], check=True, capture_output=True)
     token.write_bytes(b"\xef\xbb\xbfsecret-token\r\n")
     trust = {"verify": ssl.create_default_context(cafile=cert)}
     with serving(bundle, tmp_path, "--token-file", token, "--tls-cert", cert, "--tls-key", key) as service:
@@ -86,7 +86,8 @@ def test_tls_the_token_and_an_audit_log_that_holds_no_secret(bundle, predictor, 
 
 
 def test_overload_is_turned_away_and_sigterm_finishes_what_was_accepted(bundle, predictor, pixels, tmp_path):
-    (hold := tmp_path / "hold").touch()
+    hold = tmp_path / "hold"
+    hold.touch()
     with (
         serving(
             bundle, tmp_path, "--precision", "fp32", prelude=steered(tmp_path, MAX_BATCH_S=60), ready=False
@@ -106,9 +107,9 @@ def test_overload_is_turned_away_and_sigterm_finishes_what_was_accepted(bundle, 
             service.process.terminate()
             assert idle.recv(1) == b""
         hold.unlink()
-        found = np.concatenate([probabilities_in(reply.content) for reply in accepted])
+        probabilities = np.concatenate([probabilities_in(reply.content) for reply in accepted])
         assert service.process.wait(30) == 0
-    np.testing.assert_allclose(found, predictor.predict(pixels[:16]).probability, atol=1e-5)
+    np.testing.assert_allclose(probabilities, predictor.predict(pixels[:16]).probability, atol=1e-5)
 
 
 def test_stalled_clients_are_dropped_and_a_failed_engine_is_unready(bundle, pixels, tmp_path):
@@ -121,7 +122,8 @@ def test_stalled_clients_are_dropped_and_a_failed_engine_is_unready(bundle, pixe
             connection.sendall(whole[:length])
         assert [connection.recv(1) for connection in stalled] == [b""] * 3
         (tmp_path / "hold").unlink()
-        (reply := http.client.HTTPResponse(waiting)).begin()
+        reply = http.client.HTTPResponse(waiting)
+        reply.begin()
         assert reply.status == 200
         (tmp_path / "break").touch()
         assert service.post(INFER, **request).status_code == 503

@@ -23,7 +23,8 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture
 def page():
-    if not (chromium := shutil.which("chromium")):
+    chromium = shutil.which("chromium")
+    if not chromium:
         pytest.skip("needs chromium on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium).new_page()
@@ -90,12 +91,12 @@ def test_every_interface_gives_the_same_scores_for_real_patches(page, real_data,
         page.set_input_files("#files", files)
         expect(page.locator("#cards li")).to_have_count(len(files))
         on_page = {row["id"]: float(row["probability"]) for row in downloaded(page)}
-    for found in (
+    for probabilities in (
         [result["probability"] for result in json.loads(by_curl)["results"]],
         [reply.as_numpy("probability")[0] for reply in one_by_one],
         [on_page[file.stem] for file in files],
     ):
-        np.testing.assert_allclose(found, wanted, atol=1e-5)
+        np.testing.assert_allclose(probabilities, wanted, atol=1e-5)
 
 
 def written(folder, patches):
@@ -145,8 +146,8 @@ def test_a_batch_outlives_a_hung_request_and_a_restart(page, bundle, predictor, 
         (tmp_path / "moved").rename(paths[100])
         choose(page, paths)
         expect(summary).to_have_text(f"150 scored, {wanted.decided.sum()} positive")
-    found = {row["id"]: float(row["probability"]) for row in downloaded(page)}
-    np.testing.assert_allclose([found[path.stem] for path in paths], wanted.probability, atol=1e-5)
+    probabilities = {row["id"]: float(row["probability"]) for row in downloaded(page)}
+    np.testing.assert_allclose([probabilities[path.stem] for path in paths], wanted.probability, atol=1e-5)
 
 
 def test_namesakes_colour_another_model_and_leaving(page, bundle, predictor, pixels, tmp_path):
@@ -158,8 +159,10 @@ def test_namesakes_colour_another_model_and_leaving(page, bundle, predictor, pix
             with page.expect_response("**/predict?*"):
                 choose(page, paths)
             expect(summary).to_have_text(re.compile(rf"^{total} scored, \d positive$"))
-        found = {row["id"]: float(row["probability"]) for row in downloaded(page)}
-        assert [found["0"], found["0 (2)"]] == pytest.approx(predictor.predict(pixels[:2]).probability, abs=1e-5)
+        probabilities = {row["id"]: float(row["probability"]) for row in downloaded(page)}
+        assert [probabilities["0"], probabilities["0 (2)"]] == pytest.approx(
+            predictor.predict(pixels[:2]).probability, abs=1e-5
+        )
         expect(page.locator("#colour")).to_be_hidden()
 
     other = shutil.copytree(bundle, tmp_path / "other")

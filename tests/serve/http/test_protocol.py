@@ -174,7 +174,8 @@ def test_a_malformed_body_before_or_after_its_reply_leaves_no_error_in_the_log(s
         assert connection.recv(12) == b"HTTP/1.1 400"
     with service.connect() as connection:
         connection.sendall(head)
-        (reply := http.client.HTTPResponse(connection)).begin()
+        reply = http.client.HTTPResponse(connection)
+        reply.begin()
         assert reply.status == 200 and reply.read()
         connection.sendall(b"no chunk\r\n")
         assert connection.recv(1) == b""
@@ -186,8 +187,8 @@ def test_requests_sent_without_waiting_are_answered_in_order(service, predictor,
         connection.sendall(b"".join(on_the_wire(**tensor_request(patch)) for patch in pixels[:2, None]))
         connection.sendall(b"GET /v2 HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
         replies = connection.makefile("rb").read().split(b"HTTP/1.1 200")[1:3]
-    found = [probabilities_in(reply.partition(b"\r\n\r\n")[2])[0] for reply in replies]
-    np.testing.assert_allclose(found, predictor.predict(pixels[:2]).probability, atol=1e-5)
+    probabilities = [probabilities_in(reply.partition(b"\r\n\r\n")[2])[0] for reply in replies]
+    np.testing.assert_allclose(probabilities, predictor.predict(pixels[:2]).probability, atol=1e-5)
 
 
 def depth_of(value):

@@ -23,10 +23,12 @@ def send_until_refused(service, request):
     """The ids of the requests that got scores, and the first reply that has none."""
     scored = []
     with httpx.Client(base_url=service.url, timeout=60) as client:
-        while (reply := client.post(INFER, **request)).is_success:
+        for _ in range(1000):
+            reply = client.post(INFER, **request)
+            if not reply.is_success:
+                return scored, reply
             scored.append(reply.headers["x-request-id"])
-            assert len(scored) < 1000
-    return scored, reply
+    raise AssertionError("No request was refused.")
 
 
 def test_a_log_that_nobody_reads_stops_the_scores_and_nothing_else(bundle, pixels, tmp_path):
@@ -66,8 +68,8 @@ def test_a_hung_engine_is_unready_until_it_returns_and_sigterm_ends_it(bundle, p
         assert service.post("/v2/repository/index").json()[0]["state"] == "UNAVAILABLE"
         hold.unlink()
         wait_until(lambda: service.get(READY).is_success)
-        found = probabilities_in(service.post(INFER, **request).content)
-        np.testing.assert_allclose(found, predictor.predict(pixels[:2]).probability, atol=1e-5)
+        probabilities = probabilities_in(service.post(INFER, **request).content)
+        np.testing.assert_allclose(probabilities, predictor.predict(pixels[:2]).probability, atol=1e-5)
 
         hold.touch()
         caught = pool.submit(service.post, INFER, **request)
@@ -77,6 +79,24 @@ def test_a_hung_engine_is_unready_until_it_returns_and_sigterm_ends_it(bundle, p
             service.process.terminate()
             assert caught.result().status_code == 503 and service.process.wait(20) == 1
     assert "did not stop cleanly. The engine has hung." in service.said.read_text()
+
+
+@pytest.mark.slow
+def test_sigterm_gives_up_a_hung_engine_and_a_blocked_log_sooner_than_a_running_service(bundle, pixels, tmp_path):
+    reading, writing = os.pipe()
+    capacity = fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096)
+    prelude = steering(tmp_path, MAX_BATCH_S=600, MAX_AUDIT_WRITE_S=600)
+    with serving(bundle, tmp_path, prelude=prelude, stdout=writing) as service, ThreadPoolExecutor() as pool:
+        (tmp_path / "hold").touch()
+        caught = pool.submit(service.post, INFER, **tensor_request(pixels[:2]))
+        wait_until(lambda: "sentinode_queue_patches 2.0" in service.get("/metrics").text)
+        os.read(reading, capacity)
+        os.write(writing, bytes(capacity))
+        service.process.terminate()
+        assert caught.result().status_code == 503
+        assert service.process.wait(60) == 1
+    os.close(reading)
+    os.close(writing)
 
 
 @pytest.mark.slow

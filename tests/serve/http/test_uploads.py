@@ -7,9 +7,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from sentinode import images
+from sentinode.images import PatchShape
+from sentinode.serve.http.limits import Rejected
+from sentinode.serve.http.middleware import error_reply
+from sentinode.serve.http.uploads import Upload, decode_uploads
+
 
 def saved(image, kind="PNG"):
-    image.save(file := io.BytesIO(), kind)
+    file = io.BytesIO()
+    image.save(file, kind)
     return file.getvalue()
 
 
@@ -42,6 +49,14 @@ def test_each_file_gets_its_own_score_or_its_own_reason(service, predictor, pixe
             assert (result["prediction"], result["quality"]) == (wanted.prediction[outcome], wanted.quality[outcome])
     [alone] = service.post("/predict", content=saved(second)).json()["results"]
     assert alone["probability"] == pytest.approx(wanted.probability[1], abs=1e-5)
+
+
+def test_a_client_is_told_of_no_setting(monkeypatch):
+    monkeypatch.setattr(images, "SIZE_HINT", "Pass `spacing_um=`.")
+    upload = Upload("small.png", saved(Image.new("RGB", (64, 64))))
+    decode_uploads([upload], PatchShape(96, 96))
+    assert upload.refused == "is 64 x 64 px, not 96 x 96 px."
+    assert error_reply(Rejected(400, "It is small. Pass `spacing_um=`.")).body == b'{"error":"It is small."}'
 
 
 def test_a_form_is_taken_whole_or_not_at_all(service):
