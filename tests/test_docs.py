@@ -23,7 +23,7 @@ SCALED_DOWN = {
     "bench": "--runtime openvino --precision int8 --batch-size 8 --seconds 0.01 --repeats 1",
 }
 #: These need the internet, a cluster or a reviewer, or take long. Other tests run them.
-ONLY_PARSED = {"fetch", "--cluster", "--input-size", "serve", "--reviewed", "demo", "import"}
+ONLY_PARSED = {"fetch", "--cluster", "--input-size", "serve", "--reviewed", "import"}
 #: These never end, and are stopped once they have said this.
 STOPPED_AT = {"--watch": "second: ", "review": "http://"}
 
