@@ -24,6 +24,7 @@ from sentinode.data import open_data
 from sentinode.formats.slide import Grid, LesionRule
 from sentinode.serve.slides import read_results, scan_slides
 from sentinode.serve.slides.findings import interpret
+from sentinode.serve.slides.reader import Box
 from sentinode.serve.slides.score_map import ScoreMap
 from sentinode.serve.slides.stored import StoredSlide
 from tests.made_slides import SIDE, SPACING_UM, mosaic, write_slide
@@ -68,7 +69,7 @@ class Bench:
         return squares
 
     def known_textures(self, *, tumour: bool) -> list[Pixels]:
-        """The textures in which the model calls nineteen windows in twenty rightly."""
+        """The textures in which the model gets 95% of the windows right."""
         textures = self.textures(tumour=tumour, least_px=160)
         pictures = {str(number): spread(texture, 2 * len(texture)) for number, texture in enumerate(textures)}
         known = []
@@ -135,10 +136,10 @@ def placed(bench: Bench) -> None:
         spots = [shapely.Point(spot.x_level0, spot.y_level0) for spot in slide.spots if spot.kind == "suspicious"]
         as_lesion = [any(map(square.intersects, slide.outlines)) for square in squares]
         as_spot = [any(map(square.intersects, spots)) for square in squares]
-        false = sum(not any(map(outline.intersects, squares)) for outline in slide.outlines)
+        false_lesions = sum(not any(map(outline.intersects, squares)) for outline in slide.outlines)
         print(
             f"Placed, {side * SIDE * SPACING_UM / 1000 * 2**0.5:.2f} mm: {sum(as_lesion)} of 25 are lesions, "
-            f"{np.logical_or(as_lesion, as_spot).sum()} are lesions or suspicious; {false} false lesions"
+            f"{np.logical_or(as_lesion, as_spot).sum()} are lesions or suspicious; {false_lesions} false lesions"
         )
 
 
@@ -167,16 +168,19 @@ def blur(bench: Bench) -> None:
         "region": spread(max(bench.textures(tumour=False, least_px=0), key=len), 16 * SIDE),
     }
     tumour = spread(max(bench.textures(tumour=True, least_px=0), key=len), 4 * SIDE)
-    field, beside = np.s_[: 9 * SIDE, : 9 * SIDE], np.s_[2 * SIDE : 6 * SIDE, 10 * SIDE : 14 * SIDE]
-    everywhere, in_a_field = {}, {}
+    field = Box(0, 0, 9 * SIDE, 9 * SIDE)
+    beside = Box(10 * SIDE, 2 * SIDE, 4 * SIDE, 4 * SIDE)
+    everywhere = {}
+    in_a_field = {}
     for (name, pixels), sigma_um in product(tissues.items(), BLURS_UM):
         everywhere[f"{name}-{sigma_um}"] = blurred(pixels, sigma_um)
         mixed = pixels.copy()
-        mixed[field] = everywhere[f"{name}-{sigma_um}"][field]
-        mixed[beside] = tumour
+        mixed[field.slices] = everywhere[f"{name}-{sigma_um}"][field.slices]
+        mixed[beside.slices] = tumour
         in_a_field[f"{name}-{sigma_um}"] = mixed
-    square = shapely.box(beside[1].start, beside[0].start, beside[1].stop, beside[0].stop)
-    whole, part = bench.scan("blur", everywhere), bench.scan("blur-field", in_a_field)
+    square = shapely.box(beside.x, beside.y, beside.x + beside.width, beside.y + beside.height)
+    whole = bench.scan("blur", everywhere)
+    part = bench.scan("blur-field", in_a_field)
     for name in everywhere:
         row = whole[name].result.summary
         on_tumour = [outline.intersects(square) for outline in part[name].outlines]

@@ -14,7 +14,9 @@ from pathlib import Path
 import numpy as np
 from patch_peers import torch_forward
 
-SIDE, SPACING_UM, BATCH_SIZE = 96, 0.972, 32
+SIDE = 96
+SPACING_UM = 0.972
+BATCH_SIZE = 32
 
 
 def tiatoolbox(options):
@@ -47,8 +49,10 @@ def tiatoolbox(options):
             device=options.device,
             num_workers=options.workers,
         ).values()
-        found = zarr.open(store, mode="r")
-        return found["coordinates"][:][:, :2], found["probabilities"][:][:, 1]
+        results = zarr.open(store, mode="r")
+        corners = results["coordinates"][:][:, :2]
+        tumour_probabilities = results["probabilities"][:][:, 1]
+        return corners, tumour_probabilities
 
     return scan
 
@@ -60,12 +64,14 @@ def wsinfer(options):
     import torch
     from wsinfer_zoo import client
 
-    (models := options.model / "models.json").write_text('{"models": {}}')
+    models = options.model / "models.json"
+    models.write_text('{"models": {}}')
     client.load_registry = partial(client.load_registry, models)
     from wsinfer.cli.cli import cli
 
     saved = torch.load(options.model / "plain.pt", weights_only=False)
-    torch.jit.trace(saved["network"].eval(), torch.zeros(2, 3, SIDE, SIDE)).save(script := options.model / "script.pt")
+    script = options.model / "script.pt"
+    torch.jit.trace(saved["network"].eval(), torch.zeros(2, 3, SIDE, SIDE)).save(script)
     std = 1 / (255 * saved["scale"].flatten())
     normalise = {"mean": (-saved["shift"].flatten() * std).tolist(), "std": std.tolist()}
     config = {
@@ -81,7 +87,8 @@ def wsinfer(options):
             {"name": "Normalize", "arguments": normalise},
         ],
     }
-    (config_file := options.model / "config.json").write_text(json.dumps(config))
+    config_file = options.model / "config.json"
+    config_file.write_text(json.dumps(config))
 
     def scan():
         arguments = ["run", "-i", options.slide.parent, "-o", options.out, "-c", config_file, "-p", script, "--speedup"]

@@ -27,8 +27,10 @@ from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box, Slide
 
 REGIONS = [Box(column * 512, row * 512, 576, 576) for row, column in product(range(6), range(20))]
-SIDE, COLUMNS = 96, 50
-D65, D50 = (0.3127, 0.3290, 1.0), (0.3457, 0.3585, 1.0)
+SIDE = 96
+COLUMNS = 50
+D65 = (0.3127, 0.3290, 1.0)
+D50 = (0.3457, 0.3585, 1.0)
 # The white point, the primaries as x, y and Y, and the gamma.
 GAMUTS = {
     "Adobe RGB": (D65, (0.64, 0.33, 1.0, 0.21, 0.71, 1.0, 0.15, 0.06, 1.0), 2.2),
@@ -45,7 +47,7 @@ def with_openslide(handle: openslide.OpenSlide, plane: Plane, box: Box) -> np.nd
     image = handle.read_region(corner, plane.level, tuple(int(np.ceil(side)) for side in covered)).convert("RGB")
     if scale == round(scale):
         return np.asarray(image.reduce(round(scale)))
-    return np.asarray(image.resize(box[2:], Image.Resampling.HAMMING, (0, 0, *covered)))
+    return np.asarray(image.resize(box.size, Image.Resampling.HAMMING, (0, 0, *covered)))
 
 
 def cpu_ms(work, *arguments) -> float:
@@ -75,7 +77,9 @@ def scores(options: argparse.Namespace) -> None:
     valid = open_data(options.patches).splits["valid"]
     valid = valid.sample(len(valid) // COLUMNS * COLUMNS)
     mosaic = valid.pixels().reshape(-1, COLUMNS, SIDE, SIDE, 3).swapaxes(1, 2).reshape(-1, COLUMNS * SIDE, 3)
-    whole, path = Box(0, 0, mosaic.shape[1], mosaic.shape[0]), options.scratch / "mosaic.tif"
+    height, width, _ = mosaic.shape
+    whole = Box(0, 0, width, height)
+    path = options.scratch / "mosaic.tif"
     with Predictor(options.bundle, precision="fp32", threads=1) as predictor:
 
         def score(pixels: np.ndarray) -> np.ndarray:
@@ -100,7 +104,7 @@ def scores(options: argparse.Namespace) -> None:
             with Slide(path, PATCH_SPACING_UM) as slide:
                 report(f"{name}, applied", Plane(slide, PATCH_SPACING_UM).read(whole)[0])
 
-        fine = Image.fromarray(mosaic).resize([int(side * PATCH_SPACING_UM / 0.5) + 2 for side in whole[2:]])
+        fine = Image.fromarray(mosaic).resize([int(side * PATCH_SPACING_UM / 0.5) + 2 for side in whole.size])
         tifffile.imwrite(path, np.asarray(fine), tile=(256, 256), compression="jpeg", compressionargs={"level": 90})
         with Slide(path, 0.5) as slide, openslide.OpenSlide(path) as handle:
             plane = Plane(slide, PATCH_SPACING_UM)

@@ -9,6 +9,7 @@ installed here. With a --bundle that is a folder, both run the very same model. 
 
 import argparse
 import json
+import math
 import statistics
 import sys
 import tempfile
@@ -33,18 +34,30 @@ MEASURED = """
 import atexit, json, sys, threading, time
 sys.path.insert(0, sys.argv.pop(1))
 from sentinode.cli.main import main
-import openvino
 
-outside_s, infer, run = [], openvino.InferRequest.infer, threading.Thread.run
+outside_s = []
+run_thread = threading.Thread.run
+patching = threading.Lock()
 
-def timed_infer(*arguments, **options):
-    started = time.thread_time()
-    result = infer(*arguments, **options)
-    outside_s.append(started - time.thread_time())
-    return result
+def time_the_engine():
+    # The command imports OpenVINO itself, as it does for users. It has done so by the time that it starts a thread.
+    request_class = getattr(sys.modules.get("openvino"), "InferRequest", None)
+    if request_class is None or request_class.infer.__name__ == "timed_infer":
+        return
+    infer = request_class.infer
 
-def timed_run(thread):
-    run(thread)
+    def timed_infer(*arguments, **options):
+        started = time.thread_time()
+        result = infer(*arguments, **options)
+        outside_s.append(started - time.thread_time())
+        return result
+
+    request_class.infer = timed_infer
+
+def timed_thread(thread):
+    with patching:
+        time_the_engine()
+    run_thread(thread)
     outside_s.append(time.thread_time())
 
 def report():
@@ -53,7 +66,7 @@ def report():
     engine_s = cpu_s - time.thread_time() - sum(outside_s)
     print(json.dumps({"engine_s": engine_s, "cpu_s": cpu_s, "peak_mb": peak_kb / 1024}))
 
-openvino.InferRequest.infer, threading.Thread.run = timed_infer, timed_run
+threading.Thread.run = timed_thread
 """
 # The end of such a program.
 RUN_AND_REPORT = """
@@ -115,7 +128,8 @@ def small_slides(options: argparse.Namespace, count: int) -> Path:
     """A folder of slides of 2 x 2 normal patches. No two are alike, since a slide is known by its content."""
     real = open_data(options.patches).splits["train"].sample(1024)
     normal = real[real.truth == 0].pixels()
-    folder, rng = Path(tempfile.mkdtemp(dir=options.scratch)), np.random.default_rng(0)
+    folder = Path(tempfile.mkdtemp(dir=options.scratch))
+    rng = np.random.default_rng(0)
     tags = {"resolution": (1e4 / PATCH_SPACING_UM,) * 2, "resolutionunit": "CENTIMETER", "metadata": None}
     for number in range(count):
         patches = rng.choice(normal, 4, replace=False)
@@ -128,22 +142,32 @@ def median_run(runs: list[Ran]) -> Ran:
     return Ran(*map(statistics.median, zip(*runs, strict=True)))
 
 
+def side_by_side(options: argparse.Namespace, versions: list[Path], slides: Path) -> list[Ran]:
+    """Each version's median run. They take turns, so that a drift in the machine's speed affects both."""
+    runs: dict[Path, list[Ran]] = {packages: [] for packages in versions}
+    for _ in range(options.runs):
+        for packages in versions:
+            runs[packages].append(scan(options, packages, slides))
+    return [median_run(runs[packages]) for packages in versions]
+
+
 def release(options: argparse.Namespace) -> None:
     versions = [importable(checkout, options.scratch) for checkout in (options.release, ROOT)]
     tiny = small_slides(options, 1)
     # The first run compiles bytecode, and may build an engine.
     for packages in versions:
         scan(options, packages, tiny)
-    start_ups = [median_run([scan(options, packages, tiny) for _ in range(options.runs)]) for packages in versions]
-    print("Start-up, with a slide of four patches: {:.2f} s then, {:.2f} s now".format(*(s.seconds for s in start_ups)))
+    start_up_then, start_up_now = side_by_side(options, versions, tiny)
+    print(
+        f"Start-up, with a slide of four patches: {start_up_then.seconds:.2f} s then, {start_up_now.seconds:.2f} s now"
+    )
     for name in options.kinds:
-        _, tissue, spacing_um, _ = SLIDES[name]
+        layout = SLIDES[name]
         slide = kept_slide(options.slides or options.scratch, name, options.patches)
-        pairs = [[scan(options, packages, slide) for packages in versions] for _ in range(options.runs)]
-        then, now = (median_run(list(runs)) for runs in zip(*pairs, strict=True))
-        area_mm2 = tissue[0] * tissue[1] * spacing_um**2 / 1e6
-        print(f"{name}: {area_mm2:.0f} mm2 at {spacing_um} um\n  then: {then}\n  now:  {now}")
-        after_start_up = (now.outside_s - start_ups[1].outside_s) / (then.outside_s - start_ups[0].outside_s)
+        then, now = side_by_side(options, versions, slide)
+        area_mm2 = math.prod(layout.tissue) * layout.spacing_um**2 / 1e6
+        print(f"{name}: {area_mm2:.0f} mm2 at {layout.spacing_um} um\n  then: {then}\n  now:  {now}")
+        after_start_up = (now.outside_s - start_up_now.outside_s) / (then.outside_s - start_up_then.outside_s)
         print(
             f"  {then.seconds / now.seconds:.2f}x as fast. Time outside the engine is "
             f"{now.outside_s / then.outside_s:.2f} of what it was, and {after_start_up:.2f} after start-up"
@@ -151,7 +175,8 @@ def release(options: argparse.Namespace) -> None:
 
 
 def batch(options: argparse.Namespace) -> None:
-    packages, one = importable(ROOT, options.scratch), small_slides(options, 1)
+    packages = importable(ROOT, options.scratch)
+    one = small_slides(options, 1)
     start_up_s = min(scan(options, packages, one).seconds for _ in range(3))
     costs_ms = []
     for count in options.sizes:

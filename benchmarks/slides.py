@@ -60,8 +60,8 @@ def ours(options: argparse.Namespace, bundle: str, slide: Path, *more: object) -
     command = ["slide", bundle, slide, "--out", out, "--device", options.device, *more]
     ran = timed(sys.executable, "-P", "-c", MEASURED + RUN_AND_REPORT, *command)
     scanning_s, peak_kb = map(float, ran.output.split()[-2:])
-    windows = np.loadtxt(out / slide.stem / "windows.csv", delimiter=",", skiprows=1)
-    return Ran(ran.seconds, scanning_s, windows[:, 2], peak_kb / 1024)
+    _, _, probabilities = np.loadtxt(out / slide.stem / "windows.csv", delimiter=",", skiprows=1, unpack=True)
+    return Ran(ran.seconds, scanning_s, probabilities, peak_kb / 1024)
 
 
 def theirs(options: argparse.Namespace, peer: str, slide: Path) -> Ran:
@@ -79,7 +79,7 @@ def all_tissue(options: argparse.Namespace, name: str, patches_a_side: int) -> P
     return make_slide(options.scratch / name / f"{name}.tif", options.patches, size, size)
 
 
-def best(options: argparse.Namespace, *arguments: object) -> Ran:
+def best_of_two(options: argparse.Namespace, *arguments: object) -> Ran:
     """The first run may build an engine."""
     return min((ours(options, *arguments) for _ in range(2)), key=lambda ran: ran.seconds)
 
@@ -90,18 +90,17 @@ def peers(options: argparse.Namespace) -> None:
     with Predictor(options.same, device=options.device) as predictor:
         write_plain_model(options.run, predictor, options.scratch)
     slide = all_tissue(options, "slide", options.side)
-    same = best(options, options.same, slide, "--stride", 96)
-    exact = best(options, options.same, slide, "--stride", 96, "--precision", "fp32")
-    small = best(options, options.small, slide)
+    same = best_of_two(options, options.same, slide, "--stride", 96)
+    exact = best_of_two(options, options.same, slide, "--stride", 96, "--precision", "fp32")
+    small = best_of_two(options, options.small, slide)
     print(f"The same model at stride 96, {predictor.variant}: {same}\nThe same in fp32: {exact}")
     print(f"{Path(options.small).name} at stride 32: {small}")
     for peer in options.peers:
         ran = theirs(options, peer, slide)
         print(f"{peer}: {ran}")
         if len(ran.probabilities) == len(exact.probabilities):
-            print(
-                f"  its probabilities are within {np.abs(ran.probabilities - exact.probabilities).mean():.2g} of ours"
-            )
+            difference = np.abs(ran.probabilities - exact.probabilities).mean()
+            print(f"  its probabilities differ from ours by {difference:.2g} on average")
         for name, run in ((predictor.variant, same), ("fp32", exact)):
             windows = len(run.probabilities) / len(ran.probabilities)
             print(
@@ -112,19 +111,21 @@ def peers(options: argparse.Namespace) -> None:
 
 
 def scoring_rate(predictor: Predictor, stride: int, *, dense: bool) -> float:
-    """Windows a second on every core, from pixels that are in memory: the best of three spells."""
+    """Windows a second on every core, from pixels that are in memory: the best of three tries."""
     with WindowScorer(predictor, stride, dense=dense) as scorer:
-        side, lanes = (scorer.span - 1) * stride + 96, predictor.engine.runtime.lanes
+        side = (scorer.span - 1) * stride + 96
+        lanes = predictor.engine.runtime.lanes
         region = np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
         rows, columns = np.divmod(np.arange(scorer.span**2), scorer.span)
 
-        def spell(_: int) -> float:
-            started, windows = time.perf_counter(), 0
-            while (spent := time.perf_counter() - started) < 1:
+        def rate_for_a_second(_: int) -> float:
+            started = time.perf_counter()
+            windows = 0
+            while time.perf_counter() - started < 1:
                 windows += len(scorer.logits(region, rows * stride, columns * stride))
-            return windows / spent
+            return windows / (time.perf_counter() - started)
 
-        return max(sum(in_order(spell, range(lanes), lanes)) for _ in range(3))
+        return max(sum(in_order(rate_for_a_second, range(lanes), lanes)) for _ in range(3))
 
 
 def dense(options: argparse.Namespace) -> None:
@@ -133,11 +134,12 @@ def dense(options: argparse.Namespace) -> None:
     print(f"Stride 32, scoring alone: dense {fast:,.0f} a second, window by window {slow:,.0f}: {fast / slow:.1f}x")
     for stride in (32, 16):
         slide = all_tissue(options, f"stride{stride}", options.side * stride // 32)
-        at_once = best(options, options.small, slide, "--stride", stride)
+        at_once = best_of_two(options, options.small, slide, "--stride", stride)
         one_by_one = ours(options, options.small, slide, "--stride", stride, "--no-dense")
         print(f"Stride {stride}\n  dense: {at_once}\n  window by window: {one_by_one}")
-        ratios = one_by_one.seconds / at_once.seconds, one_by_one.scanning_s / at_once.scanning_s
-        print("  dense is {:.1f}x as fast, {:.1f}x after start-up".format(*ratios))
+        whole = one_by_one.seconds / at_once.seconds
+        after_start_up = one_by_one.scanning_s / at_once.scanning_s
+        print(f"  dense is {whole:.1f}x as fast, {after_start_up:.1f}x after start-up")
 
 
 def large(options: argparse.Namespace) -> None:

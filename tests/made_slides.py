@@ -20,7 +20,8 @@ def mosaic(plan, normal, tumour=None):
     plan = np.asarray(plan)
     cells = np.full((*plan.shape, SIDE, SIDE, 3), GLASS, np.uint8)
     for kind, patches in ((1, normal), (2, tumour)):
-        if count := (plan == kind).sum():
+        count = (plan == kind).sum()
+        if count:
             cells[plan == kind] = patches[np.arange(count) % len(patches)]
     return cells.transpose(0, 2, 1, 3, 4).reshape(len(plan) * SIDE, -1, 3)
 
@@ -220,7 +221,8 @@ def stall(path, share):
 
 
 def jpeg(image):
-    image.save(content := io.BytesIO(), "JPEG", quality=90, subsampling=2)
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=90, subsampling=2)
     return content.getvalue()
 
 

@@ -11,20 +11,28 @@ from sentinode.formats import slide_version_1
 from sentinode.formats.stored import Frozen, Record
 
 #: The views of a folder of results. They are rebuilt from the slides' folders.
-TABLE, STAGES, INDEX = "slides.csv", "stages.csv", "index.html"
+TABLE = "slides.csv"
+STAGES = "stages.csv"
+INDEX = "index.html"
 #: What scoring stores.
-SCAN, OVERVIEW = "scan.npz", "overview.jpg"
+SCAN = "scan.npz"
+OVERVIEW = "overview.jpg"
 #: What interpreting stores.
 SHAPES = "outlines.json"
 #: What people and other programs read.
-WINDOWS, LESIONS, SPOTS, OUTLINES = "windows.csv", "lesions.csv", "spots.csv", "lesions.geojson"
-HEAT_MAP, REPORT = "heatmap.png", "report.html"
+WINDOWS = "windows.csv"
+LESIONS = "lesions.csv"
+SPOTS = "spots.csv"
+OUTLINES = "lesions.geojson"
+HEAT_MAP = "heatmap.png"
+REPORT = "report.html"
 GROUPS = "groups.csv"
 #: Ends a row's `source` once a different slide has taken that path.
 SUPERSEDED = " (since replaced)"
 
 #: No scanner is outside this range. A TIFF's default of 72 dpi reads as 352.8 um.
-MIN_SPACING_UM, MAX_SPACING_UM = 0.05, 50.0
+MIN_SPACING_UM = 0.05
+MAX_SPACING_UM = 50.0
 #: The size classes of the TNM system, and the longest diameter of each.
 CATEGORIES = {"isolated_cells": 0.2, "micrometastasis": 2.0, "macrometastasis": float("inf")}
 
@@ -41,7 +49,7 @@ class LesionRule(Frozen):
     """How window scores become lesions and a slide's score."""
 
     threshold: float = Field(gt=0, lt=1)
-    #: The standard deviation of the Gaussian over which probabilities are averaged. One deceptive patch is too small.
+    #: The standard deviation of the Gaussian over which probabilities are averaged, so that one window is no lesion.
     smoothing_um: float = Field(50.0, ge=0, le=500)
     #: The least connected area in which that mean must reach the threshold.
     min_area_mm2: float = Field(0.0, ge=0, le=100)
@@ -84,9 +92,9 @@ class Grid(Frozen):
         """A cell's area."""
         return float(self.cell_um.prod()) / 1e6
 
-    def to_level0(self, places: Floats | Ints) -> Floats:
+    def to_level0(self, cells: Floats | Ints) -> Floats:
         """[N,2] x and y, for [N,2] columns and rows. Whole numbers are windows' centres."""
-        return np.asarray(places * np.array(self.step_level0) + self.first_centre_level0)
+        return np.asarray(cells * np.array(self.step_level0) + self.first_centre_level0)
 
 
 class Lesion(Frozen):
@@ -110,7 +118,7 @@ class Spot(Frozen):
     x_level0: int
     y_level0: int
     probability: float
-    #: `low` spots are only the best that a slide has to show.
+    #: A `low` spot scores under a half. It is listed only because the slide has few others.
     kind: Literal["lesion", "suspicious", "low"]
     #: The number of the lesion that it is the peak of.
     lesion: int | None = None
@@ -132,7 +140,7 @@ class Summary(Frozen):
     scanned_mm2: float | None = None
     #: Tissue that could not be read or judged.
     missed_mm2: float | None = None
-    #: Why the status is not `ok`, as the rest of a sentence about the file.
+    #: Why the status is not `ok`. It follows the file's name, and names settings as Python does: `spacing_um=`.
     reason: str | None = None
     source: str
     model_sha256: str | None = None

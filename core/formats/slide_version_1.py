@@ -14,7 +14,9 @@ def result(old: dict[str, Any]) -> dict[str, Any]:
     settings = dict(old["made_with"])
     identity = settings.pop("slide")
     summary = _summary(old["summary"], settings["model_sha256"])
-    summary["warnings"] = [*old["warnings"], _UNCHECKED] if summary["probability"] is not None else old["warnings"]
+    summary["warnings"] = list(old["warnings"])
+    if summary["probability"] is not None:
+        summary["warnings"].append(_UNCHECKED)
     missed_mm2 = summary["missed_mm2"]
     return {
         "summary": summary,

@@ -22,7 +22,8 @@ from sentinode.errors import InputError
 
 MAX_ANNOTATION_BYTES = 128 << 20
 PLAIN_SUFFIXES = (".xml", ".geojson", ".json")
-SUFFIXES = (*(plain + packing for plain in PLAIN_SUFFIXES for packing in ("", ".gz", ".zip")), ".zip")
+_PACKED_SUFFIXES = tuple(plain + packing for plain in PLAIN_SUFFIXES for packing in (".gz", ".zip"))
+SUFFIXES = (*PLAIN_SUFFIXES, *_PACKED_SUFFIXES, ".zip")
 #: Other programs' own files. They are matched too, so that their slides do not pass for normal.
 UNREADABLE_SUFFIXES = (".qpdata", ".ndpa", ".annotations")
 UNCLASSIFIED = "None"
@@ -52,7 +53,7 @@ class Drawing:
 
 
 def read_drawing(file: Path, bounds_corner: tuple[int, int]) -> Drawing:
-    """QuPath counts from the corner of the slide's bounds, and ASAP from the origin."""
+    """The marks in a file. QuPath counts from the corner of the slide's bounds, and ASAP from the origin."""
     if file.suffix.lower() in UNREADABLE_SUFFIXES:
         raise InputError(f"{file} is in a format that is not read. Export its annotations from QuPath as GeoJSON.")
     try:
@@ -61,7 +62,9 @@ def read_drawing(file: Path, bounds_corner: tuple[int, int]) -> Drawing:
         raise InputError(f"{file} cannot be read ({error}). Export it again.") from None
     is_asap = name.lower().endswith(".xml")
     try:
-        return Drawing(list(_asap_marks(content))) if is_asap else _qupath_drawing(content, bounds_corner)
+        if is_asap:
+            return Drawing(list(_asap_marks(content)))
+        return _qupath_drawing(content, bounds_corner)
     except _BAD_CONTENT as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         kind = "ASAP's XML" if is_asap else "QuPath's GeoJSON"
@@ -99,23 +102,32 @@ def _asap_marks(content: bytes) -> Iterator[Mark]:
     parents = {group.get("Name", ""): group.get("PartOfGroup", UNCLASSIFIED) for group in root.iter("Group")}
     for annotation in root.iter("Annotation"):
         ordered = sorted(annotation.iter("Coordinate"), key=lambda point: int(point.get("Order", 0)))
-        # ASAP writes numbers in the computer's locale.
-        points = [[float(point.attrib[axis].replace(",", ".")) for axis in "XY"] for point in ordered]
+        points = [_asap_point(coordinate) for coordinate in ordered]
         kind = annotation.get("Type", "Polygon")
         if not points or kind == "Measurement":
             continue
         is_dots = kind in ("Dot", "PointSet") or len(points) < 3
-        lineage = [_class_or_title(annotation.get("PartOfGroup"), annotation.get("Name"))]
-        while parents.get(lineage[-1], UNCLASSIFIED) not in (UNCLASSIFIED, *lineage):
-            lineage.append(parents[lineage[-1]])
+        lineage: list[str] = []
+        group = _class_or_title(annotation.get("PartOfGroup"), annotation.get("Name"))
+        while group not in lineage:
+            lineage.append(group)
+            group = parents.get(group, UNCLASSIFIED)
+            if group == UNCLASSIFIED:
+                break
         area = _valid_area(shapely.MultiPoint(points) if is_dots else shapely.Polygon(points))
         yield Mark(lineage[0], tuple(lineage), area)
+
+
+def _asap_point(coordinate: ElementTree.Element) -> list[float]:
+    """ASAP writes numbers in the computer's locale."""
+    return [float(coordinate.attrib[axis].replace(",", ".")) for axis in "XY"]
 
 
 def _qupath_drawing(content: bytes, bounds_corner: tuple[int, int]) -> Drawing:
     loaded: Any = json.loads(content)
     features = loaded if isinstance(loaded, list) else loaded.get("features", [loaded])
-    marks, has_detections = [], False
+    marks = []
+    has_detections = False
     for feature in _with_children(features):
         properties = feature.get("properties") or {}
         kind = properties.get("objectType", properties.get("object_type", "annotation"))

@@ -36,7 +36,9 @@ class Annotations:
 
     def __init__(self, path: str | Path, tumour: Sequence[str] = (), not_tumour: Sequence[str] = ()) -> None:
         self.path = Path(path)
-        self._given = dict.fromkeys(map(folded, tumour), True) | dict.fromkeys(map(folded, not_tumour), False)
+        #: Whether each class that the user named is tumour.
+        self._given = {folded(name): True for name in tumour}
+        self._given |= {folded(name): False for name in not_tumour}
         if not self.path.exists():
             raise InputError(f"{self.path} does not exist.")
         self._files = _annotation_files(self.path)
@@ -67,34 +69,35 @@ class Annotations:
                 )
             matched[name] = file
             owners[file] = name
-        strays = [file for file in self._files if file not in owners]
-        bare = [name for name in slides if name not in matched]
-        if strays and bare and not ignore_unmatched:
+        unmatched = [file for file in self._files if file not in owners]
+        unannotated = [name for name in slides if name not in matched]
+        if unmatched and unannotated and not ignore_unmatched:
             raise InputError(
-                f"These annotations are named after none of the slides: {some(strays)}. These slides have no "
-                f"annotation: {some(bare)}. Name each file after its slide or, if they do not belong together, pass "
-                "--ignore-unmatched-annotations."
+                f"These annotations are named after none of the slides: {some(unmatched)}. These slides have no "
+                f"annotation: {some(unannotated)}. Name each file after its slide. If they do not belong together, "
+                "pass `ignore_unmatched_annotations=True`."
             )
         if not matched:
             raise InputError(f"No annotation in {self.path} is named after one of the slides: {some(slides)}.")
-        if strays:
-            progress.note(f"{len(strays)} annotation files are named after none of these slides: {some(strays)}.")
-        return matched, strays
+        if unmatched:
+            progress.note(f"{len(unmatched)} annotation files are named after none of these slides: {some(unmatched)}.")
+        return matched, unmatched
 
     def _file_of(self, name: str, source: Path) -> Path | None:
         names = [name, slide_name(source.name), source.stem]
         if may_be_dicom(source.name):
             names.append(source.parent.name)
-        candidates = [self._by_name[each] for each in map(folded, names) if each in self._by_name]
-        if not candidates:
+        known_names = [each for each in map(folded, names) if each in self._by_name]
+        if not known_names:
             return None
-        if len(candidates[0]) == 1:
-            return candidates[0][0]
+        files = self._by_name[known_names[0]]
+        if len(files) == 1:
+            return files[0]
         # node.svs.xml and node.tif.xml are for two slides.
         by_file_name = self._by_name.get(folded(source.name), [])
-        if len(by_file_name) == 1 and all(_has_slide_suffix(file) for file in candidates[0]):
+        if len(by_file_name) == 1 and all(_has_slide_suffix(file) for file in files):
             return by_file_name[0]
-        raise InputError(f"{some(candidates[0])} are all named after the slide {name}. Keep one.")
+        raise InputError(f"{some(files)} are all named after the slide {name}. Keep one.")
 
     def tumour(self, file: Path, bounds_level0: tuple[int, int, int, int]) -> shapely.Geometry:
         """The tumour that `file` marks, at level 0, on a slide with this x, y, width and height."""
@@ -107,7 +110,8 @@ class Annotations:
         for area in tumours:
             if not area.intersects(slide):
                 raise InputError(f"{file} marks tumour outside the slide. Check that it belongs to this slide.")
-            islands = [other for other in healthy.geometries[healthy.query(area)] if not _surrounds(other, area)]
+            nearby = healthy.geometries[healthy.query(area)]
+            islands = [other for other in nearby if not _surrounds(other, area)]
             parts.append(area.difference(shapely.union_all(islands)))
         return shapely.union_all(parts).intersection(slide)
 
@@ -121,23 +125,27 @@ class Annotations:
         # People outline tumour without a class. They also outline a region without one, to find the cells in it.
         has_cells = drawing.has_detections or any(folded(mark.name) == "immune cells" for mark in marks)
         unclassified_is_tumour = not any(meanings) and not has_cells
-        tumours, others, unknown = [], [], set()
+        tumours = []
+        others = []
+        unknown = set()
         for mark, is_tumour in zip(marks, meanings, strict=True):
-            if is_tumour or (is_tumour is None and mark.name == UNCLASSIFIED and unclassified_is_tumour):
-                tumours.append(mark.area)
-            elif is_tumour is None:
+            if is_tumour is None and mark.name == UNCLASSIFIED and unclassified_is_tumour:
+                is_tumour = True
+            if is_tumour is None:
                 unknown.add(mark.name)
+            elif is_tumour:
+                tumours.append(mark.area)
             else:
                 others.append(mark.area)
         if unknown:
             raise InputError(
                 f"{file} has marks whose class does not say if they are tumour: {some(map(repr, sorted(unknown)))}. "
-                "Name each with --tumour or --not-tumour."
+                "Name each with `tumour=` or `not_tumour=`."
             )
         return tumours, others
 
     def _is_tumour(self, mark: Mark) -> bool | None:
-        """By the most specific of its classes that has a known meaning."""
+        """By the most specific of its classes that has a known meaning, or None if none has."""
         for name in map(folded, (mark.name, *mark.lineage)):
             if name in self._given:
                 return self._given[name]
@@ -166,8 +174,9 @@ def _stem(file: Path) -> str:
     suffix = next(suffix for suffix in SUFFIXES + UNREADABLE_SUFFIXES if file.name.lower().endswith(suffix))
     stem = file.name[: -len(suffix)]
     # QuPath calls an image in an OME-TIFF `node.ome.tif - Image0`.
-    file_name = stem.rpartition(" - ")[0]
-    return file_name if slide_name(file_name) != file_name and "." in file_name else stem
+    file_name, _, _ = stem.rpartition(" - ")
+    is_slide_file = "." in file_name and slide_name(file_name) != file_name
+    return file_name if is_slide_file else stem
 
 
 def _has_slide_suffix(file: Path) -> bool:

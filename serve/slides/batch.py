@@ -2,27 +2,27 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from sentinode.atomic import real_path
+from sentinode.atomic import real_path, sole_writer
 from sentinode.engine_options import EngineKeywords, EngineOptions
-from sentinode.errors import InputError, UsageError, some
+from sentinode.errors import InputError, UsageError
 from sentinode.formats.slide import ScanSettings, SlideBatch, Summary
 from sentinode.isolation import JobFailed
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.choice import find_bundle
 from sentinode.serve.slides.cases import Cases, read_cases
-from sentinode.serve.slides.catalogue import WriteIndex, open_catalogue
+from sentinode.serve.slides.catalogue import Catalogue, WriteIndex
 from sentinode.serve.slides.dense import can_run_densely
-from sentinode.serve.slides.inputs import FoundSlide, find_slides
+from sentinode.serve.slides.inputs import FoundSlide, find_some_slides, list_of_paths
 from sentinode.serve.slides.job import Outcome, SlideJob, refuse, run_job
 from sentinode.serve.slides.reader import check_spacing
 from sentinode.serve.slides.scanner import open_scanner
 from sentinode.serve.slides.settings import ScanRequest, lesion_class, lesion_rule, model_spacing
-from sentinode.serve.slides.stored import StoredSlide, read_slide
+from sentinode.serve.slides.stored import RecordCache, StoredSlide, read_slide
 from sentinode.serve.slides.watch import Watch, keep_scanning
 
 #: Does the jobs, and gives each with its outcome, in any order.
@@ -61,10 +61,10 @@ def scan_slides(
     model = find_bundle(bundle)
     options = EngineOptions(**engine)
     folder = real_path(Path(out))
-    paths = [slides] if isinstance(slides, str | Path) else list(slides)
-    check_spacing("--mpp", spacing_um)
+    paths = list_of_paths(slides)
+    check_spacing("spacing_um", spacing_um)
     if force_spacing and spacing_um is None:
-        raise UsageError("--force-mpp needs --mpp.")
+        raise UsageError("`force_spacing=True` needs `spacing_um=`.")
     label = lesion_class(model, positive)
     settings = ScanSettings.checked(
         model_sha256=model.manifest.sha256,
@@ -77,51 +77,65 @@ def scan_slides(
         rule=lesion_rule(model, label, rule, threshold=threshold, smoothing_um=smoothing_um, min_area_mm2=min_area_mm2),
     )
     # On another machine, a shipped bundle is found by its name.
-    where = str(Path(bundle).resolve() if Path(bundle).exists() else bundle)
-    request = ScanRequest(where, settings, spacing_um, force_spacing, dense, options, overwrite, report)
-    table = None if cases is None else read_cases(cases)
-    found = [] if watch else find_slides(paths, progress, exclude=folder)
-    if not found and not watch:
-        raise InputError(f"No slide was found in {some(paths)}. Name slide files, or a folder that has them.")
+    bundle_name = str(Path(bundle).resolve() if Path(bundle).exists() else bundle)
+    request = ScanRequest(bundle_name, settings, spacing_um, force_spacing, dense, options, overwrite, report)
+    case_table = None if cases is None else read_cases(cases)
+    inputs = [] if watch else find_some_slides(paths, progress, exclude=folder)
 
-    with _on_cluster(request, cluster, progress) if cluster else _here(request, progress) as run_jobs:
-        scan = partial(_scan_batch, folder, request, run_jobs, index, progress)
+    workers = _on_cluster(request, cluster, progress) if cluster else _on_this_machine(request, progress)
+    with workers as run_jobs:
+        batches = _Batches(folder, request, run_jobs, index, progress)
         if watch:
-            keep_scanning(watch, paths, folder, cases, lambda *batch: scan(*batch)[0], progress)
+            keep_scanning(watch, paths, folder, cases, batches.rows_of, progress)
             return []
-        rows, outcomes = scan(found, table)
+        rows, outcomes = batches.scan(inputs, case_table)
     if outcomes and all(outcome.kept_because for outcome in outcomes):
         raise InputError(f"{rows[0].source} {rows[0].reason}")
     return rows
 
 
-def _scan_batch(
-    folder: Path,
-    request: ScanRequest,
-    run_jobs: RunJobs,
-    index: WriteIndex | None,
-    progress: Progress,
-    found: Sequence[FoundSlide],
-    cases: Cases | None,
-) -> tuple[list[Summary], list[Outcome]]:
-    """A row for each input, and the outcomes of those that are slides."""
-    with open_catalogue(folder, index, progress) as catalogue:
-        lost = catalogue.lost_folders(found)
-        slides = [slide for slide in found if slide not in lost]
-        jobs = catalogue.jobs_for(slides, request)
-        catalogue.set_cases(cases, {job.stored.name for job in jobs})
-        catalogue.save()
-        jobs = [replace(job, stored=catalogue.record(job.stored.name)) for job in jobs]
+@dataclass(frozen=True)
+class _Batches:
+    """Scans batch after batch into one folder, which is locked only during each."""
+
+    folder: Path
+    request: ScanRequest
+    run_jobs: RunJobs
+    index: WriteIndex | None
+    progress: Progress
+    records: RecordCache = field(default_factory=RecordCache)
+
+    def scan(self, inputs: Sequence[FoundSlide], cases: Cases | None) -> tuple[list[Summary], list[Outcome]]:
+        """A row for each input, and the outcomes of those that are slides."""
+        with sole_writer(self.folder):
+            catalogue = Catalogue(self.folder, self.records, self.index, self.progress)
+            lost_folders = catalogue.lost_folders(inputs)
+            slides = [slide for slide in inputs if slide not in lost_folders]
+            jobs = catalogue.jobs_for(slides, self.request)
+            catalogue.set_cases(cases, {job.stored.name for job in jobs})
+            catalogue.save()
+            # The records now have their cases.
+            jobs = [replace(job, stored=catalogue.record(job.stored.name)) for job in jobs]
+            outcomes = self._run(jobs, catalogue)
+        rows = [_lost_folder(slide) if slide in lost_folders else outcomes[slide].row for slide in inputs]
+        return rows, list(outcomes.values())
+
+    def rows_of(self, inputs: Sequence[FoundSlide], cases: Cases | None) -> list[Summary]:
+        """Scan, and return only the rows."""
+        rows, _ = self.scan(inputs, cases)
+        return rows
+
+    def _run(self, jobs: Sequence[SlideJob], catalogue: Catalogue) -> dict[FoundSlide, Outcome]:
         outcomes: dict[FoundSlide, Outcome] = {}
         try:
-            progress.update("Slides", 0, len(jobs))
-            for job, outcome in run_jobs(jobs):
-                outcomes[job.found] = outcome
-                catalogue.note(outcome.stored)
-                progress.update("Slides", len(outcomes), len(jobs))
+            self.progress.update("Slides", 0, len(jobs))
+            for job, outcome in self.run_jobs(jobs):
+                outcomes[job.input] = outcome
+                catalogue.take_in(outcome.stored)
+                self.progress.update("Slides", len(outcomes), len(jobs))
         finally:
             catalogue.write_views()
-    return [_lost_folder(slide) if slide in lost else outcomes[slide].row for slide in found], list(outcomes.values())
+        return outcomes
 
 
 def _lost_folder(folder: FoundSlide) -> Summary:
@@ -131,7 +145,7 @@ def _lost_folder(folder: FoundSlide) -> Summary:
 
 
 @contextmanager
-def _here(request: ScanRequest, progress: Progress) -> Iterator[RunJobs]:
+def _on_this_machine(request: ScanRequest, progress: Progress) -> Iterator[RunJobs]:
     with open_scanner(request, progress) as scanner:
         yield lambda jobs: ((job, run_job(job, request, scanner)) for job in jobs)
 
@@ -143,19 +157,19 @@ def _on_cluster(request: ScanRequest, address: str, progress: Progress) -> Itera
     with Cluster(address, use_gpus=request.engine.device != "cpu", threads=request.engine.threads) as ray:
         on_a_worker = replace(request.engine, threads=ray.threads)
         work = partial(_scan_alone, replace(request, engine=on_a_worker))
-        told: set[str] = set()
+        notes_shown: set[str] = set()
 
         def run_jobs(jobs: Sequence[SlideJob]) -> Iterator[tuple[SlideJob, Outcome]]:
-            for job, ended in ray.map(work, jobs):
-                if isinstance(ended, JobFailed):
-                    yield job, refuse(_as_stored_now(job), f"failed on its worker: {ended}.")
+            for job, answer in ray.map(work, jobs):
+                if isinstance(answer, JobFailed):
+                    yield job, refuse(_as_stored_now(job), f"failed on its worker: {answer}.")
                     continue
-                outcome, notes = ended
+                outcome, notes = answer
                 # Every worker says what it runs on, and why not on its GPU.
                 for note in notes:
-                    if note not in told:
+                    if note not in notes_shown:
                         progress.note(note)
-                told.update(notes)
+                notes_shown.update(notes)
                 yield job, outcome
 
         yield run_jobs
@@ -174,11 +188,11 @@ def _scan_alone(request: ScanRequest, job: SlideJob, _: Progress) -> tuple[Outco
     progress = _KeptNotes()
     results = job.stored.folder.parent
     if not SlideBatch.is_in(results):
-        raise InputError(f"{results} is not there. Put --out on storage that all the machines share.")
+        raise InputError(f"{results} is not there. Put `out=` on storage that all the machines share.")
     with open_scanner(request, progress) as scanner:
         return run_job(_as_stored_now(job), request, scanner), progress.notes
 
 
 def _as_stored_now(job: SlideJob) -> SlideJob:
-    """A worker that died may have got as far as the record."""
+    """The job with its record read again. A worker that died may have written it."""
     return replace(job, stored=read_slide(job.stored.folder))

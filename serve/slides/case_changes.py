@@ -1,4 +1,4 @@
-"""What one command changes of the cases in a folder of results. A slide never changes hands by accident."""
+"""What one command changes of the cases in a folder of results. A slide never changes case by accident."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -30,14 +30,15 @@ def case_changes(
 ) -> CaseChanges:
     """Slides take their cases from the table, from an earlier table's rows that waited, or from their names.
 
-    A slide that has a case is given another only if it is among the command's `inputs`. Otherwise tomorrow's `A1`
-    would take today's.
+    A slide that has a case is given another only if it is among the command's `inputs`. Otherwise a table's row for
+    a new `A1` would move an earlier patient's `A1` too.
     """
     current = [result for result in results if not result.is_superseded]
     without_case = [_names(result) for result in current if result.summary.case is None]
     origins: dict[str, CaseAndNode | None] = {}
     for slide in without_case:
-        if origin := camelyon17_case(slide.file_name):
+        origin = camelyon17_case(slide.file_name)
+        if origin is not None:
             origins[slide.name] = origin
     waiting = {row.slide: CaseAndNode(row.case or "", row.node or "") for row in awaited}
     # A row that fits two newcomers goes on waiting.
@@ -53,20 +54,26 @@ def case_changes(
         waiting = {written: origin for written, origin in waiting.items() if origin.case not in named}
         missing = {written: origin for written, origin in cases.rows.items() if written not in listed}
         waiting |= missing
-        if missing:
-            progress.note(f"{cases.path} names {count(len(missing), 'slide')} that cannot be found: {some(missing)}.")
         left_out = [slide.name for slide in without_case if slide.name in inputs and slide.name not in origins]
-        if left_out:
-            progress.note(
-                f"{cases.path} has no row for {count(len(left_out), 'slide')}: {some(left_out)}. "
-                "A slide with no case counts towards no stage."
-            )
+        _note_gaps(cases.path, missing, left_out, progress)
 
-    origins |= dict.fromkeys(_made_up_for(results, origins))
-    rows = (
-        Summary(slide=name, status="pending", source="", case=case, node=node) for name, (case, node) in waiting.items()
-    )
-    return CaseChanges(origins, tuple(rows))
+    for name in _replaced_failures(results, origins):
+        origins[name] = None
+    awaited_rows = []
+    for name, origin in waiting.items():
+        awaited_rows.append(Summary(slide=name, status="pending", source="", case=origin.case, node=origin.node))
+    return CaseChanges(origins, tuple(awaited_rows))
+
+
+def _note_gaps(table: Path, missing: Collection[str], left_out: Collection[str], progress: Progress) -> None:
+    """Tell the user of the table's rows that have no slide, and of the slides that have no row."""
+    if missing:
+        progress.note(f"{table} names {count(len(missing), 'slide')} that cannot be found: {some(missing)}.")
+    if left_out:
+        progress.note(
+            f"{table} has no row for {count(len(left_out), 'slide')}: {some(left_out)}. "
+            "A slide with no case counts towards no stage."
+        )
 
 
 def _look_up(cases: Cases, results: Sequence[SlideResult], inputs: Collection[str]) -> dict[str, str]:
@@ -90,21 +97,24 @@ def _look_up(cases: Cases, results: Sequence[SlideResult], inputs: Collection[st
                     f"{cases.path}: {written!r} fits both {name} and {listed[written]}. "
                     "Give each a row of its own, with enough of its path to tell them apart."
                 )
+    # This raises if two rows that name one slide disagree.
     first_origins: dict[str, CaseAndNode] = {}
     for written, name in listed.items():
         add_origin(first_origins, name, cases.rows[written], cases.path)
     return listed
 
 
-def _made_up_for(results: Sequence[SlideResult], origins: dict[str, CaseAndNode | None]) -> list[str]:
+def _replaced_failures(results: Sequence[SlideResult], origins: dict[str, CaseAndNode | None]) -> list[str]:
     """Failed scans with no lesion, whose files a new scan of the same node has replaced. They leave their case."""
-    current = {
-        origins.get(result.summary.slide) or (result.summary.case, result.summary.node)
-        for result in results
-        if not result.is_superseded
-    }
-    failed = [result.summary for result in results if result.is_superseded and result.summary.status != "ok"]
-    return [row.slide for row in failed if row.case and not row.lesions and (row.case, row.node) in current]
+    current_nodes = set()
+    failed = []
+    for result in results:
+        row = result.summary
+        if not result.is_superseded:
+            current_nodes.add(origins.get(row.slide) or (row.case, row.node))
+        elif row.case and row.status != "ok" and not row.lesions:
+            failed.append(row)
+    return [row.slide for row in failed if (row.case, row.node) in current_nodes]
 
 
 def _names(result: SlideResult) -> SlideNames:

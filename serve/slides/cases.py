@@ -1,4 +1,4 @@
-"""Which case and node each slide belongs to: from a table or from CAMELYON17's names, and never guessed."""
+"""Which case and node each slide belongs to: from a table or from CAMELYON17's names. It is never guessed."""
 
 import re
 from dataclasses import dataclass

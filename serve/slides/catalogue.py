@@ -1,24 +1,23 @@
 """A folder of results while a command adds to it: each file's record, and the views of them all."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from sentinode.atomic import sole_writer
 from sentinode.errors import InputError
 from sentinode.formats.slide import INDEX, STAGES, SUPERSEDED, TABLE, SlideBatch, SlideResult, Summary
 from sentinode.progress import Pace, Progress
 from sentinode.results import Output
 from sentinode.serve.slides.case_changes import case_changes
 from sentinode.serve.slides.cases import CaseAndNode, Cases, camelyon17_case
-from sentinode.serve.slides.content import glance
+from sentinode.serve.slides.content import stamped_content
 from sentinode.serve.slides.inputs import FoundSlide
 from sentinode.serve.slides.job import UNFINISHED_SCAN, SlideJob, result_files
 from sentinode.serve.slides.matching import Match, Matcher
 from sentinode.serve.slides.naming import folder_names
 from sentinode.serve.slides.settings import ScanRequest
-from sentinode.serve.slides.stored import StoredSlide, read_batch, read_results
+from sentinode.serve.slides.stored import RecordCache, StoredSlide, read_batch
 from sentinode.serve.slides.tables import write_tables
 
 WriteIndex = Callable[[Path, Sequence[StoredSlide]], object]
@@ -27,13 +26,13 @@ WriteIndex = Callable[[Path, Sequence[StoredSlide]], object]
 class Catalogue:
     """The slides' records, by name. Only the holder of the folder's lock has one."""
 
-    def __init__(self, folder: Path, index: WriteIndex | None, progress: Progress) -> None:
+    def __init__(self, folder: Path, records: RecordCache, index: WriteIndex | None, progress: Progress) -> None:
         self._folder = folder
         self._index = index
         self._progress = progress
         self._pace = Pace()
         self._batch = _read_own_batch(folder)
-        stored = read_results(folder) if SlideBatch.is_in(folder) or _has_records(folder) else []
+        stored = records.read_results(folder) if SlideBatch.is_in(folder) or _has_records(folder) else []
         self._slides = {slide.name: slide for slide in stored}
         #: Records that differ from what is on disk.
         self._unsaved = {slide.name for slide in stored if not SlideResult.is_in(slide.folder)}
@@ -44,33 +43,27 @@ class Catalogue:
         """Give each file its record, a pending one if it is new. Nothing is written until `save`."""
         matcher = Matcher(list(self._slides.values()), request)
         matches = matcher.match(slides)
-        names = {found: self._follow(found, match) for found, match in matches.items()}
-        for found in slides:
-            left = matcher.left_at(found)
-            if left is not None:
-                self._supersede(left)
-        new = [found for found in slides if found not in matches]
-        position = max((slide.result.position for slide in self._slides.values()), default=0)
-        for found, name in zip(new, folder_names(new, self._slides, self._is_free), strict=True):
-            position += 1
-            row = Summary(
-                slide=name, status="pending", source=str(found.path), model_sha256=request.settings.model_sha256
-            )
-            self._put(SlideResult(summary=row, file_name=found.name, position=position, content=glance(found)))
-            names[found] = name
-        return [
-            SlideJob(found, self._slides[names[found]], replaces=found in matches and matches[found].replaces)
-            for found in slides
-        ]
+        names = {slide: self._update_source(slide, match) for slide, match in matches.items()}
+        for slide in slides:
+            displaced = matcher.unmatched_record_at(slide)
+            if displaced is not None:
+                self._supersede(displaced)
+        names |= self._add_pending([slide for slide in slides if slide not in matches], request)
+
+        jobs = []
+        for slide in slides:
+            replaces = slide in matches and matches[slide].replaces
+            jobs.append(SlideJob(slide, self._slides[names[slide]], replaces))
+        return jobs
 
     def lost_folders(self, inputs: Sequence[FoundSlide]) -> set[FoundSlide]:
         """The inputs that are folders which slides were scanned from, and which are now out of reach."""
-        no_file = [found for found in inputs if not os.path.isfile(found.path)]  # noqa: PTH113 - it never raises
+        no_file = [slide for slide in inputs if not os.path.isfile(slide.path)]  # noqa: PTH113 - it never raises
         if not no_file:
             return set()
-        sources = (Path(slide.result.summary.source) for slide in self._slides.values())
+        sources = (Path(stored.result.summary.source) for stored in self._slides.values())
         folders = {folder for source in sources for folder in source.parents}
-        return {found for found in no_file if found.path in folders}
+        return {slide for slide in no_file if slide.path in folders}
 
     def set_cases(self, cases: Cases | None, inputs: Collection[str]) -> None:
         """Give slides their cases. `inputs` are the names of this command's slides."""
@@ -97,8 +90,8 @@ class Catalogue:
         """The slide of this name."""
         return self._slides[name]
 
-    def note(self, stored: StoredSlide) -> None:
-        """Take in a record that a job has written. The views follow soon."""
+    def take_in(self, stored: StoredSlide) -> None:
+        """Keep a record that a job has written. The views are rebuilt now and then."""
         self._slides[stored.name] = stored
         self._pace.now_and_then(self.write_views)
 
@@ -109,16 +102,28 @@ class Catalogue:
         if self._index is not None:
             self._index(self._folder, slides)
 
-    def _follow(self, found: FoundSlide, match: Match) -> str:
-        """Bring a record's idea of its file up to date, and return its name."""
+    def _add_pending(self, slides: Sequence[FoundSlide], request: ScanRequest) -> dict[FoundSlide, str]:
+        """Give each of these new slides a pending record, and return their names."""
+        names = dict(zip(slides, folder_names(slides, self._slides, self._is_free), strict=True))
+        position = max((stored.result.position for stored in self._slides.values()), default=0)
+        model_sha256 = request.settings.model_sha256
+        for slide, name in names.items():
+            position += 1
+            row = Summary(slide=name, status="pending", source=str(slide.path), model_sha256=model_sha256)
+            self._put(SlideResult(summary=row, file_name=slide.name, position=position, content=stamped_content(slide)))
+        return names
+
+    def _update_source(self, slide: FoundSlide, match: Match) -> str:
+        """Bring what a record says of its file up to date, and return the record's name."""
         result = match.stored.result
         if match.content is not None:
             result = result.model_copy(update={"content": match.content})
         if match.has_moved or match.replaces or not result.is_scanned:
-            result = result.with_row(source=str(found.path))
-        if match.has_moved and found.name != result.file_name:
-            result = result.model_copy(update={"file_name": found.name})
-            if origin := camelyon17_case(found.name):
+            result = result.with_row(source=str(slide.path))
+        if match.has_moved and slide.name != result.file_name:
+            result = result.model_copy(update={"file_name": slide.name})
+            origin = camelyon17_case(slide.name)
+            if origin is not None:
                 result = self._in_case(result, origin)
         if not result.is_scanned:
             result = result.with_row(status="pending", reason=None)
@@ -129,11 +134,12 @@ class Catalogue:
         row = result.summary
         case, node = origin or (None, None)
         if row.case is not None and row.case != case:
-            self._progress.note(f"{row.slide} is no longer in case {row.case}" + (f", but in {case}." if case else "."))
+            instead = f", but in {case}" if case else ""
+            self._progress.note(f"{row.slide} is no longer in case {row.case}{instead}.")
         return result.with_row(case=case, node=node)
 
     def _supersede(self, stored: StoredSlide) -> None:
-        """Another slide now lies at this record's path. Only a row with neither a result nor a case goes."""
+        """Another slide now lies at this record's path. The record stays, unless it has no result and no case."""
         if stored.result.is_scanned or stored.result.summary.case is not None:
             source = stored.result.summary.source
             self._put(stored.result.with_row(source=source + SUPERSEDED))
@@ -158,13 +164,6 @@ class Catalogue:
         return folder.is_dir() and not Output(folder, [SlideResult.FILE, *result_files(name)], {}, None).present
 
 
-@contextmanager
-def open_catalogue(folder: Path, index: WriteIndex | None, progress: Progress) -> Iterator[Catalogue]:
-    """Lock the folder, and read its records."""
-    with sole_writer(folder):
-        yield Catalogue(folder, index, progress)
-
-
 def _has_records(folder: Path) -> bool:
     return any(folder.glob(f"*/{SlideResult.FILE}"))
 
@@ -176,7 +175,7 @@ def _read_own_batch(folder: Path) -> SlideBatch:
     try:
         return read_batch(folder)
     except InputError as error:
-        raise InputError(f"{error} If it is not Sentinode's, it is in the way: move it, or change --out.") from None
+        raise InputError(f"{error} If it is not Sentinode's, it is in the way. Move it, or change `out=`.") from None
 
 
 def _delete_record(stored: StoredSlide) -> None:

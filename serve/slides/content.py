@@ -13,37 +13,37 @@ from sentinode.serve.slides.inputs import FoundSlide, find_slides
 _BLOCK_BYTES = 1 << 20
 
 
-def glance(found: FoundSlide) -> Content | None:
-    """What can be told without reading the slide's files, or None if they are not there."""
+def stamped_content(slide: FoundSlide) -> Content | None:
+    """The slide's stamp, size and time, without reading its files. None if they are not there."""
     try:
-        stats = [file.stat() for file in found.files]
+        stats = [file.stat() for file in slide.files]
     except OSError:
         return None
-    if not stats or not all(file.is_file() for file in found.files):
+    if not stats or not all(file.is_file() for file in slide.files):
         return None
     return Content(
-        stamp=ImageFiles([str(file.resolve()) for file in found.files]).signature(),
+        stamp=ImageFiles([str(file.resolve()) for file in slide.files]).signature(),
         size_bytes=sum(stat.st_size for stat in stats),
         modified_ns=max(stat.st_mtime_ns for stat in stats),
     )
 
 
-def identify(found: FoundSlide) -> Content | None:
+def hashed_content(slide: FoundSlide) -> Content | None:
     """The slide's content with its hashes, or None if its files cannot be read.
 
     Every byte counts. A sample would miss a repaired tile, or take one patient's glass for another's.
     """
-    content = glance(found)
+    content = stamped_content(slide)
     if content is None:
         return None
     try:
-        return content.model_copy(update={"hashes": tuple(sorted(map(_hash_of, found.files)))})
+        return content.model_copy(update={"hashes": tuple(sorted(map(_hash_of, slide.files)))})
     except OSError:
         return None
 
 
 def _hash_of(path: Path) -> str:
-    """SHA-256 would take a tenth as long as the scan."""
+    """XXH3, since SHA-256 would take a tenth as long as the whole scan."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
@@ -54,7 +54,10 @@ def begins_with(path: Path, content: Content) -> bool:
     left = content.size_bytes or 0
     try:
         with path.open("rb") as file:
-            while block := file.read(min(left, _BLOCK_BYTES)):
+            while left:
+                block = file.read(min(left, _BLOCK_BYTES))
+                if not block:
+                    return False
                 digest.update(block)
                 left -= len(block)
     except OSError:
@@ -62,35 +65,35 @@ def begins_with(path: Path, content: Content) -> bool:
     return (digest.hexdigest(),) == content.hashes
 
 
-def quickhash_of(found: FoundSlide) -> str | None:
+def quickhash_of(slide: FoundSlide) -> str | None:
     """The hash by which release 0.1.0's results know their slides."""
     import openslide
 
     try:
-        with openslide.OpenSlide(found.path) as slide:
-            return slide.properties.get(openslide.PROPERTY_NAME_QUICKHASH1)
+        with openslide.OpenSlide(slide.path) as handle:
+            return handle.properties.get(openslide.PROPERTY_NAME_QUICKHASH1)
     except (openslide.OpenSlideError, OSError, UnicodeError):
         return None
 
 
-def is_same(found: FoundSlide, content: Content) -> bool:
-    """Whether `found` is the slide that `content` was taken from."""
-    now = glance(found)
+def is_same(slide: FoundSlide, content: Content) -> bool:
+    """Whether `slide` is the slide that `content` was taken from."""
+    now = stamped_content(slide)
     if now is None:
         return False
     if now.stamp == content.stamp:
         return True
     if content.quickhash:
-        return quickhash_of(found) == content.quickhash
+        return quickhash_of(slide) == content.quickhash
     if now.size_bytes != content.size_bytes:
         return False
-    now = identify(found)
+    now = hashed_content(slide)
     return now is not None and now.hashes == content.hashes
 
 
 def is_at(path: Path, content: Content) -> bool:
     """Whether the slide that `content` was taken from lies at `path`."""
     try:
-        return path.is_file() and any(is_same(found, content) for found in find_slides(path))
+        return path.is_file() and any(is_same(slide, content) for slide in find_slides(path))
     except (InputError, OSError):
         return False

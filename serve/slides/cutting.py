@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 import shapely
-from PIL import Image
 from pydantic import Field
 
 from sentinode.arrays import Floats, Ints, Mask
-from sentinode.atomic import replacing, sole_writer
+from sentinode.atomic import sole_writer
 from sentinode.data.layouts import PCAM_SIDE, PCAM_SPACING_UM
 from sentinode.errors import InputError, Refusal
 from sentinode.formats.slide import GROUPS, MAX_SPACING_UM, MIN_SPACING_UM, Extraction
@@ -22,15 +21,16 @@ from sentinode.images import MAX_PATCH_SIDE, PatchShape
 from sentinode.machine import usable_cores
 from sentinode.ordered import in_order
 from sentinode.progress import Progress
-from sentinode.quality import describe
 from sentinode.results import Claim, Output
+from sentinode.serve.slides.patch_files import delete_unfinished, write_patches
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box, Slide
 from sentinode.serve.slides.tissue import Thumbnail
 from sentinode.tables import write_table
 
 CLASSES = ("normal", "tumour")
-_MIN_TISSUE_SHARE = 0.05
+# 64 patches of 96 px.
+_PIXELS_AT_ONCE = 600_000
 _BOXES_AT_ONCE = 100_000
 
 
@@ -60,7 +60,7 @@ class Labels:
 
 @dataclass(frozen=True)
 class LabelledSlide:
-    """A slide to cut. Both functions may raise `InputError` with the rest of a sentence about the file."""
+    """A slide to cut. Both functions may raise `InputError` with a message that follows the file's name."""
 
     source: str
     #: What changes when the slide or its labels do.
@@ -83,7 +83,9 @@ def cut_slides(
     """Write class folders and `groups.csv`. Run again with the same slides and labels, it continues."""
     made_with = cutting.model_dump() | {"inputs": {name: slide.made_with for name, slide in slides.items()}}
     record = Extraction(made_with=made_with, spacing_um=cutting.patch_spacing_um, slides=tuple(slides))
-    refused, counts, groups = [], {}, []
+    refused = []
+    counts = {}
+    groups = []
     with sole_writer(out):
         _claim(out, record, overwrite)
         for name, labelled in slides.items():
@@ -104,7 +106,7 @@ def cut_slides(
 
 
 def _claim(out: Path, record: Extraction, overwrite: bool) -> None:
-    """Record what is about to be cut, having deleted the patches of other settings, and no file that is not ours."""
+    """Record what is about to be cut. Our own patches of other settings are deleted first."""
     earlier = Extraction.read(out) if Extraction.is_in(out) else None
     claim = None if earlier is None else Claim(earlier.made_with)
     slide_folders = [f"{label}/{name}" for label in CLASSES for name in record.slides]
@@ -127,57 +129,61 @@ def _delete_patches(out: Path, slide_names: set[str]) -> None:
 def _cut(slide: Slide, labels: Labels, cutting: Cutting, folders: list[Path], progress: Progress) -> list[list[str]]:
     """Write a seeded sample of each class into its folder, and return the ids."""
     slide.check_resolves(cutting.patch_spacing_um)
-    size, stride, threads = cutting.size, cutting.stride, usable_cores()
+    size = cutting.size
+    stride = cutting.stride
+    threads = usable_cores()
     plane = Plane(slide, cutting.patch_spacing_um)
     grid = plane.grid(PatchShape(size, size), stride)
     on_tissue = Thumbnail(plane, threads, progress).windows_on_tissue(grid)
-    columns_and_rows = np.argwhere(on_tissue)[:, ::-1]
-    if not len(columns_and_rows):
+    rows, columns = np.nonzero(on_tissue)
+    if not len(rows):
         raise InputError("shows no tissue.")
-    centres = grid.to_level0(columns_and_rows)
+    centres = grid.to_level0(np.column_stack([columns, rows]))
 
-    def write(folder: Path, number: int) -> str | None:
-        x, y = centres[number].round().astype(int)
-        path = folder / f"{folder.name}_x{x}_y{y}.png"
-        if not path.exists():
-            column, row = columns_and_rows[number].tolist()
-            pixels, holes = plane.read(Box(column * stride, row * stride, size, size))
-            if holes or describe(pixels[np.newaxis])[0, 0] < _MIN_TISSUE_SHARE:
-                return None
-            with replacing(path) as scratch:
-                Image.fromarray(pixels).save(scratch, "PNG", compress_level=1)
-        return path.stem
+    def write(folder: Path, numbers: Ints) -> list[str]:
+        boxes = {}
+        for number in numbers.tolist():
+            x, y = centres[number].round().astype(int)
+            path = folder / f"{folder.name}_x{x}_y{y}.png"
+            boxes[path] = Box(int(columns[number]) * stride, int(rows[number]) * stride, size, size)
+        return [path.stem for path in write_patches(plane, boxes)]
 
     ids_by_class = []
-    for folder, waiting in zip(folders, _candidates(centres, plane.step_level0 * size, labels), strict=True):
+    candidates = _candidates(centres, plane.step_level0 * size, labels)
+    group_size = max(1, _PIXELS_AT_ONCE // size**2)
+    for folder, waiting in zip(folders, candidates, strict=True):
+        delete_unfinished(folder)
         ids: list[str] = []
         # A patch of glass is dropped, and the next takes its place.
         while len(waiting) and len(ids) < cutting.per_class:
             lacking = cutting.per_class - len(ids)
-            chosen = np.sort(waiting[:lacking]).tolist()
+            chosen = np.sort(waiting[:lacking])
             waiting = waiting[lacking:]
-            for done, id_ in enumerate(in_order(partial(write, folder), chosen, threads), 1):
-                if id_ is not None:
-                    ids.append(id_)
-                progress.update(f"Cutting {folder.name}", done, len(chosen))
+            groups = [chosen[start : start + group_size] for start in range(0, len(chosen), group_size)]
+            for done, written in enumerate(in_order(partial(write, folder), groups, threads), 1):
+                ids += written
+                progress.update(f"Cutting {folder.name}", done, len(groups))
         ids_by_class.append(ids)
     return ids_by_class
 
 
 def _candidates(centres: Floats, patch_level0: Floats, labels: Labels) -> tuple[Ints, Ints]:
     """The numbers of the normal patches and of the tumour patches, in the order in which to take them."""
-    # Short of a third by a hair, so that an outline which only touches the centre's edge does not count.
+    # Just under a third, so that an outline which only touches the centre's edge does not count.
     is_tumour = _touching(labels.tumour, centres, patch_level0 / 6 - 1e-3)
     may_be_normal = ~is_tumour & ~_touching(labels.may_be_tumour, centres, patch_level0 / 2)
     shapely.prepare(labels.normal)
     is_named_normal = shapely.intersects_xy(labels.normal, centres)
 
     order = np.random.default_rng(0).permutation(len(centres))
-    normal = order[(may_be_normal & is_named_normal)[order]]
+
+    def shuffled(chosen: Mask) -> Ints:
+        return order[chosen[order]]
+
+    normal = shuffled(may_be_normal & is_named_normal)
     if labels.rest_is_normal:
-        rest = order[(may_be_normal & ~is_named_normal)[order]]
-        normal = np.concatenate([normal, rest])
-    return normal, order[is_tumour[order]]
+        normal = np.concatenate([normal, shuffled(may_be_normal & ~is_named_normal)])
+    return normal, shuffled(is_tumour)
 
 
 def _touching(shape: shapely.Geometry, centres: Floats, reach: Floats) -> Mask:
@@ -188,6 +194,8 @@ def _touching(shape: shapely.Geometry, centres: Floats, reach: Floats) -> Mask:
     shapely.prepare(shape)
     for start in range(0, len(centres), _BOXES_AT_ONCE):
         part = slice(start, start + _BOXES_AT_ONCE)
-        boxes = shapely.box(*(centres[part] - reach).T, *(centres[part] + reach).T)
+        left, top = (centres[part] - reach).T
+        right, bottom = (centres[part] + reach).T
+        boxes = shapely.box(left, top, right, bottom)
         touching[part] = shapely.intersects(shape, boxes)
     return touching

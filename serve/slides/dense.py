@@ -6,12 +6,14 @@ from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.formats.bundle import Manifest
 from sentinode.serve.cache import dense_shape, open_engine
 from sentinode.serve.predictor import Predictor
+from sentinode.serve.slides.readers.interface import WHITE
 
 
 def can_run_densely(manifest: Manifest, stride: int) -> bool:
     """Whether the graph gives windows at this stride, and they overlap, so that there is work to share."""
-    overlap = stride < min(manifest.data.height, manifest.data.width)
-    return manifest.dense_stride is not None and stride % manifest.dense_stride == 0 and overlap
+    if manifest.dense_stride is None or stride % manifest.dense_stride != 0:
+        return False
+    return stride < min(manifest.data.height, manifest.data.width)
 
 
 class DenseEngine:
@@ -38,7 +40,7 @@ class DenseEngine:
         height, width, _ = region.shape
         with self.engine.lane() as lane:
             lane.pixels[0, :height, :width] = region
-            lane.pixels[0, height:] = 255
-            lane.pixels[0, :, width:] = 255
+            lane.pixels[0, height:] = WHITE
+            lane.pixels[0, :, width:] = WHITE
             logits = lane.run(1).reshape(*self._map_shape, -1)
         return np.asarray(logits[tops // self._step, lefts // self._step])

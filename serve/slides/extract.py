@@ -8,18 +8,18 @@ import shapely
 
 from sentinode.atomic import sha256_of
 from sentinode.data.layouts import PCAM_SIDE
-from sentinode.errors import InputError, some
+from sentinode.errors import InputError
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.slides.annotations import Annotations
-from sentinode.serve.slides.content import glance
+from sentinode.serve.slides.content import stamped_content
 from sentinode.serve.slides.cutting import Cutting, Extracted, LabelledSlide, Labels, cut_slides
-from sentinode.serve.slides.inputs import find_slides
+from sentinode.serve.slides.inputs import find_some_slides
 from sentinode.serve.slides.naming import folder_names
 from sentinode.serve.slides.reader import Slide, check_spacing
 
 
 def extract_patches(
-    slides: Sequence[str | Path],
+    slides: str | Path | Sequence[str | Path],
     annotations: str | Path,
     out: str | Path,
     *,
@@ -37,21 +37,19 @@ def extract_patches(
     progress: Progress = SILENT,
 ) -> Extracted:
     """Write class folders and `groups.csv`. A patch is tumour if any of its centre third is, as in PatchCamelyon."""
-    check_spacing("--mpp", spacing_um)
+    check_spacing("spacing_um", spacing_um)
     cutting = Cutting.checked(
         patch_spacing_um=patch_spacing_um, size=size, stride=size if stride is None else stride, per_class=per_class
     )
-    found = find_slides(slides, progress)
-    if not found:
-        raise InputError(f"No slide was found in {some(slides)}. Name slide files, or a folder that has them.")
-    by_name = dict(zip(folder_names(found), found, strict=True))
+    inputs = find_some_slides(slides, progress)
+    by_name = dict(zip(folder_names(inputs), inputs, strict=True))
     marks = Annotations(annotations, tumour, not_tumour)
     sources = {name: slide.path for name, slide in by_name.items()}
     files, _ = marks.match(sources, progress, ignore_unmatched=ignore_unmatched_annotations)
 
     labelled = {}
     for name, slide in by_name.items():
-        content = glance(slide)
+        content = stamped_content(slide)
         file = files.get(name)
         labelled[name] = LabelledSlide(
             source=str(slide.path),
@@ -70,7 +68,7 @@ def extract_patches(
 def _labels(marks: Annotations, file: Path | None, unannotated_are_normal: bool, slide: Slide) -> Labels:
     if file is None:
         if not unannotated_are_normal:
-            raise InputError("has no annotation file. If it has no tumour, pass --unannotated-are-normal.")
+            raise InputError("has no annotation file. If it has no tumour, pass `unannotated_are_normal=True`.")
         return Labels(shapely.Polygon(), rest_is_normal=True)
     try:
         return Labels(marks.tumour(file, slide.bounds), rest_is_normal=True)

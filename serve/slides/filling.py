@@ -19,8 +19,11 @@ from sentinode.serve.slides.windows import WindowScorer
 # Even a scan of few windows may spend this much work on measuring what it found.
 _LEAST_MULTIPLY_ADDS = 3e11
 _LEAST_BLOCKS = 4
+# Below that of any region, whose cells each add at least 1.
+_LOW_PEAK_PRIORITY = 0.5
 # One run of the dense engine scores a block, for the price of about this many separate windows.
-_DENSE_BLOCK_CELLS, _DENSE_BLOCK_WINDOWS = 16, 64
+_DENSE_BLOCK_CELLS = 16
+_DENSE_BLOCK_WINDOWS = 64
 _BLOCK_CELLS = 8
 
 
@@ -35,7 +38,7 @@ def fill_in(
     block_windows = _DENSE_BLOCK_WINDOWS if scorer.is_dense else side**2
     windows = max(SHARE_OF_SCAN * windows_scanned, _LEAST_MULTIPLY_ADDS / scorer.predictor.manifest.multiply_adds)
     blocks_left = max(_LEAST_BLOCKS, int(windows / block_windows))
-    # Between windows that all score high, the scan is taken at its word.
+    # Between windows that all score high, the interpolated scores will do.
     reach = 2 * math.ceil(stride / MEASURING_STRIDE) + 1
     surely_inside = ndimage.minimum_filter(scores.odds > 0, reach, mode="constant")
     filled = np.zeros(scores.odds.shape, bool)
@@ -44,7 +47,8 @@ def fill_in(
         rows, columns = np.mgrid[block] * MEASURING_STRIDE
         logits, quality = score_windows(scorer, plane, rows.ravel(), columns.ravel())
         odds = np.full(len(logits), np.nan, np.float32)
-        judged = (quality == Quality.OK) & ~beside_blur(quality.reshape(rows.shape), scorer).ravel()
+        is_beside_blur = beside_blur(quality.reshape(rows.shape), scorer).ravel()
+        judged = (quality == Quality.OK) & ~is_beside_blur
         odds[judged] = log_odds(logits[judged], positive)
         return odds.reshape(rows.shape)
 
@@ -52,7 +56,8 @@ def fill_in(
         wanted = _wanted_blocks(scores, filled | surely_inside, side, with_low_peaks=not filled.any())
         blocks = wanted[:blocks_left]
         if not blocks:
-            return filled, not wanted
+            all_measured = not wanted
+            return filled, all_measured
         for block, odds in zip(blocks, in_order(score, blocks, scorer.threads), strict=True):
             scores.odds[block] = odds
             filled[block] = True
@@ -63,10 +68,12 @@ def _wanted_blocks(scores: ScoreMap, known: Mask, side: int, *, with_low_peaks: 
     """The blocks that have an unknown cell in or beside a region, those of the strongest regions first."""
     regions = Regions(scores)
     inside = regions.numbers > 0
-    strengths = np.bincount(regions.numbers[inside], regions.smooth[inside] + 1, minlength=1).astype(np.float32)
-    priority = ndimage.maximum_filter(strengths[regions.numbers], 5)
+    strength_by_region = np.bincount(regions.numbers[inside], weights=regions.smooth[inside] + 1, minlength=1)
+    strengths = strength_by_region.astype(np.float32)[regions.numbers]
+    # The cells beside a region share its priority.
+    priority = ndimage.maximum_filter(strengths, 5)
     if with_low_peaks:
-        priority.flat[regions.low_peaks(MIN_SPOTS - regions.count, ())] = 0.5
+        priority.flat[regions.low_peaks(MIN_SPOTS - regions.count, ())] = _LOW_PEAK_PRIORITY
     priority[known] = 0
 
     rows, columns = np.nonzero(priority)

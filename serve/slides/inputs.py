@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sentinode.data.files import walk
+from sentinode.errors import InputError, some
 from sentinode.formats.slide import HEAT_MAP, OVERVIEW, SlideResult
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.slides.readers import (
     DICOM_SUFFIXES,
     FLAT_SUFFIXES,
     HEAD_BYTES,
+    PACKED_SUFFIXES,
     PYRAMID_SUFFIXES,
     UNSUPPORTED_FORMATS,
     is_dicom,
@@ -35,8 +37,8 @@ _SUFFIX = re.compile(r"(\.ome)?(" + "|".join(map(re.escape, _SUFFIXES)) + ")$", 
 _PHOTOGRAPH = re.compile(r"(^|[\W_])(label|macro|overview|preview|thumb|thumbnail)$", re.IGNORECASE)
 # What scanners and archives call a series' files: 0, IM000001, level_2, or a UID.
 _EXPORTED_NAME = re.compile(r"(i|im|img|image|dcm|instance|level|volume)?[\d._-]*", re.IGNORECASE)
-# Compressed whole, a slide cannot be read in place. It is listed so as to be refused aloud.
-_PACKED = tuple(suffix + packing for suffix in (*PYRAMID_SUFFIXES, ".dcm") for packing in (".gz", ".zip", ".7z"))
+# Compressed whole, a slide cannot be read in place. It counts as one, so that it gets a refused row.
+_PACKED = tuple(suffix + packing for suffix in (*PYRAMID_SUFFIXES, ".dcm") for packing in PACKED_SUFFIXES)
 _MAX_INDEX_BYTES = 1 << 20
 
 
@@ -55,21 +57,34 @@ class FoundSlide:
 def find_slides(
     paths: str | Path | Sequence[str | Path], progress: Progress = SILENT, *, exclude: Path | None = None
 ) -> list[FoundSlide]:
-    """Each slide once. A file is taken as it is, so that a wrong one is refused aloud; a folder is searched.
+    """Each slide once. A folder is searched. A named file always counts, so that a wrong one gets a refused row.
 
     `exclude` is the results folder. The pictures in its subfolders are our own.
     """
-    named = [paths] if isinstance(paths, str | Path) else paths
     by_target: dict[str, FoundSlide] = {}
     real_folders: dict[Path, str] = {}
-    for path in (Path(os.path.abspath(path)) for path in named):  # noqa: PTH100 - keeps links' names
+    for named_path in list_of_paths(paths):
+        path = Path(os.path.abspath(named_path))  # noqa: PTH100 - keeps links' names
         is_folder = os.path.isdir(path) and path.suffix != ".zarr"  # noqa: PTH112 - a Path raises if it may not look
-        for slide in _slides_under(path, exclude, progress) if is_folder else [_named_slide(path)]:
+        slides = _slides_under(path, exclude, progress) if is_folder else [_named_slide(path)]
+        for slide in slides:
             target = _real_path(slide.path, real_folders)
             # The file's own name outranks a link's.
             if target not in by_target or target == str(slide.path):
                 by_target[target] = slide
     return list(by_target.values())
+
+
+def find_some_slides(
+    paths: str | Path | Sequence[str | Path], progress: Progress, *, exclude: Path | None = None
+) -> list[FoundSlide]:
+    """As `find_slides`, but it raises if there is none."""
+    slides = find_slides(paths, progress, exclude=exclude)
+    if not slides:
+        raise InputError(
+            f"No slide was found in {some(list_of_paths(paths))}. Name slide files, or a folder that has them."
+        )
+    return slides
 
 
 def slide_name(file_name: str) -> str:
@@ -80,6 +95,11 @@ def slide_name(file_name: str) -> str:
 def folded(name: str) -> str:
     """The name as file systems that ignore case and the spelling of accents see it."""
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def list_of_paths(paths: str | Path | Sequence[str | Path]) -> list[str | Path]:
+    """One path, or several, as a list."""
+    return [paths] if isinstance(paths, str | Path) else list(paths)
 
 
 def _real_path(path: Path, real_folders: dict[Path, str]) -> str:
@@ -126,10 +146,11 @@ def _parts_of(path: Path) -> list[Path]:
 
 
 def _slides_under(root: Path, results: Path | None, progress: Progress) -> Iterator[FoundSlide]:
-    ours = os.path.realpath(results) + os.sep if results else None
-    if ours and (os.path.realpath(root) + os.sep).startswith(ours):
+    results_prefix = os.path.realpath(results) + os.sep if results else None
+    if results_prefix and (os.path.realpath(root) + os.sep).startswith(results_prefix):
         # The user keeps slides among the results, so only pictures with our names are ours.
-        ours = None
+        results_prefix = None
+    # The files that belong to a slide which another file stands for.
     parts: set[Path] = set()
     photographs = []
     for listing in walk(root, enter=lambda folder: not folder.endswith(".zarr")):
@@ -145,7 +166,7 @@ def _slides_under(root: Path, results: Path | None, progress: Progress) -> Itera
                 continue
             if not _is_flat(slide):
                 yield slide
-            elif _is_result(slide.path, ours):
+            elif _is_result(slide.path, results_prefix):
                 continue
             elif has_pyramids and _PHOTOGRAPH.search(slide.name):
                 photographs.append(slide.path)
@@ -157,7 +178,8 @@ def _slides_under(root: Path, results: Path | None, progress: Progress) -> Itera
 
 def _slides_among(folder: Path, files: list[os.DirEntry[str]]) -> list[FoundSlide]:
     """The slides directly in a folder, by name."""
-    slides, maybe_dicom = [], []
+    slides = []
+    maybe_dicom = []
     for entry in files:
         if may_be_dicom(entry.name):
             maybe_dicom.append(folder / entry.name)
@@ -191,9 +213,9 @@ def _is_flat(slide: FoundSlide) -> bool:
     return slide.path.name.lower().endswith(FLAT_SUFFIXES)
 
 
-def _is_result(picture: Path, results: str | None) -> bool:
+def _is_result(picture: Path, results_prefix: str | None) -> bool:
     """Whether a scan drew this picture, for these results or for earlier ones."""
     # A result that was replaced lies in a subfolder of the slide's.
     if picture.name in (HEAT_MAP, OVERVIEW) and any(map(SlideResult.is_in, picture.parents[:2])):
         return True
-    return results is not None and os.path.realpath(picture.parent).startswith(results)
+    return results_prefix is not None and os.path.realpath(picture.parent).startswith(results_prefix)

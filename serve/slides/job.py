@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ from sentinode.formats.slide import (
     Summary,
 )
 from sentinode.results import Claim, Output
-from sentinode.serve.slides.content import glance, identify
+from sentinode.serve.slides.content import hashed_content, stamped_content
 from sentinode.serve.slides.findings import interpret
 from sentinode.serve.slides.inputs import FoundSlide
 from sentinode.serve.slides.outputs import output_files, write_outputs
@@ -33,7 +34,7 @@ from sentinode.serve.slides.reader import Slide
 from sentinode.serve.slides.scan import Scan
 from sentinode.serve.slides.scanner import Scanner, Scored
 from sentinode.serve.slides.settings import ScanRequest, default_threshold
-from sentinode.serve.slides.staging import commit, keep_a_copy, new_draft, settle
+from sentinode.serve.slides.staging import commit, finish_commit, keep_a_copy, new_draft
 from sentinode.serve.slides.stored import StoredSlide
 from sentinode.serve.slides.verdict import missed_by_cause, summarise
 
@@ -45,9 +46,9 @@ _LOCK_WAIT_S = 30
 
 @dataclass(frozen=True)
 class SlideJob:
-    """A file, and the record that is its own."""
+    """A slide to scan, and its record."""
 
-    found: FoundSlide
+    input: FoundSlide
     stored: StoredSlide
     #: Whether the file is a new version of the slide that the record has, and is to take its place.
     replaces: bool = False
@@ -66,23 +67,34 @@ class Outcome:
         """What the caller is told of this input."""
         if self.kept_because is None:
             return self.stored.result.summary
-        return _bare_row(self.stored.result.summary, status="refused", reason=self.kept_because)
+        return _fresh_row(self.stored.result.summary, status="refused", reason=self.kept_because)
+
+
+class _Work(Enum):
+    """The first step that a stored result needs again."""
+
+    NOTHING = auto()
+    INTERPRET = auto()
+    SCORE = auto()
 
 
 def result_files(name: str, *, with_report: bool = True) -> list[str]:
     """All that a scanned slide has, apart from its record."""
-    return [SCAN, OVERVIEW, *output_files(name), *([HEAT_MAP, REPORT] if with_report else [])]
+    names = [SCAN, OVERVIEW, *output_files(name)]
+    if with_report:
+        names += [HEAT_MAP, REPORT]
+    return names
 
 
 def run_job(job: SlideJob, request: ScanRequest, scanner: Scanner) -> Outcome:
-    """Bring the slide's folder up to date. What is wrong with the slide ends up in the outcome."""
+    """Bring the slide's folder up to date. A fault of the slide is not raised, but told in the outcome."""
     try:
         with sole_writer(job.stored.folder, _LOCK_WAIT_S):
-            settle(job.stored)
+            finish_commit(job.stored)
             try:
                 return Outcome(_update(job, request, scanner))
             except (InputError, UsageError) as error:
-                settle(job.stored)
+                finish_commit(job.stored)
                 return refuse(job, str(error))
     except PermissionError as error:
         return Outcome(job.stored, f"was not scanned: {error.filename} may not be written.")
@@ -93,14 +105,14 @@ def refuse(job: SlideJob, reason: str) -> Outcome:
     stored = job.stored
     if stored.result.is_scanned:
         return Outcome(stored, f"{reason} The earlier result stands.")
-    row = _bare_row(stored.result.summary, status="refused", reason=reason)
+    row = _fresh_row(stored.result.summary, status="refused", reason=reason)
     result = stored.result.model_copy(update={"summary": row})
     result.write(stored.folder)
     return Outcome(StoredSlide(stored.folder, result))
 
 
 @contextmanager
-def _refusing_surprises() -> Iterator[None]:
+def _decoder_errors_as_refusals() -> Iterator[None]:
     """Decoders raise errors of any kind for a damaged header, and one such file must not stop the others."""
     try:
         yield
@@ -111,59 +123,65 @@ def _refusing_surprises() -> Iterator[None]:
 
 
 def _update(job: SlideJob, request: ScanRequest, scanner: Scanner) -> StoredSlide:
-    before = job.stored.result
-    has_result = before.is_scanned and not job.replaces
+    has_result = job.stored.result.is_scanned and not job.replaces
     try:
-        with _refusing_surprises():
-            slide = Slide(job.found.path, request.spacing_um, force_spacing=request.force_spacing)
+        with _decoder_errors_as_refusals():
+            slide = Slide(job.input.path, request.spacing_um, force_spacing=request.force_spacing)
     except InputError as error:
         if not has_result:
             raise
-        scanner.progress.note(f"{job.found.path} {error} Its result stands.")
-        return _bring_up_to_date(job, request, scanner, None, str(error))
+        scanner.progress.note(f"{job.input.path} {error} Its result stands.")
+        work = _work_left(job.stored, request, scanner, None)
+        if work is _Work.SCORE:
+            raise
+        return _do(work, job, request, scanner, None)
     with slide:
-        if has_result:
-            return _bring_up_to_date(job, request, scanner, slide, "")
-        return _make_result(job, request, scanner, slide, keep_files=False)
+        if not has_result:
+            return _make_result(job, request, scanner, slide, keep_files=False)
+        return _do(_work_left(job.stored, request, scanner, slide), job, request, scanner, slide)
 
 
-def _bring_up_to_date(
-    job: SlideJob, request: ScanRequest, scanner: Scanner, slide: Slide | None, why_no_slide: str
-) -> StoredSlide:
-    """For a slide that has a result: leave it, complete it, or with `overwrite` make it again."""
-    stored = job.stored
+def _do(work: _Work, job: SlideJob, request: ScanRequest, scanner: Scanner, slide: Slide | None) -> StoredSlide:
+    if work is _Work.NOTHING:
+        return job.stored
+    to_score = slide if work is _Work.SCORE else None
+    return _make_result(job, request, scanner, to_score, keep_files=not request.overwrite)
+
+
+def _work_left(stored: StoredSlide, request: ScanRequest, scanner: Scanner, slide: Slide | None) -> _Work:
+    """For a slide that has a result. `slide` is None if its file cannot be opened."""
     output = _output(stored, request, scanner, slide)
     try:
         output.check_same(request.overwrite)
     except InputError as error:
         raise InputError(f"was not scanned again: {error}") from None
-    is_version_1 = not stored.result.quality_checked
-    can_retry = slide is not None and "unreadable" in stored.result.missed_mm2
-    if is_version_1 and not request.overwrite and not can_retry:
-        return stored
-    if output.is_done and not (request.overwrite and (is_version_1 or output.edited)):
-        return stored
 
-    scores_stand = set(output.differences) <= {"rule"} and not is_version_1
-    sound = set(output.present) - set(output.edited)
-    scores_stand &= {stored.folder / SCAN, stored.folder / OVERVIEW} <= sound
-    if slide is None and not scores_stand:
-        raise InputError(why_no_slide)
-    if scores_stand and not can_retry:
-        slide = None
-    return _make_result(job, request, scanner, slide, keep_files=not request.overwrite)
+    # What could not be read is tried again: the fault may have been the network's.
+    if slide is not None and "unreadable" in stored.result.missed_mm2:
+        return _Work.SCORE
+    is_version_1 = not stored.result.quality_checked
+    if is_version_1:
+        return _Work.SCORE if request.overwrite else _Work.NOTHING
+    must_undo_edits = request.overwrite and output.edited
+    if output.is_done and not must_undo_edits:
+        return _Work.NOTHING
+
+    only_rule_differs = set(output.differences) <= {"rule"}
+    intact_files = set(output.present) - set(output.edited)
+    scores_are_intact = {stored.folder / SCAN, stored.folder / OVERVIEW} <= intact_files
+    return _Work.INTERPRET if only_rule_differs and scores_are_intact else _Work.SCORE
 
 
 def _output(stored: StoredSlide, request: ScanRequest, scanner: Scanner, slide: Slide | None) -> Output:
     """The result that is asked for, beside the one that is there."""
     result = stored.result
-    had = _made_with(stored.settings, result.engine, stored.grid.spacing_um)
-    wanted = _made_with(request.settings, scanner.engine, slide.spacing_um if slide else stored.grid.spacing_um)
+    spacing_um = stored.grid.spacing_um if slide is None else slide.spacing_um
+    wanted = _made_with(request.settings, scanner.engine, spacing_um)
+    made_with = _made_with(stored.settings, result.engine, stored.grid.spacing_um)
     if not result.quality_checked:
-        # Release 0.1.0's rule was another, and took the bundle's threshold as it was. New defaults are nobody's choice.
-        had["rule"] = LesionRule(threshold=default_threshold(stored.settings.rule.threshold)).model_dump()
-    # What could not be read is tried again: the fault may have been the network's.
-    claim = Claim(had, result.files, finished="unreadable" not in result.missed_mm2)
+        # Release 0.1.0 had another rule. Its default counts as today's, since the user did not ask for a change.
+        made_with["rule"] = LesionRule(threshold=default_threshold(stored.settings.rule.threshold)).model_dump()
+    claim = Claim(made_with, result.files, finished="unreadable" not in result.missed_mm2)
     return Output(stored.folder, result_files(stored.name, with_report=request.report is not None), wanted, claim)
 
 
@@ -195,13 +213,14 @@ def _make_result(
     else:
         content, scored = _new_scores(job, scanner, slide, draft)
     result = _interpret(job, request.settings, content, scored, draft)
-    if keep_files and result.result_id == stored.result.result_id:
+    is_same_result = keep_files and result.result_id == stored.result.result_id
+    if is_same_result:
         result = stored.result
     elif keep_files:
-        Output(stored.folder, stored.result.files, {}, Claim({}, stored.result.files)).check_replaceable(False)
+        _check_nothing_edited(stored)
     if request.report is not None:
         request.report(StoredSlide(draft, result))
-    if result is stored.result:
+    if is_same_result:
         for path in list(draft.iterdir()):
             if (stored.folder / path.name).exists():
                 path.unlink()
@@ -213,6 +232,11 @@ def _make_result(
     for warning in result.summary.warnings:
         scanner.progress.note(f"{stored.name}: {warning}")
     return committed
+
+
+def _check_nothing_edited(stored: StoredSlide) -> None:
+    hashes = stored.result.files
+    Output(stored.folder, hashes, {}, Claim({}, hashes)).check_replaceable(overwrite=False)
 
 
 def _check_nothing_in_the_way(stored: StoredSlide, request: ScanRequest) -> None:
@@ -234,28 +258,31 @@ def _stored_scores(stored: StoredSlide, draft: Path) -> tuple[Content, Scored]:
 
 def _new_scores(job: SlideJob, scanner: Scanner, slide: Slide, draft: Path) -> tuple[Content, Scored]:
     stored = job.stored
-    before = glance(job.found)
+    before = stamped_content(job.input)
     if before is None:
         raise InputError("went out of reach as its scan began. Run again once it is back.")
     earlier = [stored.folder / UNFINISHED_SCAN, stored.folder / SCAN]
     # Hashing mostly waits for the disk, so it runs beside the scan.
-    with ThreadPoolExecutor(1) as pool, _refusing_surprises():
-        hashing = pool.submit(identify, job.found)
+    with ThreadPoolExecutor(1) as pool, _decoder_errors_as_refusals():
+        hashing = pool.submit(hashed_content, job.input)
         scored = scanner.score(slide, before.stamp, stored.name, draft, earlier)
     content = hashing.result()
     if content is None:
         raise InputError("cannot be read to its end. Check its disk, and run again.")
-    after = glance(job.found)
+    after = stamped_content(job.input)
     changed = after is None or after.stamp != before.stamp
-    known = stored.result.content if stored.result.is_scanned and not job.replaces else None
-    if changed or (known is not None and known.hashes and known.hashes != content.hashes):
+    known = stored.result.content
+    if stored.result.is_scanned and not job.replaces and known is not None and known.hashes:
+        changed = changed or known.hashes != content.hashes
+    if changed:
         raise InputError("changed while it was being scanned. Run again once it is whole.")
     return content, scored
 
 
 def _interpret(job: SlideJob, settings: ScanSettings, content: Content, scored: Scored, draft: Path) -> SlideResult:
     """The record for the scores in `draft`, whose tables are written there."""
-    before, grid = job.stored.result, scored.grid
+    before = job.stored.result
+    grid = scored.grid
     scan = Scan.read(draft / SCAN)
     findings = interpret(scan.score_map(grid, settings.positive), settings.rule)
     write_outputs(draft, job.stored.name, scan, grid, settings.positive, findings)
@@ -263,7 +290,7 @@ def _interpret(job: SlideJob, settings: ScanSettings, content: Content, scored: 
     identity = [content.sha256, _made_with(settings, scored.engine, grid.spacing_um), cells, repr(findings.spots)]
     scanned_at = datetime.now().astimezone().isoformat(timespec="seconds")
     return SlideResult(
-        summary=_bare_row(before.summary, **cells, model_sha256=settings.model_sha256, scanned_at=scanned_at),
+        summary=_fresh_row(before.summary, **cells, model_sha256=settings.model_sha256, scanned_at=scanned_at),
         file_name=before.file_name,
         position=before.position,
         content=content,
@@ -279,7 +306,7 @@ def _interpret(job: SlideJob, settings: ScanSettings, content: Content, scored: 
     )
 
 
-def _bare_row(row: Summary, **cells: object) -> Summary:
+def _fresh_row(row: Summary, **cells: object) -> Summary:
     """A row for the same slide, with these cells and nothing of its earlier result."""
     kept = row.model_dump(include={"slide", "source", "case", "node", "model_sha256"})
     return Summary.model_validate(kept | cells)

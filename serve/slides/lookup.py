@@ -42,19 +42,23 @@ def look_up_slides(written_names: Iterable[str], slides: Sequence[NamedSlide], t
     A name may be the slide's name in the results, its file's name, or the end of its path, with or without an
     extension, in either case. One that fits two slides is an error.
     """
-    index: dict[str, dict[str, NamedSlide]] = defaultdict(dict)
+    written_names = list(written_names)
+    if not written_names:
+        return {}
+    slides_by_key: dict[str, dict[str, NamedSlide]] = defaultdict(dict)
     for slide in slides:
         for key in _keys_of(slide):
-            index[key][slide.name] = slide
-    fitting = {written: dict(index.get(_key(written), {})) for written in written_names}
-    surely_named = {next(iter(fits)) for fits in fitting.values() if len(fits) == 1}
+            slides_by_key[key][slide.name] = slide
+    fitting = {written: slides_by_key.get(_key(written), {}) for written in written_names}
+    surely_named = {name for fits in fitting.values() if len(fits) == 1 for name in fits}
 
     names = {}
     for written, fits in fitting.items():
         if not fits:
             # The slide may have been converted to another format since the table was made.
-            fits = index.get(_EXTENSION.sub("", _key(written)), {})
-            fits = {name: slide for name, slide in fits.items() if name not in surely_named}
+            without_extension = _EXTENSION.sub("", _key(written))
+            converted = slides_by_key.get(without_extension, {})
+            fits = {name: slide for name, slide in converted.items() if name not in surely_named}
         elif written in fits and set(fits) - {written} <= surely_named:
             # The table uses the names in the results, and the others that share this file name have their own rows.
             fits = {written: fits[written]}
@@ -83,6 +87,7 @@ def _key(written: str) -> str:
 
 
 def _keys_of(slide: NamedSlide) -> set[str]:
+    """Its name in the results, and every ending of its path, with and without the extension."""
     path = _parts(str(slide.source))
     folders = path[:-1]
     file_name = comparable(slide.file_name)
@@ -90,5 +95,7 @@ def _keys_of(slide: NamedSlide) -> set[str]:
     if folders[-1:] == [file_name]:
         # A DICOM slide is called after its folder.
         spellings.append(folders)
-    endings = {"/".join(parts[start:]) for parts in spellings for start in range(len(parts))}
-    return endings | {_key(slide.name)}
+    keys = {_key(slide.name)}
+    for parts in spellings:
+        keys.update("/".join(parts[start:]) for start in range(len(parts)))
+    return keys

@@ -20,15 +20,15 @@ def folder_names(
     slides: Sequence[FoundSlide], taken: Iterable[str] = (), is_free: Callable[[str], bool] = lambda name: True
 ) -> list[str]:
     """A name for each slide that is not among `taken`. Namesakes gain their folders' names, and then a number."""
-    earlier = set(map(folded, taken))
+    taken_names = set(map(folded, taken))
     namesakes: dict[str, list[FoundSlide]] = defaultdict(list)
     for slide in slides:
         namesakes[folded(slide.name)].append(slide)
     labels: dict[FoundSlide, str] = {}
     for name, group in namesakes.items():
-        labels.update(zip(group, _labels(group, name in earlier), strict=True))
+        labels.update(zip(group, _labels(group, name in taken_names), strict=True))
 
-    used = earlier | set(_RESERVED)
+    used = taken_names | set(_RESERVED)
     numbers: Counter[str] = Counter()
     names = []
     for slide in slides:
@@ -44,27 +44,28 @@ def folder_names(
 
 def _labels(namesakes: list[FoundSlide], name_is_taken: bool) -> list[str]:
     """Each slide's name, after as many of its folders as tell it from the others."""
-    folders = [_folders_above(slide) for slide in namesakes]
-    shared = 0
-    for level in zip(*folders, strict=False):
-        if len(set(level)) > 1:
+    folders_by_slide = [_folders_above(slide) for slide in namesakes]
+    shared_depth = 0
+    for folders_at_depth in zip(*folders_by_slide, strict=False):
+        if len(set(folders_at_depth)) > 1:
             break
-        shared += 1
+        shared_depth += 1
     labels = []
-    for slide, above in zip(namesakes, folders, strict=True):
-        telling = above[shared:]
-        if name_is_taken and not telling:
-            telling = above[-1:]
-        labels.append("-".join([*telling, slide.name]))
+    for slide, folders in zip(namesakes, folders_by_slide, strict=True):
+        own_folders = folders[shared_depth:]
+        if name_is_taken and not own_folders:
+            own_folders = folders[-1:]
+        labels.append("-".join([*own_folders, slide.name]))
     return labels
 
 
-def _folders_above(slide: FoundSlide) -> tuple[str, ...]:
-    folders = slide.path.parent.parts[1:]
-    named_after_its_folder = folders[-1:] == (slide.name,) and slide.path.stem != slide.name
+def _folders_above(slide: FoundSlide) -> list[str]:
+    _root, *folders = slide.path.parent.parts
+    named_after_its_folder = slide.path.parent.name == slide.name and slide.path.stem != slide.name
     return folders[:-1] if named_after_its_folder else folders
 
 
 def _safe(label: str) -> str:
     visible = label.replace("/", "-").lstrip(".")
-    return visible.encode(errors="replace")[:_MAX_NAME_BYTES].decode(errors="ignore") or "slide"
+    shortened = visible.encode(errors="replace")[:_MAX_NAME_BYTES].decode(errors="ignore")
+    return shortened or "slide"

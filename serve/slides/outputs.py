@@ -12,14 +12,14 @@ from pydantic_core import to_json
 from shapely.geometry import mapping
 
 from sentinode.atomic import replacing, write_file
-from sentinode.formats.slide import CATEGORIES, LESIONS, OUTLINES, SHAPES, SPOTS, WINDOWS, Grid, Lesion, Spot
+from sentinode.formats.slide import LESIONS, OUTLINES, SHAPES, SPOTS, WINDOWS, Grid, Lesion, Spot
 from sentinode.scores import probabilities
 from sentinode.serve.slides.findings import Findings
 from sentinode.serve.slides.scan import Scan
 from sentinode.tables import write_table
 
 #: Colours that H&E does not have.
-COLOURS = dict(zip(CATEGORIES, ((0, 170, 255), (0, 200, 80), (255, 170, 0)), strict=True))
+COLOURS = {"isolated_cells": (0, 170, 255), "micrometastasis": (0, 200, 80), "macrometastasis": (255, 170, 0)}
 _ROWS_AT_ONCE = 65536
 
 
@@ -44,7 +44,8 @@ def write_outputs(folder: Path, name: str, scan: Scan, grid: Grid, positive: int
         ((number, lesion.category, *lesion.model_dump().values()) for number, lesion in numbered),
     )
     outlines = [shapely.transform(outline, lambda points: points.round(3)) for outline in findings.outlines]
-    write_file(folder / SHAPES, f"[{','.join(shapely.to_geojson(outlines))}]\n" if outlines else "[]\n")
+    shapes = ",".join(shapely.to_geojson(outline) for outline in outlines)
+    write_file(folder / SHAPES, f"[{shapes}]\n")
     features = [_feature(number, lesion, outlines[number - 1], grid) for number, lesion in numbered]
     write_file(folder / OUTLINES, json.dumps({"type": "FeatureCollection", "features": features}) + "\n")
     detections = (f"{lesion.probability!r},{lesion.x_level0},{lesion.y_level0}\n" for lesion in findings.lesions)
@@ -87,7 +88,8 @@ def _write_spots(path: Path, spots: Sequence[Spot]) -> None:
 
 def _feature(number: int, lesion: Lesion, outline: shapely.Geometry, grid: Grid) -> dict[str, Any]:
     # QuPath crops a slide to its bounds, and counts from their corner.
-    shifted = shapely.transform(outline, lambda points: (points - grid.bounds_level0[:2]).round(3))
+    x, y, _, _ = grid.bounds_level0
+    shifted = shapely.transform(outline, lambda points: (points - (x, y)).round(3))
     return {
         "type": "Feature",
         "geometry": mapping(shifted),

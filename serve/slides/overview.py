@@ -44,7 +44,8 @@ def _tissue_corners(thumbnail: Thumbnail) -> Floats:
     rows = np.flatnonzero(thumbnail.tissue.any(axis=1))
     corners = np.array([[columns[0], rows[0]], [columns[-1] + 1, rows[-1] + 1]])
     margin = _MARGIN * np.ptp(corners, axis=0).max()
-    return plane.to_level0(corners + np.array([[-margin], [margin]]))
+    top_left, bottom_right = corners
+    return plane.to_level0(np.array([top_left - margin, bottom_right + margin]))
 
 
 def _finer_plane(scanned: Plane, corners_level0: Floats) -> Plane:

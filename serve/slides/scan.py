@@ -17,7 +17,7 @@ from sentinode.quality import Quality
 from sentinode.scores import log_odds
 from sentinode.serve.slides.score_map import ScoreMap
 
-#: A window's quality where the file gave no pixels, or its turn has not come.
+#: A window's quality where the file gave no pixels, or it has not been scored yet.
 UNREADABLE = 5
 #: A window that passed as sharp, but overlaps an area that is out of focus. It counts as blurred.
 BESIDE_BLUR = 6
@@ -43,7 +43,7 @@ class SecondLook(NamedTuple):
     """Scores that take the place of the scan's, on the grid that lesions are measured on."""
 
     grid: Grid
-    #: [M] places in that flattened grid.
+    #: [M] indices into that flattened grid.
     cells: Ints
     #: float32 [M] log-odds, with NaN where the window turned out not to be fit to judge.
     odds: Floats
@@ -53,13 +53,13 @@ class SecondLook(NamedTuple):
 class Scan:
     """The windows on tissue."""
 
-    #: [N] places in the flattened grid, region by region.
+    #: [N] indices into the flattened grid, region by region.
     cells: Ints
     #: float32 [N,classes], with NaN where the window is `UNREADABLE`.
     logits: Floats
     #: uint8 [N]: a `Quality`, `UNREADABLE` or `BESIDE_BLUR`.
     quality: NDArray[np.uint8]
-    #: Says what was scanned, and with what.
+    #: The slide, settings and engine as text. A stopped scan is continued only under the same key.
     key: str
     second_look: SecondLook | None = None
     #: What scoring noticed about the slide as a whole.
@@ -74,7 +74,8 @@ class Scan:
             logits = arrays["logits"]
             if "quality" not in arrays:
                 # Format version 1 knew only whether a window could be read.
-                arrays["quality"] = np.where(np.isnan(logits[:, 0]), UNREADABLE, Quality.OK).astype(np.uint8)
+                is_unread = np.isnan(logits).any(axis=1)
+                arrays["quality"] = np.where(is_unread, UNREADABLE, Quality.OK).astype(np.uint8)
             second_look = None
             if "look_grid" in arrays:
                 grid = Grid.model_validate_json(str(arrays["look_grid"]))
@@ -124,7 +125,7 @@ class Scan:
         return ScoreMap(grid, odds.reshape(grid.rows, grid.columns))
 
     def score_map(self, grid: Grid, positive: int) -> ScoreMap:
-        """The best that is known of each place: what lesions and spots are found in."""
+        """The log-odds that lesions and spots are found in: the second look's where it has any, or else the first's."""
         scores = self.first_look(grid, positive)
         if self.second_look is not None:
             scores = scores.resampled(self.second_look.grid)

@@ -27,6 +27,8 @@ from sentinode.serve.slides.settings import ScanRequest
 from sentinode.serve.slides.tissue import Thumbnail
 from sentinode.serve.slides.windows import WindowScorer
 
+_APPROXIMATE_SIZES = "At this stride not every finding was measured, so some sizes are approximate."
+
 
 @dataclass(frozen=True)
 class Scored:
@@ -55,7 +57,10 @@ class Scanner:
         return self._scorer.made_with
 
     def score(self, slide: Slide, stamp: str, name: str, folder: Path, earlier: Sequence[Path]) -> Scored:
-        """Write `scan.npz` and `overview.jpg` into `folder`. `earlier` scans count if their `stamp` is this."""
+        """Write `scan.npz` and `overview.jpg` into `folder`.
+
+        One of the `earlier` scans is continued if it has the same settings, and its slide had the same `stamp`.
+        """
         slide.check_resolves(self._settings.model_spacing_um)
         plane = Plane(slide, self._settings.model_spacing_um)
         grid = plane.grid(self._scorer.shape, self._settings.stride)
@@ -67,31 +72,36 @@ class Scanner:
             raise InputError("is damaged: none of its tissue could be read. Copy it again.")
 
         second_look, size_warning = self._look_again(plane, scan, grid)
-        noticed = [*slide.warnings, colour_warning(self._scorer, plane, scan, grid), size_warning]
+        warnings = list(slide.warnings)
+        for warning in (colour_warning(self._scorer, plane, scan, grid), size_warning):
+            if warning is not None:
+                warnings.append(warning)
         if self._predictor.manifest.data.synthetic:
-            noticed.append("This model learned from drawn, synthetic patches. Its results say nothing about tissue.")
-        warnings = tuple(warning for warning in noticed if warning)
-        replace(scan, second_look=second_look, warnings=warnings).write(folder / SCAN)
+            warnings.append("This model learned from drawn, synthetic patches. Its results say nothing about tissue.")
+        replace(scan, second_look=second_look, warnings=tuple(warnings)).write(folder / SCAN)
         return Scored(self.engine, grid, plane.level, write_overview(folder / OVERVIEW, thumbnail, plane))
 
     def _look_again(self, plane: Plane, scan: Scan, grid: Grid) -> tuple[SecondLook | None, str | None]:
         """The second look, and a warning if sizes are in doubt."""
         if not scan.judged.any():
             return None, None
-        positive, stride = self._settings.positive, self._settings.stride
-        approximate = "At this stride not every finding was measured, so some sizes are approximate."
+        positive = self._settings.positive
+        stride = self._settings.stride
         try:
             measuring_grid = plane.grid(self._scorer.shape, MEASURING_STRIDE)
         except InputError:
-            return None, approximate
+            # The slide has room for too many windows at that stride.
+            return None, _APPROXIMATE_SIZES
         scores = scan.first_look(grid, positive).resampled(measuring_grid)
         changed = np.empty(0, np.int64)
-        all_measured = True
+        warning = None
         if stride > MEASURING_STRIDE:
             filled, all_measured = fill_in(self._measuring_scorer, plane, scores, positive, stride, len(scan.cells))
             changed = np.flatnonzero(filled)
+            if not all_measured:
+                warning = _APPROXIMATE_SIZES
         changed = np.union1d(changed, self._second_looker.look(plane, scores, len(scan.cells)))
-        return SecondLook(measuring_grid, changed, scores.odds.flat[changed]), None if all_measured else approximate
+        return SecondLook(measuring_grid, changed, scores.odds.flat[changed]), warning
 
     @cached_property
     def _measuring_scorer(self) -> WindowScorer:
@@ -117,5 +127,5 @@ def open_scanner(request: ScanRequest, progress: Progress) -> Iterator[Scanner]:
         predictor = Predictor(request.bundle, progress=progress, **request.engine.keywords())
         stack.enter_context(predictor)
         if predictor.manifest.sha256 != settings.model_sha256:
-            raise InputError(f"{request.bundle} is another model here than where the scan was started.")
+            raise InputError(f"On this machine, {request.bundle} is not the model that the scan was started with.")
         yield Scanner(predictor, request, stack)

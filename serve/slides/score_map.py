@@ -11,10 +11,10 @@ from sentinode.formats.slide import Grid
 
 #: Lesions are measured on windows this far apart, whatever the scan's stride.
 MEASURING_STRIDE = 32
-# Unlimited, one wild window would outvote all its neighbours.
+# Without a limit, one extreme window would outweigh all its neighbours.
 _MAX_LOG_ODDS = 6
-_CALMING_UM = 22
-# Glass does not dilute the tissue's edge. But a crumb of tissue is not a whole field of it.
+_OUTLINE_SMOOTHING_UM = 22
+# Glass is left out of a field's mean, up to this share. Beyond it, glass counts as zero, so a crumb makes no lesion.
 _LEAST_TISSUE_SHARE = 0.5
 
 
@@ -26,8 +26,8 @@ class ScoreMap(NamedTuple):
     odds: Floats
 
     def smoothed_odds(self) -> Floats:
-        """float32 [rows,columns] log-odds, smoothed just enough to calm single windows, with -inf off judged tissue."""
-        return self._gaussian_mean(self._limited(), _CALMING_UM, least_weight=0)
+        """float32 [rows,columns] log-odds with single windows evened out, and -inf off judged tissue."""
+        return self._gaussian_mean(self._limited(), _OUTLINE_SMOOTHING_UM, least_weight=0)
 
     def mean_probability(self, smoothing_um: float) -> Floats:
         """float32 [rows,columns]: the Gaussian mean of the probabilities around each cell, with -inf off judged tissue.
@@ -39,12 +39,12 @@ class ScoreMap(NamedTuple):
         return self._gaussian_mean(probabilities, smoothing_um, least_weight=_LEAST_TISSUE_SHARE)
 
     def _gaussian_mean(self, values: Floats, sigma_um: float, least_weight: float) -> Floats:
-        """The mean of the judged cells alone. It is computed in the place of `values`, which is 0 elsewhere."""
-        sigma = (sigma_um / self.grid.cell_um)[::-1]
+        """The mean of the judged cells alone. It overwrites `values`, which must be 0 elsewhere."""
+        sigma_x, sigma_y = sigma_um / self.grid.cell_um
         judged = ~np.isnan(self.odds)
         weight = judged.astype(np.float32)
         for layer in (values, weight):
-            ndimage.gaussian_filter(layer, sigma, output=layer, mode="constant", truncate=3)
+            ndimage.gaussian_filter(layer, (sigma_y, sigma_x), output=layer, mode="constant", truncate=3)
         np.maximum(weight, least_weight, out=weight)
         np.divide(values, weight, out=values, where=judged)
         values[~judged] = -np.inf
@@ -72,10 +72,13 @@ class ScoreMap(NamedTuple):
 
 
 def _interpolated(values: Floats, rows: Floats, columns: Floats) -> Floats:
-    """Bilinear, one axis at a time."""
-    for places in (rows, columns):
-        before = places.astype(int)
-        after = np.minimum(before + 1, len(values) - 1)
-        share = (places - before).astype(np.float32)[:, np.newaxis]
-        values = (values[before] * (1 - share) + values[after] * share).T
-    return np.ascontiguousarray(values)
+    """`values` at these fractional rows and columns, bilinearly."""
+    at_rows = _interpolated_rows(values, rows)
+    return np.ascontiguousarray(_interpolated_rows(at_rows.T, columns).T)
+
+
+def _interpolated_rows(values: Floats, rows: Floats) -> Floats:
+    above = rows.astype(int)
+    below = np.minimum(above + 1, len(values) - 1)
+    share_below = (rows - above).astype(np.float32)[:, np.newaxis]
+    return np.asarray(values[above] * (1 - share_below) + values[below] * share_below)

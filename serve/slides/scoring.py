@@ -1,7 +1,8 @@
-"""Scoring a slide's windows region by region, in a way that a kill only pauses."""
+"""Scoring a slide's windows region by region, with the work so far saved, so that a killed scan can continue."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from sentinode.serve.slides.reader import Box
 from sentinode.serve.slides.scan import BESIDE_BLUR, UNREADABLE, Scan
 from sentinode.serve.slides.window_quality import judge_windows
 from sentinode.serve.slides.windows import WindowScorer
+from sentinode.serve.slides.zeros import windows_on_zeros
 
 _COLOUR_SAMPLES = 64
 
@@ -33,11 +35,14 @@ def scan_windows(
     scores it, so one's reading overlaps another's compute.
     """
     progress = scorer.predictor.progress
-    cells, starts = _by_region(wanted, scorer.span)
-    scan = _resumed(earlier, cells, key) or _unscored(cells, len(scorer.predictor.manifest.data.classes), key)
+    cells, edges = _by_region(wanted, scorer.span)
+    unfinished_file = earlier[0]
+    scan = _resumed(earlier, cells, key)
+    if scan is None:
+        scan = _unscored(cells, len(scorer.predictor.manifest.data.classes), key)
     # What could not be read before is tried again: the fault may have been the network's.
     unread = scan.unread
-    regions = [slice(start, end) for start, end in pairwise(starts.tolist()) if unread[start:end].any()]
+    regions = [slice(start, end) for start, end in pairwise(edges.tolist()) if unread[start:end].any()]
     done = len(cells) - sum(region.stop - region.start for region in regions)
     if done:
         progress.note(f"{name}: {done:,} of {len(cells):,} windows are already scored.")
@@ -51,11 +56,11 @@ def scan_windows(
         for region, (logits, quality) in zip(regions, in_order(score, regions, scorer.threads), strict=True):
             scan.logits[region] = logits
             scan.quality[region] = quality
-            saving.now_and_then(lambda: scan.write(earlier[0]))
+            saving.now_and_then(partial(scan.write, unfinished_file))
             done += len(logits)
             progress.update(f"Scanning {name}", done, len(cells))
     except (KeyboardInterrupt, SystemExit):
-        scan.write(earlier[0])
+        scan.write(unfinished_file)
         raise
     if (scan.quality == Quality.BLURRED).any():
         quality = np.full(wanted.shape, Quality.BACKGROUND, np.uint8)
@@ -69,8 +74,8 @@ def beside_blur(quality: NDArray[np.uint8], scorer: WindowScorer) -> Mask:
 
     Half sharp and half blurred, they can score as tumour, and would ring the area with a lesion.
     """
-    reach = (max(scorer.shape[:2]) - 1) // scorer.stride
-    # A stray window is no area.
+    reach = (max(scorer.shape.height, scorer.shape.width) - 1) // scorer.stride
+    # A few blurred windows on their own are not an area.
     areas = ndimage.binary_opening(quality == Quality.BLURRED, np.ones((3, 3)))
     return np.asarray(ndimage.maximum_filter(areas, 2 * reach + 1) & (quality == Quality.OK))
 
@@ -79,20 +84,26 @@ def score_windows(scorer: WindowScorer, plane: Plane, tops: Ints, lefts: Ints) -
     """[N,classes] logits and [N] qualities of neighbouring windows, by their corners on the plane."""
     height, width, _ = scorer.shape
     top, left = int(tops.min()), int(lefts.min())
-    tops, lefts = tops - top, lefts - left
+    tops = tops - top
+    lefts = lefts - left
     pixels, holes = plane.read(Box(left, top, int(lefts.max()) + width, int(tops.max()) + height))
     logits = scorer.logits(pixels, tops, lefts)
     quality = judge_windows(pixels, tops, lefts, scorer.shape, scorer.predictor.manifest.quality)
+
+    unreadable = np.zeros(len(tops), bool)
+    if plane.is_uncompressed:
+        unreadable = windows_on_zeros(pixels, tops, lefts, scorer.shape)
     for hole in holes:
-        across = (lefts < hole.x + hole.width) & (lefts + width > hole.x)
-        down = (tops < hole.y + hole.height) & (tops + height > hole.y)
-        logits[across & down] = np.nan
-        quality[across & down] = UNREADABLE
+        overlaps_in_x = (lefts < hole.x + hole.width) & (lefts + width > hole.x)
+        overlaps_in_y = (tops < hole.y + hole.height) & (tops + height > hole.y)
+        unreadable |= overlaps_in_x & overlaps_in_y
+    logits[unreadable] = np.nan
+    quality[unreadable] = UNREADABLE
     return logits, quality
 
 
 def colour_warning(scorer: WindowScorer, plane: Plane, scan: Scan, grid: Grid) -> str | None:
-    """One line, if windows from all over the tissue are of a strange stain."""
+    """A warning, if a sample of windows from all over the tissue is far from the training data's colour."""
     cells = scan.cells[~np.isin(scan.quality, (Quality.BACKGROUND, UNREADABLE))]
     if not len(cells):
         return None
@@ -100,7 +111,8 @@ def colour_warning(scorer: WindowScorer, plane: Plane, scan: Scan, grid: Grid) -
 
     def read(cell: int) -> NDArray[np.uint8]:
         row, column = divmod(cell, grid.columns)
-        return plane.read(Box(column * scorer.stride, row * scorer.stride, width, height))[0]
+        pixels, _ = plane.read(Box(column * scorer.stride, row * scorer.stride, width, height))
+        return pixels
 
     sample = cells[:: max(1, len(cells) // _COLOUR_SAMPLES)].tolist()
     drift = ColourDrift(scorer.predictor.manifest.quality)
@@ -123,12 +135,14 @@ def _unscored(cells: Ints, classes: int, key: str) -> Scan:
 
 
 def _by_region(wanted: Mask, span: int) -> tuple[Ints, Ints]:
-    """The wanted cells, region by region; and where each region starts among them, then their count."""
+    """The wanted cells, sorted into square regions of `span` windows a side, and the regions' edges among them."""
     bands = [np.empty(0, np.int32)]
-    sizes = [0]
+    region_sizes = [0]
     for top in range(0, len(wanted), span):
         rows, columns = np.nonzero(wanted[top : top + span])
-        order = np.argsort(columns // span, kind="stable")
-        bands.append(((top + rows[order]) * wanted.shape[1] + columns[order]).astype(np.int32))
-        sizes += np.unique(columns // span, return_counts=True)[1].tolist()
-    return np.concatenate(bands), np.cumsum(sizes)
+        cells = (top + rows) * wanted.shape[1] + columns
+        region_numbers = columns // span
+        bands.append(cells[np.argsort(region_numbers, kind="stable")].astype(np.int32))
+        _, counts = np.unique(region_numbers, return_counts=True)
+        region_sizes += counts.tolist()
+    return np.concatenate(bands), np.cumsum(region_sizes)

@@ -4,6 +4,7 @@ It knows nothing of the lesion rule, so another rule can use what it stored.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain, product, zip_longest
 
 import numpy as np
@@ -27,8 +28,9 @@ _FIELD_CELLS = 6
 _FINE_STRIDE = MEASURING_STRIDE // 2
 _FINE_WINDOWS = 2 * _FIELD_CELLS + 1
 _FIELDS_IN_A_RUN = 4
-# A small slide still gets a few fields: as many as this work pays for, up to the most.
-_LEAST_MULTIPLY_ADDS, _MOST_FREE_FIELDS = 2e11, 8
+# Even a small slide gets the fields that this much work pays for, up to a limit.
+_SMALL_SLIDE_MULTIPLY_ADDS = 2e11
+_MAX_SMALL_SLIDE_FIELDS = 8
 
 
 class SecondLooker:
@@ -40,16 +42,15 @@ class SecondLooker:
         self._views = distinct_views(scorer.predictor)
 
     def look(self, plane: Plane, scores: ScoreMap, windows_scanned: int) -> Ints:
-        """Improve `scores` in place, and return the places in its flattened grid that changed."""
+        """Improve `scores` in place, and return the indices into its flattened grid of the cells that changed."""
         count = self._affordable_fields(windows_scanned)
         corners = _choose_fields(scores, count) if count else []
         group_size = max(1, _FIELDS_IN_A_RUN // len(self._views))
         groups = [corners[start : start + group_size] for start in range(0, len(corners), group_size)]
-        looked = in_order(
-            lambda group: self._score_fields(plane, group), groups, min(len(groups), self._scorer.threads)
-        )
+        threads = min(len(groups), self._scorer.threads)
+        scored_groups = in_order(partial(self._score_fields, plane), groups, threads)
         changed = [np.empty(0, np.int64)]
-        for (row, column), odds in zip(corners, chain.from_iterable(looked), strict=True):
+        for (row, column), odds in zip(corners, chain.from_iterable(scored_groups), strict=True):
             field = scores.odds[row : row + _FIELD_CELLS, column : column + _FIELD_CELLS]
             odds = odds[: field.shape[0], : field.shape[1]]
             # What was not judged stays so.
@@ -61,11 +62,12 @@ class SecondLooker:
     def _affordable_fields(self, windows_scanned: int) -> int:
         manifest = self._scorer.predictor.manifest
         windows = _FINE_WINDOWS**2 * len(self._views)
-        free = min(_MOST_FREE_FIELDS, int(_LEAST_MULTIPLY_ADDS / (windows * manifest.multiply_adds)))
+        field_multiply_adds = windows * manifest.multiply_adds
+        min_fields = min(_MAX_SMALL_SLIDE_FIELDS, int(_SMALL_SLIDE_MULTIPLY_ADDS / field_multiply_adds))
         if manifest.dense_stride is not None:
             # Scored densely, a view of a field costs what its area would in the scan.
             windows = (_FIELD_CELLS + 2) ** 2 * len(self._views)
-        return max(free, int(SHARE_OF_SCAN * windows_scanned / windows))
+        return max(min_fields, int(SHARE_OF_SCAN * windows_scanned / windows))
 
     def _score_fields(self, plane: Plane, corners: Sequence[tuple[int, int]]) -> list[Floats]:
         """Each field's [cells,cells] log-odds. They are NaN if it could not all be read."""
@@ -74,11 +76,14 @@ class SecondLooker:
         fine: list[Floats] = []
         for start in range(0, len(pictures), _FIELDS_IN_A_RUN):
             fine += self._score_side_by_side(pictures[start : start + _FIELDS_IN_A_RUN])
-        waiting = iter(fine)
+        views = len(self._views)
         results = []
-        for _, is_whole in fields:
-            mean = np.mean([view.undo(next(waiting)) for view in self._views], axis=0)
-            results.append(_cells_of(mean if is_whole else np.full_like(mean, np.nan)))
+        for number, (_, was_read_whole) in enumerate(fields):
+            by_view = zip(self._views, fine[number * views : (number + 1) * views], strict=True)
+            mean = np.mean([view.undo(odds) for view, odds in by_view], axis=0)
+            if not was_read_whole:
+                mean[:] = np.nan
+            results.append(_cells_of(mean))
         return results
 
     def _read_field(self, plane: Plane, row: int, column: int) -> tuple[Pixels, bool]:
@@ -91,8 +96,9 @@ class SecondLooker:
         x, y = max(left, 0), max(top, 0)
         box = Box(x, y, min(right, plane.width) - x, min(bottom, plane.height) - y)
         pixels, holes = plane.read(box)
-        beyond = ((y - top, bottom - y - box.height), (x - left, right - x - box.width), (0, 0))
-        return np.pad(pixels, beyond, "symmetric"), not holes
+        missing_rows = (box.y - top, bottom - box.y - box.height)
+        missing_columns = (box.x - left, right - box.x - box.width)
+        return np.pad(pixels, (missing_rows, missing_columns, (0, 0)), "symmetric"), not holes
 
     def _score_side_by_side(self, pictures: Sequence[Pixels]) -> list[Floats]:
         """The [fine,fine] log-odds of up to four pictures, from one region that has them two by two."""
@@ -110,9 +116,8 @@ class SecondLooker:
 
 def _cells_of(fine: Floats) -> Floats:
     """Each cell's mean of the nine fine windows that overlap it, weighted by how much they do."""
-    for _ in range(2):
-        fine = ((fine[:-2:2] + 2 * fine[1::2] + fine[2::2]) / 4).T
-    return fine
+    rows = (fine[:-2:2] + 2 * fine[1::2] + fine[2::2]) / 4
+    return (rows[:, :-2:2] + 2 * rows[:, 1::2] + rows[:, 2::2]) / 4
 
 
 def _choose_fields(scores: ScoreMap, count: int) -> list[tuple[int, int]]:
@@ -124,7 +129,8 @@ def _choose_fields(scores: ScoreMap, count: int) -> list[tuple[int, int]]:
             break
         if covered[max(0, row - 1) : row + 2, max(0, column - 1) : column + 2].all():
             continue
-        top, left = (max(0, place - _FIELD_CELLS // 2) for place in (row, column))
+        top = max(0, row - _FIELD_CELLS // 2)
+        left = max(0, column - _FIELD_CELLS // 2)
         covered[top : top + _FIELD_CELLS, left : left + _FIELD_CELLS] = True
         corners.append((top, left))
     return corners
@@ -135,13 +141,14 @@ def _targets(regions: Regions) -> Iterator[tuple[int, int]]:
     peaks = regions.peaks()
     by_height = peaks[np.argsort(-regions.smooth.flat[peaks], kind="stable")].tolist()
     sizes = regions.sizes()
-    by_size = [
-        number for number in (np.argsort(-sizes, kind="stable") + 1).tolist() if sizes[number - 1] > _FIELD_CELLS
-    ]
-    for peak, number in zip_longest(by_height, by_size):
+    large_count = int((sizes > _FIELD_CELLS).sum())
+    largest_first = np.argsort(-sizes, kind="stable")[:large_count]
+    region_numbers = (largest_first + 1).tolist()
+    for peak, number in zip_longest(by_height, region_numbers):
         yield divmod(peak, regions.grid.columns)
         if number is not None:
-            for column, row in farthest_points(regions.cells(number).astype(float)).astype(int).tolist():
+            ends = farthest_points(regions.cells(number).astype(float))
+            for column, row in ends.astype(int).tolist():
                 yield row, column
     for peak in regions.low_peaks(MIN_SPOTS - regions.count, ()):
         yield divmod(peak, regions.grid.columns)

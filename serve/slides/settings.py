@@ -14,7 +14,8 @@ from sentinode.formats.slide import LesionRule, ScanSettings
 from sentinode.serve.slides.reader import check_spacing
 from sentinode.serve.slides.stored import StoredSlide
 
-# A bundle's threshold is for one patch. A whole field that scores high is rarer, so it needs less of the log-odds.
+# A bundle's threshold is for one patch. The rule's is for a whole field, which normal tissue fills less often, so it is
+# lower: this share of the patch threshold, in log-odds.
 _SHARE_OF_LOG_ODDS = 0.55
 # A threshold that rounds to 1 has no log-odds.
 _MAX_THRESHOLD = 0.9999
@@ -39,16 +40,18 @@ class ScanRequest:
 def model_spacing(bundle: Bundle, given: float | None) -> float:
     """The microns per pixel that the model takes."""
     facts = bundle.manifest.data
-    check_spacing("--model-mpp", given)
+    check_spacing("model_spacing_um", given)
     if facts.grey:
         raise InputError(f"{bundle.folder} takes grey images, and slides are in colour. Use a model of stained tissue.")
     if given and facts.spacing_um and given != facts.spacing_um:
-        raise UsageError(f"{bundle.folder} was trained at {facts.spacing_um:g} um per pixel. Leave out --model-mpp.")
+        raise UsageError(
+            f"{bundle.folder} was trained at {facts.spacing_um:g} um per pixel. Leave out `model_spacing_um=`."
+        )
     spacing_um = given or facts.spacing_um
     if spacing_um is None:
         raise InputError(
             f"{bundle.folder} does not record the microns per pixel of its training patches. Give them with "
-            "--model-mpp (PatchCamelyon's are 0.972), or record them with `export --mpp`."
+            "`model_spacing_um=` (PatchCamelyon's are 0.972), or record them when you export the bundle."
         )
     return spacing_um
 
@@ -60,7 +63,7 @@ def lesion_class(bundle: Bundle, positive: str | None) -> int:
         check_choice("class", positive, facts.classes)
         return facts.classes.index(positive)
     if facts.positive is None:
-        raise UsageError(f"{bundle.folder} has {len(facts.classes)} classes. Name the lesions' with --positive.")
+        raise UsageError(f"{bundle.folder} has {len(facts.classes)} classes. Name the lesions' with `positive=`.")
     return facts.positive
 
 
@@ -72,12 +75,12 @@ def lesion_rule(bundle: Bundle, label: int, rule_file: str | Path | None, **give
     if "threshold" not in values:
         if label != manifest.data.positive or manifest.lesion_threshold is None:
             name = manifest.data.classes[label]
-            raise UsageError(f"{bundle.folder} has no lesion threshold for {name!r}. Give --threshold.")
+            raise UsageError(f"{bundle.folder} has no lesion threshold for {name!r}. Give `threshold=`.")
         values["threshold"] = default_threshold(manifest.lesion_threshold)
     return LesionRule.checked(**values)
 
 
 def default_threshold(patch_threshold: float) -> float:
-    """The rule's threshold, for the probability that few of the model's normal validation patches reach."""
+    """The rule's threshold, from the probability that 99% of the model's normal validation patches stay below."""
     log_odds = logit(min(patch_threshold, _MAX_THRESHOLD))
     return round(float(expit(_SHARE_OF_LOG_ODDS * log_odds)), 3)

@@ -30,14 +30,14 @@ def commit(draft: Path, result: SlideResult, before: StoredSlide) -> StoredSlide
     draft.replace(staging_folder(folder, result.result_id))
     result.write(folder)
     stored = StoredSlide(folder, result)
-    settle(stored)
+    finish_commit(stored)
     # A report of the old result must not stand beside the new one.
     for name in before.result.files.keys() - result.files.keys():
         (folder / name).unlink(missing_ok=True)
     return stored
 
 
-def settle(stored: StoredSlide) -> None:
+def finish_commit(stored: StoredSlide) -> None:
     """Move in the files that the record commits, and delete those of results that were never committed."""
     committed = staging_folder(stored.folder, stored.result.result_id)
     for staged in stored.folder.glob(staging_folder(stored.folder, "*").name):

@@ -16,7 +16,7 @@ from shapely.affinity import translate
 from shapely.geometry import shape
 
 from sentinode.arrays import Floats
-from sentinode.data.files import subfolders
+from sentinode.data.files import is_clutter
 from sentinode.errors import InputError
 from sentinode.formats.slide import (
     OUTLINES,
@@ -37,6 +37,9 @@ from sentinode.serve.slides.findings import Findings, interpret, spots_beside
 from sentinode.serve.slides.reader import Slide
 from sentinode.serve.slides.scan import Scan, WindowMaps
 from sentinode.tables import unescape
+
+#: A file's inode, size and times.
+Stamp = tuple[int, int, int, int]
 
 
 def staging_folder(folder: Path, result_id: str | None) -> Path:
@@ -122,13 +125,16 @@ class StoredSlide:
         with suppress(OSError, ValueError, LookupError, TypeError):
             for feature in json.loads(self.path(OUTLINES).read_bytes())["features"]:
                 by_name[feature["properties"].get("name")] = shape(feature["geometry"])
+        bounds_x, bounds_y, _, _ = self.grid.bounds_level0
         outlines = []
         for number, lesion in enumerate(self.result.lesions, 1):
-            if f"Lesion {number}" in by_name:
-                outlines.append(translate(by_name[f"Lesion {number}"], *self.grid.bounds_level0[:2]))
+            outline = by_name.get(f"Lesion {number}")
+            if outline is not None:
+                outlines.append(translate(outline, bounds_x, bounds_y))
             else:
-                radius = 500 * lesion.diameter_mm / max(self.grid.spacing_um)
-                outlines.append(shapely.Point(lesion.x_level0, lesion.y_level0).buffer(radius))
+                radius_um = 1000 * lesion.diameter_mm / 2
+                radius_level0 = radius_um / max(self.grid.spacing_um)
+                outlines.append(shapely.Point(lesion.x_level0, lesion.y_level0).buffer(radius_level0))
         return outlines
 
     def overview(self) -> tuple[Image.Image, Floats] | None:
@@ -150,7 +156,7 @@ class StoredSlide:
             slide = Slide(source)
             if np.allclose(slide.spacing_um, self.grid.spacing_um):
                 return slide
-            slide.__exit__()
+            slide.close()
         return Slide(source, self.grid.spacing_um, force_spacing=True)
 
 
@@ -187,15 +193,47 @@ def earlier_slides(out: str | Path) -> list[StoredSlide]:
     return slides
 
 
+def _stamp_of(path: str | Path) -> Stamp | None:
+    """What changes when a file does. None if it is not there, or out of reach."""
+    try:
+        stat = os.stat(path)  # noqa: PTH116 - a Path for each of thousands of slides would double the time
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+class RecordCache:
+    """Reads a folder of results again and again, but each record only when its file has changed."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[Stamp, StoredSlide]] = {}
+
+    def read_results(self, folder: Path) -> list[StoredSlide]:
+        """Every slide in the folder, in the order of `slides.csv`."""
+        slides = self._read_records(folder) if folder.is_dir() else []
+        if not slides and not SlideBatch.is_in(folder):
+            cause = f"it has no {SlideBatch.FILE}" if folder.exists() else "it does not exist"
+            raise InputError(f"{folder} is not a {SlideBatch.KIND}: {cause}.")
+        slides += earlier_slides(folder)
+        return sorted(slides, key=lambda slide: (slide.result.position, slide.name))
+
+    def _read_records(self, folder: Path) -> list[StoredSlide]:
+        known = {}
+        for name in os.listdir(folder):  # noqa: PTH208 - only the names are needed
+            stamp = _stamp_of(f"{folder}/{name}/{SlideResult.FILE}")
+            if stamp is None or is_clutter(name):
+                continue
+            known_stamp, slide = self._known.get(name, (None, None))
+            if slide is None or stamp != known_stamp or slide.is_stand_in:
+                slide = read_slide(folder / name)
+            known[name] = stamp, slide
+        self._known = known
+        return [slide for _, slide in known.values()]
+
+
 def read_results(out: str | Path) -> list[StoredSlide]:
     """Every slide in a folder of results, in the order of `slides.csv`."""
-    folder = Path(out)
-    slides = [read_slide(below) for below in _subfolders(folder) if os.path.isfile(below / SlideResult.FILE)]  # noqa: PTH113 - an unreadable folder is no slide
-    if not slides and not SlideBatch.is_in(folder):
-        cause = f"it has no {SlideBatch.FILE}" if folder.exists() else "it does not exist"
-        raise InputError(f"{folder} is not a {SlideBatch.KIND}: {cause}.")
-    slides += earlier_slides(folder)
-    return sorted(slides, key=lambda slide: (slide.result.position, slide.name))
+    return RecordCache().read_results(Path(out))
 
 
 def awaited_rows(out: str | Path, rows: Iterable[Summary] | None = None) -> list[Summary]:
@@ -217,7 +255,3 @@ def begun_cases(awaited: Iterable[Summary], rows: Iterable[Summary]) -> list[Sum
 def read_batch(folder: Path) -> SlideBatch:
     """The folder's own record, or an empty one."""
     return SlideBatch.read(folder) if SlideBatch.is_in(folder) else SlideBatch()
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return subfolders(folder) if folder.is_dir() else []

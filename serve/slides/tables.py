@@ -10,6 +10,7 @@ from sentinode.atomic import replacing, sha256_of
 from sentinode.formats.slide import STAGES, TABLE, SlideBatch, Summary
 from sentinode.progress import Progress
 from sentinode.serve.slides.stored import StoredSlide, begun_cases
+from sentinode.setting_names import as_flags
 from sentinode.stages import STAGE_COLUMNS, propose_stages
 from sentinode.tables import stream_table
 
@@ -25,29 +26,37 @@ def write_tables(folder: Path, batch: SlideBatch, slides: Sequence[StoredSlide],
     hashes = {}
     with ExitStack() as stack:
         for name, (header, cells) in tables.items():
-            before = _keep_if_edited(folder / name, batch, progress)
+            earlier_hash = _keep_if_edited(folder / name, batch, progress)
             scratch = stack.enter_context(replacing(folder / name))
             stream_table(scratch, header, cells)
             # The record comes first, and knows both versions, so that a kill does not look like an edit.
-            hashes[name] = (*before, sha256_of(scratch))
+            hashes[name] = (*earlier_hash, sha256_of(scratch))
         batch = SlideBatch(tables=hashes, awaited=batch.awaited)
         batch.write(folder)
     return batch
 
 
 def _cells(row: Summary) -> list[object]:
-    return list((dict(row) | {"warnings": " ".join(row.warnings)}).values())
+    """The table is the command's output, so its messages name flags."""
+    cells = vars(row).copy()
+    cells["reason"] = None if row.reason is None else as_flags(row.reason)
+    cells["warnings"] = as_flags(" ".join(row.warnings))
+    return list(cells.values())
 
 
-def _holds(path: Path, rows: Sequence[Summary]) -> bool:
+def _is_unedited_version_1(path: Path, rows: Sequence[Summary]) -> bool:
     """Whether a table of release 0.1.0, which kept no hash of it, still has just these rows."""
     if not rows:
         return False
     names = list(Summary.model_fields)
+    # Later columns were added after this one.
     columns = names[: names.index("model_sha256") + 1]
-    cells = [["" if getattr(row, name) is None else str(getattr(row, name)) for name in columns] for row in rows]
+    expected = [columns]
+    for row in rows:
+        values = [getattr(row, name) for name in columns]
+        expected.append(["" if value is None else str(value) for value in values])
     with path.open(newline="", encoding="utf-8", errors="replace") as file:
-        return list(csv.reader(file)) == [columns, *cells]
+        return list(csv.reader(file)) == expected
 
 
 def _keep_if_edited(path: Path, batch: SlideBatch, progress: Progress) -> tuple[str, ...]:
@@ -55,7 +64,7 @@ def _keep_if_edited(path: Path, batch: SlideBatch, progress: Progress) -> tuple[
     if not path.is_file():
         return ()
     digest = sha256_of(path)
-    if digest not in batch.tables.get(path.name, ()) and not _holds(path, batch.earlier_rows):
+    if digest not in batch.tables.get(path.name, ()) and not _is_unedited_version_1(path, batch.earlier_rows):
         copy = path.with_name(f"{path.stem}.edited-{digest[:8]}.csv")
         shutil.copy2(path, copy)
         progress.note(f"{path} had been edited. It is rebuilt, and the edited one is kept as {copy.name}.")

@@ -11,9 +11,11 @@ from sentinode.errors import InputError
 from sentinode.formats.slide import Grid
 from sentinode.ordered import in_order
 from sentinode.progress import Progress
+from sentinode.serve.slides.masks import remove_small_regions
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box, Slide
 from sentinode.serve.slides.readers.interface import NEEDS_COLOUR
+from sentinode.serve.slides.zeros import is_zero, zeros_amid_scan
 
 _SPACING_UM = 16 * 0.972
 _MAX_PIXELS = 24_000_000
@@ -36,8 +38,9 @@ class Thumbnail:
 
     def __init__(self, detail: Plane, threads: int, progress: Progress) -> None:
         """`detail` is the plane that will be scanned. It stands in where the thumbnail's level is corrupt."""
-        self.plane = plane = Plane(detail.slide, _spacing_um(detail.slide))
-        self._spare = Plane(detail.slide, plane.spacing_um, detail.level)
+        plane = Plane(detail.slide, _spacing_um(detail.slide))
+        self.plane = plane
+        self._from_detail = Plane(detail.slide, plane.spacing_um, detail.level)
         self.pixels: Pixels = np.empty((plane.height, plane.width, 3), np.uint8)
         self._unreadable = np.zeros((plane.height, plane.width), bool)
         side = min(plane.block, _PIECE_PX)
@@ -45,15 +48,22 @@ class Thumbnail:
         for done, _ in enumerate(in_order(self._fill, pieces, threads), 1):
             progress.update("Finding tissue", done, len(pieces))
         _check_brightfield(self.pixels)
+        if detail.is_uncompressed:
+            self._unreadable |= zeros_amid_scan(self.pixels)
         self.tissue: Mask = _stained(self.pixels) | self._unreadable
 
     def _fill(self, piece: Box) -> None:
-        self.pixels[piece.slices], holes = self.plane.read(piece)
-        for hole in holes:
-            box = hole.moved(piece.x, piece.y)
-            self.pixels[box.slices], still = self._spare.read(box)
-            for part in still:
-                self._unreadable[box.slices][part.slices] = True
+        pixels, holes = self.plane.read(piece)
+        self.pixels[piece.slices] = pixels
+        doubtful = [hole.moved(piece.x, piece.y) for hole in holes]
+        has_finer_level = self._from_detail.level != self.plane.level
+        if self.plane.is_uncompressed and has_finer_level and is_zero(pixels).any():
+            doubtful = [piece]
+        for box in doubtful:
+            pixels, holes = self._from_detail.read(box)
+            self.pixels[box.slices] = pixels
+            for hole in holes:
+                self._unreadable[hole.moved(box.x, box.y).slices] = True
 
     def windows_on_tissue(self, grid: Grid) -> Mask:
         """[rows,columns]: the windows whose cell is on tissue, or within a thumbnail's pixel of it."""
@@ -61,15 +71,18 @@ class Thumbnail:
         # Odd, so that it is centred, with a pixel to spare on each side.
         across, down = cell_px // 2 * 2 + 3
         near = ndimage.maximum_filter(self.tissue, (down, across))
+        # The grid's diagonal has the x of every column and the y of every row.
         steps = np.arange(max(grid.rows, grid.columns))
-        centres = self.plane.from_level0(grid.to_level0(np.column_stack([steps, steps]))).astype(int)
-        columns, rows = centres.clip(0, (self.plane.width - 1, self.plane.height - 1)).T
-        wanted: Mask = near[np.ix_(rows[: grid.rows], columns[: grid.columns])]
+        diagonal_level0 = grid.to_level0(np.column_stack([steps, steps]))
+        x, y = self.plane.from_level0(diagonal_level0).astype(int).T
+        columns = x[: grid.columns].clip(0, self.plane.width - 1)
+        rows = y[: grid.rows].clip(0, self.plane.height - 1)
+        wanted: Mask = near[np.ix_(rows, columns)]
         return wanted
 
 
 def _spacing_um(slide: Slide) -> float:
-    area_um2 = math.prod((*slide.bounds[2:], *slide.spacing_um))
+    area_um2 = math.prod(slide.bounds.size) * math.prod(slide.spacing_um)
     wanted = max(_SPACING_UM, math.sqrt(area_um2 / _MAX_PIXELS))
     # A whole multiple of a level's spacing is the quickest to read.
     level_um = max(slide.spacing_um) * slide.downsamples[slide.level_for(wanted)]
@@ -96,7 +109,8 @@ def _stained(pixels: Pixels) -> Mask:
     if black.any():
         # Beside black, glass is smoothed into grey.
         dark &= ~ndimage.maximum_filter(black, 5)
-    return _without_specks((most - least >= _MIN_CHROMA) | dark)
+    coloured = most - least >= _MIN_CHROMA
+    return remove_small_regions(coloured | dark, _MIN_PIXELS, diagonals_touch=False)
 
 
 def _smoothed(channel: Pixels) -> Pixels:
@@ -105,12 +119,3 @@ def _smoothed(channel: Pixels) -> Pixels:
     rows = (padded[:-2] + padded[1:-1] + padded[2:]) // 3
     means: Pixels = ((rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]) // 3).astype(np.uint8)
     return means
-
-
-def _without_specks(mask: Mask) -> Mask:
-    regions, _ = ndimage.label(mask)
-    numbers = regions[mask]
-    is_large = np.bincount(numbers) >= _MIN_PIXELS
-    kept = np.zeros_like(mask)
-    kept[mask] = is_large[numbers]
-    return kept

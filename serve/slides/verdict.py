@@ -1,5 +1,6 @@
 """A slide's status and verdict, from what was judged and what was found."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 from scipy import ndimage
 
 from sentinode.formats.slide import Grid, Status, Verdict
-from sentinode.serve.slides.findings import TOUCHING, Findings
+from sentinode.serve.slides.findings import Findings
+from sentinode.serve.slides.masks import TOUCHING
 from sentinode.serve.slides.scan import UNJUDGED, Scan
 from sentinode.serve.slides.score_map import MEASURING_STRIDE
 
@@ -19,7 +21,7 @@ _MAX_UNJUDGED_SHARE = 0.25
 _MIN_TISSUE_MM2 = 0.015
 
 _CAUSES = {
-    "unreadable": "is in corrupt tiles",
+    "unreadable": "is in blank or corrupt tiles",
     "blurred": "is out of focus",
     "unusual_colour": "does not have the colours of H&E",
     "ink": "is covered by ink or dirt",
@@ -30,9 +32,8 @@ _REMEDIES = {"unreadable": "Copy the file again.", "blurred": "Scan the glass ag
 def missed_by_cause(scan: Scan, grid: Grid) -> dict[str, float]:
     """The mm2 of unjudged tissue for each cause that has any, the largest first."""
     causes = scan.causes
-    counts = {cause: int((causes == code).sum()) for code, cause in UNJUDGED.items()}
-    ranked = sorted(counts.items(), key=lambda item: -item[1])
-    return {cause: round(count * grid.cell_mm2, 6) for cause, count in ranked if count}
+    counts = Counter({cause: int((causes == code).sum()) for code, cause in UNJUDGED.items()})
+    return {cause: round(count * grid.cell_mm2, 6) for cause, count in counts.most_common() if count}
 
 
 def summarise(scan: Scan, grid: Grid, stride: int, findings: Findings) -> dict[str, Any]:
@@ -58,8 +59,12 @@ def summarise(scan: Scan, grid: Grid, stride: int, findings: Findings) -> dict[s
         return row
     row["probability"] = findings.probability
     row["lesions"] = len(findings.lesions)
-    row["category"] = findings.lesions[0].category if findings.lesions else "none"
-    row["largest_mm"] = findings.lesions[0].diameter_mm if findings.lesions else None
+    row["category"] = "none"
+    row["largest_mm"] = None
+    if findings.lesions:
+        largest = findings.lesions[0]
+        row["category"] = largest.category
+        row["largest_mm"] = largest.diameter_mm
     return row
 
 
@@ -67,11 +72,12 @@ def _status(scan: Scan, grid: Grid, missed: Mapping[str, float], findings: Findi
     judged_mm2 = int(scan.judged.sum()) * grid.cell_mm2
     missed_mm2 = sum(missed.values())
     slide_mm2 = grid.rows * grid.columns * grid.cell_mm2
-    is_speck = judged_mm2 + missed_mm2 <= min(_MIN_TISSUE_MM2, slide_mm2 / 2) and "unreadable" not in missed
+    tissue_mm2 = judged_mm2 + missed_mm2
+    is_speck = tissue_mm2 <= min(_MIN_TISSUE_MM2, slide_mm2 / 2) and "unreadable" not in missed
     if is_speck and all(spot.kind == "low" for spot in findings.spots):
         cause = "shows no tissue" if slide_mm2 else "is smaller than one window"
         return "no_tissue", f"{cause}. That is not a negative: look at the slide."
-    too_much = missed_mm2 > _MAX_UNJUDGED_SHARE * (judged_mm2 + missed_mm2)
+    too_much = missed_mm2 > _MAX_UNJUDGED_SHARE * tissue_mm2
     if "unreadable" in missed or too_much or _largest_unjudged_mm2(scan, grid) >= HIDING_AREA_MM2:
         return "partial", _why_partial(missed)
     return "ok", None

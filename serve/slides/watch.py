@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from sentinode.errors import InputError
 from sentinode.formats.slide import Summary
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.slides.cases import Cases, read_cases
-from sentinode.serve.slides.content import glance
+from sentinode.serve.slides.content import stamped_content
 from sentinode.serve.slides.inputs import FoundSlide, find_slides
 
 ScanBatch = Callable[[Sequence[FoundSlide], Cases | None], list[Summary]]
@@ -29,30 +30,40 @@ class Watch:
     on_rows: Callable[[list[Summary]], None] = lambda rows: None
 
 
+class _Sighting(NamedTuple):
+    """What a slide's files look like, and since when."""
+
+    stamp: str
+    since: float
+
+
 class Inbox:
-    """Remembers what each slide's files looked like, and since when."""
+    """The watched files and folders."""
 
     def __init__(self, paths: Sequence[str | Path], results: Path, settle_s: float) -> None:
         self._paths = paths
         self._results = results
         self._settle_s = settle_s
-        self._seen: dict[FoundSlide, tuple[str, float]] = {}
+        self._seen: dict[FoundSlide, _Sighting] = {}
         self._handled: dict[FoundSlide, str] = {}
 
     def settled(self) -> list[FoundSlide]:
         """The slides that have stopped changing, and have not been handled as they are now."""
         seen = {}
-        for found in find_slides(self._paths, SILENT, exclude=self._results):
-            content = glance(found)
-            if content is not None:
-                stamp, since = self._seen.get(found, ("", 0.0))
-                seen[found] = (stamp, since) if stamp == content.stamp else (content.stamp, time.monotonic())
+        for slide in find_slides(self._paths, SILENT, exclude=self._results):
+            content = stamped_content(slide)
+            if content is None:
+                continue
+            sighting = self._seen.get(slide)
+            if sighting is None or sighting.stamp != content.stamp:
+                sighting = _Sighting(content.stamp, time.monotonic())
+            seen[slide] = sighting
         self._seen = seen
-        self._handled = {found: stamp for found, stamp in self._handled.items() if found in seen}
+        self._handled = {slide: stamp for slide, stamp in self._handled.items() if slide in seen}
+
         deadline = time.monotonic() - self._settle_s
-        return [
-            found for found, (stamp, since) in seen.items() if since <= deadline and self._handled.get(found) != stamp
-        ]
+        unchanged = [slide for slide, sighting in seen.items() if sighting.since <= deadline]
+        return [slide for slide in unchanged if self._handled.get(slide) != seen[slide].stamp]
 
     def forget_handled(self) -> None:
         """Let every slide come up again."""
@@ -60,7 +71,7 @@ class Inbox:
 
     def mark_handled(self, slides: Sequence[FoundSlide]) -> None:
         """These come up again only if their files change."""
-        self._handled |= {found: self._seen[found][0] for found in slides}
+        self._handled |= {slide: self._seen[slide].stamp for slide in slides}
 
 
 def keep_scanning(
@@ -71,19 +82,21 @@ def keep_scanning(
     scan: ScanBatch,
     progress: Progress,
 ) -> None:
-    """Scan what arrives until the watch is stopped. A fault is told once, and the slides are tried again."""
-    named = [*paths, *([] if cases_file is None else [cases_file])]
-    missing = [path for path in named if not Path(path).exists()]
-    if missing:
-        raise InputError(f"{missing[0]} does not exist, so it cannot be watched.")
+    """Scan what arrives until the watch is stopped. A fault is reported once, and the slides are tried again."""
+    for path in (*paths, cases_file):
+        if path is not None and not Path(path).exists():
+            raise InputError(f"{path} does not exist, so it cannot be watched.")
     inbox = Inbox(paths, results, watch.settle_s)
     cases: Cases | None = None
+    # This checks the results folder, and writes its tables and index.
     scan([], None)
     progress.note("Watching for slides. Stop with Ctrl-C.")
     faults: set[str] = set()
     while not watch.stop.is_set():
         started = time.monotonic()
-        earlier_cases, earlier_faults, faults = cases, faults, set()
+        earlier_cases = cases
+        earlier_faults = faults
+        faults = set()
         try:
             # A bad table of cases must not hold up the slides.
             cases = None if cases_file is None else read_cases(cases_file)

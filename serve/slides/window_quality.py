@@ -19,7 +19,7 @@ def judge_windows(
     """
     if not len(tops):
         return np.empty(0, np.uint8)
-    height, width = shape[:2]
+    height, width, _ = shape
     if min(height, width) >= CELL_PX:
         return limits.qualities(describe_windows(region, tops, lefts, height, width))
     windows = sliding_window_view(region, (height, width, 3))[tops, lefts, 0]

@@ -29,7 +29,7 @@ class WindowScorer:
         self.predictor = predictor
         self.stride = stride
         self.shape = predictor.manifest.data.shape
-        #: How many regions are in hand at once. With more than it has lanes, the engine never waits for pixels.
+        #: How many regions are worked on at once. With more threads than lanes, the engine never waits for pixels.
         self.threads = max(predictor.engine.runtime.lanes + 1, threads or usable_cores())
         #: The windows along a region's side. A multiple of eight fills the engine's batches.
         self.span = min(_MAX_SPAN, 8 * math.ceil(_REGION_STEP_PX / stride / 8))
@@ -66,24 +66,29 @@ class WindowScorer:
         else:
             logits = self._densely(self._quarter, region, tops, lefts)
         if not np.isfinite(logits).all():
-            raise InputError(f"gets scores that are not finite in {self.predictor.variant}. Try --precision fp32.")
+            raise InputError(f'gets scores that are not finite in {self.predictor.variant}. Try `precision="fp32"`.')
         return logits
 
     def _densely(self, quarter: DenseEngine, region: Pixels, tops: Ints, lefts: Ints) -> Floats:
-        step = self.span // 2 * self.stride
-        numbers = 2 * (tops >= step) + (lefts >= step)
-        counts = np.bincount(numbers, minlength=4)
-        least_count = _DENSE_COST * quarter.side**2 / (self.shape.height * self.shape.width)
-        whole = self._whole_engine() if counts.min() >= least_count else None
-        if whole is not None and whole.fits(region, tops, lefts):
-            return whole.logits(region, tops, lefts)
+        quarter_px = self.span // 2 * self.stride
+        # Quarters are numbered row by row, from 0 to 3.
+        quarter_numbers = 2 * (tops >= quarter_px) + (lefts >= quarter_px)
+        window_counts = np.bincount(quarter_numbers, minlength=4)
+        windows_per_dense_run = _DENSE_COST * quarter.side**2 / (self.shape.height * self.shape.width)
+        is_worth_a_dense_run = window_counts >= windows_per_dense_run
+        if is_worth_a_dense_run.all():
+            whole = self._whole_engine()
+            if whole is not None and whole.fits(region, tops, lefts):
+                return whole.logits(region, tops, lefts)
 
         logits = np.empty((len(tops), len(self.predictor.manifest.data.classes)), np.float32)
-        for number in np.flatnonzero(counts):
-            chosen = numbers == number
+        for number in np.flatnonzero(window_counts):
+            chosen = quarter_numbers == number
             part = self._cut_out(region, tops[chosen], lefts[chosen])
-            at_once = counts[number] >= least_count and quarter.fits(*part)
-            logits[chosen] = quarter.logits(*part) if at_once else self._one_by_one(*part)
+            if is_worth_a_dense_run[number] and quarter.fits(*part):
+                logits[chosen] = quarter.logits(*part)
+            else:
+                logits[chosen] = self._one_by_one(*part)
         return logits
 
     def _cut_out(self, region: Pixels, tops: Ints, lefts: Ints) -> tuple[Pixels, Ints, Ints]:
@@ -100,13 +105,13 @@ class WindowScorer:
         with engine.lane() as lane:
             for start in range(0, len(corners), engine.plan.batch_size):
                 batch = corners[start : start + engine.plan.batch_size]
-                for place, (top, left) in enumerate(batch):
-                    lane.pixels[place] = region[top : top + height, left : left + width]
+                for slot, (top, left) in enumerate(batch):
+                    lane.pixels[slot] = region[top : top + height, left : left + width]
                 parts.append(lane.run(len(batch)))
         return np.concatenate(parts)
 
     def _whole_engine(self) -> DenseEngine | None:
-        """It is opened when the first region needs it. A small slide has none that does."""
+        """The engine for a whole region. It is opened on first use, since a small slide never needs it."""
         with self._opening:
             if not self._whole_was_tried:
                 self._whole_was_tried = True

@@ -1,4 +1,4 @@
-"""One reader for each family of slide formats. A file's suffix and first bytes choose it, never a trial."""
+"""One reader for each family of slide formats. A file's suffix and first bytes choose it."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -13,7 +13,8 @@ TIFF_SUFFIXES = (".svs", ".tif", ".tiff", ".btf", ".tf2", ".tf8", ".ptif", ".qpt
 PYRAMID_SUFFIXES = OPENSLIDE_SUFFIXES + TIFF_SUFFIXES
 DICOM_SUFFIXES = (".dcm", ".dicom")
 FLAT_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp")
-#: These are listed as slides, so that they are refused aloud.
+PACKED_SUFFIXES = (".gz", ".zip", ".7z")
+#: These count as slides, so that each gets a refused row and is not passed over.
 UNSUPPORTED_FORMATS = {
     ".isyntax": "Philips iSyntax",
     ".i2syntax": "Philips iSyntax",
@@ -48,16 +49,21 @@ def is_tiff(head: bytes) -> bool:
     return head.startswith(_TIFF_STARTS)
 
 
-def reader_for(path: Path, head: bytes) -> Callable[[Path, ExitStack], Pyramid]:
-    """The function that opens this file. Only its library is imported."""
+def check_supported(path: Path) -> None:
+    """Raise if the suffix is that of an archive, or of a format that no reader here takes."""
     suffix = path.suffix.lower()
-    if not head:
-        raise InputError("is empty. Copy it again.")
-    if suffix in (".gz", ".zip", ".7z"):
+    if suffix in PACKED_SUFFIXES:
         raise InputError("is packed. Unpack it first.")
     if suffix in UNSUPPORTED_FORMATS:
         raise InputError(f"is in the {UNSUPPORTED_FORMATS[suffix]} format, which is not supported. {CONVERT}")
-    if suffix in OPENSLIDE_SUFFIXES:
+
+
+def reader_for(path: Path, head: bytes) -> Callable[[Path, ExitStack], Pyramid]:
+    """The function that opens this file. Only its library is imported."""
+    if not head:
+        raise InputError("is empty. Copy it again.")
+    check_supported(path)
+    if path.suffix.lower() in OPENSLIDE_SUFFIXES:
         from sentinode.serve.slides.readers.vendors import open_with_openslide
 
         return open_with_openslide

@@ -53,13 +53,16 @@ def _pyramid(files: list[DicomFile], resources: ExitStack) -> Pyramid:
         concatenations[file.header.get("ConcatenationUID") or file.path].append(file)
     cache = TileCache()
     resources.callback(cache.clear)
-    paths = {DicomLevel(parts, cache): [part.path for part in parts] for parts in concatenations.values()}
-    # Padding can make two coarse levels the same size, so the spacing breaks a tie.
-    levels = sorted(paths, key=lambda level: (-level.size[0], -level.size[1], _spacing(level) or (0, 0)))
+    paths_by_level = {}
+    for parts in concatenations.values():
+        paths_by_level[DicomLevel(parts, cache)] = [part.path for part in parts]
+    levels = sorted(paths_by_level, key=_finest_first)
     base = levels[0]
     kept = scaled_levels(levels, [_spacing(level) for level in levels])
+    # These are other regions or other focal planes, if there is more than the base.
     at_full_size = [level for level in levels if level not in kept[1:] and _is_as_fine(level, base)]
     regions = {_origin(level) for level in at_full_size}
+    depths = {_depth(level) for level in at_full_size}
     if len(regions) > 1:
         raise several_regions(len(regions))
     if base.header.BitsAllocated == 16:
@@ -69,9 +72,15 @@ def _pyramid(files: list[DicomFile], resources: ExitStack) -> Pyramid:
         kept,
         _spacing(base),
         icc_profile=optical_paths[0].get("ICCProfile") if optical_paths else None,
-        warnings=one_focal_plane(base.focal_planes * len({_depth(level) for level in at_full_size})),
-        dicom_files=tuple(path for level in levels if level in kept for path in paths[level]),
+        warnings=one_focal_plane(base.focal_planes * len(depths)),
+        dicom_files=tuple(path for level in kept for path in paths_by_level[level]),
     )
+
+
+def _finest_first(level: DicomLevel) -> tuple[int, int, Spacing]:
+    """Padding can make two coarse levels the same size, so the spacing breaks a tie."""
+    width, height = level.size
+    return -width, -height, _spacing(level) or (0, 0)
 
 
 def _spacing(level: DicomLevel) -> Spacing | None:
@@ -93,10 +102,14 @@ def _is_as_fine(level: DicomLevel, base: DicomLevel) -> bool:
 
 def _origin(level: DicomLevel) -> tuple[object, object]:
     """Where the image starts on the glass."""
-    origin = (level.header.get("TotalPixelMatrixOriginSequence") or [{}])[0]
+    origin = _origin_item(level)
     return origin.get("XOffsetInSlideCoordinateSystem"), origin.get("YOffsetInSlideCoordinateSystem")
 
 
 def _depth(level: DicomLevel) -> object:
-    origin = (level.header.get("TotalPixelMatrixOriginSequence") or [{}])[0]
-    return origin.get("ZOffsetInSlideCoordinateSystem")
+    return _origin_item(level).get("ZOffsetInSlideCoordinateSystem")
+
+
+def _origin_item(level: DicomLevel) -> pydicom.Dataset:
+    items = level.header.get("TotalPixelMatrixOriginSequence")
+    return items[0] if items else pydicom.Dataset()

@@ -6,7 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -27,9 +29,17 @@ _DECODERS: dict[str, str] = {
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls_decode"),
     **dict.fromkeys(_JPEG_XL, "jpegxl_decode"),
 }
-_PIXEL_DATA_TAG, _ITEM_TAG = b"\xe0\x7f\x10\x00", b"\xfe\xff\x00\xe0"
+_PIXEL_DATA_TAG = b"\xe0\x7f\x10\x00"
+_ITEM_TAG = b"\xfe\xff\x00\xe0"
 _ITEM_HEADER = struct.Struct("<4sI")
 _FRAME_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff")
+
+
+class Frame(NamedTuple):
+    """A frame's bytes in its file."""
+
+    offset: int
+    length: int
 
 
 @dataclass(frozen=True)
@@ -48,20 +58,21 @@ class DicomFile:
         return uid.UID(self.header.file_meta.TransferSyntaxUID)
 
     @cached_property
-    def frames(self) -> list[tuple[int, int]]:
-        """The offset and length of each frame. Those after a break in the file are missing."""
+    def frames(self) -> list[Frame]:
+        """Where each frame lies in the file. Those after a break in the file are missing."""
         count = int(self.header.get("NumberOfFrames") or 1)
-        start = self.pixel_data_offset + (8 if self.syntax == uid.ImplicitVRLittleEndian else 12)
+        element_header_bytes = 8 if self.syntax == uid.ImplicitVRLittleEndian else 12
+        start = self.pixel_data_offset + element_header_bytes
         with suppress(ValueError):
             if self.content.read(self.pixel_data_offset, 4) != _PIXEL_DATA_TAG:
                 return []
             if self.syntax not in _RAW:
                 return self._compressed_frames(start, count)
             length = self.header.Rows * self.header.Columns * 3 * self.header.BitsAllocated // 8
-            return [(offset, length) for offset in range(start, self.content.size, length)[:count]]
+            return [Frame(offset, length) for offset in range(start, self.content.size, length)[:count]]
         return []
 
-    def _compressed_frames(self, start: int, count: int) -> list[tuple[int, int]]:
+    def _compressed_frames(self, start: int, count: int) -> list[Frame]:
         _, table_bytes = _ITEM_HEADER.unpack(self.content.read(start, _ITEM_HEADER.size))
         table = np.frombuffer(self.content.read(start + _ITEM_HEADER.size, table_bytes), "<u4")
         if self.header.get("ExtendedOffsetTable"):
@@ -70,14 +81,17 @@ class DicomFile:
         edges = [first + offset for offset in table.tolist()]
         # The basic table overflows in a file of over 4 GB.
         if len(edges) == count and edges == sorted(edges):
-            last = self._item_edges(edges[-1])
-            edges += last[1:][-1:]
+            # The table does not say where the last frame ends.
+            _, *later_edges = self._item_edges(edges[-1])
+            edges += later_edges[-1:]
         else:
             edges = self._item_edges(first)
             if len(edges) != count + 1:
                 # A frame may take several items.
-                edges = [edge for edge in edges[:-1] if edge == first or self._starts_frame(edge)] + edges[-1:]
-        return [(offset, end - offset) for offset, end in pairwise(edges)]
+                *item_starts, end = edges
+                frame_starts = [offset for offset in item_starts if offset == first or self._starts_frame(offset)]
+                edges = [*frame_starts, end]
+        return [Frame(offset, end - offset) for offset, end in pairwise(edges)]
 
     def _item_edges(self, offset: int) -> list[int]:
         """Where each item from `offset` on starts, and then where the last one ends."""
@@ -101,7 +115,8 @@ class DicomLevel(TiledLevel):
 
     def __init__(self, files: Sequence[DicomFile], cache: TileCache) -> None:
         self._files = files
-        self.header = header = files[0].header
+        header = files[0].header
+        self.header = header
         self._syntax = files[0].syntax
         _check_samples(header, self._syntax)
         size = (int(header.TotalPixelMatrixColumns), int(header.TotalPixelMatrixRows))
@@ -109,11 +124,17 @@ class DicomLevel(TiledLevel):
         self.focal_planes = int(header.get("TotalPixelMatrixFocalPlanes") or 1)
         self._is_sparse = header.get("DimensionOrganizationType") != "TILED_FULL" and _has_positions(header)
         self.decodes_reduced = self._syntax in _JPEG
+        self.is_uncompressed = self._syntax in _RAW
         self._says_rgb = header.PhotometricInterpretation == "RGB"
-        if self._syntax in uid.JPEG2000TransferSyntaxes or (self._says_rgb and self._syntax not in _JPEG_XL):
-            self.is_ycbcr = None
-        else:
-            self.is_ycbcr = not self._says_rgb and self._syntax not in _JPEG + _JPEG_XL
+        self.is_ycbcr = self._decodes_to_ycbcr()
+
+    def _decodes_to_ycbcr(self) -> bool | None:
+        """None where writers are known to get the header wrong."""
+        if self._syntax in _JPEG_XL:
+            return False
+        if self._says_rgb or self._syntax in uid.JPEG2000TransferSyntaxes:
+            return None
+        return self._syntax not in _JPEG
 
     @cached_property
     def _frames(self) -> dict[int, tuple[DicomFile, int]]:
@@ -124,18 +145,20 @@ class DicomLevel(TiledLevel):
         skipped = self.focal_planes // 2 * tiles
         frames = {}
         for file in self._files:
-            first = int(file.header.get("ConcatenationFrameOffsetNumber") or 0) - skipped
-            for frame in range(max(0, -first), min(len(file.frames), tiles - first)):
-                frames[first + frame] = file, frame
+            first_tile = int(file.header.get("ConcatenationFrameOffsetNumber") or 0) - skipped
+            for frame in range(max(0, -first_tile), min(len(file.frames), tiles - first_tile)):
+                frames[first_tile + frame] = file, frame
         return frames
 
     def _placed_frames(self) -> dict[int, tuple[DicomFile, int]]:
+        """For a sparse level, whose frames each record their position."""
+        tile_width, tile_height = self.tile
         by_tile: dict[int, list[tuple[float, DicomFile, int]]] = {}
         for file in self._files:
             for frame, groups in enumerate(file.header.PerFrameFunctionalGroupsSequence):
                 position = groups.PlanePositionSlideSequence[0]
-                column, left = divmod(position.ColumnPositionInTotalImagePixelMatrix - 1, self.tile[0])
-                row, top = divmod(position.RowPositionInTotalImagePixelMatrix - 1, self.tile[1])
+                column, left = divmod(position.ColumnPositionInTotalImagePixelMatrix - 1, tile_width)
+                row, top = divmod(position.RowPositionInTotalImagePixelMatrix - 1, tile_height)
                 if left or top:
                     raise InputError(f"has frames that do not lie on a grid, which is not supported. {CONVERT}")
                 depth = float(position.get("ZOffsetInSlideCoordinateSystem") or 0)
@@ -143,7 +166,8 @@ class DicomLevel(TiledLevel):
                     by_tile.setdefault(row * self.columns + column, []).append((depth, file, frame))
         frames = {}
         for number, planes in by_tile.items():
-            _, file, frame = sorted(planes, key=lambda plane: plane[0])[len(planes) // 2]
+            by_depth = sorted(planes, key=itemgetter(0))
+            _, file, frame = by_depth[len(planes) // 2]
             frames[number] = file, frame
         return frames
 
@@ -151,12 +175,13 @@ class DicomLevel(TiledLevel):
         sizes = [0] * (self.columns * self.rows)
         for number, (file, frame) in self._frames.items():
             if frame < len(file.frames):
-                sizes[number] = file.frames[frame][1]
+                sizes[number] = file.frames[frame].length
         return sizes
 
     def decode(self, number: int, reduction: int) -> Samples | None:
         if number not in self._frames:
-            if self._is_sparse and len(self._files) >= int(self.header.get("InConcatenationTotalNumber") or 1):
+            has_every_file = len(self._files) >= int(self.header.get("InConcatenationTotalNumber") or 1)
+            if self._is_sparse and has_every_file:
                 return None
             raise ValueError("the frame is missing")
         file, frame = self._frames[number]
@@ -170,13 +195,18 @@ class DicomLevel(TiledLevel):
         return samples
 
     def _raw_frame(self, file: DicomFile, offset: int, length: int, number: int) -> Samples:
-        (width, height), (used_width, used_height) = self.tile, self.used_size(number)
+        width, height = self.tile
+        used_width, used_height = self.used_size(number)
         is_planar = self.header.get("PlanarConfiguration") == 1
         sample_bytes = self.header.BitsAllocated // 8
+        # Only the padding after the last used pixel, in the last plane, can rightly end the frame in zeros.
         unused_pixels = (height - used_height) * width + width - used_width
-        content = file.content.read(offset, length, unused_pixels * sample_bytes * (1 if is_planar else 3))
+        unused_samples = unused_pixels if is_planar else 3 * unused_pixels
+        content = file.content.read(offset, length, unused_samples * sample_bytes)
         samples = np.frombuffer(content, f"<u{sample_bytes}")
-        return samples.reshape(3, height, width).transpose(1, 2, 0) if is_planar else samples.reshape(height, width, 3)
+        if is_planar:
+            return samples.reshape(3, height, width).transpose(1, 2, 0)
+        return samples.reshape(height, width, 3)
 
 
 def _has_positions(header: Dataset) -> bool:
@@ -185,7 +215,8 @@ def _has_positions(header: Dataset) -> bool:
 
 
 def _without_item_headers(items: bytes) -> bytes:
-    parts, offset = [], 0
+    parts = []
+    offset = 0
     while offset + _ITEM_HEADER.size <= len(items):
         _, length = _ITEM_HEADER.unpack_from(items, offset)
         offset += _ITEM_HEADER.size

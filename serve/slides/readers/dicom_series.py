@@ -32,7 +32,7 @@ class Instance:
     """What the start of a DICOM file says of it."""
 
     series: str
-    #: As against a report, a segmentation or another kind of examination.
+    #: False for a report, a segmentation or another kind of examination.
     is_microscopy: bool
     #: The width of a level. It is 0 for a label or an overview.
     volume_width: int
@@ -42,7 +42,8 @@ class SeriesInFolder:
     """A folder's microscopy series. Each lists its finest level first, and its label and overview last."""
 
     def __init__(self, folder: Path, files: list[os.DirEntry[str]]) -> None:
-        self._made_ns, self._folder_changed_ns = time.time_ns(), _changed_ns(folder)
+        self._listed_ns = time.time_ns()
+        self._folder_changed_ns = _changed_ns(folder)
         paths = [folder / entry.name for entry in files if may_be_dicom(entry.name)]
         #: None for a file that is not DICOM, or whose header is damaged.
         self.instances = {path: read_instance(path) for path in paths}
@@ -51,14 +52,20 @@ class SeriesInFolder:
         for path, instance in self.instances.items():
             if instance is not None and instance.is_microscopy:
                 members[instance.series].append((-instance.volume_width, path.is_symlink(), path))
-        self.series = {uid: _without_links([path for *_, path in sorted(each)]) for uid, each in members.items()}
+        self.series = {}
+        for uid, files_of_series in members.items():
+            # The widest comes first, and a real file before a link to it.
+            ordered = [path for _, _, path in sorted(files_of_series)]
+            self.series[uid] = _without_links(ordered)
         has_other_slides = any(entry.name.lower().endswith(PYRAMID_SUFFIXES) for entry in files)
         self.holds_one_slide = len(self.series) == 1 and not has_other_slides
 
     def is_current(self, folder: Path) -> bool:
         """Whether no file has come, gone or become readable since it was listed."""
         changed_ns = _changed_ns(folder)
-        if changed_ns is None or changed_ns != self._folder_changed_ns or self._made_ns - changed_ns < _SETTLED_NS:
+        if changed_ns is None or changed_ns != self._folder_changed_ns:
+            return False
+        if self._listed_ns - changed_ns < _SETTLED_NS:
             return False
         return not any(map(read_instance, self._unread))
 
@@ -77,7 +84,8 @@ def list_series(folder: Path, files: list[os.DirEntry[str]]) -> SeriesInFolder:
 
 def series_beside(path: Path) -> SeriesInFolder:
     """The series in the folder of `path`. Raises `OSError` if that cannot be listed."""
-    folder, instance = path.parent, read_instance(path)
+    folder = path.parent
+    instance = read_instance(path)
     listed = _folders.get(folder)
     if listed is not None and listed.is_current(folder) and listed.instances.get(path, instance) == instance:
         return listed
@@ -114,13 +122,16 @@ def read_instance(path: Path) -> Instance | None:
     """None unless the file is DICOM with a readable header. An unchanged file is not read again."""
     try:
         status = path.stat()
-        return _read_instance(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns) if path.is_file() else None
+        if not path.is_file():
+            return None
+        return _read_instance(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     except OSError:
         return None
 
 
 @lru_cache(maxsize=1 << 17)
 def _read_instance(path: Path, *_version: int) -> Instance | None:
+    """`_version` only keys the cache."""
     with path.open("rb") as file:
         if not is_dicom(file.read(HEAD_BYTES)):
             return None
@@ -147,7 +158,9 @@ def is_volume(image_type: Sequence[str] | None) -> bool:
 
 def _without_links(files: list[Path]) -> tuple[Path, ...]:
     """Each real file once."""
+    if len(files) == 1:
+        return tuple(files)
     by_target: dict[str, Path] = {}
     for path in files:
-        by_target.setdefault(os.path.realpath(path) if len(files) > 1 else "", path)
+        by_target.setdefault(os.path.realpath(path), path)
     return tuple(by_target.values())

@@ -22,15 +22,18 @@ _TILE_PX = 512
 class FlatLevel(TiledLevel):
     """A picture in memory, handed out in tiles."""
 
-    def __init__(self, pixels: Pixels, cache: TileCache) -> None:
-        super().__init__((pixels.shape[1], pixels.shape[0]), (_TILE_PX, _TILE_PX), cache)
+    def __init__(self, pixels: Pixels, cache: TileCache, *, is_uncompressed: bool) -> None:
+        height, width, _ = pixels.shape
+        super().__init__((width, height), (_TILE_PX, _TILE_PX), cache)
         self._pixels = pixels
+        self.is_uncompressed = is_uncompressed
 
     def stored_sizes(self) -> Sequence[int]:
         return [1] * (self.columns * self.rows)
 
     def decode(self, number: int, reduction: int) -> Samples:
-        top, left = (place * _TILE_PX for place in divmod(number, self.columns))
+        row, column = divmod(number, self.columns)
+        top, left = row * _TILE_PX, column * _TILE_PX
         return self._pixels[top : top + _TILE_PX, left : left + _TILE_PX]
 
 
@@ -56,4 +59,4 @@ def open_flat(path: Path, resources: ExitStack) -> Pyramid:
         raise damaged(error) from None
     cache = TileCache()
     resources.callback(cache.clear)
-    return Pyramid([FlatLevel(pixels, cache)], None, icc_profile=profile)
+    return Pyramid([FlatLevel(pixels, cache, is_uncompressed=image.format == "BMP")], None, icc_profile=profile)

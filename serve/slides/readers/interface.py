@@ -29,12 +29,22 @@ class Box(NamedTuple):
     height: int
 
     @property
+    def corner(self) -> tuple[int, int]:
+        """The x and y of its top left."""
+        return self.x, self.y
+
+    @property
+    def size(self) -> Size:
+        """Its width and height."""
+        return self.width, self.height
+
+    @property
     def slices(self) -> tuple[slice, slice]:
         """Its rows and columns in an array."""
         return slice(self.y, self.y + self.height), slice(self.x, self.x + self.width)
 
     def moved(self, right: int, down: int) -> "Box":
-        """The same rectangle in another place."""
+        """The same rectangle, shifted."""
         return Box(self.x + right, self.y + down, self.width, self.height)
 
     def overlap(self, other: "Box") -> "Box | None":
@@ -67,6 +77,7 @@ class Level(ABC):
     downsample: float = 1.0
     #: The factors, in rising order, by which it can shrink its pixels as it decodes them.
     reductions: tuple[int, ...] = (1,)
+    is_uncompressed = False
 
     @abstractmethod
     def read(self, box: Box, reduction: int) -> tuple[Pixels, list[Box]]:
@@ -102,7 +113,7 @@ def unsupported_compression(name: str) -> InputError:
 
 
 def several_regions(count: int) -> InputError:
-    """The refusal of a file of which any one image would leave tissue out."""
+    """The refusal of a file with several scanned images. Reading only one would leave tissue out."""
     return InputError(f"holds {count} separate images. Export each as a file of its own, so that none is passed over.")
 
 

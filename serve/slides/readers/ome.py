@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,15 +12,16 @@ from sentinode.errors import InputError
 from sentinode.serve.slides.readers.interface import NEEDS_COLOUR, Size, Spacing, several_regions
 from sentinode.serve.slides.readers.scales import is_smaller_copy
 
-MICRONS_IN = {
-    **dict.fromkeys(("\u00b5m", "\u03bcm", "\\u00B5m", "um", "micron", "microns"), 1.0),
-    **{"pm": 1e-6, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6},
-}
+# Both signs for micro are in use, and ImageJ writes one of them as an escape.
+_NAMES_OF_MICRON = ("\u00b5m", "\u03bcm", "\\u00B5m", "um", "micron", "microns")
+MICRONS_IN = {"pm": 1e-6, "nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6} | dict.fromkeys(_NAMES_OF_MICRON, 1.0)
 _NOT_THE_SLIDE = re.compile(r"(label|macro|overview|thumbnail|preview)( image)?$", re.IGNORECASE)
 _DYES = re.compile(r"dapi|hoechst|fitc|tritc|gfp|rfp|\bcy ?\d|alexa|\baf ?\d{3}|opal|texas ?red", re.IGNORECASE)
 _COLOUR_NAMES = {"r": 0, "red": 0, "g": 1, "green": 1, "b": 2, "blue": 2}
 # OME's colours are RGBA in one integer. These are without the alpha.
 _COLOUR_CODES = {0xFF0000: 0, 0x00FF00: 1, 0x0000FF: 2}
+# An image that is this many times coarser than the scan is a photograph.
+_PHOTOGRAPH_COARSENESS = 4
 
 
 @dataclass(frozen=True)
@@ -33,22 +35,29 @@ class Stack:
     focal_planes: int = 1
 
 
+class _OmeImage(NamedTuple):
+    series: TiffPageSeries
+    description: ElementTree.Element
+
+
 def ome_stack(tiff: TiffFile) -> Stack:
     """The one scanned image among those that the OME-XML lists."""
     images = ElementTree.fromstring(tiff.ome_metadata or "").findall("{*}Image")
     if len(images) != len(tiff.series) or tiff.series[0].kind != "ome":
         raise InputError("lacks images that its OME-XML lists. Copy it again, or export it as a single file.")
-    scans = [
-        (series, image)
-        for series, image in zip(tiff.series, images, strict=True)
-        if len(images) == 1 or not _NOT_THE_SLIDE.search(image.get("Name", ""))
-    ]
+    scans = []
+    for series, image in zip(tiff.series, images, strict=True):
+        is_photograph = len(images) > 1 and _NOT_THE_SLIDE.search(image.get("Name", ""))
+        if not is_photograph:
+            scans.append(_OmeImage(series, image))
     if not scans:
         raise InputError("holds only a label or an overview.")
-    scans.sort(key=lambda scan: _size(scan[0]), reverse=True)
-    (main, description), *others = scans
+    scans.sort(key=lambda scan: _size(scan.series), reverse=True)
+    largest, *others = scans
+    main, description = largest
     spacing = _spacing(description)
-    levels, regions = list(main.levels), 1
+    levels = list(main.levels)
+    regions = 1
     for series, image in others:
         if _is_another_region(series, _spacing(image), main, spacing):
             regions += 1
@@ -82,36 +91,42 @@ def _spacing(image: ElementTree.Element) -> Spacing | None:
         if unit_um is None or name not in pixels.attrib:
             return None
         sides.append(float(pixels.attrib[name]) * unit_um)
-    return sides[0], sides[1]
+    across, down = sides
+    return across, down
 
 
 def _is_another_region(
     series: TiffPageSeries, spacing: Spacing | None, main: TiffPageSeries, main_spacing: Spacing | None
 ) -> bool:
-    """As against a level of the main image, or a photograph of the glass."""
+    """False for a level of the main image, and for a photograph of the glass."""
     if len(series.levels) == len(main.levels) == 1 and is_smaller_copy(_size(main), _size(series)):
         factor = _size(main)[0] / _size(series)[0]
         is_whole_fraction = round(factor) > 1 and abs(factor - round(factor)) < 0.05 * factor
         if is_whole_fraction and (spacing is None or spacing != main_spacing):
             return False
     if spacing and main_spacing:
-        return spacing[0] < 4 * main_spacing[0]
+        return spacing[0] < _PHOTOGRAPH_COARSENESS * main_spacing[0]
     return series.keyframe.is_tiled and not main_spacing
 
 
 def _colour_order(channels: list[ElementTree.Element]) -> list[int]:
-    """The places of red, green and blue among the channels. Raises if they are fluorescence."""
+    """The numbers of the red, green and blue channels. Raises if they are fluorescence."""
     for channel in channels:
         method = f"{channel.get('IlluminationType')} {channel.get('ContrastMethod')}".lower()
         dye = _DYES.search(f"{channel.get('Name')} {channel.get('Fluor')}")
         if "fluorescence" in method or dye:
             raise InputError(f"is a fluorescence scan. {NEEDS_COLOUR}")
     by_name = [_COLOUR_NAMES.get(channel.get("Name", "").lower(), -1) for channel in channels]
-    by_code = [_COLOUR_CODES.get((int(channel.get("Color", 0)) >> 8) & 0xFFFFFF, -1) for channel in channels]
+    by_code = [_COLOUR_CODES.get(_colour_code(channel), -1) for channel in channels]
     for colours in (by_name, by_code):
         if sorted(colours) == [0, 1, 2]:
             return [colours.index(colour) for colour in range(3)]
     return [0, 1, 2]
+
+
+def _colour_code(channel: ElementTree.Element) -> int:
+    rgba = int(channel.get("Color", 0))
+    return (rgba >> 8) & 0xFFFFFF
 
 
 def _pages(series: TiffPageSeries, colour_order: list[int]) -> list[TiffPage]:
@@ -126,8 +141,9 @@ def _pages(series: TiffPageSeries, colour_order: list[int]) -> list[TiffPage]:
     # The three channels may also be the samples of one page.
     if series.keyframe.samplesperpixel == channels:
         counts.pop("C", None)
-    numbers = np.arange(len(series)).reshape(list(counts.values()))
-    chosen = numbers[tuple(colour_order if axis == "C" else count // 2 for axis, count in counts.items())]
+    page_numbers = np.arange(len(series)).reshape(list(counts.values()))
+    index = tuple(colour_order if axis == "C" else count // 2 for axis, count in counts.items())
+    chosen = page_numbers[index]
     pages = [series[number] for number in np.atleast_1d(chosen).tolist()]
     if any(page is None for page in pages):
         raise InputError("lacks pages that its description lists. Copy it again, or export it as a single file.")

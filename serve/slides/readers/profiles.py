@@ -25,4 +25,5 @@ def transform_to_srgb(profile: bytes) -> ImageCms.ImageCmsTransform | None:
         return None
     colours = np.array([list(product(range(40, 256, 40), repeat=3))], np.uint8)
     turned = np.asarray(transform.apply(Image.fromarray(colours)))
-    return transform if np.abs(turned.astype(int) - colours).max() > _SAME_COLOUR_LEVELS else None
+    largest_change = np.abs(turned.astype(int) - colours).max()
+    return transform if largest_change > _SAME_COLOUR_LEVELS else None

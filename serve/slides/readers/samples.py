@@ -1,5 +1,6 @@
 """From a tile's bytes to its samples, and from samples of any layout to 8-bit RGB."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sentinode.serve.slides.readers.interface import WHITE
 Samples = NDArray[Any]
 
 _JPEG_START = b"\xff\xd8"
+_JPEG_END = b"\xff\xd9"
 # Adobe's marker for "these samples are not YCbCr". A marker of the tile's own overrules it.
 _JPEG_IS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _NEUTRAL_CHROMA = 128
@@ -28,16 +30,16 @@ def decode_jpeg(content: bytes, reduction: int, *, tables: bytes | None = None, 
     if not content.startswith(_JPEG_START):
         raise ValueError("the tile is not a JPEG")
     if tables:
-        content = tables[:-2] + content[2:]
+        content = tables[: -len(_JPEG_END)] + content.removeprefix(_JPEG_START)
     height, width, colours, subsampling = simplejpeg.decode_jpeg_header(content)
     # Only YCbCr is ever subsampled, whatever the header claims.
     if rgb and subsampling == "444":
-        content = _JPEG_START + _JPEG_IS_RGB + content[2:]
+        content = _JPEG_START + _JPEG_IS_RGB + content.removeprefix(_JPEG_START)
     samples: Samples = simplejpeg.decode_jpeg(
         content,
         "GRAY" if colours == "Gray" else "RGB",
-        min_height=-(-height // reduction),
-        min_width=-(-width // reduction),
+        min_height=math.ceil(height / reduction),
+        min_width=math.ceil(width / reduction),
     )
     return samples
 
@@ -47,9 +49,10 @@ def looks_like_ycbcr(samples: Samples) -> bool:
 
     In stained tissue and glass, Cb stays near 128 and varies far less than Y. Green varies at least as much as red.
     """
-    first, second = samples[:, :2].astype(np.float32).T
-    swing = np.sqrt(np.mean((second - _NEUTRAL_CHROMA) ** 2))
-    return bool(swing < _MAX_CHROMA_SWING and second.std() < first.std() / 2 + 1)
+    luma_or_red, blue_chroma_or_green, _ = samples.astype(np.float32).T
+    swing = np.sqrt(np.mean((blue_chroma_or_green - _NEUTRAL_CHROMA) ** 2))
+    varies_far_less = blue_chroma_or_green.std() < luma_or_red.std() / 2 + 1
+    return bool(swing < _MAX_CHROMA_SWING and varies_far_less)
 
 
 def to_8_bits(samples: Samples) -> Pixels:

@@ -5,6 +5,7 @@ The ratio of their sizes is wrong for a level that was padded to whole tiles: 5,
 
 import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 from sentinode.serve.slides.readers.interface import Size, Spacing
 from sentinode.serve.slides.readers.tiles import TiledLevel
@@ -14,13 +15,16 @@ _ROUNDING_PX = 1.5
 _SPACING_TOLERANCE = 0.02
 _POWERS_OF_TWO = [2**power for power in range(1, 13)]
 
+AnyLevel = TypeVar("AnyLevel", bound=TiledLevel)
 
-def scaled_levels(levels: Sequence[TiledLevel], spacings: Sequence[Spacing | None]) -> list[TiledLevel]:
+
+def scaled_levels(levels: Sequence[AnyLevel], spacings: Sequence[Spacing | None]) -> list[AnyLevel]:
     """The first level, and those after it whose scale is certain, each with its `downsample` and unpadded `size`.
 
     Leaving a level out costs only time, since a finer one is read in its place.
     """
-    base, base_spacing = levels[0], spacings[0]
+    base = levels[0]
+    base_spacing = spacings[0]
     kept = [base]
     for level, spacing in zip(levels[1:], spacings[1:], strict=True):
         recorded = spacing[0] / base_spacing[0] if spacing and base_spacing else None
@@ -42,6 +46,7 @@ def is_smaller_copy(base: Size, size: Size) -> bool:
 
 
 def _from_spacing(base: TiledLevel, level: TiledLevel, factor: float | None) -> float | None:
+    """The level's downsample, if its size bears out the `factor` that the recorded spacings give."""
     # Some writers repeat level 0's spacing on every level.
     if factor is None or factor < 1 + _SPACING_TOLERANCE:
         return None
@@ -60,20 +65,25 @@ def _from_spacing(base: TiledLevel, level: TiledLevel, factor: float | None) -> 
 
 
 def _from_size(base: TiledLevel, level: TiledLevel) -> float | None:
+    """The level's downsample from its size alone, or None if padding leaves that in doubt."""
     by_size = _ratio(base.size, level.size)
     is_whole = _is_scaled_by(base.size, level.size, round(by_size) or 1)
     if _fills_its_tiles(level):
-        padded = [factor for factor in _POWERS_OF_TWO if _pads_to(base.size, factor, level)]
-        if len(padded) > 1 or (padded and is_whole and padded[0] != round(by_size)):
+        # The level may be padded, and these factors would all give its count of tiles.
+        possible = [factor for factor in _POWERS_OF_TWO if _pads_to(base.size, factor, level)]
+        if len(possible) > 1:
             return None
-        if padded and not is_whole:
-            return float(padded[0])
+        if possible and not is_whole:
+            return float(possible[0])
+        if possible and possible[0] != round(by_size):
+            return None
     return by_size if is_whole or is_smaller_copy(base.size, level.size) else None
 
 
 def _ratio(base: Size, size: Size) -> float:
     """As OpenSlide works it out, so that coordinates agree with other programs'."""
-    return (base[0] / size[0] + base[1] / size[1]) / 2
+    across, down = (base_side / side for base_side, side in zip(base, size, strict=True))
+    return (across + down) / 2
 
 
 def _is_scaled_by(base: Size, size: Size, factor: float) -> bool:

@@ -36,13 +36,16 @@ class StoredBytes:
 
     @cached_property
     def _zeros_start(self) -> int:
-        end, step = self.size, _MIN_LOST_BYTES
+        """Where the zeros at the end of the file begin."""
+        end = self.size
+        step = _MIN_LOST_BYTES
         while end > 0:
             start = max(0, end - step)
             content = os.pread(self._file.fileno(), end - start, start)
             if content != bytes(len(content)):
                 return start + len(content.rstrip(b"\0"))
-            end, step = start, _SEARCH_BYTES
+            end = start
+            step = _SEARCH_BYTES
         return 0
 
 

@@ -22,7 +22,8 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 _MICRONS_IN = {RESUNIT.INCH: 25_400, RESUNIT.CENTIMETER: 10_000, RESUNIT.MILLIMETER: 1000, RESUNIT.MICROMETER: 1}
 _BAD_STRUCTURE = (ValueError, LookupError, TypeError, RuntimeError, ArithmeticError, SyntaxError, struct.error)
 _PHOTOGRAPH = re.compile(r"^(label|macro|thumbnail)\b|<ImageType>(label|overview|thumbnail)", re.I | re.MULTILINE)
-_XMP, _ARGOS_METADATA = 700, 65000
+_XMP = 700
+_ARGOS_METADATA = 65000
 
 
 def open_tiff(path: Path, resources: ExitStack) -> Pyramid:
@@ -76,7 +77,8 @@ def _pyramid(tiff: TiffFile, file: StoredBytes, resources: ExitStack) -> Pyramid
     spacings = [_tagged_spacing(pages[0]) for pages in stored]
     spacing = stack.spacing_um or spacings[0]
     if first.is_philips:
-        spacings = [*_philips_spacings(first.description), *[None] * len(levels)][: len(levels)]
+        listed = dict(enumerate(_philips_spacings(first.description)))
+        spacings = [listed.get(number) for number in range(len(levels))]
         spacing = spacings[0] or spacing
     if base.bitspersample == 16:
         levels[0].check_16_bit_range()
@@ -96,22 +98,30 @@ def _pages(tiff: TiffFile) -> list[TiffPage]:
 
 def _plain_stack(tiff: TiffFile) -> Stack:
     first, *others = _pages(tiff)
-    scans = [first, *(page for page in others if not _PHOTOGRAPH.search(page.description) and not page.is_mask)]
+    scans = [first]
+    scans += [page for page in others if not _PHOTOGRAPH.search(page.description) and not page.is_mask]
     tiled = [page for page in scans if page.is_tiled]
     scans = sorted(tiled or scans, key=lambda page: page.imagewidth * page.imagelength, reverse=True)
     base = scans[0]
     size = (base.imagewidth, base.imagelength)
     copies = [page for page in scans if (page.imagewidth, page.imagelength) == size and not page.is_reduced]
     smaller = [page for page in scans[1:] if page not in copies]
+    levels = [[page] for page in (base, *smaller)]
     if first.is_svs:
-        spacing = re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", first.description)
-        microns = float(spacing[1].replace(",", ".")) if spacing else 0
-        return Stack([[page] for page in (base, *smaller)], (microns, microns) if microns else None, len(copies))
+        return Stack(levels, _aperio_spacing(first.description), focal_planes=len(copies))
     regions = len(copies) + sum(_is_another_region(page, base) for page in smaller)
     # Several grey pages are channels, and are refused as such.
     if regions > 1 and base.samplesperpixel > 1:
         raise several_regions(regions)
-    return Stack([[page] for page in (base, *smaller)])
+    return Stack(levels)
+
+
+def _aperio_spacing(description: str) -> Spacing | None:
+    match = re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+)", description)
+    if match is None:
+        return None
+    microns = float(match[1].replace(",", "."))
+    return (microns, microns) if microns else None
 
 
 def _is_another_region(page: TiffPage, base: TiffPage) -> bool:
@@ -140,8 +150,11 @@ def _tile_list_is_lost(page: TiffPage, file: StoredBytes) -> bool:
 def _tagged_spacing(page: TiffPage) -> Spacing | None:
     across, down = page.resolution
     unit_um = _MICRONS_IN.get(RESUNIT(page.resolutionunit))
-    if unit_um is None or across <= 1 or down <= 1:
-        return (1 / across, 1 / down) if unit_um == 1 and across and down else None
+    if unit_um is None or not across or not down:
+        return None
+    # Writers put 1 where they have no figure. Only in microns could that be a real one.
+    if unit_um != 1 and min(across, down) <= 1:
+        return None
     return unit_um / across, unit_um / down
 
 

@@ -28,10 +28,13 @@ class TiffLevel(TiledLevel):
     """One page in colour, or three grey ones in the order red, green, blue."""
 
     def __init__(self, pages: Sequence[TiffPage], file: StoredBytes, cache: TileCache) -> None:
-        self._pages, self._file = pages, file
-        self._layout = layout = pages[0]
+        self._pages = pages
+        self._file = file
+        layout = pages[0]
+        self._layout = layout
         _check_samples(layout, len(pages))
-        self._is_raw = layout.compression == COMPRESSION.NONE and layout.predictor == 1
+        self.is_uncompressed = layout.compression == COMPRESSION.NONE
+        self._is_raw = self.is_uncompressed and layout.predictor == 1
         self._is_jpeg = layout.compression == COMPRESSION.JPEG and layout.bitspersample == 8
         self._planes = layout.samplesperpixel if layout.planarconfig == PLANARCONFIG.SEPARATE else 1
         self._pixel_bytes = layout.samplesperpixel // self._planes * layout.bitspersample // 8
@@ -62,7 +65,9 @@ class TiffLevel(TiledLevel):
 
     def stored_sizes(self) -> Sequence[int]:
         count = self.columns * self.rows
-        return self._pages[0].databytecounts[:count] if self._layout.is_tiled else [1] * count
+        if not self._layout.is_tiled:
+            return [1] * count
+        return self._layout.databytecounts[:count]
 
     def decode(self, number: int, reduction: int) -> Samples | None:
         channels = []
@@ -86,16 +91,20 @@ class TiffLevel(TiledLevel):
         return colours if colours.max() > 255 else colours.astype(np.uint8)
 
     def _tile(self, page: TiffPage, segment: int, number: int, reduction: int) -> Samples:
-        length, padding = page.databytecounts[segment], 0
+        padding = 0
         if self._is_raw:
-            width, height = self.used_size(number)
-            padding = max(0, length - ((height - 1) * self.tile[0] + width) * self._pixel_bytes)
+            tile_width, _ = self.tile
+            used_width, used_height = self.used_size(number)
+            pixels_up_to_last_used = (used_height - 1) * tile_width + used_width
+            padding = max(0, page.databytecounts[segment] - pixels_up_to_last_used * self._pixel_bytes)
         return self._segment(page, segment, reduction, padding)
 
     def _band(self, page: TiffPage, first: int, number: int) -> Samples:
         strip_rows = self._layout.rowsperstrip
-        top = number * self.tile[1]
-        bottom = top + self.used_size(number)[1]
+        _, band_rows = self.tile
+        _, used_rows = self.used_size(number)
+        top = number * band_rows
+        bottom = top + used_rows
         parts = []
         for strip in range(top // strip_rows, (bottom - 1) // strip_rows + 1):
             start = max(0, top - strip * strip_rows)
@@ -103,7 +112,7 @@ class TiffLevel(TiledLevel):
             if self._is_raw:
                 parts.append(self._raw_rows(page, first + strip, start, stop))
             else:
-                parts.append(self._segment(page, first + strip, 1, 0)[start:stop])
+                parts.append(self._segment(page, first + strip, reduction=1, padding=0)[start:stop])
         return np.concatenate(parts)
 
     def _raw_rows(self, page: TiffPage, segment: int, start: int, stop: int) -> Samples:
@@ -150,7 +159,8 @@ def _check_samples(page: TiffPage, page_count: int) -> None:
     if page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.MINISBLACK):
         kind = "CMYK" if page.photometric == PHOTOMETRIC.SEPARATED else getattr(page.photometric, "name", "unknown")
         raise InputError(f"holds {kind} colours. {NEEDS_COLOUR}")
-    if channels > (4 if page.photometric == PHOTOMETRIC.RGB else 3):
+    has_alpha = page.photometric == PHOTOMETRIC.RGB and channels == 4
+    if channels > 3 and not has_alpha:
         raise InputError(f"has {channels} channels, as a fluorescence scan does. {NEEDS_COLOUR}")
     is_subsampled = page.photometric == PHOTOMETRIC.YCBCR and page.subsampling not in (None, (1, 1))
     if is_subsampled and page.compression not in _IMAGE_CODECS + _JPEG_2000:

@@ -1,5 +1,6 @@
 """A level that is stored in tiles. Each is decoded once, and a corrupt one costs only its own area."""
 
+import math
 import threading
 from abc import abstractmethod
 from collections import OrderedDict
@@ -21,6 +22,8 @@ MAX_TILE_PIXELS = 80_000_000
 CACHE_BYTES = 96 << 20
 # Huge tiles stay too, or a read across their corner would decode them every time.
 _MIN_CACHED_TILES = 4
+# Tiles share these by their hashes. With this many, two threads rarely want the same one.
+_DECODING_LOCKS = 61
 _SAMPLED_TILES = 3
 _14_BITS = 1 << 14
 # Each codec in imagecodecs raises a RuntimeError of its own.
@@ -34,7 +37,7 @@ class TileCache:
         self._tiles: OrderedDict[Hashable, Pixels] = OrderedDict()
         self._bytes = 0
         self._lock = threading.Lock()
-        self._decoding = [threading.Lock() for _ in range(61)]
+        self._decoding = [threading.Lock() for _ in range(_DECODING_LOCKS)]
 
     def decoding(self, key: Hashable) -> threading.Lock:
         """The lock that keeps two threads from decoding the same tile."""
@@ -53,7 +56,8 @@ class TileCache:
             self._tiles[key] = tile
             self._bytes += tile.nbytes
             while self._bytes > CACHE_BYTES and len(self._tiles) > _MIN_CACHED_TILES:
-                self._bytes -= self._tiles.popitem(last=False)[1].nbytes
+                _, oldest = self._tiles.popitem(last=False)
+                self._bytes -= oldest.nbytes
 
     def clear(self) -> None:
         """Free the memory."""
@@ -74,9 +78,10 @@ class TiledLevel(Level):
         if min(*size, *tile) < 1:
             raise ValueError("it has an image with no pixels")
         check_decodable(tile)
-        self.size, self.tile, self._cache = size, tile, cache
-        self.columns = -(-size[0] // tile[0])
-        self.rows = -(-size[1] // tile[1])
+        self.size = size
+        self.tile = tile
+        self._cache = cache
+        self.columns, self.rows = (math.ceil(side / tile_side) for side, tile_side in zip(size, tile, strict=True))
         self.reductions = tuple(factor for factor in (1, 2, 4, 8) if self._tiles_stay_aligned(factor))
 
     def _tiles_stay_aligned(self, reduction: int) -> bool:
@@ -95,17 +100,20 @@ class TiledLevel(Level):
         """The part of a tile that lies on the image. The rest is padding."""
         row, column = divmod(number, self.columns)
         width, height = self.tile
-        return min(width, self.size[0] - column * width), min(height, self.size[1] - row * height)
+        level_width, level_height = self.size
+        return min(width, level_width - column * width), min(height, level_height - row * height)
 
     def read(self, box: Box, reduction: int) -> tuple[Pixels, list[Box]]:
-        width, height = (-(-side // reduction) for side in self.size)
-        tile_width, tile_height = (-(-side // reduction) for side in self.tile)
+        width, height = _reduced(self.size, reduction)
+        tile_width, tile_height = _reduced(self.tile, reduction)
         pixels = np.empty((box.height, box.width, 3), np.uint8)
         on_image = box.overlap(Box(0, 0, width, height))
         if on_image != box:
             pixels[:] = WHITE
+        if on_image is None:
+            return pixels, []
         holes = []
-        for piece in on_image.tiles(tile_width, tile_height) if on_image else ():
+        for piece in on_image.tiles(tile_width, tile_height):
             row, top = divmod(piece.y, tile_height)
             column, left = divmod(piece.x, tile_width)
             try:
@@ -143,8 +151,9 @@ class TiledLevel(Level):
         samples = self.decode(number, reduction)
         if samples is None:
             return None
-        width, height = (-(-side // reduction) for side in self.used_size(number))
-        if samples.ndim != 3 or samples.shape[0] < height or samples.shape[1] < width or samples.shape[2] < 3:
+        width, height = _reduced(self.used_size(number), reduction)
+        stored_height, stored_width, channels = samples.shape
+        if stored_height < height or stored_width < width or channels < 3:
             raise ValueError("the tile has another shape than the header says")
         return samples[:height, :width]
 
@@ -181,9 +190,15 @@ class TiledLevel(Level):
         return np.concatenate(parts) if parts else np.empty((0, 3), np.uint8)
 
 
+def _reduced(size: Size, reduction: int) -> Size:
+    width, height = size
+    return math.ceil(width / reduction), math.ceil(height / reduction)
+
+
 def check_decodable(size: Size) -> None:
     """Raise if a piece that has to be decoded at once is too large."""
-    if size[0] * size[1] > MAX_TILE_PIXELS:
+    width, height = size
+    if width * height > MAX_TILE_PIXELS:
         raise InputError(
-            f"has {size[0]:,} x {size[1]:,} px in one piece, and the limit is {MAX_TILE_PIXELS:,} pixels. {CONVERT}"
+            f"has {width:,} x {height:,} px in one piece, and the limit is {MAX_TILE_PIXELS:,} pixels. {CONVERT}"
         )

@@ -25,7 +25,8 @@ from sentinode.serve.slides.readers.samples import on_white
 from sentinode.serve.slides.readers.stored_bytes import ends_in_zeros
 from sentinode.serve.slides.readers.tiles import CACHE_BYTES
 
-_USUAL_TILE_PX, _MIN_TILE_PX = 256, 64
+_USUAL_TILE_PX = 256
+_MIN_TILE_PX = 64
 _COMPRESSION = re.compile(r"(.+) compression is not supported|Unsupported (TIFF compression: \d+)")
 _UNSUPPORTED = re.compile(r"unsupported|not supported|can(no|')t handle", re.IGNORECASE)
 
@@ -71,16 +72,20 @@ class OpenSlideLevel(Level):
     """A level that OpenSlide decodes at full size."""
 
     def __init__(self, handles: Handles, handle: openslide.OpenSlide, number: int, stalled: bool) -> None:
-        self._handles, self._number, self._stalled = handles, number, stalled
-        self.size, self.downsample = handle.level_dimensions[number], handle.level_downsamples[number]
-        sides = (handle.properties.get(f"openslide.level[{number}].tile-{side}") for side in ("width", "height"))
-        self._tile = [max(_MIN_TILE_PX, math.ceil(float(side or _USUAL_TILE_PX))) for side in sides]
+        self._handles = handles
+        self._number = number
+        #: Whether the file ends in zeros, as a copy that stalled does.
+        self._stalled = stalled
+        self.size = handle.level_dimensions[number]
+        self.downsample = handle.level_downsamples[number]
+        self._tile = [_tile_side(handle, number, side) for side in ("width", "height")]
 
     def read(self, box: Box, reduction: int) -> tuple[Pixels, list[Box]]:
         if not self._stalled:
             with suppress(openslide.OpenSlideError):
                 return self._read(box), []
-        pixels, holes = np.full((box.height, box.width, 3), WHITE, np.uint8), []
+        pixels = np.full((box.height, box.width, 3), WHITE, np.uint8)
+        holes = []
         for piece in box.tiles(*self._tile):
             try:
                 part = self._read(piece)
@@ -114,12 +119,23 @@ def open_with_openslide(path: Path, resources: ExitStack) -> Pyramid:
     handle = handles.borrow()
     handles.give_back(handle)
     levels = [OpenSlideLevel(handles, handle, number, stalled) for number in range(handle.level_count)]
-    whole = Box(0, 0, *handle.dimensions)._asdict()
-    bounds = Box(*(int(handle.properties.get(f"openslide.bounds-{key}") or side) for key, side in whole.items()))
     profile = None
     with suppress(OSError):
         profile = handle.color_profile
-    return Pyramid(levels, _spacing(handle), bounds, profile.tobytes() if profile else None)
+    return Pyramid(levels, _spacing(handle), _bounds(handle), profile.tobytes() if profile else None)
+
+
+def _tile_side(handle: openslide.OpenSlide, level: int, side: str) -> int:
+    recorded = handle.properties.get(f"openslide.level[{level}].tile-{side}") or _USUAL_TILE_PX
+    return max(_MIN_TILE_PX, math.ceil(float(recorded)))
+
+
+def _bounds(handle: openslide.OpenSlide) -> Box:
+    def recorded(name: str, default: int) -> int:
+        return int(handle.properties.get(f"openslide.bounds-{name}") or default)
+
+    width, height = handle.dimensions
+    return Box(recorded("x", 0), recorded("y", 0), recorded("width", width), recorded("height", height))
 
 
 def _spacing(handle: openslide.OpenSlide) -> Spacing | None:

@@ -33,6 +33,12 @@ def test_healthy_islands_are_cut_out_and_an_outline_of_the_node_is_not(tmp_path,
     assert tumour_in(file).area == 100**2 - 10**2
 
 
+def with_two_points_swapped(text):
+    lines = text.split("\n")
+    lines[3:5] = reversed(lines[3:5])
+    return "\n".join(lines).encode()
+
+
 @pytest.mark.parametrize(
     "resave",
     [
@@ -40,7 +46,7 @@ def test_healthy_islands_are_cut_out_and_an_outline_of_the_node_is_not(tmp_path,
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
         lambda text: f"\n{text}".encode(),
-        lambda text: "\n".join((lines := text.split("\n"))[:3] + lines[3:5][::-1] + lines[5:]).encode(),
+        with_two_points_swapped,
     ],
 )
 def test_asap_files_are_read_however_they_were_saved(tmp_path, resave):
@@ -92,7 +98,7 @@ def test_an_outline_that_crosses_itself_keeps_both_loops(tmp_path):
 
 def test_a_class_of_unknown_meaning_is_asked_about(tmp_path):
     file = write_qupath(tmp_path / "a.json", ("Tumor", SQUARE), ("Herd", rectangle(0, 0, 10, 10)), (None, SQUARE))
-    with pytest.raises(InputError, match=r"'Herd', 'None'.*--tumour"):
+    with pytest.raises(InputError, match=r"'Herd', 'None'.*`tumour=`"):
         tumour_in(file)
     assert tumour_in(file, tumour=["herd"], not_tumour=["None"]).area == 100**2 + 10**2
 
@@ -110,7 +116,8 @@ def test_a_class_of_unknown_meaning_is_asked_about(tmp_path):
     ],
 )
 def test_a_broken_annotation_is_named(tmp_path, name, content):
-    (file := tmp_path / name).write_text(content)
+    file = tmp_path / name
+    file.write_text(content)
     with pytest.raises(InputError, match=name):
         tumour_in(file)
 
@@ -156,7 +163,7 @@ def test_a_region_around_cells_is_not_tumour_until_it_is_named(tmp_path, nested)
     cell["properties"]["objectType"] = "cell"
     region["properties"]["childObjects"] = [cell] if nested else []
     file.write_text(json.dumps([region] if nested else [region, cell]))
-    with pytest.raises(InputError, match=r"'None'.*--not-tumour"):
+    with pytest.raises(InputError, match=r"'None'.*`not_tumour=`"):
         tumour_in(file)
     assert (tumour_in(file, not_tumour=["None"]).area, tumour_in(file, tumour=["None"]).area) == (0, 100**2)
 
@@ -187,7 +194,7 @@ def test_files_are_matched_as_people_and_programs_name_them(tmp_path):
 
 def test_a_file_with_no_slide_beside_a_slide_with_no_file_is_an_error(tmp_path):
     files, sources = ["a.xml", "tumour_1.xml"], {"a": "a.svs", "tumor_1": "tumor_1.svs"}
-    with pytest.raises(InputError, match=r"tumour_1\.xml.*tumor_1.*--ignore-unmatched-annotations"):
+    with pytest.raises(InputError, match=r"tumour_1\.xml.*tumor_1.*`ignore_unmatched_annotations=True`"):
         matches(tmp_path, files, sources)
     assert matches(tmp_path, files, sources, ignore_unmatched=True) == {"a": "a.xml"}
     assert matches(tmp_path, files, {"a": "a.svs"}) == {"a": "a.xml"}
@@ -216,7 +223,8 @@ def test_patches_follow_the_centre_rule_and_train_by_slide_at_their_spacing(tmp_
     corners = np.array([351, 200, 416, 280])
     write_asap(tmp_path / "marks/fine.xml", ("Tumor", rectangle(*corners * 2)))
     write_qupath(tmp_path / "marks/leica.scn.geojson", ("Tumor", rectangle(*corners.tolist())))
-    cut = extract_patches(slides, tmp_path / "marks", out := tmp_path / "out")
+    out = tmp_path / "out"
+    cut = extract_patches(slides, tmp_path / "marks", out)
     assert cut.counts == {"fine": (47, 1), "leica": (47, 1)}
     np.testing.assert_equal(patches_in(out, "tumour", "fine"), {"_x672_y480": pixels[192:288, 288:384]})
     np.testing.assert_equal(patches_in(out, "tumour", "leica"), {"_x386_y310": pixels[::-1][192:288, 288:384]})
@@ -229,8 +237,9 @@ def test_a_slide_with_no_annotation_is_not_taken_for_normal_and_a_new_cut_spares
     slides = [write_slide(tmp_path / f"{name}.tif", node()) for name in "ab"]
     marks, out = write_asap(tmp_path / "a.xml", ("Tumor", rectangle(288, 192, 672, 480))), tmp_path / "out"
     cut = extract_patches(slides, marks, out)
-    assert cut.counts == {"a": (36, 12)} and "--unannotated-are-normal" in cut.refused[0].reason
-    (mine := out / "normal/a/mine.png").write_text("mine")
+    assert cut.counts == {"a": (36, 12)} and "`unannotated_are_normal=True`" in cut.refused[0].reason
+    mine = out / "normal/a/mine.png"
+    mine.write_text("mine")
     with pytest.raises(InputError, match="overwrite=True"):
         extract_patches(slides, marks, out, per_class=5)
     cut = extract_patches(slides, marks, out, per_class=5, unannotated_are_normal=True, overwrite=True)
@@ -241,7 +250,8 @@ def test_a_slide_with_no_annotation_is_not_taken_for_normal_and_a_new_cut_spares
 @pytest.mark.parametrize("name", ["groups.csv", "normal/a/a_x0_y0.png"])
 def test_overwrite_spares_a_users_own_dataset(tmp_path, name):
     slide, marks = write_slide(tmp_path / "a.tif", node()), write_asap(tmp_path / "a.xml", ("Tumor", SQUARE))
-    (mine := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    mine = tmp_path / name
+    mine.parent.mkdir(parents=True, exist_ok=True)
     mine.write_text("mine")
     with pytest.raises(InputError, match="in the way"):
         extract_patches([slide], marks, tmp_path, overwrite=True)

@@ -166,7 +166,8 @@ def test_a_barred_precision_is_scanned_again(bundle, slides, out, cache):
 def test_corrections_and_modes_are_kept(bundle, slides, out):
     scan_slides(bundle, slides[0], out)
     first = tables(out / "node")
-    (corrected := out / "node/lesions.geojson").write_text("corrected")
+    corrected = out / "node/lesions.geojson"
+    corrected.write_text("corrected")
     corrected.chmod(0o600)
     (out / "node/lesions.csv").unlink()
     (out / "slides.csv").write_text("my notes")
@@ -179,7 +180,8 @@ def test_corrections_and_modes_are_kept(bundle, slides, out):
 
 @pytest.mark.parametrize("name", ["node.csv", "slide.json", "scan.npz"])
 def test_a_users_file_of_our_name_is_not_replaced(bundle, slides, out, name):
-    (mine := out / "node" / name).parent.mkdir(parents=True)
+    mine = out / "node" / name
+    mine.parent.mkdir(parents=True)
     mine.write_text("mine")
     [row] = scan_slides(bundle, slides[:1], out, overwrite=True)
     assert (row.status, mine.read_text()) == ("ok", "mine") and row.slide != "node"
@@ -187,7 +189,8 @@ def test_a_users_file_of_our_name_is_not_replaced(bundle, slides, out, name):
 
 @pytest.mark.parametrize("name", ["slides.csv", "slides.json", "stages.csv"])
 def test_a_users_own_list_of_slides_is_not_replaced(bundle, slides, tmp_path, name):
-    (mine := tmp_path / name).write_text("mine")
+    mine = tmp_path / name
+    mine.write_text("mine")
     with pytest.raises(InputError, match="in the way"):
         scan_slides(bundle, slides, tmp_path, overwrite=True)
     assert mine.read_text() == "mine"
@@ -221,7 +224,8 @@ def test_another_rule_needs_neither_scoring_nor_the_slide(bundle, slides, out):
 
 
 def test_cases_get_stages_and_a_slide_that_has_not_come_keeps_its_case_open(bundle, slides, tmp_path, out):
-    (cases := tmp_path / "cases.csv").write_text("slide,case,node\na/node,P1,1\nb/node,P2,1\nlate,P2,2\nnever,P3,1\n")
+    cases = tmp_path / "cases.csv"
+    cases.write_text("slide,case,node\na/node,P1,1\nb/node,P2,1\nlate,P2,2\nnever,P3,1\n")
     scan_slides(bundle, slides, out, cases=cases)
     assert [(row["case"], row["stage"]) for row in rows_of(out / "stages.csv")] == [("P1", "pN1mi"), ("P2", "pNX")]
     scan_slides(bundle, write_slide(tmp_path / "late.tif", node(4, 4, ())), out)
@@ -322,7 +326,8 @@ def test_an_interrupted_scan_has_an_index_and_continues_to_the_same_result(bundl
         scan_slides(bundle, slide, out, index=write_index, progress=Interrupt())
     assert listed(out, "status") == [("pending",)] and (out / "index.html").exists()
     assert 0 < Scan.read(out / "node" / UNFINISHED_SCAN).unread.mean() < 1
-    assert timeless(scan_slides(bundle, slide, out, progress=(notes := Notes()))) == timeless(unbroken)
+    notes = Notes()
+    assert timeless(scan_slides(bundle, slide, out, progress=notes)) == timeless(unbroken)
     assert "already scored" in notes and tables(out / "node") == tables(tmp_path / "unbroken/node")
 
 

@@ -27,7 +27,8 @@ def found_in(folder, **options):
 def test_whatever_could_be_a_slide_is_found_and_named(tmp_path):
     touch(tmp_path, "a.ome.tif", "b.2.SVS", "c.png", "d.isyntax", "e.zarr/0/0.png", "deep/f.dcm")
     touch(tmp_path, "._a.svs", "a.xml", "README", "Thumbs.db", "lost+found/g.svs", "b_label.jpg")
-    slides = find_slides(str(tmp_path), notes := Notes())
+    notes = Notes()
+    slides = find_slides(str(tmp_path), notes)
     assert [slide.name for slide in slides] == ["a", "b.2", "c", "d", "e", "f"] and "b_label.jpg" in notes
     assert find_slides([tmp_path, tmp_path / "c.png"]) == slides
     assert find_slides(tmp_path / "e.zarr/0")[0].name == "0"

@@ -20,7 +20,8 @@ def test_a_windows_centre_is_where_its_pixels_were_on_the_slide(seed, tmp_path):
     pixels = np.dstack([x, y, x * 0 + 99]).astype(np.uint8)
     corner, spacing_um = np.zeros(2), np.full(2, SPACING_UM)
     if seed % 4 == 0:
-        path = write_leica(tmp_path / "a.scn", pixels, corner := rng.integers(1, 900, 2))
+        corner = rng.integers(1, 900, 2)
+        path = write_leica(tmp_path / "a.scn", pixels, corner)
     else:
         spacing_um = rng.uniform(0.22, 1.05) * rng.uniform(0.95, 1.05, 2)
         path = write_slide(tmp_path / "a.tif", pixels, spacing_um, levels=rng.integers(1, 4))

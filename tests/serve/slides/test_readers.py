@@ -60,7 +60,8 @@ def tiff(path, pixels=PIXELS, **options):
 
 
 def picture(path, suffix, mode="RGB", **options):
-    Image.fromarray(PIXELS).convert(mode).save(path := path.with_suffix(suffix), **options)
+    path = path.with_suffix(suffix)
+    Image.fromarray(PIXELS).convert(mode).save(path, **options)
     return path
 
 
@@ -394,7 +395,7 @@ def test_a_given_spacing_fills_in_and_overrides_only_when_forced(tmp_path):
         assert slide.spacing_um == (0.25, 0.25) and "records 0.5 um" in slide.warnings[0]
     for dots_per_inch in (72, 600):
         printed = tiff(tmp_path / "b.tif", resolution=(dots_per_inch,) * 2, resolutionunit="INCH")
-        with pytest.raises(InputError, match=r"no scanner's.*--mpp"):
+        with pytest.raises(InputError, match=r"no scanner's.*`spacing_um=`"):
             Slide(printed)
         with Slide(printed, 0.25) as slide:
             assert (slide.spacing_um, slide.warnings) == ((0.25, 0.25), ())

@@ -17,7 +17,7 @@ from sentinode.serve.check import check_engine
 from sentinode.serve.slides import scan_slides
 from sentinode.serve.slides.outlines import INSET_UM
 from sentinode.serve.slides.windows import WindowScorer
-from tests.made import Notes
+from tests.made import Notes, rows_of
 from tests.made_slides import (
     GLASS,
     SIDE,
@@ -177,12 +177,14 @@ def test_a_spacing_is_never_guessed(bundle, tmp_path):
     ]
     tifffile.imwrite(tmp_path / "dpi.tif", node(), tile=(TILE, TILE), resolution=(72, 72), resolutionunit="INCH")
     slides += [tmp_path / "dpi.tif", write_slide(tmp_path / "good.tif", node())]
-    *refused, good = scan_slides(bundle, slides, out := tmp_path / "out")
+    out = tmp_path / "out"
+    *refused, good = scan_slides(bundle, slides, out)
     for row, cause in zip(refused, ("does not record", "too coarse", "352.8"), strict=True):
-        assert (row.status, row.probability) == ("refused", None) and cause in row.reason and "--mpp" in row.reason
-    assert [row.probability for row in scan_slides(bundle, slides[::2], out, spacing_um=0.972)] == [
-        good.probability
-    ] * 2
+        assert (row.status, row.probability) == ("refused", None)
+        assert cause in row.reason and "`spacing_um=`" in row.reason
+    assert "figure with --mpp." in rows_of(out / "slides.csv")[0]["reason"]
+    given = scan_slides(bundle, slides[::2], out, spacing_um=0.972)
+    assert [row.probability for row in given] == [good.probability] * 2
     with pytest.raises(UsageError, match="microns per pixel"):
         scan_slides(bundle, slides, out, spacing_um=352.8)
 
@@ -190,8 +192,9 @@ def test_a_spacing_is_never_guessed(bundle, tmp_path):
 def test_a_model_of_unknown_spacing_is_refused_until_it_is_given(bundle, tmp_path):
     manifest, slides = Manifest.read(bundle), [write_slide(tmp_path / "node.tif", node())]
     unknown = manifest.model_copy(update={"data": manifest.data.model_copy(update={"spacing_um": None})})
-    unknown.sealed().write(copy := shutil.copytree(bundle, tmp_path / "bundle"))
-    with pytest.raises(InputError, match="--model-mpp"):
+    copy = shutil.copytree(bundle, tmp_path / "bundle")
+    unknown.sealed().write(copy)
+    with pytest.raises(InputError, match="`model_spacing_um=`"):
         scan_slides(copy, slides, tmp_path / "out")
     assert not (tmp_path / "out").exists()
     assert scan_slides(copy, slides, tmp_path / "out", model_spacing_um=0.972)[0].lesions == 1
@@ -240,6 +243,43 @@ def test_a_corrupt_tile_costs_only_its_own_windows(bundle, tmp_path):
     assert (coarse.status, coarse.windows) == ("ok", whole.windows), coarse
 
 
+def with_zeros(path, level, tiles):
+    """Overwrite these tiles of an uncompressed slide, as a download with a part missing does."""
+    with tifffile.TiffFile(path) as file:
+        page = file.pages[level]
+    with path.open("r+b") as file:
+        for tile in tiles:
+            file.seek(page.dataoffsets[tile])
+            file.write(bytes(page.databytecounts[tile]))
+    return path
+
+
+@pytest.mark.parametrize("levels", [1, 3])
+def test_zeros_in_an_uncompressed_file_are_lost_data_and_not_ink(bundle, tmp_path, levels):
+    slide = with_zeros(write_slide(tmp_path / "node.tif", node(lesions=()), levels=levels), 0, [5, 6])
+    [row] = scan_slides(bundle, slide, tmp_path / "out")
+    assert (row.status, row.verdict) == ("partial", "incomplete") and "Copy the file again" in row.reason
+    missed_mm2 = SlideResult.read(tmp_path / "out/node").missed_mm2
+    assert missed_mm2["unreadable"] >= 2 * (TILE * SPACING_UM / 1000) ** 2 and "ink" not in missed_mm2
+
+    write_slide(slide, node(lesions=()), levels=levels)
+    [row] = scan_slides(bundle, slide, tmp_path / "out")
+    assert (row.slide, row.status) == ("node", "ok")
+
+
+def test_zeros_in_the_thumbnails_level_hide_no_tissue(bundle, tmp_path):
+    slide = with_zeros(write_slide(tmp_path / "node.tif", node(), 0.243), 2, [0])
+    slide.write_bytes(slide.read_bytes() + b"The file does not end in zeros.")
+    [row] = scan_slides(bundle, slide, tmp_path / "out")
+    assert (row.status, row.lesions) == ("ok", 1)
+
+
+def test_a_black_margin_in_an_uncompressed_file_is_glass(bundle, tmp_path):
+    pixels = np.pad(node(), ((TILE, 0), (TILE, TILE), (0, 0)))
+    [row] = scan_slides(bundle, write_slide(tmp_path / "node.tif", pixels), tmp_path / "out")
+    assert (row.status, row.lesions) == ("ok", 1)
+
+
 def test_outlines_count_from_the_bounds_and_tables_from_the_origin(bundle, tmp_path):
     slides = [write_slide(tmp_path / "plain.tif", node()), write_leica(tmp_path / "leica.scn", node(), (1000, 500))]
     scan_slides(bundle, slides, tmp_path)
@@ -254,7 +294,8 @@ def test_outlines_count_from_the_bounds_and_tables_from_the_origin(bundle, tmp_p
 
 def test_a_strange_stain_is_warned_of(bundle, tmp_path):
     slides = [write_slide(tmp_path / "usual.tif", node()), write_slide(tmp_path / "green.tif", node()[..., [1, 0, 2]])]
-    scan_slides(bundle, slides, tmp_path, progress=(notes := Notes()))
+    notes = Notes()
+    scan_slides(bundle, slides, tmp_path, progress=notes)
     assert "green: The tissue's colour" in notes and not SlideResult.read(tmp_path / "usual").summary.warnings
 
 
@@ -263,12 +304,12 @@ def test_too_many_windows_are_refused_from_the_header(bundle, tmp_path):
     with tifffile.TiffWriter(tmp_path / "wide.tif") as file:
         write_level(file, 0, (7000, 7000), iter([tile, *[None] * (28 * 28 - 2), tile]), "zlib")
     [row] = scan_slides(bundle, [tmp_path / "wide.tif"], tmp_path, stride=1, spacing_um=0.972)
-    assert row.status == "refused" and "--stride" in row.reason
+    assert row.status == "refused" and "`stride=`" in row.reason
 
 
 def test_lesions_of_another_class_need_a_threshold(bundle, tmp_path):
     slides = [write_slide(tmp_path / "node.tif", node())]
-    with pytest.raises(UsageError, match="--threshold"):
+    with pytest.raises(UsageError, match="`threshold=`"):
         scan_slides(bundle, slides, tmp_path / "0", positive="0", stride=96)
     for name in "01":
         scan_slides(bundle, slides, tmp_path / name, positive=name, threshold=0.6, stride=96)

@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import time
@@ -7,7 +8,8 @@ from contextlib import contextmanager
 import pytest
 
 from sentinode.atomic import sole_writer
-from sentinode.serve.slides import Watch, scan_slides
+from sentinode.formats.slide import SlideResult
+from sentinode.serve.slides import Watch, scan_slides, stored
 from sentinode.serve.slides.watch import Inbox
 from tests.made import Notes, command, rows_of
 from tests.made_slides import node, write_slide
@@ -21,9 +23,9 @@ def wait_until(condition):
 
 
 def statuses(out):
-    return (
-        {row["slide"]: row["status"] for row in rows_of(out / "slides.csv")} if (out / "slides.csv").exists() else None
-    )
+    if not (out / "slides.csv").exists():
+        return None
+    return {row["slide"]: row["status"] for row in rows_of(out / "slides.csv")}
 
 
 @contextmanager
@@ -43,17 +45,19 @@ def test_a_file_is_taken_only_once_it_has_stopped_changing(tmp_path, monkeypatch
     monkeypatch.setattr(time, "monotonic", lambda: clock[0])
     inbox = Inbox([tmp_path], tmp_path / "out", settle_s=5)
     taken = []
-    for clock[0], size in [(0, 1), (4, 2), (8, None), (9, None), (20, None), (21, 3), (26, None)]:
+    for now, size in [(0, 1), (4, 2), (8, None), (9, None), (20, None), (21, 3), (26, None)]:
+        clock[0] = now
         if size:
             (tmp_path / "node.svs").write_bytes(b"x" * size)
         slides = inbox.settled()
         inbox.mark_handled(slides)
-        taken += [clock[0]] * len(slides)
+        taken += [now] * len(slides)
     assert taken == [9, 26]
 
 
 def test_it_lives_through_an_empty_folder_a_bad_file_a_rival_and_a_restart(bundle, tmp_path):
-    (inbox := tmp_path / "inbox").mkdir()
+    inbox = tmp_path / "inbox"
+    inbox.mkdir()
     out, notes = tmp_path / "out", Notes()
     with watching(bundle, inbox, out, progress=notes):
         wait_until(lambda: "Watching" in notes)
@@ -68,6 +72,29 @@ def test_it_lives_through_an_empty_folder_a_bad_file_a_rival_and_a_restart(bundl
     with watching(bundle, inbox, out):
         wait_until(lambda: statuses(out) == {"bad": "refused", "first": "ok", "second": "ok"})
     assert (out / "first/slide.json").stat().st_mtime_ns == written
+
+
+def test_an_arrival_rereads_only_the_records_that_have_changed(bundle, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    inbox = tmp_path / "inbox"
+    inbox.mkdir()
+    for name in ("kept", "edited", "deleted"):
+        (tmp_path / f"{name}.svs").write_text(name)
+    scan_slides(bundle, sorted(tmp_path.glob("*.svs")), out)
+    read_slide, names_read, notes = stored.read_slide, [], Notes()
+
+    def noting_read(folder):
+        names_read.append(folder.name)
+        return read_slide(folder)
+
+    with watching(bundle, inbox, out, progress=notes):
+        wait_until(lambda: "Watching" in notes)
+        monkeypatch.setattr(stored, "read_slide", noting_read)
+        SlideResult.read(out / "edited").with_row(status="pending").write(out / "edited")
+        shutil.rmtree(out / "deleted")
+        (inbox / "new.svs").write_text("no slide")
+        wait_until(lambda: statuses(out) == {"kept": "refused", "edited": "pending", "new": "refused"})
+    assert "edited" in names_read and "kept" not in names_read
 
 
 @pytest.mark.slow

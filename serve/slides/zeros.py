@@ -1,0 +1,46 @@
+"""Data that an uncompressed file has lost. No decoder objects to a run of zeros: it reads as pure black."""
+
+import numpy as np
+from scipy import ndimage
+
+from sentinode.arrays import Ints, Mask, Pixels
+from sentinode.images import PatchShape
+
+# A sensor's noise keeps even ink from being pure black for this many pixels in a row.
+_MIN_RUN_PX = 32
+
+
+def is_zero(pixels: Pixels) -> Mask:
+    """[H,W]: the pure black pixels of a uint8 [H,W,3] picture."""
+    return np.asarray((pixels[..., 0] | pixels[..., 1] | pixels[..., 2]) == 0)
+
+
+def zeros_amid_scan(pixels: Pixels) -> Mask:
+    """[H,W]: the pure black pixels that have scanned ones above and below.
+
+    Other black may be the margin that a scanner did not scan.
+    """
+    zero = is_zero(pixels)
+    scanned_above = np.logical_or.accumulate(~zero)
+    scanned_below = np.logical_or.accumulate(~zero[::-1])[::-1]
+    return np.asarray(zero & scanned_above & scanned_below)
+
+
+def has_run_of_zeros(pixels: Pixels) -> bool:
+    """Whether a uint8 [H,W,3] picture has a row of pure black that is too long to be real."""
+    # Any such run crosses one of these columns, which are far quicker to check.
+    may_have = is_zero(pixels[:, ::_MIN_RUN_PX]).any()
+    return bool(may_have and _in_runs(pixels).any())
+
+
+def windows_on_zeros(region: Pixels, tops: Ints, lefts: Ints, shape: PatchShape) -> Mask:
+    """[N]: which windows, by their top-left corners in the uint8 [H,W,3] region, meet a run of zeros."""
+    if not has_run_of_zeros(region):
+        return np.zeros(len(tops), bool)
+    in_run = _in_runs(region)
+    corners = zip(tops, lefts, strict=True)
+    return np.array([in_run[top : top + shape.height, left : left + shape.width].any() for top, left in corners])
+
+
+def _in_runs(pixels: Pixels) -> Mask:
+    return np.asarray(ndimage.binary_opening(is_zero(pixels), np.ones((1, _MIN_RUN_PX))))
