@@ -40,21 +40,16 @@ CASES: dict[str, Callable[[Pixels], Pixels]] = {
 def read_class(folder: Path, count: int) -> Pixels:
     """Patches from all over a class's folder."""
     paths = sorted(folder.iterdir())
-    return np.stack([np.asarray(Image.open(path)) for path in paths[:: max(1, len(paths) // count)][:count]])
+    step = max(1, len(paths) // count)
+    return np.stack([np.asarray(Image.open(path)) for path in paths[::step][:count]])
 
 
 def table_row(predictor: Predictor, pixels: Pixels, is_tumour: np.ndarray) -> list[float]:
     """Sensitivity, specificity, the shares unjudged and background, and the share that is wrong and yet `OK`."""
     manifest = predictor.manifest
     # The engine is run directly, since `predict` refuses grey patches.
-    size = predictor.engine.plan.batch_size
-    logits = []
-    with predictor.engine.lane() as lane:
-        for start in range(0, len(pixels), size):
-            batch = pixels[start : start + size]
-            lane.pixels[: len(batch)] = batch
-            logits.append(lane.run(len(batch)).copy())
-    called = decisions(np.concatenate(logits), manifest.data.positive, manifest.threshold) == manifest.data.positive
+    logits = predictor.engine.logits(pixels)
+    called = decisions(logits, manifest.data.positive, manifest.threshold) == manifest.data.positive
     qualities = manifest.quality.qualities(Appearance(*describe(pixels).T))
     return [
         called[is_tumour].mean(),

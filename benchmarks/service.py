@@ -43,8 +43,9 @@ PHASES = {
     "5, overload": 0.2,
     "6, log blocked and engine hung": 0.03,
 }
-#: `stop_grace_period` in compose.yaml.
-GRACE_S = 60
+#: `docker stop` kills a container this long after its SIGTERM.
+GRACE_S = 10
+WARM_UP_S = 0.5
 
 
 async def ask(connection, request):
@@ -54,7 +55,8 @@ async def ask(connection, request):
     head = await reader.readuntil(b"\r\n\r\n")
     length = re.search(rb"content-length: (\d+)", head)
     body = await reader.readexactly(int(length[1])) if length else await reader.read()
-    return int(head[9:12]), head, body
+    _version, status, _rest = head.split(maxsplit=2)
+    return int(status), head, body
 
 
 async def closed_loop(port, requests, clients, seconds):
@@ -63,13 +65,15 @@ async def closed_loop(port, requests, clients, seconds):
 
     async def client(until):
         connection = await asyncio.open_connection("127.0.0.1", port)
-        while (started := time.perf_counter()) < until:
+        while time.perf_counter() < until:
+            started = time.perf_counter()
             status, _, body = await ask(connection, random.choice(requests))
             assert status == 200, body
             latencies.append(time.perf_counter() - started)
-        connection[1].close()
+        _, writer = connection
+        writer.close()
 
-    for length in (0.5, seconds):
+    for length in (WARM_UP_S, seconds):
         latencies.clear()
         started = time.perf_counter()
         await asyncio.gather(*(client(started + length) for _ in range(clients)))
@@ -79,17 +83,19 @@ async def closed_loop(port, requests, clients, seconds):
 def engine_rate(predictor, pixels, threads, seconds):
     """Patches a second from the engine alone, and its median latency in ms."""
 
-    def spell(_):
+    def time_lane(_):
         with predictor.engine.lane() as lane:
-            lane.pixels[:], latencies = pixels[: len(lane.pixels)], []
+            lane.pixels[:] = pixels[: len(lane.pixels)]
+            latencies = []
             lane.run(len(lane.pixels))
             until = time.perf_counter() + seconds
-            while (started := time.perf_counter()) < until:
+            while time.perf_counter() < until:
+                started = time.perf_counter()
                 lane.run(len(lane.pixels))
                 latencies.append(time.perf_counter() - started)
             return len(lane.pixels) * len(latencies) / sum(latencies), 1000 * median(latencies)
 
-    rates, latencies = zip(*in_order(spell, range(threads), threads), strict=True)
+    rates, latencies = zip(*in_order(time_lane, range(threads), threads), strict=True)
     return sum(rates), median(latencies)
 
 
@@ -109,6 +115,17 @@ def plain_service(graph, threads):
         peer.wait()
 
 
+def sample_files(folder):
+    files = find_images(folder)
+    return PatchSet.of(ImageFiles(files), files).sample(512).ids.tolist()
+
+
+def batched_rate(service, pixels, seconds):
+    """Patches a second, from 4 clients that send 64 at a time."""
+    requests_per_s, _ = uvloop.run(closed_loop(service.port, requests_of(pixels, 64), 4, seconds))
+    return 64 * requests_per_s
+
+
 def requests_of(pixels, size):
     return [on_the_wire(**tensor_request(pixels[start : start + size])) for start in range(0, len(pixels), size)]
 
@@ -121,7 +138,7 @@ def speed(options, predictor, pixels, folder):
 def compare_speeds(options, predictor, pixels, service):
     seconds = options.seconds or 5
     engine, _ = engine_rate(predictor, pixels, predictor.engine.runtime.lanes, seconds)
-    batched = 64 * uvloop.run(closed_loop(service.port, requests_of(pixels, 64), 4, seconds))[0]
+    batched = batched_rate(service, pixels, seconds)
     print(f"4 clients, 64 patches each: {batched:,.0f} a second, {batched / engine:.0%} of the engine's {engine:,.0f}")
     with Predictor(options.bundle, device="cpu", batch_size=1) as for_one:
         _, alone = engine_rate(for_one, pixels, 1, seconds / 2)
@@ -169,18 +186,21 @@ class Clients:
     """One connection for each request, good or bad, and a count of how they ended."""
 
     def __init__(self, port, pixels, wanted):
-        self._port, self._pixels, self._wanted = port, pixels, wanted
+        self._port = port
+        self._pixels = pixels
+        self._wanted = wanted
         self.outcomes = Counter()
         self.scored_request_ids = set()
 
     async def send(self, phase, kind, picked):
         try:
-            connection = await asyncio.open_connection("127.0.0.1", self._port)
-            with closing(connection[1]):
-                outcome = await self._outcome(connection, kind, picked)
+            reader, writer = await asyncio.open_connection("127.0.0.1", self._port)
+            with closing(writer):
+                outcome = await self._outcome((reader, writer), kind, picked)
         except (ConnectionError, asyncio.IncompleteReadError):
             outcome = "dropped"
-        self.outcomes[phase if kind == "behaves" else "bad clients", kind, outcome] += 1
+        group = phase if kind == "behaves" else "bad clients"
+        self.outcomes[group, kind, outcome] += 1
 
     async def _outcome(self, connection, kind, picked):
         reader, writer = connection
@@ -234,7 +254,7 @@ async def offer(service, faults, clients, patch_count, rate, seconds):
 def soak(options, predictor, pixels, folder):
     faults = Faults(folder)
     with serving(options.bundle, folder, prelude=faults.prelude, stdout=faults.stdout) as service:
-        capacity = 64 * uvloop.run(closed_loop(service.port, requests_of(pixels, 64), 4, 3))[0]
+        capacity = batched_rate(service, pixels, seconds=3)
         print(f"Capacity: {capacity:,.0f} patches a second")
         clients = Clients(service.port, pixels, predictor.predict(pixels).probability)
         uvloop.run(offer(service, faults, clients, len(pixels), 2 * capacity, options.seconds or 300))
@@ -257,8 +277,8 @@ def main():
         parser.add_argument(name, type=Path)
     parser.add_argument("--seconds", type=float)
     options = parser.parse_args()
-    files = find_images(options.patches)
-    pixels = PatchSet.of(ImageFiles(files), files).sample(512).pixels()
+    files = sample_files(options.patches)
+    pixels = PatchSet.of(ImageFiles(files), files).pixels()
     with tempfile.TemporaryDirectory() as scratch, Predictor(options.bundle, device="cpu") as predictor:
         print(f"{options.bundle.name}: {predictor.variant} on {predictor.made_with['engine']}")
         parts[options.part](options, predictor, pixels, Path(scratch))

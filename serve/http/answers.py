@@ -130,11 +130,13 @@ async def _scores_with_quality(service: Service, pixels: Pixels) -> Scores:
     """Each patch's id is its place."""
     if not len(pixels):
         return Scores.joined(service.manifest, [])
-    described = service.described(pixels)
-    logits = await service.logits(pixels)
+    # The quality is measured while the engine runs.
+    awaited_logits = service.logits(pixels)
+    described = await service.describe(pixels)
+    logits = await awaited_logits
     reasons = await _reasons_to_refuse(service, pixels, logits)
     refused = {place: Refusal(str(place), reason) for place, reason in reasons.items()}
-    return Scores.of_batch(service.manifest, np.arange(len(pixels)), logits, await described, refused)
+    return Scores.of_batch(service.manifest, np.arange(len(pixels)), logits, described, refused)
 
 
 def _how_to_read(scores: Scores) -> dict[str, Any]:

@@ -128,21 +128,22 @@ class Service:
         if reason:
             raise Rejected(503, reason)
 
-    async def logits(self, pixels: Pixels) -> Floats:
-        """Unchecked logits of uint8 [N,H,W,3]. N is at least 1, and the caller holds room for N in the queue."""
+    def logits(self, pixels: Pixels) -> asyncio.Future[Floats]:
+        """Start the engine on one or more patches. The caller holds their room in the queue, and checks the logits."""
         assert self._engine_batcher is not None
         logits = self._engine_batcher.submit(pixels)
         self._awaited_logits.add(logits)
+        logits.add_done_callback(self._awaited_logits.remove)
         if self._next_look is None:
             self._look_for_hang()
-        try:
-            return await logits
-        finally:
-            self._awaited_logits.remove(logits)
+        return logits
 
-    def described(self, pixels: Pixels) -> asyncio.Future[Floats]:
-        """Start `quality.describe` on one or more patches. It runs beside the engine, on many requests at once."""
-        return self._quality_batcher.submit(pixels)
+    async def describe(self, pixels: Pixels) -> Floats:
+        """`quality.describe` of one or more patches, in a batch with those of other requests."""
+        if self.queue.used == 1:
+            # A lone patch has nothing to share a batch with, and a thread would only delay it.
+            return describe(pixels)
+        return await self._quality_batcher.submit(pixels)
 
     def _look_for_hang(self) -> None:
         """While requests wait for scores, look now and then whether they wait in vain."""
