@@ -40,7 +40,9 @@ class SecondEpoch(Progress):
     """Notes when the first epoch's summary is given, and when the second epoch's last step has run."""
 
     def __init__(self, hardware):
-        self.hardware, self.started, self.seconds = hardware, 0.0, 0.0
+        self.hardware = hardware
+        self.started = 0.0
+        self.seconds = 0.0
 
     def note(self, text):
         self.started = time.perf_counter()
@@ -54,14 +56,13 @@ class SecondEpoch(Progress):
 
 def sweep_rate(options, split, patches):
     hardware = Hardware.choose(options.device)
-    targets, clock = one_hot(patches.truth, 2), SecondEpoch(hardware)
+    targets = one_hot(patches.truth, 2)
+    clock = SecondEpoch(hardware)
     with tempfile.TemporaryDirectory() as scratch:
-        learners = [
-            Learner(
-                Path(scratch) / name, new_run(settings(options.backbones[0], name), split, ""), targets, hardware, None
-            )
-            for name in OPTIMIZERS[: options.cells]
-        ]
+        learners = []
+        for optimizer in OPTIMIZERS[: options.cells]:
+            run = new_run(settings(options.backbones[0], optimizer), split)
+            learners.append(Learner(Path(scratch) / optimizer, run, targets, hardware, start_from=None))
         fit(learners, patches, split.valid.sample(16), hardware, clock)
     assert all(learner.run.status == "finished" for learner in learners)
     return len(learners) * len(patches) / clock.seconds
@@ -71,7 +72,8 @@ class Augmented(torch.utils.data.Dataset):
     def __init__(self, patches):
         import albumentations
 
-        self.pixels, self.labels = patches.pixels(), patches.truth
+        self.pixels = patches.pixels()
+        self.labels = patches.truth
         self.augment = albumentations.Compose(
             [step for name in RECIPES["paper"]["augmentations"] for step in AUGMENTATIONS[name]()]
         )
@@ -84,15 +86,17 @@ class Augmented(torch.utils.data.Dataset):
 
 
 def loop_rate(options, patches, tuned):
-    device, on_gpu = torch.device(options.device), options.device != "cpu"
+    """Patches a second in a plain loop, or in one that is `tuned`: compiled, channels-last and in bfloat16."""
+    device = torch.device(options.device)
+    on_gpu = device.type != "cpu"
     torch.backends.cudnn.benchmark = True
     parts = Network(settings(options.backbones[0]), 2).to(device)
     layout = torch.channels_last if tuned else torch.contiguous_format
-    network = nn.Sequential(parts.blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(0.5), parts.head).to(
-        memory_format=layout
-    )
+    network = nn.Sequential(parts.blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(0.5), parts.head)
+    network.to(memory_format=layout)
     optimizer = torch.optim.Adam(network.parameters(), 1e-5, fused=tuned or None)
-    network = torch.compile(network) if tuned else network
+    if tuned:
+        network = torch.compile(network)
     workers = min(len(os.sched_getaffinity(0)) - 1, 12) if on_gpu else 0
     loader = torch.utils.data.DataLoader(
         Augmented(patches), 64, shuffle=True, num_workers=workers, persistent_workers=workers > 0, pin_memory=on_gpu
@@ -102,14 +106,29 @@ def loop_rate(options, patches, tuned):
         for pixels, labels in loader:
             pixels = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2) * parts.scale + parts.shift
             with torch.autocast(device.type, torch.bfloat16, enabled=tuned):
-                loss = nn.functional.cross_entropy(
-                    network(pixels.contiguous(memory_format=layout)), labels.to(device, non_blocking=True)
-                )
+                logits = network(pixels.contiguous(memory_format=layout))
+                loss = nn.functional.cross_entropy(logits, labels.to(device, non_blocking=True))
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
+        # This waits for the device.
         loss.item()
     return len(patches) / (time.perf_counter() - started)
+
+
+def contender_rate(options):
+    split = split_data(options.data)
+    default_count = 256 if options.device == "cpu" else 16384
+    patches = split.train.sample(options.count or default_count)
+    if options.contender == "sweep":
+        return sweep_rate(options, split, patches)
+    return loop_rate(options, patches, tuned=options.contender == "tuned")
+
+
+def rate_in_own_process(backbone, contender):
+    """So that our allocator settings and CUDA graphs do not touch the loops."""
+    command = [sys.executable, *sys.argv, "--backbones", backbone, "--contender", contender]
+    return float(subprocess.check_output(command))
 
 
 def main():
@@ -122,21 +141,17 @@ def main():
     parser.add_argument("--contender", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.contender:
-        split = split_data(options.data)
-        patches = split.train.sample(options.count or (256 if options.device == "cpu" else 16384))
-        own = options.contender == "sweep"
-        print(sweep_rate(options, split, patches) if own else loop_rate(options, patches, options.contender == "tuned"))
+        print(contender_rate(options))
         return
     loops = ["plain"] if options.device == "cpu" else ["plain", "tuned"]
     hours = 0.0
     for backbone in options.backbones:
-        # A process each, so that our allocator settings and CUDA graphs do not touch the loops.
-        command = [sys.executable, *sys.argv, "--backbones", backbone, "--contender"]
-        ours, *theirs = (float(subprocess.check_output([*command, name])) for name in ("sweep", *loops))
-        against = "; ".join(
-            f"{name} loop {rate:,.0f} ({ours / rate:.2f}x)" for name, rate in zip(loops, theirs, strict=True)
-        )
-        print(f"{backbone}, patches/s: sweep {ours:,.0f}; {against}", flush=True)
+        ours = rate_in_own_process(backbone, "sweep")
+        figures = [f"sweep {ours:,.0f}"]
+        for loop in loops:
+            theirs = rate_in_own_process(backbone, loop)
+            figures.append(f"{loop} loop {theirs:,.0f} ({ours / theirs:.2f}x)")
+        print(f"{backbone}, patches/s: {'; '.join(figures)}", flush=True)
         hours += STUDY_PATCHES_A_BACKBONE / ours / 3600
     print(
         f"Projection for these backbones' cells, ten epochs each on Kaggle's data, less validation: {hours:,.1f} hours"

@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from sentinode.train.runs import Trained
     from sentinode.train.sweeps import Swept
 
+BackboneArguments = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="An argument for timm.create_model. May be repeated.")
+]
+InputSize = Annotated[
+    int | None, Option(help="The side to which a timm network resizes patches. [default: the nearest]")
+]
 Recipe = Annotated[str, Option(help="robust, whole-slide, paper, small-image or plain.")]
 Weights = Annotated[
     str | None, Option(help="What to start from: pretrained, none, a run, a bundle, or a file of weights for the base.")
@@ -32,12 +38,8 @@ def train(
             "or timm/NAME for any of timm's. [default: resnet18]"
         ),
     ] = None,
-    backbone_arg: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="An argument for timm.create_model. May be repeated.")
-    ] = None,
-    input_size: Annotated[
-        int | None, Option(help="The side to which a timm network resizes patches. [default: the nearest]")
-    ] = None,
+    backbone_arg: BackboneArguments = None,
+    input_size: InputSize = None,
     folds: Annotated[int | None, Option(help="Train this many runs, each without one fold of the patches.")] = None,
     optimizer: Annotated[
         str | None,
@@ -77,7 +79,7 @@ def train(
 
     arguments: dict[str, Any] = {
         "backbone": backbone,
-        "backbone_args": _parse_arguments(backbone_arg or []),
+        "backbone_args": _parse_backbone_arguments(backbone_arg or []),
         "input_size": input_size,
         "optimizer": optimizer,
         "lr": lr,
@@ -99,13 +101,13 @@ def train(
         "progress": TERMINAL,
     }
     if folds is None:
-        _conclude(train(data, out, **arguments), out)
+        _report_run(train(data, out, **arguments), out)
     else:
-        _conclude_folds(train_folds(data, out, folds, **arguments), out)
+        _report_folds(train_folds(data, out, folds, **arguments), out)
 
 
-def _parse_arguments(terms: list[str]) -> dict[str, Any]:
-    """Values are written as in Python. One that is no literal is text."""
+def _parse_backbone_arguments(terms: list[str]) -> dict[str, Any]:
+    """KEY=VALUE terms as a dictionary. A value that is not a Python literal, true or false is taken as text."""
     arguments = {}
     for term in terms:
         key, equals, value = term.partition("=")
@@ -115,6 +117,7 @@ def _parse_arguments(terms: list[str]) -> dict[str, Any]:
             literal = ast.literal_eval(value)
         except (ValueError, SyntaxError):
             literal = {"true": True, "false": False}.get(value, value)
+        # A run stores them as JSON, which has no tuples.
         arguments[key.strip()] = list(literal) if isinstance(literal, tuple) else literal
     return arguments
 
@@ -126,6 +129,8 @@ def distill(
         Path | None, Option(help="The runs' data, if it has moved. For bundles, any labelled data.")
     ] = None,
     backbone: Annotated[str, Option(help="The student's: any that `train` takes.")] = "student",
+    backbone_arg: BackboneArguments = None,
+    input_size: InputSize = None,
     recipe: Recipe = "robust",
     weights: Weights = None,
     epochs: options.Epochs = 40,
@@ -148,6 +153,8 @@ def distill(
         data=data,
         groups=groups,
         backbone=backbone,
+        backbone_args=_parse_backbone_arguments(backbone_arg or []),
+        input_size=input_size,
         recipe=recipe,
         weights=weights,
         epochs=epochs,
@@ -161,10 +168,10 @@ def distill(
         overwrite=overwrite,
         progress=TERMINAL,
     )
-    _conclude(trained, out)
+    _report_run(trained, out)
 
 
-def _conclude(trained: "Trained", out: Path) -> None:
+def _report_run(trained: "Trained", out: Path) -> None:
     run = trained.run
     if run.best is not None:
         TERMINAL.say(f"{out} keeps epoch {run.best.epoch}, with validation AUC {figure(run.best.valid_auc)}.")
@@ -173,7 +180,7 @@ def _conclude(trained: "Trained", out: Path) -> None:
     TERMINAL.finish(trained.refused)
 
 
-def _conclude_folds(validated: "CrossValidated", out: Path) -> None:
+def _report_folds(validated: "CrossValidated", out: Path) -> None:
     from sentinode.formats.folds import OUT_OF_FOLD
 
     figures = validated.out_of_fold
@@ -236,10 +243,10 @@ def sweep(
     if dry_run:
         TERMINAL.say(f"The plan of {len(swept.sweep.cells)} cells is in {out / 'results.csv'}.")
     else:
-        _conclude_sweep(swept)
+        _report_sweep(swept)
 
 
-def _conclude_sweep(swept: "Swept") -> None:
+def _report_sweep(swept: "Swept") -> None:
     ended = swept.sweep.so_far()
     unfinished = len(swept.sweep.cells) - len(ended.cells)
     if unfinished:
@@ -251,4 +258,5 @@ def _conclude_sweep(swept: "Swept") -> None:
         TERMINAL.say(f"Its test AUC is {figure(test.auc)} ({test.source}).")
     TERMINAL.say(f"Report: {swept.report}")
     failed = [cell for cell in ended.cells if cell.outcome.status == "failed"]
-    TERMINAL.finish([*swept.refused, *(Refusal(cell.name, f"failed: {cell.outcome.reason}") for cell in failed)])
+    failures = [Refusal(cell.name, f"failed: {cell.outcome.reason}") for cell in failed]
+    TERMINAL.finish([*swept.refused, *failures])

@@ -154,8 +154,10 @@ class ArraySource(Source):
 
     def check(self, shape: PatchShape) -> None:
         """Raise unless the patches suit a model made for `shape`."""
+        # Finding the shape may open the file, whose errors are not about each patch.
+        stored = self.shape
         try:
-            check_stored_shape(self.shape, shape)
+            check_stored_shape(stored, shape)
         except InputError as error:
             raise InputError(f"Each patch of {self.name} {error}") from None
 

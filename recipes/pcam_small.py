@@ -21,9 +21,8 @@ from sentinode.errors import SentinodeError
 from sentinode.export import export
 from sentinode.formats.data import DataOptions
 from sentinode.train import distill, train
+from sentinode.train.recipes import GEOMETRY, SCANNERS
 
-GEOMETRY = ("turns", "centred_warp")
-SCANNERS = ("wide_stain", "colour", "defocus", "sharpen", "noise", "jpeg")
 #: Heavy pasting teaches the student early where the centre is.
 FIRST_STUDENT = {"backbone": "student", "epochs": 16, "augmentations": (*GEOMETRY, "paste", "artefacts", *SCANNERS)}
 #: With no pasting, the teacher is free to use the ring, which makes it rank patches better.
@@ -75,7 +74,9 @@ def rebuild(data: Path, out: Path, **machine: Any) -> None:
     if (data / "tissue/regions").is_dir():
         data = pooled_subset(data, out / "data")
         source = "about a tenth of PatchCamelyon, mostly as JPEG copies, and from 32 regions with tumour masks"
-    first, teacher, student = (out / "runs" / name for name in ("first", "teacher", "student"))
+    first = out / "runs/first"
+    teacher = out / "runs/teacher"
+    student = out / "runs/student"
     common = {"recipe": "whole-slide", "optimizer": "muon", **machine}
     options = DataOptions(spacing_um=PCAM_SPACING_UM)
     train(data, first, options=options, **FIRST_STUDENT, **common)
@@ -94,9 +95,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--threads", type=int)
-    given = parser.parse_args()
+    arguments = parser.parse_args()
     try:
-        rebuild(given.data, given.out, device=given.device, threads=given.threads, progress=TERMINAL)
+        rebuild(arguments.data, arguments.out, device=arguments.device, threads=arguments.threads, progress=TERMINAL)
     except SentinodeError as error:
         raise SystemExit(f"Error: {error}") from None
 

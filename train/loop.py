@@ -41,6 +41,9 @@ def fit(learners: list[Learner], train: PatchSet, valid: PatchSet, hardware: Har
                 if learner.run.status != "diverged":
                     progress.note(_summary(learner))
         running = _running(learners)
+        if not running and epoch < last_epoch:
+            # Stopping early ends the task too. Otherwise the next fold's time left would count from this one's start.
+            progress.update("Training", len(stream) * last_epoch, len(stream) * last_epoch)
 
 
 def _train_epoch(

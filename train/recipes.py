@@ -18,18 +18,19 @@ from sentinode.train.stopping import LONG_PATIENCE
 from sentinode.train.timm_names import PREFIX, describe_timm
 
 _DEFAULT_BACKBONE = "resnet18"
-_GEOMETRY = ("turns", "centred_warp")
-_SCANNERS = ("wide_stain", "colour", "defocus", "sharpen", "noise", "jpeg")
+#: The augmentations of `robust`: those that move a patch, and those that imitate other scanners and stains.
+GEOMETRY = ("turns", "centred_warp")
+SCANNERS = ("wide_stain", "colour", "defocus", "sharpen", "noise", "jpeg")
 _ROBUST = {
     "optimizer": "adamw",
-    "augmentations": (*_GEOMETRY, *_SCANNERS),
+    "augmentations": (*GEOMETRY, *SCANNERS),
     "schedule": "cosine",
     "warmup_epochs": 0.25,
     "average_weights": True,
     "stopping": {"watch": "auc"},
 }
 # What `robust` stood for in release 0.1.0.
-_NARROW_ROBUST = (*_GEOMETRY, "stain", "colour", "blur", "jpeg")
+_NARROW_ROBUST = (*GEOMETRY, "stain", "colour", "blur", "jpeg")
 # A network that has already learned the task needs smaller steps than one that has not.
 _FURTHER_RATE_FACTOR = 0.1
 # With all of a timm network frozen, there is nothing for a high rate to spoil.
@@ -37,7 +38,7 @@ _PROBE_RATE = 1e-3
 
 RECIPES: dict[str, dict[str, Any]] = {
     "robust": _ROBUST,
-    "whole-slide": _ROBUST | {"augmentations": (*_GEOMETRY, "light_paste", "artefacts", "blurred_normals", *_SCANNERS)},
+    "whole-slide": _ROBUST | {"augmentations": (*GEOMETRY, "light_paste", "artefacts", "blurred_normals", *SCANNERS)},
     "paper": {"optimizer": "adam", "augmentations": ("flips", "paper_warp"), "dropout": 0.5},
     "small-image": {"optimizer": "momentum", "augmentations": ("mirror", "small_warp")},
     "plain": {"optimizer": "momentum", "augmentations": ()},

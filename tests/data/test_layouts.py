@@ -1,14 +1,17 @@
 import gzip
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 
 from sentinode.data import open_data
 from sentinode.data.classes import positive_class
 from sentinode.data.files import ids_of
+from sentinode.data.hdf5 import Hdf5File
 from sentinode.data.inspection import inspect_data
 from sentinode.errors import InputError, UsageError
+from sentinode.images import PatchShape
 from tests.made import drawn, write_folders, write_kaggle, write_medmnist, write_pcam
 
 PIXELS, LABELS = drawn(6, side=32)
@@ -42,6 +45,15 @@ def test_pcam_files_that_do_not_fit_are_named(tmp_path):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match=r"train_x\.h5 cannot be read"):
         inspect_data(root)
+
+
+def test_an_hdf5_file_without_pixels_is_named_once(tmp_path):
+    path = tmp_path / "coordinates.h5"
+    with h5py.File(path, "w") as file:
+        file["coords"] = np.zeros((6, 2), np.int32)
+    with pytest.raises(InputError) as raised:
+        Hdf5File(path).check(PatchShape(32, 32, grey=False))
+    assert str(raised.value).startswith(f"{path} holds no pixels")
 
 
 def test_kaggle(tmp_path):

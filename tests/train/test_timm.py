@@ -14,6 +14,7 @@ from sentinode.train.hardware import Hardware
 from sentinode.train.network import Network, load_run
 from sentinode.train.recipes import resolve
 from sentinode.train.step import Step
+from tests.forked import Forked
 from tests.made import drawn, write_pcam
 
 PIXELS = torch.from_numpy(drawn(4, side=80)[0])
@@ -152,6 +153,14 @@ def test_offline_it_says_how_to_bring_the_weights(data, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     with pytest.raises(UnavailableError, match=r"timm/test_vit.r160_in1k could not be downloaded.*`weights=`"):
         train(data, tmp_path, backbone="timm/test_vit", **BRIEFLY)
+
+
+@pytest.mark.slow
+def test_a_timm_network_is_a_student_with_its_own_arguments(run, tmp_path):
+    network = ["--backbone", "timm/test_vit", "--backbone-arg", "qk_norm=True", "--input-size", 64, "--weights", "none"]
+    Forked("distill", run, *network, "--epochs", 1, "--limit", 8, "--threads", 1, "--out", tmp_path).end()
+    settings = Run.read(tmp_path).settings
+    assert (settings.timm.arguments, settings.input_size) == ({"qk_norm": True}, 64)
 
 
 def test_a_run_trains_further_and_teaches(data, tmp_path):

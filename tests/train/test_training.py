@@ -13,6 +13,7 @@ from sentinode.atomic import sha256_of
 from sentinode.data import open_data
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.run import Run
+from sentinode.progress import Progress
 from sentinode.scores import probabilities
 from sentinode.train import distill, train
 from sentinode.train.hardware import Hardware
@@ -95,10 +96,20 @@ def test_a_kill_at_every_write_resumes_to_the_unbroken_result(data, tmp_path, mo
         assert (steps, losses) == ([1, 2, 3, 4], pytest.approx([epoch.valid_loss for epoch in history]))
 
 
+class LastUpdates(Progress):
+    def __init__(self):
+        self.share_done = {}
+
+    def update(self, task, done, total):
+        self.share_done[task] = done / total
+
+
 def test_by_default_a_run_that_gains_nothing_stops_early(data, tmp_path):
     # A frozen base and a rate of almost nothing leave every epoch's AUC the same.
     idle = SMALL | {"train_blocks": 0, "lr": 1e-30, "augmentations": []}
-    assert len(train(data, tmp_path / "default", **idle).run.history) == 4
+    progress = LastUpdates()
+    assert len(train(data, tmp_path / "default", progress=progress, **idle).run.history) == 4
+    assert progress.share_done["Training"] == 1
     # Release 0.1.0 stored a patience of 10, and its runs are still their commands'.
     begun = train(data, tmp_path / "begun", **idle, epochs=5, stopping={"patience": 10}).run
     assert len(begun.history) == 5
