@@ -191,6 +191,7 @@ class Clients:
         self._wanted = wanted
         self.outcomes = Counter()
         self.scored_request_ids = set()
+        self.was_signalled = False
 
     async def send(self, phase, kind, picked):
         try:
@@ -198,7 +199,7 @@ class Clients:
             with closing(writer):
                 outcome = await self._outcome((reader, writer), kind, picked)
         except (ConnectionError, asyncio.IncompleteReadError):
-            outcome = "dropped"
+            outcome = "dropped after SIGTERM" if self.was_signalled else "dropped"
         group = phase if kind == "behaves" else "bad clients"
         self.outcomes[group, kind, outcome] += 1
 
@@ -246,6 +247,7 @@ async def offer(service, faults, clients, patch_count, rate, seconds):
             print(f"After {phase}: live {live.status_code}, ready {ready.status_code}, {resident_pages // 256} MB")
         print(f"Offered {offered / seconds:,.0f} patches a second for {seconds:.0f} s")
         signalled = time.perf_counter()
+        clients.was_signalled = True
         service.process.terminate()
         code = await asyncio.to_thread(service.process.wait, GRACE_S)
         print(f"SIGTERM ended it in {time.perf_counter() - signalled:.1f} s, with code {code}")
