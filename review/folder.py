@@ -9,8 +9,8 @@ from pathlib import Path
 from sentinode.errors import InputError
 from sentinode.formats.slide import SlideBatch, SlideResult
 from sentinode.review.cases import CaseKey
-from sentinode.review.slides import count_suspicious
-from sentinode.serve.slides.stored import StoredSlide, awaited_rows, earlier_slides, read_slide
+from sentinode.review.listing import ListedSlide, list_slide
+from sentinode.serve.slides.stored import StoredSlide, awaited_rows, earlier_slides
 
 #: A file's inode, size and times.
 Stamp = tuple[int, int, int, int]
@@ -67,22 +67,23 @@ class ResultsFolder:
             self._folderless.discard(name)
             if stamp is None:
                 del self._stamps[name]
-                self._set_slide(name, None)
+                self._remove(name)
             else:
                 self._stamps[name] = stamp
-                self._set_slide(name, self._read(name))
+                self._add(name, self._read(name))
         batch_stamp = stamp_of(self.path / SlideBatch.FILE)
         if self.changed or batch_stamp != self._batch_stamp:
             self._update_folderless()
             self._batch_stamp = batch_stamp
 
-    def _read(self, name: str) -> StoredSlide:
+    def _read(self, name: str) -> ListedSlide:
         """A slide whose record has become unreadable stays in the case that it was in."""
-        slide = read_slide(self.path / name)
-        if not (slide.is_stand_in and name in self.slides):
-            return slide
+        listed = list_slide(self.path / name)
+        if not (listed.stored.is_stand_in and name in self.slides):
+            return listed
         known = self.slides[name].result.summary
-        return replace(slide, result=slide.result.with_row(case=known.case, node=known.node))
+        result = listed.stored.result.with_row(case=known.case, node=known.node)
+        return listed._replace(stored=replace(listed.stored, result=result))
 
     def _update_folderless(self) -> None:
         """A slide that a case still waits for keeps the case from being taken for complete."""
@@ -92,23 +93,31 @@ class ResultsFolder:
             slides[row.slide] = StoredSlide(self.path / row.slide, SlideResult(summary=row, file_name=row.slide))
         slides = {name: slide for name, slide in slides.items() if name not in self._stamps}
 
-        for name in self._folderless | set(slides):
-            if slides.get(name) != self.slides.get(name):
-                self._set_slide(name, slides.get(name))
+        for name in self._folderless - set(slides):
+            self._remove(name)
+        for name, slide in slides.items():
+            if slide != self.slides.get(name):
+                self._add(name, ListedSlide(slide, suspicious_spots=0))
         self._folderless = set(slides)
 
-    def _set_slide(self, name: str, slide: StoredSlide | None) -> None:
-        if name in self.slides:
-            key = CaseKey.of(self.slides[name].result.summary)
-            self.cases[key].discard(name)
-            if not self.cases[key]:
-                del self.cases[key]
-            self.changed.add(key)
-        if slide is None:
-            self.slides.pop(name, None)
-        else:
-            key = CaseKey.of(slide.result.summary)
-            self.slides[name] = replace(slide, result=slide.result.model_copy(update={"spots": ()}))
-            self.suspicious_spots[name] = count_suspicious(slide.result.spots)
-            self.cases[key].add(name)
-            self.changed.add(key)
+    def _add(self, name: str, listed: ListedSlide) -> None:
+        """It replaces any slide of that name in one step, since tiles are served with no lock."""
+        self._leave_case(name)
+        self.slides[name] = listed.stored
+        self.suspicious_spots[name] = listed.suspicious_spots
+        key = CaseKey.of(listed.stored.result.summary)
+        self.cases[key].add(name)
+        self.changed.add(key)
+
+    def _remove(self, name: str) -> None:
+        self._leave_case(name)
+        self.slides.pop(name, None)
+
+    def _leave_case(self, name: str) -> None:
+        if name not in self.slides:
+            return
+        key = CaseKey.of(self.slides[name].result.summary)
+        self.cases[key].discard(name)
+        if not self.cases[key]:
+            del self.cases[key]
+        self.changed.add(key)
