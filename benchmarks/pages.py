@@ -22,12 +22,25 @@ from sentinode.eval.slide_report import write_index, write_report
 from sentinode.eval.sweep_report import write_sweep_report
 from sentinode.formats.slide import REPORT
 from sentinode.machine import cpu_name, usable_cores
+from sentinode.progress import Progress
 from sentinode.serve import Predictor
 from sentinode.serve.slides.stored import StoredSlide
 from tests.made_review import Reviewing
 
 #: What was timed, and its seconds.
 Timings = Iterator[tuple[str, float]]
+
+
+class ScoringClock(Progress):
+    """Times the first pass of scoring, from the end of the step before it."""
+
+    seconds = 0.0
+
+    def update(self, task: str, done: int, total: int) -> None:
+        if task != "Scoring":
+            self._started = time.perf_counter()
+        elif done == total and not self.seconds:
+            self.seconds = time.perf_counter() - self._started
 
 
 def seconds_of(work: Callable[[], object]) -> float:
@@ -45,8 +58,10 @@ def time_reports(browser: Browser, inputs: Path) -> Timings:
     """Writing a report includes working out its figures, and for patches scoring them."""
     out = Path(tempfile.mkdtemp(dir=inputs, prefix="out"))
 
+    scoring = ScoringClock()
+
     def patch_report() -> Path:
-        with Predictor(inputs / "release/bundle") as predictor:
+        with Predictor(inputs / "release/bundle", progress=scoring) as predictor:
             return evaluate(predictor, inputs / "patches.npz", out / "patches").report
 
     def slide_report() -> Path:
@@ -73,6 +88,7 @@ def time_reports(browser: Browser, inputs: Path) -> Timings:
         page = write()
         yield f"{name}: writing", time.perf_counter() - started
         yield f"{name}: opening", seconds_to_open(browser, page.as_uri())
+    yield "Of writing the patch report, scoring took", scoring.seconds
 
 
 def seconds_to_fetch(server: Reviewing, path: str, **parameters: str) -> float:

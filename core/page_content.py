@@ -1,4 +1,4 @@
-"""Messages and pictures, as the reports and the workstation hold them."""
+"""Messages, sizes and pictures, as the reports and the workstation hold them."""
 
 import base64
 import io
@@ -7,6 +7,7 @@ from typing import Any
 
 from PIL import Image
 
+from sentinode.formats.slide import category_of
 from sentinode.setting_names import without_settings
 
 # Release 0.1.0 stored one warning whose flags stand in sentences that a reader must not lose.
@@ -20,6 +21,14 @@ def for_page(message: str) -> str:
     message = re.sub(r"(?<=\d) mm2\b", " mm²", message)
     message = re.sub(r"(?<=\d) um\b", " µm", message)
     return without_settings(message)
+
+
+def size_text(diameter_mm: float | None) -> str:
+    """A size, for people. It is never rounded into another class: 2.004 mm is a macrometastasis, and 2.00 is not."""
+    if diameter_mm is None:
+        return ""
+    keeps_class = category_of(round(diameter_mm, 2)) == category_of(diameter_mm)
+    return f"{diameter_mm:.2f} mm" if keeps_class else f"{diameter_mm:g} mm"
 
 
 def data_uri(media_type: str, content: bytes) -> str:

@@ -12,6 +12,7 @@ from sentinode.data import PatchSet
 from sentinode.data.layouts import PCAM_SIDE
 from sentinode.eval.pages import render
 from sentinode.eval.plots import ACCENT, plot_uri, plotting
+from sentinode.eval.robustness import MAX_PATCHES
 from sentinode.images import PatchShape
 from sentinode.page_content import image_uri
 from sentinode.scores import log_odds, probabilities
@@ -52,6 +53,7 @@ def patch_report(
         plots=plots,
         mistakes=_mistakes_by_kind(scores, patches),
         mark_centre=facts.positive is not None and facts.shape == _PCAM_SHAPE,
+        most_degraded=MAX_PATCHES,
         most_refusals=_REFUSALS_LISTED,
     )
 

@@ -167,7 +167,10 @@ def _diagnose(
         if row.probability is None:
             cause = "is a tumour slide that was not scored" if slide and slide.has_tumour else "has no score"
             status = row.status.replace("_", " ")
-            refused.append(Refusal(row.source or row.slide, f"{cause} ({status})."))
+            reason = f"{cause} ({status})."
+            if row.reason:
+                reason += f" It {row.reason}"
+            refused.append(Refusal(row.source or row.slide, reason))
         elif slide is None and reference.diagnoses:
             refused.append(Refusal(row.source, "has no label, so it is in none of the slides' figures."))
     return diagnosed, refused

@@ -34,6 +34,13 @@ def as_logits(probabilities: Sequence[float] | Floats) -> Floats:
     return np.column_stack([np.zeros(len(probabilities)), probabilities])
 
 
+def unless_a_point(interval: tuple[float, float] | None) -> tuple[float, float] | None:
+    """With no error among the slides, every resample agrees. That is no evidence that the figure is exact."""
+    if interval is None or interval[0] == interval[1]:
+        return None
+    return interval
+
+
 def scores_and_labels(outcomes: Sequence[Outcome]) -> tuple[Floats, Ints]:
     """[N] each: the slides' probabilities, and 1 for those with tumour."""
     scores = np.array([outcome.probability for outcome in outcomes])
@@ -72,7 +79,7 @@ def _auc(outcomes: Sequence[Outcome]) -> dict[str, Any]:
     scores, labels = scores_and_labels(outcomes)
     if labels.any() and not labels.all():
         logits = as_logits(scores)
-        interval = metrics.auc_interval(logits, labels)
+        interval = unless_a_point(metrics.auc_interval(logits, labels))
         return {"auc": metrics.auc(logits, labels), "auc_undefined": None, "auc_interval": interval}
     if not outcomes:
         cause = "no slide has both a score and a diagnosis"

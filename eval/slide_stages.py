@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sentinode import metrics
+from sentinode.eval.slide_figures import unless_a_point
 from sentinode.formats.slide import Summary
 from sentinode.serve.slides.lookup import comparable
 from sentinode.stages import NODE_CLASSES, NOT_ASSESSED, STAGE_ORDER, propose_stages
@@ -45,7 +46,7 @@ def stage_figures(
     return {
         "cases": len(compared),
         "kappa": metrics.quadratic_kappa(truth, proposed),
-        "kappa_interval": metrics.kappa_interval(truth, proposed),
+        "kappa_interval": unless_a_point(metrics.kappa_interval(truth, proposed)),
         "exact": int((proposed == truth).sum()),
         "too_low": int((proposed < truth).sum()),
         "too_high": int((proposed > truth).sum()),

@@ -71,7 +71,7 @@ def panels(results: SweepResults, winner: Cell | None) -> list[Panel]:
         grid = _grid(members, row_axis, column_axis)
         squares = {name: heat_map.squares(grid) for name, heat_map in maps.items()}
         corner = f"{row_axis} \\ {column_axis}" if row_axis else column_axis
-        all_panels.append(Panel(title, corner, squares, _curves(results, grid)))
+        all_panels.append(Panel(title, corner, squares, _curves(results, grid, row_axis, column_axis)))
     return all_panels
 
 
@@ -152,12 +152,13 @@ def _unfinished(seeds: list[Cell]) -> str:
     return ", ".join(f"{count} {status}" for status, count in statuses.items())
 
 
-def _curves(results: SweepResults, grid: Grid) -> str:
+def _curves(results: SweepResults, grid: Grid, row_axis: str, column_axis: str) -> str:
     """Validation accuracy by epoch, for each setting's first seed. The longer side of the grid gives the colours."""
     rows = list(grid)
     columns = list(grid[rows[0]])
     rows_are_coloured = len(rows) > len(columns)
     coloured, styled = (rows, columns) if rows_are_coloured else (columns, rows)
+    coloured_axis, styled_axis = (row_axis, column_axis) if rows_are_coloured else (column_axis, row_axis)
     colours = {name: f"C{number}" for number, name in enumerate(coloured)}
     styles = {name: _LINE_STYLES[number % len(_LINE_STYLES)] for number, name in enumerate(styled)}
     with plotting(7.5, 2.8) as axes:
@@ -175,10 +176,10 @@ def _curves(results: SweepResults, grid: Grid) -> str:
                     linewidth=1,
                 )
         for name, colour in colours.items():
-            axes.plot([], [], color=colour, label=name)
+            axes.plot([], [], color=colour, label=f"{coloured_axis} {name}")
         if len(styles) > 1:
             for name, style in styles.items():
-                axes.plot([], [], linestyle=style, color="black", linewidth=1, label=name)
+                axes.plot([], [], linestyle=style, color="black", linewidth=1, label=f"{styled_axis} {name}")
         legend_columns = 1 + (len(colours) + len(styles)) // _LEGEND_ROWS
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), ncols=legend_columns)
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

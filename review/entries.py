@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from sentinode.formats.slide import SlideResult, category_of
+from sentinode.formats.slide import SlideResult
 from sentinode.formats.stored import Frozen
+from sentinode.page_content import size_text
 
 Kind = Literal["accept", "reject", "measure", "mark", "note", "read", "undo", "sign_off"]
 #: x and y at level 0.
@@ -122,14 +123,6 @@ class Entry(Frozen):
             "undo": f"Took back entry {self.undoes}",
         }
         return wordings[self.kind]
-
-
-def size_text(diameter_mm: float | None) -> str:
-    """A size, for people. It is never rounded into another class: 2.004 mm is a macrometastasis, and 2.00 is not."""
-    if diameter_mm is None:
-        return ""
-    keeps_class = category_of(round(diameter_mm, 2)) == category_of(diameter_mm)
-    return f"{diameter_mm:.2f} mm" if keeps_class else f"{diameter_mm:g} mm"
 
 
 def undone_numbers(entries: list[Entry]) -> set[int]:

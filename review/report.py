@@ -13,9 +13,9 @@ from sentinode import NOTICE, __version__
 from sentinode.errors import InputError
 from sentinode.machine import usable_cores
 from sentinode.ordered import in_order
-from sentinode.page_content import image_uri
+from sentinode.page_content import image_uri, size_text
 from sentinode.review.cases import CaseReview, category_name, model_limits, slide_conclusion
-from sentinode.review.entries import size_text, undone_numbers
+from sentinode.review.entries import undone_numbers
 from sentinode.review.exports import exported_findings, shape_of
 from sentinode.review.pictures import PlacedPicture, close_up, overview
 from sentinode.review.slides import ReviewedFinding, SlideReview

@@ -209,7 +209,7 @@ export class CasePage {
     fill(this.#summary, panels.slideSummary(slide, caseView.state === "signed", run));
     this.#gallery.show(slide, finding);
     fill(this.#record, panels.findingRecord(finding));
-    fill(this.#decision, panels.decisionBar(caseView, finding, run));
+    fill(this.#decision, panels.decisionBar(caseView, slide, finding, run));
     this.pane.show(slide, finding, { move });
     this.#drawExports();
     if (!move) return;

@@ -3,7 +3,7 @@
 import { address } from "./api.js";
 import { button, element, fill } from "./dom.js";
 import { identity } from "./geometry.js";
-import { shortName, size } from "./wording.js";
+import { score, shortName, size } from "./wording.js";
 
 const SECTIONS = {
   lesion: "Lesions",
@@ -63,7 +63,7 @@ export class Gallery {
 
 function updateCard(card, finding, isCurrent) {
   const showsScore = !finding.category && ["suspicious", "low"].includes(finding.kind);
-  const figure = showsScore ? finding.probability.toFixed(2) : size(finding.diameter_mm);
+  const figure = showsScore ? score(finding.probability) : size(finding.diameter_mm);
   const look = `${finding.state} ${figure} ${isCurrent}`;
   if (card.dataset.look === look) return;
   card.dataset.look = look;

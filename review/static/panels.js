@@ -4,7 +4,7 @@ import { address } from "./api.js";
 import { button, element, menu } from "./dom.js";
 import { pictureAddress } from "./geometry.js";
 import { reviewerBadge } from "./reviewer.js";
-import { categoryName, count, moment, nodeCount, size, tone } from "./wording.js";
+import { categoryName, count, moment, nodeCount, score, size, tone } from "./wording.js";
 
 const STATES = { accepted: "Accepted", rejected: "Rejected", undecided: "Undecided" };
 
@@ -116,7 +116,7 @@ function findingFacts(finding) {
   const facts = [
     size(finding.diameter_mm) + (isMeasured ? ` (model: ${size(finding.proposed_mm)})` : ""),
     categoryName(finding.category),
-    finding.probability !== null && `score ${finding.probability.toFixed(2)}`,
+    finding.probability !== null && `score ${score(finding.probability)}`,
   ];
   return element(
     "div.facts",
@@ -145,16 +145,15 @@ export function findingRecord(finding) {
   return [heading, lines.map((line) => element("p.muted", null, line)), notes(finding.notes)];
 }
 
-export function decisionBar(caseView, finding, run) {
+export function decisionBar(caseView, slide, finding, run) {
   const steps = element(
     "div.actions",
     null,
     button("‹", null, run.previous, { "aria-label": "Previous finding", title: "Previous (K)" }),
     button("›", null, run.next, { "aria-label": "Next finding", title: "Next (J)" }),
   );
-  const facts = finding
-    ? findingFacts(finding)
-    : element("div.facts", null, element("p", null, "This slide has no findings."));
+  const whyNone = slide.is_scanned ? "This slide has no findings." : "The model has not scanned this slide.";
+  const facts = finding ? findingFacts(finding) : element("div.facts", null, element("p", null, whyNone));
   let actions;
   if (caseView.state === "signed") {
     const signature = `Signed off by ${caseView.signed.reviewer}, ${moment(caseView.signed.at)}`;

@@ -26,6 +26,13 @@ export function size(mm) {
   return `${hidesClass ? mm : rounded} mm`;
 }
 
+/** A score. It is never rounded to certainty. */
+export function score(probability) {
+  if (probability > 0.99) return "> 99%";
+  if (probability < 0.01) return "< 1%";
+  return `${Math.round(100 * probability)}%`;
+}
+
 /** Empty for a slide with no case. It never says "0 positive", since nobody may have checked the model yet. */
 export function nodeCount(caseView) {
   if (!caseView.nodes) return "";

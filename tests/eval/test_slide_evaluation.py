@@ -78,6 +78,15 @@ def test_diagnoses_alone_give_both_sensitivities_and_show_what_was_not_scored(si
     [broken] = [row for row in rows_of(site.folder / "out/scores.csv") if row["slide"] == "broken"]
     assert (broken["label"], broken["probability"], broken["status"]) == ("1", "", "refused")
     assert "Tumour slides that were not scored: broken" in result.report.read_text()
+    assert "It is damaged." in result.report.read_text()
+
+
+def test_a_few_slides_with_no_error_get_no_interval_of_zero_width(site):
+    site.store({"patient_000_node_0": MICRO, "patient_001_node_0": NOTHING, "patient_002_node_0": NOTHING})
+    result = site.evaluate("slide,label\npatient_000_node_0,micro\npatient_001_node_0,0\npatient_002_node_0,0\n")
+    assert (result.metrics["auc"], result.metrics["auc_interval"]) == (1, None)
+    assert (result.metrics["stages"]["kappa"], result.metrics["stages"]["kappa_interval"]) == (1, None)
+    assert result.report.read_text().count("too few errors for an interval") == 2
 
 
 def test_a_tumour_slide_with_no_annotation_is_not_taken_for_normal(site):

@@ -47,7 +47,7 @@ def test_unjudged_tissue_and_a_single_hot_window_show_on_the_map(crowded):
     unjudged = np.argwhere((red - blue > 30)[700:]) + np.array([700, 0])
     np.testing.assert_allclose([unjudged.min(0), unjudged.max(0)], np.array([[1001, 101], [1201, 301]]) * scale, atol=2)
     assert (pixels[717:722, 238:243].min(axis=2) < 200).any()
-    assert "Out of focus 40.96 mm²" in text_of(crowded.folder / "report.html")
+    assert "Not judged: out of focus 40.96 mm²" in text_of(crowded.folder / "report.html")
 
 
 @pytest.mark.slow
@@ -79,6 +79,13 @@ def test_a_clear_slide_shows_its_best_spots_and_is_not_called_negative(tmp_path)
         text = text_of(page)
         assert "uncalibrated" in text and "Read at 2 µm. See slides.csv: 3 mm² &lt;left&gt;." in text
         assert not re.search(r"negative|`|mm2|\b1 \w+s\b", text.replace("S1 ", ""), re.IGNORECASE)
+
+
+def test_a_size_is_never_rounded_into_a_smaller_class(tmp_path):
+    slide = store_slide(tmp_path, "borderline", scores_with(0.99), largest_mm=2.004, category="macrometastasis")
+    write_report(slide)
+    for page in (slide.folder / "report.html", write_index(tmp_path)):
+        assert "macrometastasis, 2.004 mm" in text_of(page).lower()
 
 
 def test_the_index_is_in_the_order_that_it_states(tmp_path):
