@@ -1,4 +1,4 @@
-"""The workstation: tiles, the next finding and the worklist, in Chromium, on a slide of 100,000 x 200,000 px.
+"""The workstation: tiles and the next finding, in Chromium, on a slide of 100,000 x 200,000 px.
 
 python benchmarks/review.py PATCHES [--scratch FOLDER] [--screenshots FOLDER]
 
@@ -22,7 +22,7 @@ from environments import ROOT
 from playwright.sync_api import Browser, Page, sync_playwright
 from slide_making import make_slide
 
-from sentinode.formats.slide import SlideBatch, SlideResult
+from sentinode.formats.slide import SlideResult
 from sentinode.machine import cpu_name, usable_cores
 from sentinode.review.tiles import TILE_PX
 from sentinode.serve.slides import scan_slides
@@ -35,7 +35,6 @@ SIZE = (100_000, 200_000)
 #: Thirty repeats of the pattern, which has one lesion: 67 mm2.
 TISSUE = (6 * 6144, 5 * 6144)
 SCREEN = {"width": 1920, "height": 1080}
-SLIDES_LISTED = 5000
 STEPS = 20
 #: Selects something only once a finding's tiles are all there.
 FINDING_DRAWN = ".viewer[aria-busy=false] .tissue img"
@@ -55,17 +54,11 @@ TIME_A_KEY = """async (key) => {
 
 
 def prepare(patches: Path, scratch: Path) -> None:
-    """The large slide and its results, and a second folder in which its record stands for 5,000 slides."""
-    if (scratch / "many" / SlideBatch.FILE).exists():
+    """The large slide and its results."""
+    if SlideResult.is_in(scratch / "results/large"):
         return
     slide = make_slide(scratch / "slides/large.tif", patches, SIZE, TISSUE)
     scan_slides("pcam-small", slide, scratch / "results")
-    result = SlideResult.read(scratch / "results/large")
-    for number in range(SLIDES_LISTED):
-        folder = scratch / f"many/slide_{number:04}"
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / SlideResult.FILE).write_text(result.with_row(slide=folder.name).model_dump_json(indent=2))
-    SlideBatch().write(scratch / "many")
 
 
 def report(what: str, times_ms: list[float]) -> None:
@@ -141,18 +134,6 @@ def time_viewer(browser: Browser, scratch: Path, screenshots: Path | None) -> No
         time_findings(browser, server, screenshots)
 
 
-def time_worklist(browser: Browser, scratch: Path) -> None:
-    started = time.perf_counter()
-    with Reviewing(scratch / "many") as server:
-        print(f"  The command is listening after {time.perf_counter() - started:.1f} s")
-        times_ms = []
-        for _ in range(5):
-            with opened(browser, server.url, "tbody tr") as (page, opening_ms):
-                assert f"{SLIDES_LISTED:,} slides" in page.inner_text(".list-end")
-                times_ms.append(opening_ms)
-        report("The page opens", times_ms)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patches", type=Path)
@@ -170,8 +151,6 @@ def main() -> None:
         print("While a scan runs")
         with scanning(scratch):
             time_viewer(browser, scratch, None)
-        print(f"A worklist of {SLIDES_LISTED:,} slides")
-        time_worklist(browser, scratch)
 
 
 if __name__ == "__main__":

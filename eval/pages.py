@@ -28,5 +28,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(figure=figure, counted=count, higher_or_lower=higher_or_lower, for_page=for_page, size=size_text)
+    environment.filters.update(
+        figure=figure, counted=count, higher_or_lower=higher_or_lower, for_page=for_page, size=size_text
+    )
     return environment

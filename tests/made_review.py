@@ -27,7 +27,10 @@ class Reviewing:
         self.process = subprocess.Popen(
             [*self._words, "--port", str(self.port)], stderr=self._said, env=self._environment
         )
-        while not (listening := re.search(r"Listening on \S+:(\d+)\n", self.said())):
+        while True:
+            listening = re.search(r"Listening on \S+:(\d+)\n", self.said())
+            if listening:
+                break
             assert self.process.poll() is None, self.said()
             time.sleep(0.02)
         self.port = int(listening[1])

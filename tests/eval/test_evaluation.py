@@ -25,25 +25,35 @@ def site(tmp_path):
 
 def test_the_figures_follow_from_the_scores_file(bundle, predictor, site, tmp_path):
     (site / "normal/broken.png").touch()
-    result = evaluate(predictor, site, out := tmp_path / "out", against=Predictor(bundle, precision="int8"))
-    found, rows = json.loads((out / "metrics.json").read_text()), rows_of(out / "scores.csv")
+    out = tmp_path / "out"
+    result = evaluate(predictor, site, out, against=Predictor(bundle, precision="int8"))
+    figures, rows = json.loads((out / "metrics.json").read_text()), rows_of(out / "scores.csv")
     labels, decided, chances = ([float(row[name]) for row in rows] for name in ("label", "prediction", "probability"))
-    assert 0.7 < found["auc"] == pytest.approx(reference.roc_auc_score(labels, chances), abs=1e-3)
-    assert found["auc_interval"][0] < found["auc"] < found["auc_interval"][1]
-    assert found["sensitivity"] == reference.recall_score(labels, decided)
-    assert found["specificity"] == reference.recall_score(labels, decided, pos_label=0)
-    assert found["confusion"] == reference.confusion_matrix(labels, decided).tolist()
+    assert 0.7 < figures["auc"] == pytest.approx(reference.roc_auc_score(labels, chances), abs=1e-3)
+    assert figures["auc_interval"][0] < figures["auc"] < figures["auc_interval"][1]
+    assert figures["sensitivity"] == reference.recall_score(labels, decided)
+    assert figures["specificity"] == reference.recall_score(labels, decided, pos_label=0)
+    assert figures["confusion"] == reference.confusion_matrix(labels, decided).tolist()
     assert (
-        found["made_with"].items()
+        figures["made_with"].items()
         >= {"runtime": "openvino", "precision": "fp32", "model_sha256": predictor.manifest.sha256}.items()
     )
-    assert found["robustness"]["clean"] == found["auc"] and len(set(found["robustness"].values())) > 1
-    assert found["comparison"]["lead_interval"][0] <= 0 <= found["comparison"]["lead_interval"][1]
+    assert figures["robustness"]["clean"] == figures["auc"] and len(set(figures["robustness"].values())) > 1
+    assert figures["comparison"]["lead_interval"][0] <= 0 <= figures["comparison"]["lead_interval"][1]
     assert len(result.refused) == 1
     page = result.report.read_text()
     assert "<script" not in page and "&lt;script&gt;" in page and "not a cleared medical device" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
     assert page.count("data:image/png") == np.not_equal(labels, decided).sum()
+
+
+def test_the_page_lists_only_the_first_files_that_were_refused(predictor, site, tmp_path):
+    for number in range(103):
+        (site / f"normal/empty{number}.png").touch()
+    result = evaluate(predictor, site, tmp_path / "out", degrade=False)
+    page = result.report.read_text()
+    assert len(result.metrics["refused"]) == 103 and "103 files could not be scored" in page
+    assert page.count("is empty.") == 100 and "metrics.json lists them all" in page
 
 
 @pytest.mark.parametrize("name", ["1", "tumor"])
@@ -65,7 +75,8 @@ def test_valid_means_the_models_own_split_and_leaves_no_pixels(predictor, folder
 
 
 def test_the_interval_is_by_slide_where_slides_are_known(predictor, site, tmp_path):
-    (groups := tmp_path / "g.csv").write_text("id,wsi\n" + "".join(f"<script>{n:04},{n % 5}\n" for n in range(60)))
+    groups = tmp_path / "g.csv"
+    groups.write_text("id,wsi\n" + "".join(f"<script>{n:04},{n % 5}\n" for n in range(60)))
     by_patch, by_slide = (
         evaluate(predictor, site, tmp_path / name, groups=given, degrade=False).metrics
         for name, given in (("a", None), ("b", groups))
@@ -74,16 +85,17 @@ def test_the_interval_is_by_slide_where_slides_are_known(predictor, site, tmp_pa
     assert np.ptp(by_slide["auc_interval"]) > 1.5 * np.ptp(by_patch["auc_interval"])
 
 
+@pytest.mark.slow
 def test_grey_data_of_many_classes_goes_through_every_stage(tmp_path):
     data = write_medmnist(tmp_path / "grey.npz", counts=(96, 24, 24), classes=3, side=80, grey=True)
     train(data, tmp_path / "run", backbone="student", recipe="plain", batch_size=8, epochs=3)
     predictor = Predictor(export(tmp_path / "run", tmp_path / "bundle"))
-    found = evaluate(predictor, data, tmp_path / "out").metrics
+    figures = evaluate(predictor, data, tmp_path / "out").metrics
     rows = rows_of(tmp_path / "out/scores.csv")
     chances = [[float(row[f"probability_{name}"]) for name in "012"] for row in rows]
     assert (
         0.9
-        < found["auc"]
+        < figures["auc"]
         == pytest.approx(reference.roc_auc_score([row["label"] for row in rows], chances, multi_class="ovr"))
     )
 
@@ -92,8 +104,10 @@ def test_a_submission_has_exactly_the_samples_ids_or_is_not_written(bundle, tmp_
     pixels, labels = drawn(5, seed=41)
     kaggle = write_kaggle(tmp_path / "kaggle", pixels[:2], labels[:2], pixels)
     shutil.copy(kaggle / "test/test0000.tif", kaggle / "test/unlisted.tif")
-    predictor = Predictor(bundle, progress=(notes := Notes()))
-    submit(predictor, kaggle, out := tmp_path / "submission.csv")
+    notes = Notes()
+    predictor = Predictor(bundle, progress=notes)
+    out = tmp_path / "submission.csv"
+    submit(predictor, kaggle, out)
     rows = rows_of(out)
     assert [row["id"] for row in rows] == [row["id"] for row in rows_of(kaggle / "sample_submission.csv")]
     assert [float(row["label"]) for row in rows] == pytest.approx(predictor.predict(pixels[::-1]).probability, abs=1e-6)

@@ -69,11 +69,11 @@ def test_diagnoses_alone_give_both_sensitivities_and_show_what_was_not_scored(si
     site.store({"busy": scores_with(0.6)})
     store_refused(site.results, "broken")
     result = site.evaluate("slide,label\nfound,1\nfaint,1\nlost,1\nbroken,1\nabsent,1\nnormal,0\nbusy,0\n")
-    found = result.metrics
-    assert (found["sensitivity_counts"], found["specificity_counts"]) == ((1, 3), (2, 2))
-    assert (found["not_clear"]["sensitivity_counts"], found["not_clear"]["specificity_counts"]) == ((2, 3), (1, 2))
-    assert (found["unscored_tumour_slides"], found["sensitivity_with_unscored"]) == (["broken"], 0.25)
-    assert (found["unmatched_tumour_labels"], found["froc"]) == (["absent"], None)
+    figures = result.metrics
+    assert (figures["sensitivity_counts"], figures["specificity_counts"]) == ((1, 3), (2, 2))
+    assert (figures["not_clear"]["sensitivity_counts"], figures["not_clear"]["specificity_counts"]) == ((2, 3), (1, 2))
+    assert (figures["unscored_tumour_slides"], figures["sensitivity_with_unscored"]) == (["broken"], 0.25)
+    assert (figures["unmatched_tumour_labels"], figures["froc"]) == (["absent"], None)
     assert [refusal.source for refusal in result.refused] == ["/gone/broken.tif", "/gone/unlabelled.tif"]
     [broken] = [row for row in rows_of(site.folder / "out/scores.csv") if row["slide"] == "broken"]
     assert (broken["label"], broken["probability"], broken["status"]) == ("1", "", "refused")
@@ -92,9 +92,9 @@ def test_a_few_slides_with_no_error_get_no_interval_of_zero_width(site):
 def test_a_tumour_slide_with_no_annotation_is_not_taken_for_normal(site):
     site.store({"marked": MICRO, "unmarked": MICRO, "normal": NOTHING})
     marks = write_asap(site.folder / "marked.xml", ("Tumor", rectangle(90, 60, 620, 170)))
-    found = site.evaluate("slide,label\nmarked,1\nunmarked,1\nnormal,0\n", marks).metrics
-    assert (found["tumour_slides"], found["excluded_from_froc"]) == (2, ["unmarked"])
-    assert (found["froc"], found["false_positives_per_slide"]) == (1, 0)
+    figures = site.evaluate("slide,label\nmarked,1\nunmarked,1\nnormal,0\n", marks).metrics
+    assert (figures["tumour_slides"], figures["excluded_from_froc"]) == (2, ["unmarked"])
+    assert (figures["froc"], figures["false_positives_per_slide"]) == (1, 0)
     with pytest.raises(InputError, match="labelled normal, and its annotation marks tumour"):
         site.evaluate("slide,label\nmarked,0\n", marks)
 

@@ -82,7 +82,8 @@ def middle_of_viewer(page, side=200):
 
 
 def keep_screenshots(page, name):
-    if folder := os.environ.get("SENTINODE_SCREENSHOTS"):
+    folder = os.environ.get("SENTINODE_SCREENSHOTS")
+    if folder:
         for scheme in ("dark", "light"):
             page.emulate_media(color_scheme=scheme)
             page.screenshot(path=Path(folder, f"{name}-{scheme}.png"))
@@ -108,6 +109,10 @@ def test_a_days_work_with_a_restart_in_it(page, bundle, scanned, results, tmp_pa
 
         # Accept, reject and undo. The first decision asks for a name.
         expect(finding).to_have_text("Lesion 1")
+        expect(page.locator(".name.current")).to_have_text("L1")
+        press(page, "f")
+        expect(page.locator(".name.lesion")).to_have_count(2)
+        expect(page.locator(".outline.lesion")).to_have_count(2)
         press(page, "a")
         answer(page, "Reviewer Å")
         expect(finding).to_have_text("Lesion 2")

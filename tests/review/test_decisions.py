@@ -184,7 +184,8 @@ def test_in_doubt_about_the_file_tumour_stays_and_a_reading_and_a_sign_off_do_no
 
 
 def test_a_sign_off_ends_when_a_decision_stops_counting(workstation, tmp_path):
-    store_refused(tmp_path, name := "patient_001_node_2")
+    name = "patient_001_node_2"
+    store_refused(tmp_path, name)
     refused = SlideResult.read(tmp_path / name)
     refused.model_copy(update={"content": Content(stamp="a", hashes=("a",))}).write(tmp_path / name)
     workstation.refresh()
@@ -205,7 +206,8 @@ def test_an_acceptance_keeps_its_size_when_the_measurement_is_undone(workstation
 def test_a_slide_whose_record_cannot_be_read_stays_in_its_case_with_its_tumour(workstation, tmp_path):
     decide(workstation, "accept", FIRST, "Lesion 1")
     # A link to itself fails even for root.
-    (record := tmp_path / FIRST / SlideResult.FILE).unlink()
+    record = tmp_path / FIRST / SlideResult.FILE
+    record.unlink()
     record.symlink_to(record)
     assert stages(workstation) == ("pN1 or higher", "pNX")
 
@@ -246,6 +248,18 @@ def test_the_worklist_follows_the_folder_with_what_needs_attention_first(tmp_pat
     (tmp_path / "large" / SlideResult.FILE).write_text("{")
     shutil.rmtree(tmp_path / "doubtful")
     assert listed(workstation) == ["Small Ünï", "broken", "large", "clear"]
+
+
+def test_the_worklist_counts_the_same_spots_as_the_case_and_refuses_a_newer_record(tmp_path):
+    scores = scores_with(0.99, 0.5)
+    scores[1:4, 40:43] = scores[1:4, 70:73] = 0.7
+    store(tmp_path, FIRST, scores)
+    workstation = Workstation(tmp_path)
+    undecided = [each for each in workstation.slide(FIRST).findings if each.needs_decision]
+    assert workstation.worklist()[0].for_browser["undecided"] == len(undecided) == 3
+
+    SlideResult.read(tmp_path / FIRST).model_copy(update={"format_version": 99}).write(tmp_path / FIRST)
+    assert "Upgrade Sentinode" in Workstation(tmp_path).stored(FIRST).result.summary.reason
 
 
 def test_a_folder_that_holds_no_results_is_refused(workstation, tmp_path):

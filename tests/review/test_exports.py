@@ -76,7 +76,8 @@ def test_only_tissue_that_someone_judged_gets_a_label(workstation, results, tmp_
     decide(workstation, "accept", "offset", "Lesion 1")
     decide(workstation, "reject", "offset", "Lesion 1", reviewer="B")
 
-    counts = extract_reviewed(results, out := tmp_path / "patches", per_class=30).counts
+    out = tmp_path / "patches"
+    counts = extract_reviewed(results, out, per_class=30).counts
     accepted, rejected = workstation.slide(FIRST).stored.outlines
     assert counts[FIRST][0] > 10 and counts[FIRST][1] == 30 and counts["offset"] == (0, 0)
     assert all(accepted.distance(centre) < 20 for centre in centres(out, "tumour", FIRST))
@@ -102,7 +103,8 @@ def test_a_slide_that_was_read_whole_and_has_no_tumour_is_normal_throughout(work
     for each in workstation.slide(SECOND).findings:
         decide(workstation, "reject", SECOND, each.finding.name)
     reading = decide(workstation, "read", SECOND)
-    command = ["data", "extract", "--reviewed", results, "--out", out := tmp_path / "patches"]
+    out = tmp_path / "patches"
+    command = ["data", "extract", "--reviewed", results, "--out", out]
     sentinode(*command)
     everywhere = len(centres(out, "normal", SECOND))
     decide(workstation, "undo", SECOND, undoes=reading.number)

@@ -91,7 +91,8 @@ def test_a_stored_review_of_format_version_1_opens(tmp_path):
 
 @pytest.mark.slow
 def test_two_reviewers_at_once_and_twenty_kills_lose_nothing_that_was_acknowledged(workstation, results):
-    server, ending = Reviewing(results), threading.Event()
+    server = Reviewing(results)
+    ending = threading.Event()
     acknowledged = {"A": [], "B": []}
 
     def review(reviewer, request):
