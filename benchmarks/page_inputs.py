@@ -17,7 +17,7 @@ from sentinode.formats.slide import SCAN, SHAPES, SlideBatch, SlideResult
 from sentinode.formats.sweep import LABELS, LOGITS, SLIDES, HeldOut, Outcome, Sweep
 from sentinode.review.workstation import Workstation
 from sentinode.serve.choice import find_bundle
-from sentinode.serve.slides.content import identify
+from sentinode.serve.slides.content import hashed_content
 from sentinode.serve.slides.inputs import find_slides
 from sentinode.serve.slides.stored import StoredSlide
 from sentinode.train import plan_sweep
@@ -152,7 +152,7 @@ def _store(results: Path, name: str, scores: np.ndarray, file: Path, patches: Pa
     size = stored.grid.bounds_level0[2:]
     make_slide(file, patches, size, size, spacing_um=1.0, levels=3)
     [found] = find_slides(file)
-    result = stored.result.with_row(source=str(file)).model_copy(update={"content": identify(found)})
+    result = stored.result.with_row(source=str(file)).model_copy(update={"content": hashed_content(found)})
     result.write(stored.folder)
     SlideBatch().write(results)
     return StoredSlide(stored.folder, result)

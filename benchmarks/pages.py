@@ -88,7 +88,7 @@ def time_reports(browser: Browser, inputs: Path) -> Timings:
         page = write()
         yield f"{name}: writing", time.perf_counter() - started
         yield f"{name}: opening", seconds_to_open(browser, page.as_uri())
-    yield "Of writing the patch report, scoring took", scoring.seconds
+    yield "Patch report: scoring alone", scoring.seconds
 
 
 def seconds_to_fetch(server: Reviewing, path: str, **parameters: str) -> float:
