@@ -1,5 +1,6 @@
 """`sentinode slide`."""
 
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -49,10 +50,14 @@ def slide(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Scan whole slides for lesions. Run again, it continues."""
-    _require_extra()
+    require("slide", "openslide", "scipy", "shapely")
+    # The libraries make no garbage as they load, and searching them for it takes 40 ms.
+    gc.disable()
     from sentinode.eval.slide_report import write_index, write_report
     from sentinode.serve.slides import Watch, scan_slides
 
+    gc.freeze()
+    gc.enable()
     if watch:
         # A container is stopped as Ctrl-C stops it: the work so far is saved, and the tables are rebuilt.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
@@ -99,7 +104,3 @@ def _cells(row: "Summary") -> list[object]:
 def _log_rows(rows: list["Summary"]) -> None:
     for row in rows:
         TERMINAL.say(f"{row.slide}: {row.status}, {row.verdict}" + (f". It {row.reason}" if row.reason else ""))
-
-
-def _require_extra() -> None:
-    require("slide", "openslide", "scipy", "shapely")
