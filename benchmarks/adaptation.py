@@ -31,11 +31,13 @@ def restained(patch, stains):
 
 
 def weak_haematoxylin(patch):
+    """A fifth of the haematoxylin and twice the eosin, from a scanner that sharpens hard."""
     pale = restained(patch, STAINS * [[0.2], [2], [1]])
     return 6 * pale - 5 * cv2.GaussianBlur(pale, (0, 0), 2)
 
 
 def green_cast(patch):
+    """The hue, turned by 160 degrees."""
     hue, saturation, value = cv2.split(cv2.cvtColor(patch, cv2.COLOR_RGB2HSV))
     # OpenCV counts hue in steps of two degrees.
     turned = ((hue.astype(int) + 80) % 180).astype(np.uint8)
@@ -43,6 +45,7 @@ def green_cast(patch):
 
 
 def steep_tone_curve(patch):
+    """An S-shaped curve for each colour, steepest at a level of its own."""
     return 255 / (1 + np.exp(-(patch - np.array([190, 120, 140])) / 22))
 
 
@@ -56,7 +59,7 @@ def shifted(pixels, site):
     return np.stack([SHIFTS[site](patch).round().clip(0, 255).astype(np.uint8) for patch in pixels])
 
 
-def figures(bundle, pixels, labels, threads):
+def auc_and_balanced_accuracy(bundle, pixels, labels, threads):
     with Predictor(bundle, threads=threads) as predictor:
         scores = predictor.predict(pixels)
     labels = labels[scores.places]
@@ -65,7 +68,9 @@ def figures(bundle, pixels, labels, threads):
 
 def measure(site, valid, test, options):
     """One row of the table."""
-    labels = np.random.default_rng(0).permutation(valid.truth) if site == "shuffled-labels" else valid.truth
+    labels = valid.truth
+    if site == "shuffled-labels":
+        labels = np.random.default_rng(0).permutation(labels)
     test_pixels = shifted(test.pixels(), site)
     with TemporaryDirectory() as scratch:
         for number, (patch, label) in enumerate(zip(shifted(valid.pixels(), site), labels, strict=True)):
@@ -75,8 +80,8 @@ def measure(site, valid, test, options):
         started = time.perf_counter()
         adapted = adapt(options.bundle, Path(scratch, "site"), Path(scratch, "adapted"), threads=options.threads)
         seconds = time.perf_counter() - started
-        before = figures(options.bundle, test_pixels, test.truth, options.threads)
-        after = figures(adapted.bundle, test_pixels, test.truth, options.threads)
+        before = auc_and_balanced_accuracy(options.bundle, test_pixels, test.truth, options.threads)
+        after = auc_and_balanced_accuracy(adapted.bundle, test_pixels, test.truth, options.threads)
         graphs = ", ".join(adapted.bundle.manifest.variants)
     return f"| {site} | {before} | {after} | {adapted.report.choice} | {graphs} | {seconds:.0f} |"
 

@@ -29,7 +29,8 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, required=True)
     parser.add_argument("--count", type=int, default=8192, help="patches to train on")
     options = parser.parse_args()
-    folder, data = options.folder, options.data or options.folder / "data"
+    folder = options.folder
+    data = options.data or folder / "data"
     if options.data is None:
         draw_data_set(data, train=options.count, valid=256, test=2)
         # Left in, it would keep FP16 and INT8 out of the bundle.

@@ -25,6 +25,7 @@ from environments import ROOT, is_installed
 from report_steps import PASSED, Report, Step
 
 SECONDS_IN_ALL = 570
+MOST_TEST_PROCESSES = 6
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 EXTRAS = ("train", "cpu", "cuda", "tensorrt", "rtx", "slide")
 PYTHON = sys.executable
@@ -45,8 +46,26 @@ class Scale:
     peer: str
 
 
-FULL = Scale("resnet50", 4, 4096, 6, 262_144, 4096, 128, "torch-compile")
-REHEARSAL = Scale("student", 2, 128, 1, 1024, 32, 8, "torch-eager")
+FULL = Scale(
+    backbone="resnet50",
+    epochs=4,
+    training_patches=4096,
+    sweep_cells=6,
+    scored_patches=262_144,
+    patch_files=4096,
+    slide_side=128,
+    peer="torch-compile",
+)
+REHEARSAL = Scale(
+    backbone="student",
+    epochs=2,
+    training_patches=128,
+    sweep_cells=1,
+    scored_patches=1024,
+    patch_files=32,
+    slide_side=8,
+    peer="torch-eager",
+)
 
 
 def use_this_checkout(scratch: Path) -> None:
@@ -63,10 +82,16 @@ def use_this_checkout(scratch: Path) -> None:
     program.write_text(f'#!/bin/sh\nexec {shlex.quote(PYTHON)} -P -m sentinode.cli "$@"\n')
     program.chmod(0o755)
     sys.path.insert(0, str(package.parent))
-    for variable, first in (("PYTHONPATH", package.parent), ("PATH", program.parent)):
-        os.environ[variable] = os.pathsep.join(filter(None, [str(first), os.environ.get(variable)]))
+    put_first("PYTHONPATH", package.parent)
+    put_first("PATH", program.parent)
     # An engine that was cached earlier would hide a fault in building it.
     os.environ.update(SENTINODE_CACHE=str(scratch / "cache"), PYTHONUNBUFFERED="1")
+
+
+def put_first(variable: str, folder: Path) -> None:
+    """Put a folder at the start of a search path in the environment."""
+    rest = os.environ.get(variable)
+    os.environ[variable] = f"{folder}{os.pathsep}{rest}" if rest else str(folder)
 
 
 def hardware(device: str) -> str:
@@ -82,11 +107,23 @@ def hardware(device: str) -> str:
         sys.exit(f"This needs an NVIDIA GPU. {error} To rehearse without one: make test-gpu DEVICE=cpu")
 
 
+def package_versions() -> dict[str, str | None]:
+    """The version of each package that the report may use, or None if it is not installed."""
+    requirements = [*PROJECT["project"]["dependencies"], "pytest"]
+    for extra in EXTRAS:
+        requirements += PROJECT["project"]["optional-dependencies"][extra]
+    names = {re.match(r"[\w.-]+", requirement)[0] for requirement in requirements}
+    versions = {}
+    for name in sorted(names):
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            versions[name] = None
+    return versions
+
+
 def heading(gpu: str, data: Path | None) -> str:
-    project = PROJECT["project"]
-    extras = [line for extra in EXTRAS for line in project["optional-dependencies"][extra]]
-    names = sorted({re.match(r"[\w.-]+", line)[0] for line in [*project["dependencies"], *extras, "pytest"]})
-    versions = {name: next((each.version for each in metadata.distributions(name=name)), None) for name in names}
+    versions = package_versions()
     facts = {
         "Date": time.strftime("%Y-%m-%d"),
         "GPU": gpu,
@@ -104,7 +141,8 @@ def run_tests(report: Report, scratch: Path) -> None:
     files = sorted(path for path in Path("tests").rglob("test_*.py") if "pytest.mark.gpu" in path.read_text())
     listed = report.run(Step("Finding the tests", [*PYTEST, "--collect-only", "-q", *files], 90))
     tests = re.findall(r"^tests/\S+::.*$", listed.output, re.MULTILINE)
-    count = min(len(tests), 6, max(1, len(os.sched_getaffinity(0)) // 3))
+    one_for_three_cores = max(1, len(os.sched_getaffinity(0)) // 3)
+    count = min(len(tests), one_for_three_cores, MOST_TEST_PROCESSES)
     steps = []
     for number in range(count):
         options = ["-v", "--tb=short", "--show-capture=stderr", f"--basetemp={scratch / f'tests-{number}'}"]
@@ -122,19 +160,19 @@ def check_shipped_model(report: Report, device: str, data: Path | None) -> None:
 def make_inputs(report: Report, scale: Scale, device: str, data: Path | None, scratch: Path) -> bool:
     """Train, export and compile the benchmarks' network. Returns whether there is a bundle."""
     command = [PYTHON, "benchmarks/gpu_inputs.py", scratch, "--device", device, "--backbone", scale.backbone]
-    command += ["--epochs", scale.epochs, "--count", scale.training_patches, *(["--data", data] if data else [])]
+    command += ["--epochs", scale.epochs, "--count", scale.training_patches]
+    if data:
+        command += ["--data", data]
     if report.run(Step(f"Training and exporting {scale.backbone}", command, 200)).status != PASSED:
         return False
     # A named precision is built and checked, and leaves the choice among them to a timing on an idle GPU.
-    steps = [
-        Step(
-            f"Building {scale.backbone} in {precision}",
-            ["sentinode", "compile", scratch / "bundle", "--device", device, "--precision", precision],
-            100,
-            skip="" if any(scratch.glob(f"bundle/model.{precision}*")) else "It did not pass the gate.",
-        )
-        for precision in (("int8",) if device == "cpu" else ("int8", "fp16", "fp32"))
-    ]
+    precisions = ["int8"] if device == "cpu" else ["int8", "fp16", "fp32"]
+    steps = []
+    for precision in precisions:
+        command = ["sentinode", "compile", scratch / "bundle", "--device", device, "--precision", precision]
+        is_in_bundle = any(scratch.glob(f"bundle/model.{precision}*"))
+        skip = "" if is_in_bundle else "It did not pass the gate."
+        steps.append(Step(f"Building {scale.backbone} in {precision}", command, 100, skip=skip))
     with ThreadPoolExecutor(len(steps)) as pool:
         list(pool.map(report.run, steps))
     return True
@@ -142,13 +180,14 @@ def make_inputs(report: Report, scale: Scale, device: str, data: Path | None, sc
 
 def benchmarks(scale: Scale, device: str, data: Path, scratch: Path, *, has_bundle: bool) -> list[Step]:
     """The most telling first, in case time runs out."""
-    bundle, patches, on = scratch / "bundle", scratch / "patches", ["--device", device]
+    bundle, patches = scratch / "bundle", scratch / "patches"
+    on_device = ["--device", device]
     no_bundle = "" if has_bundle else "Training or exporting failed."
     no_peer = "" if is_installed("tiatoolbox") else "To install TIAToolbox: python benchmarks/environments.py"
-    scoring = [PYTHON, "benchmarks/scoring.py", scratch / "run", bundle, patches, *on]
-    training = [PYTHON, "benchmarks/training.py", data, *on, "--backbones", scale.backbone]
+    scoring = [PYTHON, "benchmarks/scoring.py", scratch / "run", bundle, patches, *on_device]
+    training = [PYTHON, "benchmarks/training.py", data, *on_device, "--backbones", scale.backbone]
     return [
-        Step("Each variant's speed", ["sentinode", "compile", bundle, *on], 60, skip=no_bundle),
+        Step("Each variant's speed", ["sentinode", "compile", bundle, *on_device], 60, skip=no_bundle),
         Step(
             "Scoring against PyTorch",
             [*scoring, "--input", "hdf5", "--count", scale.scored_patches, "--peers", scale.peer],
@@ -164,10 +203,10 @@ def benchmarks(scale: Scale, device: str, data: Path, scratch: Path, *, has_bund
         ),
         Step(
             "Overheads",
-            [PYTHON, "benchmarks/overheads.py", "pcam-small", patches, *on, "--count", scale.patch_files],
+            [PYTHON, "benchmarks/overheads.py", "pcam-small", patches, *on_device, "--count", scale.patch_files],
             60,
         ),
-        Step("A slide", [PYTHON, "benchmarks/slides.py", "dense", patches, *on, "--side", scale.slide_side], 90),
+        Step("A slide", [PYTHON, "benchmarks/slides.py", "dense", patches, *on_device, "--side", scale.slide_side], 90),
         Step(
             "Scoring against TIAToolbox",
             [*scoring, "--count", 8 * scale.patch_files, "--peers", "tiatoolbox"],
@@ -199,7 +238,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=ROOT / "out" / "gpu-report.md")
     parser.add_argument("--only-find-gpu", action="store_true", help="fail if there is none, and do nothing else")
     options = parser.parse_args()
-    data, out = options.data and options.data.absolute(), options.out.absolute()
+    data = options.data.absolute() if options.data else None
+    out = options.out.absolute()
     os.chdir(ROOT)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         use_this_checkout(Path(scratch))

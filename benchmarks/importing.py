@@ -29,9 +29,9 @@ def main() -> None:
         def ours(folder: Path, *more: str) -> float:
             return timed(SENTINODE, "predict", options.bundle, folder, "--out", our_table, "--overwrite", *more).seconds
 
-        one, few, many = (
-            make_input(options.patches, count, "folder", scratch) for count in (1, _COMPARED_PATCHES, options.count)
-        )
+        one = make_input(options.patches, 1, "folder", scratch)
+        few = make_input(options.patches, _COMPARED_PATCHES, "folder", scratch)
+        many = make_input(options.patches, options.count, "folder", scratch)
         script = timed(
             sys.executable, Path(__file__).with_name("plain_resnet.py"), "score", options.model, many, their_table
         )
@@ -42,7 +42,8 @@ def main() -> None:
         whole = ours(many)
         same = np.mean((probabilities(our_table) >= 0.5) == (their_scores >= 0.5))
 
-    our_scoring, their_scoring = whole - start_up, float(script.output.split()[-1])
+    our_scoring = whole - start_up
+    their_scoring = float(script.output.split()[-1])
     print(f"In FP32, the largest difference in probability is {error:.1e}. By default, {same:.1%} of decisions match.")
     print(f"After start-up: {options.count / our_scoring:,.0f} patches/s against {options.count / their_scoring:,.0f}.")
     print(f"Our lead: {their_scoring / our_scoring:.2f}x after start-up, and {script.seconds / whole:.2f}x in all.")

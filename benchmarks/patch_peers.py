@@ -6,6 +6,7 @@ took after start-up and compilation.
 
 import argparse
 import csv
+import math
 import os
 import time
 from pathlib import Path
@@ -17,18 +18,20 @@ class Patches:
     """uint8 batches from a folder or an HDF5 file."""
 
     def __init__(self, source: Path, batch_size: int):
-        self.source, self.batch_size = source, batch_size
+        self.source = source
+        self.batch_size = batch_size
         if source.is_dir():
             self.files = sorted(source.iterdir())
             self.ids = [file.stem for file in self.files]
         else:
             import h5py
 
+            self.files = None
             with h5py.File(source) as file:
-                self.files, self.ids = None, list(range(len(file["x"])))
+                self.ids = list(range(len(file["x"])))
 
     def __len__(self):
-        return -(-len(self.ids) // self.batch_size)
+        return math.ceil(len(self.ids) / self.batch_size)
 
     def __getitem__(self, number):
         part = slice(number * self.batch_size, (number + 1) * self.batch_size)
@@ -50,24 +53,34 @@ def torch_forward(options, dtype_name, compiled=False):
     dtype = getattr(torch, dtype_name)
     saved = torch.load(options.model / "plain.pt", weights_only=False)
     network = saved["network"].to(options.device, dtype, memory_format=torch.channels_last).eval()
-    scale, shift = (saved[name].to(options.device, dtype) for name in ("scale", "shift"))
+    scale = saved["scale"].to(options.device, dtype)
+    shift = saved["shift"].to(options.device, dtype)
 
     def forward(batch):
         return network(batch.permute(0, 3, 1, 2).to(dtype) * scale + shift).float().softmax(1)
 
     run = torch.compile(forward, options={"freezing": True}, dynamic=False) if compiled else forward
-    return torch.no_grad()(lambda batch: run(batch.to(options.device, non_blocking=True)))
+
+    @torch.no_grad()
+    def probabilities(batch):
+        return run(batch.to(options.device, non_blocking=True))
+
+    return probabilities
 
 
 def pytorch(options, patches):
     import torch
 
-    on_gpu, compiled = options.device != "cpu", options.peer == "torch-compile"
-    dtype = "bfloat16" if options.peer == "torch-eager-bf16" else "float16" if on_gpu else "float32"
+    on_gpu = options.device != "cpu"
+    compiled = options.peer == "torch-compile"
+    dtype = "float16" if on_gpu else "float32"
+    if options.peer == "torch-eager-bf16":
+        dtype = "bfloat16"
     forward = torch_forward(options, dtype, compiled)
     workers = min(len(os.sched_getaffinity(0)) - 1, 12) if on_gpu else 0
     loader = torch.utils.data.DataLoader(patches, None, num_workers=workers, pin_memory=on_gpu)
     if compiled or on_gpu:
+        # The last batch may be smaller, and each shape is compiled or tuned once.
         for number in (0, len(patches) - 1):
             forward(torch.from_numpy(patches[number])).cpu()
     return lambda: torch.cat([forward(batch) for batch in loader]).cpu().numpy()
@@ -106,11 +119,12 @@ def tiatoolbox(options, patches):
         def postproc(image):
             return image.argmax(-1)
 
-    engine = PatchPredictor(Model(), patches.batch_size, num_workers=8 * on_gpu, device=options.device, verbose=False)
+    workers = 8 if on_gpu else 0
+    engine = PatchPredictor(Model(), patches.batch_size, num_workers=workers, device=options.device, verbose=False)
 
     def score():
         images = patches.files or np.concatenate([patches[number] for number in range(len(patches))])
-        found = engine.run(
+        predictions = engine.run(
             images,
             patch_mode=True,
             patch_input_shape=patches[0].shape[1:3],
@@ -118,7 +132,7 @@ def tiatoolbox(options, patches):
             return_probabilities=True,
             device=options.device,
         )
-        return np.asarray(found["probabilities"])
+        return np.asarray(predictions["probabilities"])
 
     return score
 

@@ -70,4 +70,6 @@ def score(model: str, folder: str, out: str) -> None:
 
 
 if __name__ == "__main__":
-    {"train": train, "score": score}[sys.argv[1]](*sys.argv[2:])
+    _, action, *arguments = sys.argv
+    actions = {"train": train, "score": score}
+    actions[action](*arguments)

@@ -27,14 +27,14 @@ def with_nncf(model, pixels, *, safe):
     """`safe` halves the weights' range, without which a CPU with no VNNI can saturate. Ours is always safe."""
     import nncf
 
-    fixed = onnx.ModelProto()
-    fixed.CopyFrom(model)
-    for node in fixed.graph.node:
+    named = onnx.ModelProto()
+    named.CopyFrom(model)
+    for node in named.graph.node:
         node.name = node.output[0]
     is_transformer = any(node.op_type == "Softmax" for node in model.graph.node)
     overflow_fix = nncf.OverflowFix.ENABLE if safe else nncf.OverflowFix.DISABLE
     return nncf.quantize(
-        fixed,
+        named,
         nncf.Dataset([{INPUT: patch[None]} for patch in pixels]),
         subset_size=len(pixels),
         preset=nncf.QuantizationPreset.MIXED,
@@ -60,7 +60,7 @@ def compare(graph: Path, data: Path, calibration_patches: int, patches: int, nam
     splits = open_data(data).splits
     calibration = splits["train"].sample(calibration_patches).pixels()
     pixels = splits["valid"].sample(patches).pixels()
-    wanted = probabilities(Reference(model, 1)(pixels))
+    fp32_scores = probabilities(Reference(model, 1)(pixels))
     print("| Quantiser | Mean change of probability | Same decisions | Patches a CPU second |\n|---|---|---|---|")
     for name in names:
         run = Reference(QUANTISERS[name](model, calibration), 1, for_cpu_int8=True)
@@ -68,8 +68,8 @@ def compare(graph: Path, data: Path, calibration_patches: int, patches: int, nam
         started = time.process_time()
         scores = probabilities(run(pixels))
         speed = len(pixels) / (time.process_time() - started)
-        same = np.mean(scores.argmax(axis=1) == wanted.argmax(axis=1))
-        print(f"| {name} | {np.abs(scores - wanted).mean():.4f} | {same:.1%} | {speed:,.0f} |", flush=True)
+        same = np.mean(scores.argmax(axis=1) == fp32_scores.argmax(axis=1))
+        print(f"| {name} | {np.abs(scores - fp32_scores).mean():.4f} | {same:.1%} | {speed:,.0f} |", flush=True)
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ class Step:
     title: str
     command: Sequence[object]
     limit_s: float
-    #: What a reader should hold the output against.
+    #: The figure that the output should reach.
     target: str = ""
     #: Why it is left out, if it is.
     skip: str = ""
@@ -40,7 +40,9 @@ class Report:
 
     def __init__(self, path: Path, heading: str, seconds: float, patience: float = 1) -> None:
         """`patience` stretches `seconds` and each step's limit."""
-        self.path, self._heading, self._patience = path, heading, patience
+        self.path = path
+        self._heading = heading
+        self._patience = patience
         self._deadline = time.monotonic() + seconds * patience
         self._outcomes: list[Outcome] = []
         self._running: set[int] = set()

@@ -25,7 +25,7 @@ def windows_of(image, stride=32):
     return np.moveaxis(views, (-2, -1), (2, 3)).reshape(-1, SIDE, SIDE, *image.shape[2:])
 
 
-def called(predictor, pixels):
+def tumour_calls(predictor, pixels):
     """How many patches are called tumour. A refused one is not."""
     calls = int(predictor.predict(np.ascontiguousarray(pixels)).decided.sum())
     return f"{calls} of {len(pixels)} called tumour ({calls / len(pixels):.1%})"
@@ -57,19 +57,22 @@ def blur(predictor, subset):
 
 def artefacts(predictor, subset):
     for path in sorted(subset.glob("tissue/artefacts/no-tissue*")):
-        print(f"{path.name}: {called(predictor, windows_of(np.asarray(Image.open(path).convert('RGB'))))}")
+        windows = windows_of(np.asarray(Image.open(path).convert("RGB")))
+        print(f"{path.name}: {tumour_calls(predictor, windows)}")
 
 
 def centre(predictor, subset):
     beside = []
     for path in sorted(subset.glob("tissue/regions/*.jpg")):
-        masks = windows_of(np.asarray(Image.open(path.with_name(f"{path.stem}_mask.png")).convert("L")) > 127)
+        mask_image = Image.open(path.with_name(f"{path.stem}_mask.png")).convert("L")
+        masks = windows_of(np.asarray(mask_image) > 127)
         only_in_ring = masks.any(axis=(1, 2)) & ~masks[:, CENTRE, CENTRE].any(axis=(1, 2))
         beside.append(windows_of(np.asarray(Image.open(path)))[only_in_ring])
-    print(f"normal windows beside tumour, in the masked regions: {called(predictor, np.concatenate(beside))}")
+    print(f"normal windows beside tumour, in the masked regions: {tumour_calls(predictor, np.concatenate(beside))}")
 
     test = open_data(subset / "pcam").splits["test"]
     normal, tumour = (test[test.truth == label][:700].pixels() for label in (0, 1))
+    # Each pixel's distances from the patch's middle.
     y, x = np.abs(np.mgrid[:SIDE, :SIDE] - (SIDE - 1) / 2)
     shapes = {
         "in the outer 24 px": np.maximum(x, y) > 24,
@@ -78,7 +81,7 @@ def centre(predictor, subset):
     }
     for name, shape in shapes.items():
         pasted = np.where(shape[..., None], tumour, normal)
-        print(f"normal test patches with tumour pasted {name}: {called(predictor, pasted)}")
+        print(f"normal test patches with tumour pasted {name}: {tumour_calls(predictor, pasted)}")
 
 
 PARTS = {part.__name__: part for part in (clean, blur, artefacts, centre)}

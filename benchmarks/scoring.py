@@ -10,6 +10,7 @@ import math
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,8 @@ from sentinode.serve import Predictor
 from sentinode.train.network import load_run
 
 SECONDS_OF_OURS = 20
+SHORTEST_TRIAL_S = 1.5
+CPU_BATCH_SIZE, GPU_BATCH_SIZE = 16, 512
 
 
 def write_plain_model(run: Path, predictor: Predictor, folder: Path) -> None:
@@ -43,6 +46,17 @@ def probabilities(path: Path) -> np.ndarray:
         return np.array([float(row["probability"]) for row in csv.DictReader(file)])
 
 
+def enough_patches(scoring_seconds: Callable[[int], float]) -> int:
+    """How many patches keep Sentinode busy for `SECONDS_OF_OURS`, in whole batches of the peers."""
+    trial = 1024
+    seconds = scoring_seconds(trial)
+    while seconds < SHORTEST_TRIAL_S:
+        trial *= 3
+        seconds = scoring_seconds(trial)
+    batches = math.ceil(trial / seconds * SECONDS_OF_OURS / GPU_BATCH_SIZE)
+    return batches * GPU_BATCH_SIZE
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     for name in ("run", "bundle", "patches"):
@@ -53,8 +67,12 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--batch-size", type=int, help="the peers'; default: 16 on a CPU, 512 on a GPU")
     options = parser.parse_args()
-    batch_size = options.batch_size or (16 if options.device == "cpu" else 512)
-    peers = options.peers or (list(PEERS) if options.device == "cpu" else ["torch-compile"])
+    if options.device == "cpu":
+        batch_size = options.batch_size or CPU_BATCH_SIZE
+        peers = options.peers or list(PEERS)
+    else:
+        batch_size = options.batch_size or GPU_BATCH_SIZE
+        peers = options.peers or ["torch-compile"]
     pythons = {peer: peer_python(peer) if peer == "tiatoolbox" else sys.executable for peer in peers}
 
     with tempfile.TemporaryDirectory() as name, Predictor(options.bundle, device=options.device) as predictor:
@@ -67,16 +85,15 @@ def main() -> None:
                 SENTINODE, "predict", options.bundle, source, "--device", options.device, "--out", out, "--overwrite"
             ).seconds
 
-        one = make_input(options.patches, 1, options.input, scratch)
+        def input_of(count: int) -> Path:
+            return make_input(options.patches, count, options.input, scratch)
+
+        one = input_of(1)
         start_up = min(ours(one) for _ in range(2))
-        count = options.count
-        if count is None:
-            trial = 1024
-            while (seconds := ours(make_input(options.patches, trial, options.input, scratch)) - start_up) < 1.5:
-                trial *= 3
-            count = math.ceil(trial / seconds * SECONDS_OF_OURS / 512) * 512
-        source = make_input(options.patches, count, options.input, scratch)
-        whole, our_scores = ours(source), probabilities(out)
+        count = options.count or enough_patches(lambda trial: ours(input_of(trial)) - start_up)
+        source = input_of(count)
+        whole = ours(source)
+        our_scores = probabilities(out)
 
         engine = f"{predictor.variant} on {predictor.made_with['engine']}"
         print(f"{options.run.name}: {count:,} patches ({options.input}); {engine}")
