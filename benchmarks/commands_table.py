@@ -15,7 +15,7 @@ class Size:
 
 
 SIZES = {
-    "small": Size(to_learn=500, to_score=500, cells=2, slides=2, downloads=2),
+    "small": Size(to_learn=300, to_score=500, cells=2, slides=2, downloads=2),
     "large": Size(to_learn=5000, to_score=20_000, cells=12, slides=40, downloads=200),
 }
 
@@ -51,7 +51,7 @@ COMMANDS = (
         "demo --out {out}",
         "Drawn",
         large_line="demo --data ../small/to-learn --out {out}",
-        large_input="`--data`, 500 PNG files",
+        large_input=f"`--data`, {SIZES['small'].to_learn} PNG files",
     ),
     Command("data fetch", "data fetch camelyon17 * --mirror {mirror} --out {out}", "{downloads} files of 5 MB"),
     Command("data inspect", "data inspect to-score", _TO_SCORE),
