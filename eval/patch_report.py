@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
-from sklearn.metrics import precision_recall_curve, roc_curve
 
 from sentinode import metrics
 from sentinode.arrays import Ints, Mask
 from sentinode.data import PatchSet
 from sentinode.data.layouts import PCAM_SIDE
+from sentinode.eval.curves import threshold_curves
 from sentinode.eval.pages import render
 from sentinode.eval.plots import ACCENT, plot_uri, plotting
 from sentinode.eval.robustness import MAX_PATCHES
@@ -64,12 +64,9 @@ def _curves(scores: Scores, labels: Ints, figures: dict[str, Any]) -> dict[str, 
     colour = ACCENT if len(plotted_classes) == 1 else None
     with plotting() as roc, plotting() as precision_recall:
         for label in plotted_classes:
-            is_member = labels == label
-            odds = log_odds(scores.logits, label)
-            false_alarms, sensitivity, _ = roc_curve(is_member, odds)
-            roc.plot(false_alarms, sensitivity, color=colour, label=facts.shown_classes[label])
-            precision, recall, _ = precision_recall_curve(is_member, odds, drop_intermediate=True)
-            precision_recall.plot(recall, precision, color=colour)
+            curves = threshold_curves(log_odds(scores.logits, label), labels == label)
+            roc.plot(curves.false_alarm_rate, curves.sensitivity, color=colour, label=facts.shown_classes[label])
+            precision_recall.plot(curves.sensitivity, curves.precision, color=colour)
         if facts.positive is not None:
             roc.plot(1 - figures["specificity"], figures["sensitivity"], "o", color="black", label="at the threshold")
         roc.plot([0, 1], [0, 1], ":", color="grey")

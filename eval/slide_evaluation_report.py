@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sklearn.metrics import roc_curve
-
 from sentinode.arrays import Floats, Ints
+from sentinode.eval.curves import threshold_curves
 from sentinode.eval.froc import FALSE_POSITIVE_RATES, froc_curve, sensitivities
 from sentinode.eval.pages import render
 from sentinode.eval.plots import ACCENT, plot_uri, plotting
@@ -37,9 +36,9 @@ def _errors_first(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _roc_plot(scores: Floats, labels: Ints) -> str:
-    false_alarms, sensitivity, _ = roc_curve(labels, scores)
+    curves = threshold_curves(scores, labels == 1)
     with plotting() as axes:
-        axes.plot(false_alarms, sensitivity, color=ACCENT)
+        axes.plot(curves.false_alarm_rate, curves.sensitivity, color=ACCENT)
         axes.plot([0, 1], [0, 1], ":", color="grey")
         axes.set(title="Slides: ROC", xlabel="1 - specificity", ylabel="Sensitivity")
         return plot_uri(axes)
