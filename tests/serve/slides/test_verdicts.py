@@ -48,6 +48,7 @@ def scan(folder, pixels, **options):
     return row
 
 
+@pytest.mark.slow
 def test_every_region_with_tumour_has_a_lesion_and_the_other_has_none(regions, tmp_path):
     slides = [write_slide(tmp_path / f"{name}.tif", pixels, levels=1) for name, (pixels, _) in regions.items()]
     verdicts = {row.slide: row.verdict == "lesion" for row in scan_slides("pcam-small", slides, tmp_path / "out")}
