@@ -4,7 +4,8 @@ import hashlib
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import ConfigDict, Field
+from pydantic.dataclasses import dataclass
 
 from sentinode.arrays import Floats, Ints
 from sentinode.formats import slide_version_1
@@ -112,7 +113,9 @@ class Lesion(Frozen):
         return category_of(self.diameter_mm)
 
 
-class Spot(Frozen):
+# A large folder of results has a million of these. As models, they would take three times the memory.
+@dataclass(frozen=True, slots=True, config=ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True))
+class Spot:
     """A place to look at. Spots are ranked from 1, most likely first."""
 
     x_level0: int

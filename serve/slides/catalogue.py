@@ -17,7 +17,7 @@ from sentinode.serve.slides.job import UNFINISHED_SCAN, SlideJob, result_files
 from sentinode.serve.slides.matching import Match, Matcher
 from sentinode.serve.slides.naming import folder_names
 from sentinode.serve.slides.settings import ScanRequest
-from sentinode.serve.slides.stored import RecordCache, StoredSlide, read_batch
+from sentinode.serve.slides.stored import RecordCache, StoredSlide, earlier_slides, read_batch
 from sentinode.serve.slides.tables import write_tables
 
 WriteIndex = Callable[[Path, Sequence[StoredSlide]], object]
@@ -34,8 +34,8 @@ class Catalogue:
         self._batch = _read_own_batch(folder)
         stored = records.read_results(folder) if SlideBatch.is_in(folder) or _has_records(folder) else []
         self._slides = {slide.name: slide for slide in stored}
-        #: Records that differ from what is on disk.
-        self._unsaved = {slide.name for slide in stored if not SlideResult.is_in(slide.folder)}
+        #: Records that differ from what is on disk. Release 0.1.0 wrote none for a slide that it refused.
+        self._unsaved = {slide.name for slide in earlier_slides(folder)}
         #: Rows with no result, whose files turned out to be slides that have one.
         self._dropped: list[StoredSlide] = []
 

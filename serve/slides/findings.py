@@ -7,7 +7,7 @@ the threshold.
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -78,7 +78,7 @@ class Regions:
         inside = self.numbers[rows, columns] == number
         return outline_of(inside, self.smooth[rows, columns] - OUTLINE_LEVEL, (columns.start, rows.start), self.grid)
 
-    def describe(self, cell: int) -> dict[str, float]:
+    def describe(self, cell: int) -> dict[str, Any]:
         """A cell's position and probability, as the fields of a `Lesion` or a `Spot`."""
         row, column = divmod(cell, self.grid.columns)
         x, y = self.grid.to_level0(np.array([column, row])).round().astype(int).tolist()
@@ -173,9 +173,9 @@ def _spots(regions: Regions, lesions: Sequence[Lesion], lesion_peaks: list[int])
     highest_first = others[np.argsort(-regions.smooth.flat[others], kind="stable")]
     for peak in highest_first[:MAX_SUSPICIOUS_SPOTS].tolist():
         size = diameter_mm(regions.outline_around(peak), regions.grid)
-        spots.append(Spot.model_validate(regions.describe(peak) | {"kind": "suspicious", "diameter_mm": size}))
+        spots.append(Spot(**regions.describe(peak), kind="suspicious", diameter_mm=size))
     for peak in regions.low_peaks(MIN_SPOTS - len(spots), lesion_peaks):
-        spots.append(Spot.model_validate(regions.describe(peak) | {"kind": "low"}))
+        spots.append(Spot(**regions.describe(peak), kind="low"))
     return tuple(sorted(spots, key=lambda spot: -spot.probability))
 
 

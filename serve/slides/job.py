@@ -134,14 +134,14 @@ def _update(job: SlideJob, request: ScanRequest, scanner: Scanner) -> StoredSlid
         work = _work_left(job.stored, request, scanner, None)
         if work is _Work.SCORE:
             raise
-        return _do(work, job, request, scanner, None)
+        return _finish(work, job, request, scanner, None)
     with slide:
         if not has_result:
             return _make_result(job, request, scanner, slide, keep_files=False)
-        return _do(_work_left(job.stored, request, scanner, slide), job, request, scanner, slide)
+        return _finish(_work_left(job.stored, request, scanner, slide), job, request, scanner, slide)
 
 
-def _do(work: _Work, job: SlideJob, request: ScanRequest, scanner: Scanner, slide: Slide | None) -> StoredSlide:
+def _finish(work: _Work, job: SlideJob, request: ScanRequest, scanner: Scanner, slide: Slide | None) -> StoredSlide:
     if work is _Work.NOTHING:
         return job.stored
     to_score = slide if work is _Work.SCORE else None

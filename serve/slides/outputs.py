@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +83,9 @@ def _csv_lines(columns: Sequence[NDArray[Any]]) -> bytearray:
 
 
 def _write_spots(path: Path, spots: Sequence[Spot]) -> None:
-    rows = ((rank, *spot.model_dump().values()) for rank, spot in enumerate(spots, 1))
-    write_table(path, ("rank", *Spot.model_fields), rows)
+    rows = ((rank, *astuple(spot)) for rank, spot in enumerate(spots, 1))
+    columns = [field.name for field in fields(Spot)]
+    write_table(path, ("rank", *columns), rows)
 
 
 def _feature(number: int, lesion: Lesion, outline: shapely.Geometry, grid: Grid) -> dict[str, Any]:

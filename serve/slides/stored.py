@@ -40,6 +40,8 @@ from sentinode.tables import unescape
 
 #: A file's inode, size and times.
 Stamp = tuple[int, int, int, int]
+#: For a file that may be there, in a folder that cannot be searched.
+UNREADABLE_STAMP = (0, 0, 0, 0)
 
 
 def staging_folder(folder: Path, result_id: str | None) -> Path:
@@ -193,12 +195,14 @@ def earlier_slides(out: str | Path) -> list[StoredSlide]:
     return slides
 
 
-def _stamp_of(path: str | Path) -> Stamp | None:
-    """What changes when a file does. None if it is not there, or out of reach."""
+def stamp_of(path: str | Path) -> Stamp | None:
+    """What changes when a file does. None if it is not there."""
     try:
         stat = os.stat(path)  # noqa: PTH116 - a Path for each of thousands of slides would double the time
-    except OSError:
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
+    except OSError:
+        return UNREADABLE_STAMP
     return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
@@ -220,8 +224,8 @@ class RecordCache:
     def _read_records(self, folder: Path) -> list[StoredSlide]:
         known = {}
         for name in os.listdir(folder):  # noqa: PTH208 - only the names are needed
-            stamp = _stamp_of(f"{folder}/{name}/{SlideResult.FILE}")
-            if stamp is None or is_clutter(name):
+            stamp = stamp_of(f"{folder}/{name}/{SlideResult.FILE}")
+            if stamp is None or stamp == UNREADABLE_STAMP or is_clutter(name):
                 continue
             known_stamp, slide = self._known.get(name, (None, None))
             if slide is None or stamp != known_stamp or slide.is_stand_in:
