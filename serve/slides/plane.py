@@ -17,6 +17,8 @@ MAX_WINDOWS = 40_000_000
 _SCALE_TOLERANCE = 0.002
 # No read from the file is wider, whatever the scale, which is what bounds memory.
 _BLOCK_PX = 2048
+# Resampling makes several copies. Small ones reuse memory, where large ones have the system map it anew.
+_RESAMPLED_BLOCK_PX = 560
 _ROUNDING_ERROR = 1e-6
 
 
@@ -52,7 +54,8 @@ class Plane:
         self._origin: Floats = origin / self._reduction
         self._source_size = np.array(self._source.size) // self._reduction
         #: A square of this side takes one read.
-        self.block = max(1, int(_BLOCK_PX / self._scale.max()))
+        block_px = _BLOCK_PX if self._has_whole_scale else _RESAMPLED_BLOCK_PX
+        self.block = max(1, int(block_px / self._scale.max()))
 
     def _can_reduce(self, reduction: int, scale: Floats, origin: Floats) -> bool:
         if self._has_whole_scale:

@@ -17,6 +17,8 @@ _REGION_STEP_PX = 1024
 _MAX_SPAN = 64
 # A dense run costs about as much as separate windows with this many times its pixels.
 _DENSE_COST = 2
+# Threads beyond the engine's lanes. With fewer, a core idles while they all wait for the GIL or for a shared tile.
+_READING_THREADS = 3
 
 
 class WindowScorer:
@@ -29,8 +31,8 @@ class WindowScorer:
         self.predictor = predictor
         self.stride = stride
         self.shape = predictor.manifest.data.shape
-        #: How many regions are worked on at once. With more threads than lanes, the engine never waits for pixels.
-        self.threads = max(predictor.engine.runtime.lanes + 1, threads or usable_cores())
+        #: How many regions are worked on at once.
+        self.threads = max(predictor.engine.runtime.lanes + _READING_THREADS, threads or usable_cores())
         #: The windows along a region's side. A multiple of eight fills the engine's batches.
         self.span = min(_MAX_SPAN, 8 * math.ceil(_REGION_STEP_PX / stride / 8))
         quarter_span = max(2, _REGION_STEP_PX // 2 // stride)
