@@ -10,23 +10,7 @@ from sentinode.errors import InputError
 from sentinode.formats.slide import SlideBatch, SlideResult
 from sentinode.review.cases import CaseKey
 from sentinode.review.listing import ListedSlide, list_slide
-from sentinode.serve.slides.stored import StoredSlide, awaited_rows, earlier_slides
-
-#: A file's inode, size and times.
-Stamp = tuple[int, int, int, int]
-_UNREADABLE = (0, 0, 0, 0)
-
-
-def stamp_of(path: str | Path) -> Stamp | None:
-    """What changes when a file does. None if it is not there."""
-    try:
-        stat = os.stat(path)  # noqa: PTH116 - a Path for each of thousands of slides would double the time
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None
-    except OSError:
-        # It is there, and its slide must not drop out of its case.
-        return _UNREADABLE
-    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+from sentinode.serve.slides.stored import Stamp, StoredSlide, awaited_rows, earlier_slides, stamp_of
 
 
 def may_be_slide(name: str) -> bool:

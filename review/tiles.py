@@ -11,10 +11,9 @@ import simplejpeg
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import InputError
-from sentinode.review.folder import Stamp, stamp_of
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box, Slide
-from sentinode.serve.slides.stored import StoredSlide
+from sentinode.serve.slides.stored import Stamp, StoredSlide, stamp_of
 
 TILE_PX = 512
 _OPEN_SLIDES = 8
