@@ -9,7 +9,7 @@ from sentinode.cli import options
 from sentinode.cli.terminal import TERMINAL
 from sentinode.engine_options import FASTEST_ENGINE, EngineOptions
 from sentinode.errors import SentinodeError, UsageError
-from sentinode.wording import figure
+from sentinode.wording import count, figure
 
 if TYPE_CHECKING:
     from sentinode.serve.compile import Compiled
@@ -168,7 +168,7 @@ def bench(
             for rates in row.batches
         ),
     )
-    TERMINAL.say(f"Medians of {repeats}, with half the range; {measured.input}; {measured.threads} threads.")
+    TERMINAL.say(f"Medians of {repeats}, with half the range; {measured.input}; {count(measured.threads, 'thread')}.")
     for identity in dict.fromkeys(row.engine for row in measured.rows):
         TERMINAL.say(identity)
 

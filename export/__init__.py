@@ -2,7 +2,7 @@
 
 from sentinode.errors import require
 
-require("train,cpu", "torch", "onnx", "onnxscript", "onnxruntime")
+require("train,cpu", "torch", "onnx", "onnxscript", "onnxruntime", "sklearn")
 
 from sentinode.export.adaptation import adapt  # noqa: E402
 from sentinode.export.bundling import export, export_each  # noqa: E402
