@@ -15,7 +15,7 @@ from sentinode.serve.http.limits import Rejected
 HEALTH_PATHS = ("/v2/health/live", "/v2/health/ready")
 #: What the service answers with no token.
 OPEN_PATHS = ("/", *HEALTH_PATHS)
-_PROXY_HEADERS = {"forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"}
+_PROXY_HEADERS = re.compile(r"forwarded|via|x-forwarded-.*|x-real-ip")
 
 
 def is_loopback(host: str) -> bool:
@@ -33,7 +33,7 @@ def _name_of(authority: str) -> str:
 
 def _came_through_proxy(scope: Scope, headers: Headers) -> bool:
     # A bare `proxy_pass` of nginx's adds no header and rewrites Host, but speaks HTTP/1.0, which no browser does.
-    return scope["http_version"] == "1.0" or not _PROXY_HEADERS.isdisjoint(headers.keys())
+    return scope["http_version"] == "1.0" or any(map(_PROXY_HEADERS.fullmatch, headers.keys()))
 
 
 class Access:

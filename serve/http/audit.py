@@ -93,8 +93,9 @@ Audit = AuditFile | Callable[[str], None]
 
 class _Line(NamedTuple):
     text: str
-    #: What its request waits for.
-    written: asyncio.Future[None]
+    #: What its request waits for: None once the line is written, or else why it is not.
+    #: An exception here would keep the request's frames, and so its pixels, for as long as the line is kept.
+    why_unwritten: asyncio.Future[str | None]
 
 
 class AuditLog:
@@ -135,7 +136,9 @@ class AuditLog:
             self._answer([line])
         elif not self._writing:
             self._hand_over()
-        await line.written
+        reason = await line.why_unwritten
+        if reason:
+            raise UnloggedError(reason)
 
     def hurry(self) -> None:
         """Give a write only the time that it gets while the server stops."""
@@ -185,12 +188,8 @@ class AuditLog:
         """Let the lines' requests go on, with an error if the log is blocked or has failed."""
         reason = self.why_unwritable()
         for line in lines:
-            if line.written.done():
-                continue
-            if reason:
-                line.written.set_exception(UnloggedError(reason))
-            else:
-                line.written.set_result(None)
+            if not line.why_unwritten.done():
+                line.why_unwritten.set_result(reason)
 
     def _work(self) -> None:
         while True:

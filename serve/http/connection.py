@@ -117,34 +117,64 @@ class ConnectionMiddleware:
         if connection is None:
             await _wait_until_closed(receive)
             return
-        is_body_whole = False
-
-        async def timed_receive() -> Message:
-            nonlocal is_body_whole
-            if is_body_whole:
-                return await receive()
-            connection.requests_in_hand -= 1
-            try:
-                message = await receive()
-            finally:
-                connection.requests_in_hand += 1
-            is_body_whole = not message.get("more_body")
-            return message
-
-        async def timed_send(message: Message) -> None:
-            connection.restart_clock()
-            if connection.transport.is_closing():
-                # The server has said 400 to a malformed body, and would raise at a second reply.
-                await _wait_until_closed(receive)
-            else:
-                await send(message)
-
+        exchange = _Exchange(connection, scope, receive, send)
         app = self._app if _header_bytes(scope) <= limits.MAX_HEADER_BYTES else _HEADERS_TOO_LONG
         connection.requests_in_hand += 1
         try:
-            await app(scope, timed_receive, timed_send)
+            await app(scope, exchange.receive, exchange.send)
+            await exchange.finish()
         finally:
             connection.requests_in_hand -= 1
+
+
+class _Exchange:
+    """The `receive` and `send` of one request and its reply."""
+
+    def __init__(self, connection: TimedConnection, scope: Scope, receive: Receive, send: Send) -> None:
+        self._connection = connection
+        self._receive = receive
+        self._send = send
+        has_body = any(name in (b"content-length", b"transfer-encoding") for name, _ in scope["headers"])
+        self._is_body_whole = not has_body
+        self._is_reply_open = False
+
+    async def receive(self) -> Message:
+        """Until the body is whole, the time that this takes is the client's."""
+        if self._is_body_whole:
+            return await self._receive()
+        self._connection.requests_in_hand -= 1
+        try:
+            message = await self._receive()
+        finally:
+            self._connection.requests_in_hand += 1
+        self._is_body_whole = not message.get("more_body")
+        return message
+
+    async def send(self, message: Message) -> None:
+        """A reply that comes before the body's end goes at once, but stays open until `finish`."""
+        if self._is_body_whole:
+            self._connection.restart_clock()
+        elif message["type"] == "http.response.body" and not message.get("more_body"):
+            message = {**message, "more_body": True}
+            self._is_reply_open = True
+        await self._send_if_connected(message)
+
+    async def finish(self) -> None:
+        """Read and drop the rest of a refused body.
+
+        A connection that closes with unread bytes is reset, and its client or proxy would never see the refusal.
+        """
+        if self._is_reply_open:
+            while not self._is_body_whole:
+                await self.receive()
+            await self.send({"type": "http.response.body"})
+
+    async def _send_if_connected(self, message: Message) -> None:
+        if self._connection.transport.is_closing():
+            # The server has said 400 to a malformed body, and would raise at a second reply.
+            await _wait_until_closed(self._receive)
+        else:
+            await self._send(message)
 
 
 async def _wait_until_closed(receive: Receive) -> None:

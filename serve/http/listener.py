@@ -18,6 +18,9 @@ from sentinode.serve.http import limits
 from sentinode.serve.http.connection import ConnectionMiddleware, Connections, TimedLoop
 
 _CHECK_EVERY_S = 0.2
+#: In each turn, uvloop accepts one connection from a socket, but serves all the open ones. So a busy service would
+#: leave new clients, and health checks, waiting in the system's queue. Each copy of the socket lets one more in.
+_SOCKET_COPIES = 32
 
 
 class Listener:
@@ -74,7 +77,9 @@ class Listener:
         self._server.should_exit = True
 
     async def _serve(self, stop: threading.Event, on_stopping: Callable[[], None]) -> None:
-        serving = asyncio.create_task(self._server.serve([self._socket]))
+        # uvicorn closes the sockets when it stops, and the port must close then too.
+        sockets = [self._socket, *(self._socket.dup() for _ in range(_SOCKET_COPIES))]
+        serving = asyncio.create_task(self._server.serve(sockets))
         while not serving.done():
             await asyncio.wait([serving], timeout=_CHECK_EVERY_S)
             if stop.is_set():

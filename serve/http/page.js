@@ -3,6 +3,7 @@ const FILES_AT_ONCE = 64;
 const BYTES_AT_ONCE = 32 << 20;
 const REPLY_TIMEOUT_MS = 120_000;
 const DRAW_EVERY_MS = 300;
+const TOO_LARGE = 413;
 const BAD_GATEWAY = 502;
 // What operating systems and archivers leave in a folder.
 const SYSTEM_FILE = /\/(\.|(__MACOSX|@eaDir|\$RECYCLE\.BIN)\/|(Thumbs\.db|desktop\.ini)$)/i;
@@ -28,11 +29,13 @@ let systemFiles = 0;
 let hasUnsavedScores = false;
 // Stops the sending that is under way, if any.
 let sending = null;
+let maxGroupBytes = BYTES_AT_ONCE;
 let drawTimer = null;
 
 // ---- Speaking to the service
 
 class ServiceError extends Error {}
+class TooLargeError extends ServiceError {}
 
 async function callOnce(path, body, stopped) {
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
@@ -41,6 +44,7 @@ async function callOnce(path, body, stopped) {
   const signal = AbortSignal.any(stopped ? [stopped, timeout.signal] : [timeout.signal]);
   try {
     const reply = await fetch(path, { method: body ? "POST" : "GET", headers, body, signal });
+    if (reply.status === TOO_LARGE) return { status: TOO_LARGE };
     if (reply.headers.get("Content-Type") !== "application/json") {
       // This is a proxy's own reply, so it is not waited out.
       return { status: BAD_GATEWAY, content: { error: `The service answered ${reply.status}.` } };
@@ -67,6 +71,7 @@ async function call(path, body, stopped) {
       element("token").select();
       throw new ServiceError(token ? "That token is wrong." : "The service needs its token.");
     }
+    if (status === TOO_LARGE) throw new TooLargeError("The file is larger than the service, or its proxy, takes.");
     if (status !== 429 && status !== 503) throw new ServiceError(content.error);
     showMessage("problem", `Waiting for the service. ${content.error}`);
     await pause(1000 * retryAfterS);
@@ -218,7 +223,8 @@ function nextGroup() {
   for (const row of rows.values()) {
     if (!row.isQueued) continue;
     bytes += row.file.size;
-    if (bytes > BYTES_AT_ONCE || group.length === most) break;
+    const isFull = group.length === most || (group.length > 0 && bytes > maxGroupBytes);
+    if (isFull) break;
     group.push(row);
   }
   return group;
@@ -244,13 +250,27 @@ async function send(group, stopped) {
   if (reply.model_sha256 !== model.model_sha256) await askForModel(stopped);
 }
 
+// A proxy may take far less than the service does: nginx's default is 1 MB.
+async function sendOrShrink(group, stopped) {
+  try {
+    await send(group, stopped);
+  } catch (error) {
+    if (!(error instanceof TooLargeError)) throw error;
+    if (group.length === 1) {
+      update(group[0], { isQueued: false, problem: error.message });
+    } else {
+      maxGroupBytes = group.reduce((bytes, row) => bytes + row.file.size, 0) / 2;
+    }
+  }
+}
+
 async function sendQueued() {
   if (sending) return draw();
   sending = new AbortController();
   draw();
   try {
     for (let group = nextGroup(); group.length; group = nextGroup()) {
-      await send(group, sending.signal);
+      await sendOrShrink(group, sending.signal);
       drawTimer ??= setTimeout(draw, DRAW_EVERY_MS);
     }
   } catch (error) {

@@ -19,7 +19,7 @@ def normalise_before_transposing(model: Any) -> None:
     steps = _chain_after(image, len(_FIRST_STEPS))
     if [step.get_type_name() for step in steps] != _FIRST_STEPS:
         return
-    _, transpose, multiply, add, _ = steps
+    _convert, transpose, multiply, add, _quantise = steps
     order = _constant_of(transpose, shape=(4,))
     scale = _constant_of(multiply, shape=(1, 3, 1, 1))
     shift = _constant_of(add, shape=(1, 3, 1, 1))
@@ -29,8 +29,8 @@ def normalise_before_transposing(model: Any) -> None:
     count, height, width, channels = image.output(0).shape
     # Whole rows fill the processor's vectors, which three channels would not.
     rows = ops.convert(ops.reshape(image, [count, 1, height, width * channels], special_zero=False), "f32")
-    rows = ops.multiply(rows, np.array(scale * width, np.float32))
-    rows = ops.add(rows, np.array(shift * width, np.float32))
+    rows = ops.multiply(rows, np.tile(scale, width).astype(np.float32))
+    rows = ops.add(rows, np.tile(shift, width).astype(np.float32))
     normalised = ops.reshape(rows, [count, height, width, channels], special_zero=False)
     add.output(0).replace(ops.transpose(normalised, _CHANNELS_FIRST).output(0))
 

@@ -35,6 +35,7 @@ def steered(folder, **limits):
         ({"Origin": "https://elsewhere.example"}, 403),
         ({"Origin": "null"}, 403),
         ({"X-Forwarded-For": "192.0.2.1"}, 403),
+        ({"X-Forwarded-Prefix": "/scores"}, 403),
     ],
 )
 def test_host_and_origin_are_checked(service, headers, status):

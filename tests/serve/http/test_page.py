@@ -185,6 +185,25 @@ def test_namesakes_colour_another_model_and_leaving(page, bundle, predictor, pix
     assert {row["model_sha256"] for row in downloaded(page)} == {manifest.sha256}
 
 
+def test_behind_a_proxy_that_takes_small_bodies_only_a_file_that_is_too_large_fails(page, service, pixels, tmp_path):
+    paths = written(tmp_path / "patches", pixels[:20])
+    paths[7].write_bytes(bytes(200_000))
+    sizes = []
+
+    def proxy(route):
+        sizes.append(len(route.request.post_data_buffer))
+        if sizes[-1] > 100_000:
+            route.fulfill(status=413, content_type="text/html", body="Request Entity Too Large")
+        else:
+            route.continue_()
+
+    page.goto(service.url)
+    page.route("**/predict?*", proxy)
+    choose(page, paths)
+    expect(page.locator("#summary")).to_have_text(re.compile(r"^19 scored, \d+ positive, 1 not scored$"))
+    expect(page.locator("#cards .refused")).to_contain_text("larger than the service, or its proxy, takes.7.bmp")
+
+
 def test_a_dropped_folder_accounts_for_every_file(page, service, pixels, tmp_path):
     written(tmp_path / "case", pixels[:2])
     for name in (".DS_Store", "notes.txt"):

@@ -148,6 +148,16 @@ def test_limits_hold_before_the_body_has_ended(service):
             assert connection.recv(12) == b"HTTP/1.1 400"
 
 
+@pytest.mark.parametrize("path", [INFER, "/predict?preview=true"])
+def test_a_refusal_reaches_a_client_that_sends_its_whole_body_first_and_then_closes(service, path):
+    """That is how urllib speaks, and nginx."""
+    request = on_the_wire(bytes(16 << 20), {"Connection": "close", "Content-Encoding": "br"}, path)
+    with service.connect() as connection:
+        connection.sendall(request)
+        reply = connection.makefile("rb").read()
+    assert reply.startswith(b"HTTP/1.1 415") and b"must be gzip or deflate" in reply
+
+
 def test_trailers_count_as_headers(service):
     with service.connect() as connection:
         connection.sendall(f"POST {INFER} HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n".encode())
