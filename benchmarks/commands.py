@@ -3,6 +3,7 @@
 python benchmarks/commands.py DATA [--scratch FOLDER] [--only COMMAND ...]
 
 DATA has labelled 96 px patches, from which the inputs are made. With --scratch, they are kept for the next run.
+The large `demo` starts from a pretrained ResNet18, which it downloads the first time.
 """
 
 import argparse
