@@ -110,8 +110,10 @@ def keep_scanning(
         pause_s = max(watch.poll_s, 10 * (time.monotonic() - started))
         if slides or cases != earlier_cases:
             try:
-                watch.on_rows(_scan_with_or_without_cases(scan, slides, cases, faults))
+                rows = _scan_with_or_without_cases(scan, slides, cases, faults)
+                # If reporting them fails, as it does on a closed pipe, the slides are done all the same.
                 inbox.mark_handled(slides)
+                watch.on_rows(rows)
             except (InputError, OSError) as error:
                 faults.add(str(error))
         for fault in faults - earlier_faults:

@@ -29,8 +29,8 @@ def statuses(out):
 
 
 @contextmanager
-def watching(bundle, inbox, out, **options):
-    watch = Watch(settle_s=0.05, poll_s=0.02)
+def watching(bundle, inbox, out, on_rows=lambda rows: None, **options):
+    watch = Watch(settle_s=0.05, poll_s=0.02, on_rows=on_rows)
     with ThreadPoolExecutor(1) as pool:
         ended = pool.submit(scan_slides, bundle, inbox, out, watch=watch, **options)
         try:
@@ -95,6 +95,23 @@ def test_an_arrival_rereads_only_the_records_that_have_changed(bundle, tmp_path,
         (inbox / "new.svs").write_text("no slide")
         wait_until(lambda: statuses(out) == {"kept": "refused", "edited": "pending", "new": "refused"})
     assert "edited" in names_read and "kept" not in names_read
+
+
+def test_a_slide_is_not_taken_again_because_its_row_could_not_be_shown(bundle, tmp_path):
+    inbox = tmp_path / "inbox"
+    inbox.mkdir()
+    shown = []
+
+    def closed_pipe(rows):
+        shown.extend(row.slide for row in rows)
+        raise BrokenPipeError
+
+    with watching(bundle, inbox, tmp_path / "out", closed_pipe):
+        (inbox / "first.svs").write_text("no slide")
+        wait_until(lambda: "first" in shown)
+        (inbox / "second.svs").write_text("no slide either")
+        wait_until(lambda: "second" in shown)
+    assert shown == ["first", "second"]
 
 
 @pytest.mark.slow
