@@ -1,5 +1,6 @@
 """Whether a model can judge a patch or a window: tissue at all, focus, stain and ink."""
 
+import math
 from enum import IntEnum
 
 import numpy as np
@@ -43,6 +44,7 @@ PATCHES_AT_ONCE = 64
 MIN_PATCHES_FOR_DRIFT = 32
 #: In standard deviations. A dense part of one of `pcam-small`'s own training slides reaches 2.2.
 _MAX_DRIFT = 2.5
+_GLANCES_ALONG_A_SIDE = 6
 
 
 def describe(pixels: Pixels) -> Floats:
@@ -72,10 +74,18 @@ def is_grey(look: Appearance) -> Mask:
 
 
 def may_be_grey(pixels: Pixels) -> Mask:
-    """[N] for uint8 [N,H,W,3]: a glance at one row, which clears nearly every colour patch without `describe`."""
-    middle_row = pixels[:, pixels.shape[1] // 2]
-    has_equal_channels: Mask = (middle_row[..., 0] == middle_row[..., 1]).all(axis=1)
-    return has_equal_channels
+    """[N] for uint8 [N,H,W,3]: a glance at a few pixels, which clears most colour patches without `describe`.
+
+    Only most of them need be grey, since a grey picture may bear a coloured mark.
+    """
+    _, height, width, _ = pixels.shape
+    row_step = math.ceil(height / _GLANCES_ALONG_A_SIDE)
+    column_step = math.ceil(width / _GLANCES_ALONG_A_SIDE)
+    samples = pixels[:, ::row_step, ::column_step]
+    sample_count = samples.shape[1] * samples.shape[2]
+    red_equals_green = samples[..., 0] == samples[..., 1]
+    is_mostly_grey: Mask = red_equals_green.sum(axis=(1, 2)) > sample_count / 2
+    return is_mostly_grey
 
 
 class QualityLimits(Frozen):
@@ -180,13 +190,13 @@ def _is_red(look: Appearance) -> Mask:
 def _is_ink(look: Appearance, blurred: Mask, other_stain: Mask) -> Mask:
     """Pen lies on the coverslip: it is a film with no clear gaps and, on bare glass, a smear out of focus."""
     # H&E absorbs green most, and much more than red.
-    green = look.red > 1.1 * look.green + 0.05
-    blue_or_black = (look.red > 0.8 * look.green) & (look.red > 1.5)
+    green_pen = look.red > 1.1 * look.green + 0.05
+    blue_or_black_pen = (look.red > 0.8 * look.green) & (look.red > 1.5)
     # Blood has gaps between its cells.
-    red = _is_red(look) & (blurred | (look.green_film > 0.5))
+    red_pen = _is_red(look) & (blurred | (look.green_film > 0.5))
     # Blur fills the gaps too, so it takes a darker film to tell.
     film = np.where(blurred, (look.red_film > 0.7) & (look.blue_film > 1.2), look.red_film > 0.55)
-    ink: Mask = green | blue_or_black | red | film | (other_stain & blurred)
+    ink: Mask = green_pen | blue_or_black_pen | red_pen | film | (other_stain & blurred)
     return ink
 
 

@@ -37,7 +37,8 @@ def check_engine(engine: Engine, bundle: Bundle, variant: str) -> None:
     inputs = _probe_inputs(bundle, engine.plan, np.array(stored.probe_logits))
     with engine.every_lane() as lanes:
         counts = _batches_to_run(engine, inputs_per_lane=math.ceil(len(inputs.pixels) / len(lanes)))
-        odd_step = engine.plan.batch_size | 1
+        # A batch size is often a multiple of the number of probes, and a step of that size would go nowhere.
+        odd_step = engine.plan.batch_size // 2 * 2 + 1
 
         def check_lane(number: int) -> None:
             for turn, count in enumerate(counts):
@@ -62,7 +63,8 @@ def _batches_to_run(engine: Engine, inputs_per_lane: int) -> list[int]:
     for size in smaller:
         counts += [size] * repeats
     if largest > 1:
-        counts.append(largest - 1 if largest % 2 == 0 else largest - 2)
+        next_odd_size_down = largest - 1 if largest % 2 == 0 else largest - 2
+        counts.append(next_odd_size_down)
     return counts
 
 
@@ -95,7 +97,8 @@ def _probe_inputs(bundle: Bundle, plan: EnginePlan, logits: Floats) -> _Inputs:
         first = region * len(probes) // count
         chosen[region] = (first + np.arange(len(windows))) % len(probes)
         for probe, (row, column) in zip(probes[chosen[region]], windows, strict=True):
-            top, left = row * stride, column * stride
+            top = row * stride
+            left = column * stride
             regions[region, top : top + height, left : left + width] = probe
     logit_rows = np.array([row * columns + column for row, column in windows])
     return _Inputs(regions, logit_rows, logits[chosen])

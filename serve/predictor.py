@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self, Unpack
+from typing import Any, NamedTuple, NoReturn, Self, Unpack
 
 import numpy as np
 
@@ -73,6 +73,9 @@ class Predictor:
     def __exit__(self, *_: object) -> None:
         if os.getpid() == self._process_id:
             self._engine.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError("A Predictor cannot be copied, or sent to another process. Make one in each worker.")
 
     @property
     def engine(self) -> Engine:

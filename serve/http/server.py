@@ -1,5 +1,6 @@
 """Running the service: it listens at once, and starts its engine meanwhile."""
 
+import asyncio
 import threading
 import time
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Unpack
 
 from sentinode.engine_options import EngineKeywords, EngineOptions
+from sentinode.errors import UsageError
 from sentinode.formats.bundle import Bundle
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.choice import find_bundle
@@ -41,6 +43,10 @@ def serve(
     `audit` is an `AuditFile`, or a function that gets each line of the log.
     `batch_size` and `engine` are as for `Predictor`.
     """
+    if _has_running_loop():
+        raise UsageError(
+            "This thread already runs an event loop, as a notebook's does. Call `serve` on another thread."
+        )
     options = EngineOptions(**engine)
     access = Access(host, token, allow_hosts)
     service = Service(find_bundle(bundle), progress, audit)
@@ -70,3 +76,11 @@ def serve(
         service.close()
     if failures:
         raise failures[0]
+
+
+def _has_running_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True

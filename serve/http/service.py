@@ -77,10 +77,10 @@ class Service:
         self._engine_for_one = engine
         min_batch_size = 1
         if engine.runtime.pads_batches and batch_size > 1:
-            same = replace(
+            same_engine = replace(
                 options, runtime=made_with["runtime"], device=made_with["device"], precision=made_with["precision"]
             )
-            self._engine_for_one = self._checked_predictor(same, batch_size=1).engine
+            self._engine_for_one = self._checked_predictor(same_engine, batch_size=1).engine
             # Fewer patches than this cost less one at a time than with their padding.
             padding_in_patches = _seconds_for_one_patch(engine) / _seconds_for_one_patch(self._engine_for_one)
             min_batch_size = min(batch_size, 1 + int(padding_in_patches))

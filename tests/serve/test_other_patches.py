@@ -1,6 +1,7 @@
 """Patches as other tools and programs hand them over."""
 
 import os
+import pickle
 import resource
 import subprocess
 import sys
@@ -192,6 +193,11 @@ def test_a_forked_child_is_told_to_make_its_own_predictor_which_works_and_the_ch
     ended = subprocess.run([sys.executable, "-P", "-c", FORKING_PROGRAM], capture_output=True, text=True, check=False)
     assert ended.returncode == 0, ended.stderr
     assert "Make one in each worker" in ended.stdout
+
+
+def test_a_predictor_that_is_sent_to_a_pool_of_processes_names_the_remedy(shipped):
+    with pytest.raises(UsageError, match="Make one in each worker"):
+        pickle.dumps(shipped.predict)
 
 
 def test_eval_takes_a_spacing_and_its_report_names_the_model_and_the_classes(shipped, tmp_path):

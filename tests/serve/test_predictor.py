@@ -145,6 +145,13 @@ def test_grey_in_three_channels_is_refused_but_blank_patches_are_not(predictor):
     assert scores.quality == ["ok", "unusual_colour", "background"]
 
 
+def test_a_coloured_mark_does_not_let_a_grey_patch_through(predictor):
+    marked = np.repeat(PIXELS[:2, ..., 1:2], 3, axis=3)
+    marked[0, 48, :] = (255, 0, 0)
+    marked[1, 47:50, 47:50] = (255, 0, 0)
+    assert len(predictor.predict(marked).refused) == 2
+
+
 def test_a_users_json_file_and_a_folder_are_not_written_over(predictor, folders, tmp_path):
     (tmp_path / "scores.json").write_text("{}")
     with pytest.raises(InputError, match="no record of it"):

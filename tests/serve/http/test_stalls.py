@@ -1,5 +1,6 @@
 """A log that blocks or is rotated, an engine that hangs, and a service on a thread."""
 
+import asyncio
 import fcntl
 import json
 import os
@@ -12,6 +13,7 @@ import httpx
 import numpy as np
 import pytest
 
+from sentinode.errors import UsageError
 from sentinode.serve.http import AuditFile, serve
 from tests.made import Notes
 from tests.made_service import INFER, on_the_wire, probabilities_in, serving, steering, tensor_request, wait_until
@@ -156,6 +158,14 @@ def test_on_a_thread_it_follows_a_rotated_log_and_stops_when_told(bundle, pixels
         finally:
             stop.set()
         running.result(30)
+
+
+def test_in_a_notebooks_event_loop_it_names_the_remedy():
+    async def cell():
+        serve("pcam-small", audit=print, port=0)
+
+    with pytest.raises(UsageError, match="on another thread"):
+        asyncio.run(cell())
 
 
 def test_standard_output_into_a_deleted_file_is_a_failure(tmp_path, capfd):
