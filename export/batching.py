@@ -1,7 +1,8 @@
 """Freeing a graph that was exported for one batch size.
 
 The exporter has written that size into the targets of reshapes and resizes, and into constants such as a class token.
-The shapes are followed through the graph at twice the size, and each such node is rewritten as it is reached.
+To find the batch's axis in each tensor, shapes are inferred again for a batch of twice the size: the axis that grows is
+the batch's. Each node that names the size is rewritten as that inference reaches it.
 """
 
 import math
@@ -14,6 +15,7 @@ from sentinode.export.editing import EditableGraph, attribute
 
 # Larger constants are weights, whose values decide no shape.
 _MOST_SHAPE_VALUES = 64
+# Which input of a Resize holds its target's sizes.
 _RESIZE_SIZES = 3
 
 
@@ -26,16 +28,23 @@ def _shape(tensor: TypeProto) -> list[int]:
     return [dimension.dim_value for dimension in tensor.tensor_type.shape.dim]
 
 
+def _is_resize_to_sizes(node: NodeProto) -> bool:
+    """The other kind of resize is by factors, which suit any batch."""
+    return node.op_type == "Resize" and len(node.input) > _RESIZE_SIZES and bool(node.input[_RESIZE_SIZES])
+
+
 class _Rewriter:
     def __init__(self, model: onnx.ModelProto) -> None:
         self._graph = EditableGraph(model)
         self._opset = model.opset_import[0].version
         inferred = onnx.shape_inference.infer_shapes(model).graph
         tensors = [*inferred.input, *inferred.value_info, *inferred.output]
-        #: The shapes at the exported batch size, and the types at twice that.
+        #: Each tensor's shape at the exported batch size.
         self._exported = {tensor.name: _shape(tensor.type) for tensor in tensors}
+        #: Each tensor's type and shape at twice that size.
         self._doubled: dict[str, TypeProto] = {}
-        #: Attention merges the batch into one axis with its tokens. This is how many come before it there.
+        #: Attention merges axes: [tokens,batch,C] becomes [tokens*batch,C]. For such a tensor this holds `tokens`,
+        #: the size that precedes the batch inside its axis, so that the batch is found again when the axis is split.
         self._merged_before: dict[str, int] = {}
         self._input = model.graph.input[0].name
         self._batch = self._exported[self._input][0]
@@ -46,16 +55,17 @@ class _Rewriter:
         for node in self._graph.nodes:
             if node.op_type in ("Reshape", "Squeeze"):
                 self._free_reshape(node)
-            elif node.op_type == "Resize" and len(node.input) > _RESIZE_SIZES and node.input[_RESIZE_SIZES]:
+            elif _is_resize_to_sizes(node):
                 nodes += self._free_resize(node)
             elif node.op_type == "Concat":
                 nodes += self._free_concat(node)
             else:
-                self._follow(node)
+                self._infer(node)
             nodes.append(node)
         return self._graph.model(nodes)
 
     def _double(self, tensor: str, axis: int | None) -> None:
+        """Record that the tensor has its batch on `axis`, or on none."""
         shape = list(self._exported[tensor])
         if axis is not None:
             shape[axis] *= 2
@@ -65,11 +75,15 @@ class _Rewriter:
         if tensor in self._graph.constants:
             return None
         pairs = zip(self._exported[tensor], _shape(self._doubled[tensor]), strict=True)
-        return next((axis for axis, (single, double) in enumerate(pairs) if single != double), None)
+        for axis, (single, double) in enumerate(pairs):
+            if single != double:
+                return axis
+        return None
 
-    def _follow(self, node: NodeProto) -> None:
+    def _infer(self, node: NodeProto) -> None:
         """Infer the doubled types of the node's results."""
-        types, values = {}, {}
+        types = {}
+        values = {}
         for name in filter(None, node.input):
             constant = self._graph.constants.get(name)
             if constant is None:
@@ -84,16 +98,22 @@ class _Rewriter:
         self._merged_before |= dict.fromkeys(node.output, merged_before)
 
     def _free_reshape(self, node: NodeProto) -> None:
-        """A squeeze becomes a reshape too, since it may have dropped a batch of one."""
-        source, result = node.input[0], node.output[0]
+        """Put -1 at the batch's axis of the target. A squeeze becomes a reshape, as it may drop a batch of one."""
+        source = node.input[0]
+        result = node.output[0]
+        if not self._exported[result]:
+            # One logit, squeezed to a bare number, gets its batch's axis back.
+            self._exported[result] = [1]
         target = list(self._exported[result])
-        axis = self._batch_axis(source)
-        if axis is not None:
-            before_batch = math.prod(self._exported[source][:axis]) * self._merged_before.get(source, 1)
-            axis = self._axis_after(before_batch, target)
-            self._merged_before[result] = before_batch // math.prod(target[:axis])
-            target[axis] = -1
-        self._double(result, axis)
+        source_axis = self._batch_axis(source)
+        target_axis = None
+        if source_axis is not None:
+            # A reshape keeps the values' order, so the sizes before the batch have the same product on both sides.
+            before_batch = math.prod(self._exported[source][:source_axis]) * self._merged_before.get(source, 1)
+            target_axis = self._axis_after(before_batch, target)
+            self._merged_before[result] = before_batch // math.prod(target[:target_axis])
+            target[target_axis] = -1
+        self._double(result, target_axis)
         node.op_type = "Reshape"
         node.ClearField("attribute")
         self._graph.set_input(node, 1, np.array(target, np.int64))
@@ -109,8 +129,9 @@ class _Rewriter:
         return merged[-1] if merged else 0
 
     def _free_resize(self, node: NodeProto) -> list[NodeProto]:
+        """Returns the nodes that make its target's sizes. A resize of named axes leaves the batch alone already."""
         if attribute(node, "axes") is not None:
-            self._follow(node)
+            self._infer(node)
             return []
         self._double(node.output[0], axis=0)
         sizes = self._shape_with_batch(f"{node.output[0]}.sizes", self._exported[node.output[0]], 0)
@@ -118,11 +139,12 @@ class _Rewriter:
         return sizes
 
     def _free_concat(self, node: NodeProto) -> list[NodeProto]:
-        """Repeat each constant for every patch."""
+        """Returns the nodes that repeat each of its constants, such as a class token, for every patch."""
         axes = [self._batch_axis(name) for name in node.input]
         axis = next((axis for axis in axes if axis is not None), None)
-        if axis is None or not self._graph.constants.keys() & set(node.input):
-            self._follow(node)
+        has_constant = any(name in self._graph.constants for name in node.input)
+        if axis is None or not has_constant:
+            self._infer(node)
             return []
         self._double(node.output[0], axis)
         nodes = []

@@ -123,7 +123,7 @@ def test_scores_that_depend_on_the_batch_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("build", "shape", "cause"),
     [
-        (small_resnet, (1, 3, 224, 224), "224 x 224 px, not 32 x 32.*--resize 224"),
+        (small_resnet, (1, 3, 224, 224), "224 x 224 px, not 32 x 32.*`resize_px=224`"),
         (lambda: small_resnet(1000), (1, 3, SIDE, SIDE), "1,000 numbers for each patch, and the data has 2"),
         (lambda: nn.Linear(8, 2), (1, 8), "takes 2 dimensions"),
         (lambda: Around(small_resnet(), after=lambda logits: logits.argmax(1)), (1, 3, SIDE, SIDE), "gives int64"),
@@ -156,3 +156,12 @@ def test_the_work_is_what_pytorch_counts(tmp_path):
     with FlopCounterMode(display=False) as counter:
         network(normalised(PIXELS[:1]))
     assert graph_multiply_adds(model, PIXELS[0]) == counter.get_total_flops() // 2
+
+
+def test_one_logit_that_a_batch_of_one_squeezes_to_a_number_is_freed(tmp_path):
+    network = flattening()
+    squeezed = Around(network, after=lambda logits: logits[:, 1:].squeeze())
+    path = write_onnx(squeezed, tmp_path / "model.onnx", (1, 3, SIDE, SIDE))
+    foreign = ForeignModel(read_onnx(path), path.name, SHAPE, None, 2, 1)
+    model = bundle_graph(foreign, Preprocessing(mean=MEAN, std=STD), Readout([0], [1]), SHAPE, PIXELS[:3])
+    check_gives(model, Around(network, after=lambda logits: logits[:, 1:]), normalised(PIXELS))
