@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sentinode.data.layouts import open_data
-from sentinode.data.splits import find_leaks, survey_splits
+from sentinode.data.splits import find_leaks, only_one_class, survey_splits
 from sentinode.errors import Refusal
 from sentinode.images import PatchShape
 from sentinode.progress import SILENT, Progress
@@ -41,6 +41,8 @@ class Inspection:
 def inspect_data(path: str | Path, groups: str | Path | None = None, progress: Progress = SILENT) -> Inspection:
     """Read every patch once. Nothing is written."""
     data = open_data(path, groups)
+    if len(data.classes) < 2:
+        progress.note(only_one_class(data))
     parts = survey_splits(data, cache=False, progress=progress)
     counts = {}
     for name, part in parts.items():

@@ -55,10 +55,7 @@ def split_data(
     if "train" not in data.splits:
         raise InputError(f"{data.path} has no training split, only: {', '.join(data.splits)}.")
     if len(data.classes) < 2:
-        raise InputError(
-            f"{data.path} has only the class {some(data.classes)}, and training needs two. "
-            "If that is a folder with the classes or the patients inside, name it instead."
-        )
+        raise InputError(only_one_class(data))
     positive = positive_class(data.classes, options.positive)
     parts = survey_splits(data, cache=cache, progress=progress)
     refused = tuple(refusal for part in parts.values() for refusal in part.refused)
@@ -104,6 +101,14 @@ def split_data(
         seen=SeenPatches(PatchHashes.of(train.digests), PatchHashes.of(valid.digests)),
         train_digests=train.digests,
         valid_digests=valid.digests,
+    )
+
+
+def only_one_class(data: DataSet) -> str:
+    """What to say of data that has one class. An unpacked archive's own folder looks like one."""
+    return (
+        f"{data.path} has only the class {some(data.classes)}, and training needs two. "
+        "If that is a folder with the classes or the patients inside, name it instead."
     )
 
 

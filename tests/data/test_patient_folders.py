@@ -1,9 +1,10 @@
 import pytest
 
 from sentinode.data import open_data
+from sentinode.data.inspection import inspect_data
 from sentinode.data.splits import split_data
 from sentinode.errors import InputError
-from tests.made import drawn, write_folders
+from tests.made import Notes, drawn, write_folders
 
 
 def touch(root, folders):
@@ -53,6 +54,13 @@ def test_folders_that_could_be_read_in_two_ways_are_refused(tmp_path, folders, c
 def test_a_folder_around_the_patients_is_named_as_the_cause(tmp_path):
     with pytest.raises(InputError, match=r"only the class archive.*name it instead"):
         split_data(touch(tmp_path, "archive/a/0 archive/a/1 archive/b/0"))
+
+
+def test_inspecting_a_folder_around_the_patients_says_so_too(tmp_path):
+    write_folders(tmp_path / "archive/1001", *drawn(4, side=16))
+    notes = Notes()
+    inspect_data(tmp_path, progress=notes)
+    assert "name it instead" in notes
 
 
 def test_a_split_keeps_each_patient_on_one_side(tmp_path):
