@@ -27,7 +27,7 @@ from sentinode.results import REMEDY
 from sentinode.train.backbones import backbone_of
 from sentinode.train.checkpoints import Checkpoint, Models, read_checkpoints
 from sentinode.train.hardware import Hardware
-from sentinode.train.members import check_together, shared_split
+from sentinode.train.members import check_together, leak_warning, leaked_validation, shared_split
 from sentinode.train.network import Ensemble, scoring_network
 
 _MAX_GRAPH_BYTES = 2 * 10**9
@@ -77,9 +77,14 @@ def export(
         valid = replace(valid, labels=model_classes[valid.truth])
         hardware = Hardware.choose(device, threads, progress=progress).exact()
         model = _source_model(checkpoints, request, valid, hardware, progress)
+        seen = _seen_by(checkpoints, split.seen)
+        is_leaked = leaked_validation(split, checkpoints)
+        if is_leaked.any():
+            model = replace(model, warnings=[leak_warning(is_leaked)])
+            # They are the only validation patches that it has, so `eval` must take them, with its note.
+            seen = replace(seen, train=seen.train.without(split.valid_digests[is_leaked]))
         parts = assemble(request, model, split.train, valid, threads or usable_cores(), progress)
         weights = [checkpoint.weights for checkpoint in checkpoints]
-        seen = _seen_by(checkpoints, split.seen)
         return write_bundle(folder, parts.manifest, parts.graphs, weights, parts.card, seen)
 
 

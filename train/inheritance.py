@@ -18,8 +18,8 @@ from sentinode.formats.seen import INHERITED_PATCHES, SPLIT_PATCHES, SeenPatches
 from sentinode.progress import SILENT, Progress
 from sentinode.train.checkpoints import TrainedModel
 
-# Official splits can share a few patches, and are still used as they are.
-_MAX_TRAINED_SHARE = 0.1
+#: Official splits can share a few patches, and are still used as they are.
+MAX_TRAINED_SHARE = 0.1
 
 
 def patches_seen_by(models: Sequence[TrainedModel], split: Split, progress: Progress = SILENT) -> SeenPatches:
@@ -44,7 +44,7 @@ def check_not_trained_on(
     """Raise if one of `models` was trained on more than a few of the patches to hold out of `split`."""
     for model in models:
         share = patches_seen_by([model], split, progress).train.share_of(held_out_digests)
-        if share > _MAX_TRAINED_SHARE:
+        if share > MAX_TRAINED_SHARE:
             raise InputError(
                 f"{model.folder} was trained on about {share:.0%} of the patches that would be held out of "
                 f"{split.record.path} for validation. Choose a model that has not seen them, or other data."

@@ -4,14 +4,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
+from sentinode import gate
+from sentinode.arrays import Mask
+from sentinode.data import open_data
 from sentinode.data.splits import Split, split_again, split_data
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.bundle import Manifest
-from sentinode.formats.data import DataOptions
+from sentinode.formats.data import DataFacts, DataOptions
+from sentinode.formats.imported import is_imported
 from sentinode.formats.run import Run
 from sentinode.progress import Progress
 from sentinode.train.checkpoints import TrainedModel
-from sentinode.train.inheritance import check_not_trained_on, patches_seen_by
+from sentinode.train.inheritance import MAX_TRAINED_SHARE, check_not_trained_on, patches_seen_by
 from sentinode.wording import count
 
 
@@ -34,15 +40,19 @@ def shared_split(
 ) -> Split:
     """The runs' own split, from where its data was or from `data`. Bundles alone take any `data` that fits them.
 
-    Validation patches that a model has learned from elsewhere are left out.
+    Validation patches that a model has learned from elsewhere are left out, unless that leaves too few.
     """
     split = _read_split(models, data, groups, progress)
-    bundles = [model for model in models if isinstance(model.record, Manifest)]
-    for bundle in bundles:
-        bundle.check_scores(split.record.facts)
-        bundle.facts.check_spacing(split.record.facts.spacing_um, Path(split.record.path))
-    # A run's sources were checked against this split when it began.
-    check_not_trained_on(split.valid_digests, bundles, split)
+    facts = split.record.facts
+    for model in models:
+        # A run's sources were checked against this split when it began.
+        if not isinstance(model.record, Manifest):
+            continue
+        model.check_scores(facts)
+        model.facts.check_spacing(facts.spacing_um, Path(split.record.path))
+        # An imported model is taken to have learned all of a training split, so no part that we hold out would do.
+        if facts.split_by == "official" or not is_imported(model.record):
+            check_not_trained_on(split.valid_digests, [model], split)
     return _without_leaked_patches(split, models, progress)
 
 
@@ -58,15 +68,44 @@ def _read_split(
         return split_again(recorded.facts, path, groups or recorded.groups, cache=True, progress=progress)
     if data is None:
         raise UsageError("A bundle does not say where its data is. Name labelled patches with `data=`.")
-    options = DataOptions(valid_fraction=models[0].facts.options.valid_fraction)
-    return split_data(data, options, groups=groups, progress=progress)
+    return _split_for_bundle(models[0].facts, data, groups, progress)
+
+
+def _split_for_bundle(facts: DataFacts, data: str | Path, groups: str | Path | None, progress: Progress) -> Split:
+    """What was said of a bundle's data need not be said again: its positive class, and its spacing."""
+    positive = facts.options.positive
+    if positive is not None and set(open_data(data).classes) != set(facts.classes):
+        positive = None
+    options = DataOptions(positive=positive, valid_fraction=facts.options.valid_fraction)
+    split = split_data(data, options, groups=groups, progress=progress)
+    data_facts = split.record.facts
+    if data_facts.spacing_um is not None or data_facts.fingerprint != facts.fingerprint:
+        return split
+    with_spacing = data_facts.model_copy(update={"spacing_um": facts.spacing_um})
+    return replace(split, record=split.record.model_copy(update={"facts": with_spacing}))
+
+
+def leaked_validation(split: Split, models: Sequence[TrainedModel]) -> Mask:
+    """Which validation patches one of `models`, or an earlier model behind it, was trained on."""
+    is_learned = patches_seen_by(models, split).train.holds(split.valid_digests)
+    # An official split's own overlap has been reported, and is used as it is.
+    return is_learned & ~split.seen.train.holds(split.valid_digests)
+
+
+def leak_warning(is_leaked: Mask) -> str:
+    """What to say of leaked validation patches that are used all the same."""
+    return (
+        f"A teacher may have been trained on {int(is_leaked.sum()):,} of the {len(is_leaked):,} validation patches, "
+        "and too few others are left. The student does not train on them, but its figures on them may flatter it."
+    )
 
 
 def _without_leaked_patches(split: Split, models: Sequence[TrainedModel], progress: Progress) -> Split:
-    is_learned = patches_seen_by(models, split).train.holds(split.valid_digests)
-    # An official split's own overlap has been reported, and is used as it is.
-    is_leaked = is_learned & ~split.seen.train.holds(split.valid_digests)
+    is_leaked = leaked_validation(split, models)
     if not is_leaked.any():
+        return split
+    if is_leaked.mean() > MAX_TRAINED_SHARE and np.sum(~is_leaked) < gate.MIN_PATCHES:
+        progress.note(leak_warning(is_leaked))
         return split
     leaked = count(int(is_leaked.sum()), "validation patch", "validation patches")
     progress.note(f"Leaving out {leaked} that an earlier model was trained on.")

@@ -58,6 +58,10 @@ class PatchHashes:
     def __or__(self, other: Self) -> Self:
         return type(self)(np.union1d(self.hashes, other.hashes), min(self.complete_to, other.complete_to))
 
+    def without(self, digests: Ints) -> Self:
+        """The set, less the patches with these digests."""
+        return type(self)(np.setdiff1d(self.hashes, _shortened(digests)), self.complete_to)
+
     def holds(self, digests: Ints) -> Mask:
         """Which of the patches with these digests are known to be in the set."""
         return np.isin(_shortened(digests), self.hashes)

@@ -229,6 +229,26 @@ def test_it_teaches_in_the_order_of_the_students_classes(imported, foreign, fold
 
 
 @pytest.mark.slow
+def test_a_teacher_that_learned_all_the_data_still_gives_a_student_that_says_so(foreign, folders, tmp_path):
+    train = open_data(folders).splits["train"].sample(90)
+    write_folders(tmp_path / "data/train", train.pixels(), train.truth, names=("a", "b"))
+    data = tmp_path / "data"
+    teacher = import_model(foreign.path, data, tmp_path / "teacher", positive="b", spacing_um=0.972, **RIGHT)
+    notes = Notes()
+    distill(teacher.folder, tmp_path / "run", data=data, epochs=1, limit=16, threads=1, progress=notes)
+    warning = "A teacher may have been trained on 18 of the 18 validation patches"
+    assert warning in notes
+    student = export(tmp_path / "run", tmp_path / "student", precisions=(), threads=1)
+    assert warning in (student.folder / "model-card.md").read_text()
+    assert student.manifest.data.spacing_um == 0.972
+    with Predictor(student, device="cpu", threads=1) as predictor:
+        figures = evaluate(predictor, data, tmp_path / "valid", split="valid", degrade=False).metrics
+        with pytest.raises(InputError, match="was trained on 72 of these 90"):
+            evaluate(predictor, write_folders(tmp_path / "all", train.pixels()[::-1], train.truth), tmp_path / "none")
+    assert figures["overlaps"] == ["student was chosen on 18 of these 18 patches, which flatters it."]
+
+
+@pytest.mark.slow
 def test_the_documented_command_and_then_eval_slide_and_serve(foreign, folders, pytestconfig, tmp_path, monkeypatch):
     page = (pytestconfig.rootpath / "docs/importing.md").read_text().replace("\\\n", "")
     command = shlex.split(re.findall(r"^sentinode (import .*)", page, re.MULTILINE)[0])
