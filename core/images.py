@@ -155,13 +155,9 @@ def resample(image: Image.Image, box: tuple[float, float, float, float], width: 
     """The picture inside `box` (left, top, right, bottom), as uint8 [height,width,3]."""
     left, top, right, bottom = box
     shrinking = min((right - left) / width, (bottom - top) / height)
-    return np.array(image.resize((width, height), resampling_filter(shrinking), box))
-
-
-def resampling_filter(shrinking: float) -> Image.Resampling:
-    """The filter for making a picture this many times smaller."""
     # When shrinking, Hamming is as sharp as bicubic at half the cost. When enlarging it is blocky.
-    return Image.Resampling.HAMMING if shrinking >= 1.5 else Image.Resampling.BICUBIC
+    resampling = Image.Resampling.HAMMING if shrinking >= 1.5 else Image.Resampling.BICUBIC
+    return np.array(image.resize((width, height), resampling, box))
 
 
 def _is_16_bit(image: Image.Image) -> bool:
