@@ -1,4 +1,4 @@
-"""A student's teachers: networks of our own, and imported bundles, which have only a graph."""
+"""A student's teachers: networks of our own, and bundles that have only a graph, as imported ones do."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,9 +9,9 @@ from torch import Tensor
 from sentinode.errors import UsageError, require
 from sentinode.formats.bundle import INPUT, Bundle, Manifest, bundle_folder, graph_file
 from sentinode.formats.data import DataFacts
-from sentinode.formats.imported import is_imported
+from sentinode.formats.run import Run
 from sentinode.progress import Progress
-from sentinode.train.checkpoints import Checkpoint, Models, TrainedModel, read_checkpoints
+from sentinode.train.checkpoints import Checkpoint, Models, TrainedModel, read_checkpoints, why_not_trainable
 from sentinode.train.hardware import Hardware
 from sentinode.train.learner import Teach
 from sentinode.train.network import scoring_network
@@ -24,14 +24,15 @@ _TEACHERS_SHARE = 0.6
 
 
 def read_teachers(models: Models) -> list[TrainedModel]:
-    """Each imported bundle, and the checkpoints of the other models."""
+    """Each bundle that has no weights to use, and the checkpoints of the other models."""
     names = [models] if isinstance(models, str | Path) else models
     if not names:
         raise UsageError("Name at least one teacher.")
     teachers: list[TrainedModel] = []
     for folder in map(bundle_folder, names):
-        if Manifest.is_in(folder) and is_imported(Manifest.read(folder)):
-            manifest = Bundle.open(folder).manifest
+        is_bundle = Manifest.is_in(folder) and not Run.is_in(folder)
+        if is_bundle and why_not_trainable(Bundle.open(folder)):
+            manifest = Manifest.read(folder)
             teachers.append(
                 TrainedModel(folder=folder, facts=manifest.data, weights_sha256=manifest.sha256, record=manifest)
             )

@@ -19,6 +19,7 @@ from sentinode.formats.seen import NO_PATCHES, SeenPatches
 from sentinode.formats.slide import Extraction
 from sentinode.progress import SILENT
 from sentinode.serve import Predictor
+from sentinode.train import distill
 from tests.made import drawn, sentinode, write_folders
 
 
@@ -109,6 +110,11 @@ def test_nothing_is_lost_and_another_magnification_is_refused(bundle, tmp_path):
     coarse = write_extraction(tmp_path / "coarse", *drawn(4), slides_of(4, 2), spacing_um=2)
     with pytest.raises(InputError, match="2 µm per pixel"):
         adapt(bundle, coarse, tmp_path / "refused")
+
+
+def test_a_bundle_without_weights_teaches_by_its_graph(weightless, folders, tmp_path):
+    student = distill(weightless, tmp_path, data=folders, epochs=1, limit=16, recipe="plain", threads=1)
+    assert student.run.settings.teachers == (Bundle.open(weightless).manifest.sha256,)
 
 
 def test_a_bundle_without_weights_is_recalibrated_and_says_so(weightless, tmp_path):
