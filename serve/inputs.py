@@ -28,6 +28,8 @@ def open_patches(
 ) -> tuple[list[PatchSet], list[Refusal]]:
     """The sets to score, for a model of `shape`, and the files that are refused whole."""
     if isinstance(patches, np.ndarray) and not is_one_patch(patches):
+        if patches.shape == (3, shape.height, shape.width) and not shape.grey:
+            raise InputError(f"The patch has shape {patches.shape}. Put its colours last: transpose(1, 2, 0).")
         patches = PatchSet.from_array(patches)
     if isinstance(patches, PatchSet):
         return [_rescaled(patches, rescaling)], []

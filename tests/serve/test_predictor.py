@@ -138,6 +138,11 @@ def test_quality_flags_and_colour_drift(bundle):
     assert "standard deviations from the training data" in notes
 
 
+def test_a_patch_with_its_colours_first_is_not_taken_for_three_grey_ones(predictor):
+    with pytest.raises(InputError, match="colours last"):
+        predictor.predict(drawn(1)[0][0].transpose(2, 0, 1))
+
+
 def test_grey_in_three_channels_is_refused_but_blank_patches_are_not(predictor):
     grey = np.repeat(PIXELS[0, ..., 1:2], 3, axis=2)
     scores = predictor.predict(np.stack([grey, PIXELS[0], grey * 0, grey * 0 + 255]))
