@@ -11,7 +11,7 @@ from sentinode.arrays import Pixels
 from sentinode.quality import describe
 from sentinode.serve.slides.plane import Plane
 from sentinode.serve.slides.reader import Box
-from sentinode.serve.slides.zeros import has_run_of_zeros
+from sentinode.serve.slides.zeros import has_block_of_zeros
 
 _MIN_TISSUE_SHARE = 0.05
 
@@ -37,7 +37,7 @@ def _read(plane: Plane, boxes: dict[Path, Box]) -> dict[Path, Pixels]:
     patches = {}
     for path, box in boxes.items():
         pixels, holes = plane.read(box)
-        has_lost_data = plane.is_uncompressed and has_run_of_zeros(pixels)
+        has_lost_data = plane.is_uncompressed and has_block_of_zeros(pixels)
         if not holes and not has_lost_data:
             patches[path] = pixels
     return patches

@@ -28,6 +28,10 @@ from sentinode.serve.slides.tissue import Thumbnail
 from sentinode.serve.slides.windows import WindowScorer
 
 _APPROXIMATE_SIZES = "At this stride not every finding was measured, so some sizes are approximate."
+_BLACK_OR_LOST = (
+    "In an uncompressed file, pure black cannot be told from lost data. "
+    "If the scanner left those areas black, save the slide with compression, and scan that."
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,8 @@ class Scanner:
         for warning in (colour_warning(self._scorer, plane, scan, grid), size_warning):
             if warning is not None:
                 warnings.append(warning)
+        if plane.is_uncompressed and scan.unread.any():
+            warnings.append(_BLACK_OR_LOST)
         if self._predictor.manifest.data.synthetic:
             warnings.append("This model learned from drawn, synthetic patches. Its results say nothing about tissue.")
         replace(scan, second_look=second_look, warnings=tuple(warnings)).write(folder / SCAN)

@@ -8,6 +8,8 @@ from sentinode.images import PatchShape
 
 # A sensor's noise keeps even ink from being pure black for this many pixels in a row.
 _MIN_RUN_PX = 32
+# A thinner line is a scale bar or a frame that was drawn on the picture. It is too thin to hide a lesion.
+_MIN_ROWS = 16
 
 
 def is_zero(pixels: Pixels) -> Mask:
@@ -26,21 +28,21 @@ def zeros_amid_scan(pixels: Pixels) -> Mask:
     return np.asarray(zero & scanned_above & scanned_below)
 
 
-def has_run_of_zeros(pixels: Pixels) -> bool:
-    """Whether a uint8 [H,W,3] picture has a row of pure black that is too long to be real."""
-    # Any such run crosses one of these columns, which are far quicker to check.
+def has_block_of_zeros(pixels: Pixels) -> bool:
+    """Whether a uint8 [H,W,3] picture has a block of pure black that is too large to be real."""
+    # Any such block crosses one of these columns, which are far quicker to check.
     may_have = is_zero(pixels[:, ::_MIN_RUN_PX]).any()
-    return bool(may_have and _in_runs(pixels).any())
+    return bool(may_have and _in_blocks(pixels).any())
 
 
 def windows_on_zeros(region: Pixels, tops: Ints, lefts: Ints, shape: PatchShape) -> Mask:
-    """[N]: which windows, by their top-left corners in the uint8 [H,W,3] region, meet a run of zeros."""
-    if not has_run_of_zeros(region):
+    """[N]: which windows, by their top-left corners in the uint8 [H,W,3] region, meet a block of zeros."""
+    if not has_block_of_zeros(region):
         return np.zeros(len(tops), bool)
-    in_run = _in_runs(region)
+    in_block = _in_blocks(region)
     corners = zip(tops, lefts, strict=True)
-    return np.array([in_run[top : top + shape.height, left : left + shape.width].any() for top, left in corners])
+    return np.array([in_block[top : top + shape.height, left : left + shape.width].any() for top, left in corners])
 
 
-def _in_runs(pixels: Pixels) -> Mask:
-    return np.asarray(ndimage.binary_opening(is_zero(pixels), np.ones((1, _MIN_RUN_PX))))
+def _in_blocks(pixels: Pixels) -> Mask:
+    return np.asarray(ndimage.grey_opening(is_zero(pixels), (_MIN_ROWS, _MIN_RUN_PX), mode="constant"))

@@ -261,6 +261,7 @@ def test_zeros_in_an_uncompressed_file_are_lost_data_and_not_ink(bundle, tmp_pat
     assert (row.status, row.verdict) == ("partial", "incomplete") and "Copy the file again" in row.reason
     missed_mm2 = SlideResult.read(tmp_path / "out/node").missed_mm2
     assert missed_mm2["unreadable"] >= 2 * (TILE * SPACING_UM / 1000) ** 2 and "ink" not in missed_mm2
+    assert any("save the slide with compression" in warning for warning in row.warnings)
 
     write_slide(slide, node(lesions=()), levels=levels)
     [row] = scan_slides(bundle, slide, tmp_path / "out")
@@ -276,6 +277,14 @@ def test_zeros_in_the_thumbnails_level_hide_no_tissue(bundle, tmp_path):
 
 def test_a_black_margin_in_an_uncompressed_file_is_glass(bundle, tmp_path):
     pixels = np.pad(node(), ((TILE, 0), (TILE, TILE), (0, 0)))
+    [row] = scan_slides(bundle, write_slide(tmp_path / "node.tif", pixels), tmp_path / "out")
+    assert (row.status, row.lesions) == ("ok", 1)
+
+
+def test_a_scale_bar_and_a_frame_in_an_uncompressed_file_are_not_lost_data(bundle, tmp_path):
+    pixels = node().copy()
+    pixels[400:410, 300:500] = 0
+    pixels[:2] = 0
     [row] = scan_slides(bundle, write_slide(tmp_path / "node.tif", pixels), tmp_path / "out")
     assert (row.status, row.lesions) == ("ok", 1)
 
