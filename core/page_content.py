@@ -12,15 +12,23 @@ from sentinode.setting_names import without_settings
 
 # Release 0.1.0 stored one warning whose flags stand in sentences that a reader must not lose.
 _CLAUSES_WITH_FLAGS = (", from --mpp", ": leave --mpp out for this slide")
+# Whole phrases, since a message may quote a name such as "levels 4 um".
+_WITH_REAL_UNITS = {" um per pixel": " µm per pixel", " mm2 was not scanned": " mm² was not scanned"}
+_SENTENCE_WITH_COMMAND = re.compile(r"(?<=\.) [A-Z][^.]*`sentinode [^`]+`[^.]*\.")
 
 
 def for_page(message: str) -> str:
     """A library's message, or a stored one, for someone at a browser: with real units, and no settings."""
     for clause in _CLAUSES_WITH_FLAGS:
         message = message.replace(clause, "")
-    message = re.sub(r"(?<=\d) mm2\b", " mm²", message)
-    message = re.sub(r"(?<=\d) um\b", " µm", message)
+    for phrase, with_real_unit in _WITH_REAL_UNITS.items():
+        message = message.replace(phrase, with_real_unit)
     return without_settings(message)
+
+
+def for_reviewer(message: str) -> str:
+    """As `for_page`, and without advice to run a command, which is for whoever runs the scans."""
+    return for_page(_SENTENCE_WITH_COMMAND.sub("", message))
 
 
 def size_text(diameter_mm: float | None) -> str:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from sentinode.formats.slide import Summary
-from sentinode.page_content import for_page
+from sentinode.page_content import for_reviewer
 from sentinode.review.entries import Entry, SignedSlide, SignOff, standing, undone_numbers
 from sentinode.review.slides import SlideReview
 from sentinode.stages import CaseStage, propose_stages
@@ -195,7 +195,7 @@ def _open_points(slide: SlideReview) -> Iterator[str]:
 def model_limits(slide: SlideReview) -> Iterator[str]:
     """What the model did not judge on a slide, and what it warned of."""
     row = slide.result.summary
-    reason = for_page(row.reason or "")
+    reason = for_reviewer(row.reason or "")
     if row.status == "pending":
         yield "It has not been scanned yet." if row.source else "The case lists it, and it has not arrived."
     elif row.status == "refused":
@@ -209,4 +209,4 @@ def model_limits(slide: SlideReview) -> Iterator[str]:
         yield "It was scanned by release 0.1.0, which did not check focus or ink."
     if slide.result.is_superseded:
         yield "Its file has since been replaced by a different one, which has its own result."
-    yield from map(for_page, row.warnings)
+    yield from map(for_reviewer, row.warnings)

@@ -51,6 +51,19 @@ def test_the_first_releases_messages_lose_their_flags_and_keep_their_warning(tmp
     assert not NOT_FOR_PAGES.search(" ".join(pages_about(tmp_path, "bare")))
 
 
+def test_a_name_in_a_message_keeps_its_units(tmp_path):
+    reason = "has no readable record: /scans/levels 4 um/3 mm2/slide.json is damaged."
+    store_refused(tmp_path, "node", reason)
+    assert all(reason in text for text in pages_about(tmp_path, "node"))
+
+
+def test_a_reviewer_gets_the_colour_warning_and_no_command_to_run(tmp_path):
+    cause = "The tissue's colour is 2.0 standard deviations from the training data's."
+    store_slide(tmp_path, "node", scores_with(0.99), warnings=(f"{cause} Check the model with `sentinode eval`.",))
+    _, _, limits, open_points = pages_about(tmp_path, "node")
+    assert limits.endswith(cause) and open_points.endswith(cause)
+
+
 def test_errors_reach_the_browser_with_no_backtick(workstation):
     error = client_of(workstation, "secret").get("/api/worklist").json()["error"]
     assert "Authorization: Bearer TOKEN" in error and not NOT_FOR_PAGES.search(error)
