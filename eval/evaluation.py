@@ -76,7 +76,7 @@ def evaluate(
         made_with["spacing_um"] = spacing_um
 
     with recorded_files(folder / METRICS, (SCORES, REPORT), made_with, overwrite) as (scratches, record):
-        overlaps = _overlaps(patches, predictors, Path(data))
+        overlaps = _overlaps(patches, predictors, Path(data), split)
         scores = predictor.predict(patches)
         if not len(scores):
             raise InputError(f"No patch could be scored. {scores.refused[0].source} {scores.refused[0].reason}")
@@ -112,7 +112,7 @@ def _name_of(predictor: Predictor) -> str:
     return predictor.bundle.folder.resolve().name
 
 
-def _overlaps(patches: PatchSet, predictors: list[Predictor], data: Path) -> list[str]:
+def _overlaps(patches: PatchSet, predictors: list[Predictor], data: Path, split: str) -> list[str]:
     """A warning for each model that has seen some of these patches. More than a few training patches are refused."""
     progress = predictors[0].progress
     digests = survey(patches, predictors[0].manifest.data.shape, progress=progress).digests
@@ -128,7 +128,8 @@ def _overlaps(patches: PatchSet, predictors: list[Predictor], data: Path) -> lis
                 how_many = f"about {how_many}"
             overlap = f"{_name_of(predictor)} was {use} on {how_many} of these {len(digests):,} patches"
             if use == "trained" and share > _MAX_TRAINED_SHARE:
-                raise InputError(f"{data}: {overlap}. Evaluate it on other patches, or on its validation split.")
+                alternative = "" if split == "valid" else ", or on its validation split"
+                raise InputError(f"{data}: {overlap}. Evaluate it on other patches{alternative}.")
             warning = f"{overlap}, which flatters it."
             progress.note(warning)
             warnings.append(warning)

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from sentinode.data import open_data
 from sentinode.errors import InputError
 from sentinode.eval import evaluate, submit
 from sentinode.export import export
+from sentinode.formats.seen import SeenPatches
 from sentinode.serve import Predictor
 from sentinode.train import train
 from tests.made import Notes, drawn, rows_of, write_folders, write_kaggle, write_medmnist
@@ -128,6 +130,13 @@ def test_training_patches_are_refused_and_validation_patches_named_under_any_nam
     unaware.manifest = unaware.manifest.model_copy(update={"files": {}})
     with pytest.raises(InputError, match="was trained on"):
         evaluate(unaware, tmp_path / "copied", tmp_path / "c", against=predictor)
+
+
+def test_a_validation_split_that_was_learned_is_not_offered_as_the_remedy(predictor, folders, tmp_path, monkeypatch):
+    seen = SeenPatches.read(predictor.bundle.folder, predictor.manifest)
+    monkeypatch.setattr(SeenPatches, "read", lambda *_: SimpleNamespace(train=seen.valid, valid=seen.valid))
+    with pytest.raises(InputError, match=r"was trained on .* Evaluate it on other patches\.$"):
+        evaluate(predictor, folders, tmp_path, split="valid")
 
 
 def test_a_sites_table_of_labels_is_all_test_at_no_assumed_spacing(predictor, tmp_path):
