@@ -17,6 +17,7 @@ FLAGS = {
 SETTING = re.compile(r"`(?P<keyword>[a-z][a-z0-9_]*)=(?P<value>[^`]*)`")
 # Results that release 0.1.0 stored name flags.
 _FLAG = re.compile(r"(?<!\S)--[a-z]")
+_CODE = re.compile(r"`([^`]*)`")
 _BETWEEN_SENTENCES = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
@@ -34,7 +35,7 @@ def without_settings(message: str) -> str:
     """The message for a page, whose reader can change no setting. The first sentence, which is the cause, stays."""
     cause, *remedies = _BETWEEN_SENTENCES.split(message)
     kept = [remedy for remedy in remedies if not SETTING.search(remedy) and not _FLAG.search(remedy)]
-    return " ".join([cause, *kept]).replace("`", "")
+    return _CODE.sub(r"\1", " ".join([cause, *kept]))
 
 
 def _as_flag(setting: re.Match[str]) -> str:

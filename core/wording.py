@@ -17,10 +17,12 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 
 
 def interval(ends: tuple[float, float] | None, form: str = ".4f") -> str:
-    """A 95% interval in brackets, to follow its figure, or nothing where there is none."""
+    """A 95% interval in brackets, to follow its figure. One of no width would claim certainty, so it is left out."""
     if ends is None:
         return ""
     low, high = ends
+    if low == high:
+        return ""
     return f" (95% interval {low:{form}} to {high:{form}})"
 
 

@@ -21,3 +21,8 @@ def test_a_terminal_gets_flags(message, at_a_terminal):
 def test_a_page_gets_the_cause_and_what_its_reader_can_do(setting):
     message = f"records 9.5 um per pixel. Scan it again. Or give the right figure with {setting}."
     assert without_settings(message) == "records 9.5 um per pixel. Scan it again."
+
+
+def test_a_page_gets_no_code_marks_and_keeps_a_names_own_backtick():
+    assert without_settings("is a slide. Use `sentinode slide`.") == "is a slide. Use sentinode slide."
+    assert without_settings("O`Neil.svs is empty.") == "O`Neil.svs is empty."
