@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.cluster import AgglomerativeClustering
-from sklearn.preprocessing import scale
 
 from sentinode.arrays import Ints, Pixels
 from sentinode.data.folds import deal_folds
@@ -86,6 +84,9 @@ class Site:
 
 def _stain_clusters(pixels: Pixels) -> Ints:
     """[N] clusters, by the hue of each patch's dark and middling pixels, and by how dark its nuclei are."""
+    from sklearn.cluster import AgglomerativeClustering
+    from sklearn.preprocessing import scale
+
     dark, middling = np.log1p(np.percentile(pixels[:, ::2, ::2], [10, 50], axis=(1, 2)))
     # Differences between the channels' logarithms are ratios, which tell the hue and not the brightness.
     features = np.column_stack([np.diff(dark), np.diff(middling), dark.mean(axis=1)])
