@@ -30,19 +30,20 @@ def zeros_amid_scan(pixels: Pixels) -> Mask:
 
 def has_block_of_zeros(pixels: Pixels) -> bool:
     """Whether a uint8 [H,W,3] picture has a block of pure black that is too large to be real."""
-    # Any such block crosses one of these columns, which are far quicker to check.
-    may_have = is_zero(pixels[:, ::_MIN_RUN_PX]).any()
-    return bool(may_have and _in_blocks(pixels).any())
+    return bool(_in_blocks(pixels).any())
 
 
 def windows_on_zeros(region: Pixels, tops: Ints, lefts: Ints, shape: PatchShape) -> Mask:
     """[N]: which windows, by their top-left corners in the uint8 [H,W,3] region, meet a block of zeros."""
-    if not has_block_of_zeros(region):
-        return np.zeros(len(tops), bool)
     in_block = _in_blocks(region)
+    if not in_block.any():
+        return np.zeros(len(tops), bool)
     corners = zip(tops, lefts, strict=True)
     return np.array([in_block[top : top + shape.height, left : left + shape.width].any() for top, left in corners])
 
 
 def _in_blocks(pixels: Pixels) -> Mask:
+    # Any block crosses one of these columns, which are far quicker to check.
+    if not is_zero(pixels[:, ::_MIN_RUN_PX]).any():
+        return np.zeros(pixels.shape[:2], bool)
     return np.asarray(ndimage.grey_opening(is_zero(pixels), (_MIN_ROWS, _MIN_RUN_PX), mode="constant"))
