@@ -188,7 +188,7 @@ def _highest_threshold(means: Floats, grid: Grid, min_area_mm2: float) -> float 
     def has_core(level: float) -> bool:
         return bool(remove_small_regions(_without_gaps(means >= level), least_cells).any())
 
-    # The answer is nearly always among the highest few levels, where few cells are candidates to label.
+    # The answer is nearly always among the highest few levels, where few cells are left to label.
     bound = 1
     while bound < len(levels) and not has_core(levels[bound]):
         bound *= 8
