@@ -25,15 +25,12 @@ def import_model(
     groups: options.Groups = None,
     spacing_um: options.Spacing = None,
     calibrate: Annotated[bool, Option("--calibrate", help="Fit a temperature, which changes the scores.")] = False,
-    sensitivity: Annotated[
-        float | None,
-        Option(help="Fit the threshold to find this share of validation's positives. [default: threshold 0.5]"),
-    ] = None,
-    precision: Annotated[list[str] | None, Option(help="Try only this, besides fp32. May be repeated.")] = None,
+    sensitivity: options.Sensitivity = None,
+    precision: options.Precisions = None,
     trust: Annotated[
         bool, Option("--trust", help="Import even if the labels speak against the normalisation or the class order.")
     ] = False,
-    notes: Annotated[str, Option(help="Markdown for the top of the model card.")] = "",
+    notes: options.Notes = "",
     threads: options.Threads = None,
     overwrite: options.Overwrite = False,
 ) -> None:

@@ -19,6 +19,13 @@ Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Threads = Annotated[int | None, Option(min=1, max=1024, help="CPU threads. [default: all that this process may use]")]
 EngineBatch = Annotated[int | None, Option("--batch-size", help="The engine's batch. [default: the runtime's best]")]
 
+Sensitivity = Annotated[
+    float | None,
+    Option(help="Fit the threshold to find this share of validation's positives. [default: threshold 0.5]"),
+]
+Precisions = Annotated[list[str] | None, Option(help="Try only this, besides fp32. May be repeated.")]
+Notes = Annotated[str, Option(help="Markdown for the top of the model card.")]
+
 Epochs = Annotated[int | None, Option(help="The most epochs to train.")]
 Limit = Annotated[int | None, Option(help="Use at most this many patches of each split.")]
 Rate = Annotated[float | None, Option(help="The learning rate. [default: the optimizer's]")]

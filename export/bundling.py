@@ -13,7 +13,7 @@ from sentinode.data import PatchSet
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.export import fitting
 from sentinode.export.assembly import SourceModel, assemble
-from sentinode.export.graph import multiply_adds, to_onnx
+from sentinode.export.graph import MAX_GRAPH_BYTES, multiply_adds, to_onnx
 from sentinode.export.request import BundleRequest
 from sentinode.export.variants import VARIANTS, variant_names
 from sentinode.export.writing import write_bundle
@@ -29,8 +29,6 @@ from sentinode.train.checkpoints import Checkpoint, Models, read_checkpoints
 from sentinode.train.hardware import Hardware
 from sentinode.train.members import check_together, leak_warning, leaked_validation, shared_split
 from sentinode.train.network import Ensemble, scoring_network
-
-_MAX_GRAPH_BYTES = 2 * 10**9
 
 
 def export(
@@ -134,9 +132,9 @@ def _check_request(facts: DataFacts, views: int, sensitivity: float | None) -> N
 
 def _check_size(checkpoints: Sequence[Checkpoint]) -> None:
     size = sum(len(checkpoint.weights) for checkpoint in checkpoints)
-    if size > _MAX_GRAPH_BYTES:
+    if size > MAX_GRAPH_BYTES:
         raise UsageError(
-            f"The weights come to {size / 1e9:.1f} GB, and an ONNX graph holds {_MAX_GRAPH_BYTES / 1e9:g}. "
+            f"The weights come to {size / 1e9:.1f} GB, and an ONNX graph holds {MAX_GRAPH_BYTES / 1e9:g}. "
             "Export fewer runs, or distil them and export the student."
         )
 

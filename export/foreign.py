@@ -16,14 +16,12 @@ from torch.nn import functional
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import InputError, some
-from sentinode.export.graph import OPSET
+from sentinode.export.graph import MAX_GRAPH_BYTES, OPSET
 from sentinode.export.reference import GRAPH_ERRORS, first_line, reference_session
 from sentinode.formats.imported import Preprocessing
 from sentinode.images import PatchShape
 from sentinode.ordered import in_order
 
-# One ONNX file holds at most 2 GB.
-_MOST_BYTES = 2_000_000_000
 _BATCH = 8
 _ONLY_RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _FINAL_ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")
@@ -38,7 +36,7 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         f"{path} is not an ONNX model, or is cut short. Export the model to ONNX or, for PyTorch, "
         "give the network itself to sentinode.export.import_model."
     )
-    if path.stat().st_size > _MOST_BYTES:
+    if path.stat().st_size > MAX_GRAPH_BYTES:
         raise not_onnx
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
@@ -95,7 +93,7 @@ def module_to_onnx(module: torch.nn.Module, height: int, width: int) -> onnx.Mod
 
 
 def _check_size(weight_bytes: int, name: str) -> None:
-    if weight_bytes > _MOST_BYTES:
+    if weight_bytes > MAX_GRAPH_BYTES:
         raise InputError(f"{name} has {weight_bytes / 1e9:.1f} GB of weights, and a bundle's graph holds 2 GB at most.")
 
 

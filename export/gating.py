@@ -11,19 +11,18 @@ from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.data import PatchSet
 from sentinode.data.synthetic import draw_patch
 from sentinode.errors import SentinodeError
-from sentinode.export.reference import Reference
+from sentinode.export.reference import Reference, in_chunks
 from sentinode.export.variants import Outcome, Passed, Variants
 from sentinode.formats.bundle import Bundle, Variant, graph_file
 from sentinode.formats.data import DataFacts
 from sentinode.gate import Gate
-from sentinode.progress import Progress
+from sentinode.progress import SILENT, Progress
 from sentinode.quality import describe
 
 _DESCRIBED_PATCHES = 4096
 _CALIBRATION_PATCHES = 256
 _PARITY_PATCHES = 256
 _PROBES = 16
-_CHUNK = 256
 
 
 @dataclass(frozen=True)
@@ -98,8 +97,7 @@ def gate_graphs(
 def _calibration_patches(patches: PatchSet) -> Pixels:
     """Patches that run evenly from the bluest stain to the reddest."""
     pool = patches.sample(_DESCRIBED_PATCHES)
-    described = [describe(pool[start : start + _CHUNK].pixels()) for start in range(0, len(pool), _CHUNK)]
-    appearance = Appearance(*np.concatenate(described).T)
+    appearance = Appearance(*in_chunks(describe, pool, "Describing", SILENT).T)
     by_hue = np.argsort(appearance.red_hue - appearance.blue_hue)
     chosen = np.sort(by_hue[_evenly_spaced(len(pool), _CALIBRATION_PATCHES)])
     return pool[chosen].pixels()

@@ -15,6 +15,8 @@ from sentinode.images import PatchShape
 from sentinode.train.network import Ensemble, Network
 
 OPSET = 20
+#: What one ONNX file can hold.
+MAX_GRAPH_BYTES = 2 * 10**9
 
 
 class _Dense(nn.Module):

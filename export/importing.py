@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from sentinode.export import fitting
 from sentinode.export.assembly import SourceModel, assemble
 from sentinode.export.foreign import ForeignModel, module_to_onnx, read_onnx
 from sentinode.export.label_check import check_against_labels
+from sentinode.export.reference import in_chunks
 from sentinode.export.request import BundleRequest
 from sentinode.export.variants import VARIANTS, variant_names
 from sentinode.export.wrapping import Readout, bundle_graph, graph_multiply_adds
@@ -32,7 +34,7 @@ from sentinode.progress import SILENT, Progress
 from sentinode.wording import count
 
 _CHECKED_PATCHES = 512
-_CHUNK = 256
+_READOUT_PATCHES = 256
 # An odd number, which no exporter's example batch is likely to have been.
 _BATCH_TRIAL_PATCHES = 7
 _ENOUGH_TO_GATE = 1000
@@ -110,7 +112,7 @@ def import_model(
 
         # The right settings stand out most on patches that the model has learned from.
         checked = split.train.sample(_CHECKED_PATCHES)
-        readout = _readout(foreign, settings, facts, checked[:_CHUNK].pixels())
+        readout = _readout(foreign, settings, facts, checked[:_READOUT_PATCHES].pixels())
         doubts = _check(foreign, settings, readout, facts, checked, trust, progress)
 
         train, valid = _calibration_and_gate_patches(split)
@@ -258,11 +260,8 @@ def _calibration_and_gate_patches(split: Split) -> tuple[PatchSet, PatchSet]:
 
 
 def _outputs(foreign: ForeignModel, preprocessing: Preprocessing, patches: PatchSet, progress: Progress) -> Floats:
-    parts = []
-    for start in range(0, len(patches), _CHUNK):
-        parts.append(foreign.outputs(patches[start : start + _CHUNK].pixels(), preprocessing))
-        progress.update("Scoring the model as it came", min(start + _CHUNK, len(patches)), len(patches))
-    outputs = np.concatenate(parts)
+    score = partial(foreign.outputs, preprocessing=preprocessing)
+    outputs = in_chunks(score, patches, "Scoring the model as it came", progress)
     if not np.isfinite(outputs).all():
         raise InputError(f"{foreign.name} gives scores that are not finite. Check its weights and its normalisation.")
     return outputs

@@ -1,5 +1,6 @@
 """Running a graph at export, to learn what it computes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,14 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from sentinode.arrays import Floats, Pixels
+from sentinode.data import PatchSet
 from sentinode.formats.bundle import INPUT
 from sentinode.ordered import in_order
+from sentinode.progress import Progress
 from sentinode.serve.runtimes.openvino import cpu_config, shared_core
 
 _BATCH = 8
+_CHUNK = 256
 #: What the libraries raise for a graph that they cannot take. ONNX Runtime's errors share no base.
 GRAPH_ERRORS: tuple[type[Exception], ...] = (
     RuntimeError,
@@ -31,6 +35,15 @@ GRAPH_ERRORS: tuple[type[Exception], ...] = (
 def first_line(error: BaseException) -> str:
     """The start of a library's message, as a sentence."""
     return " ".join(str(error).strip().partition("\n")[0].split())[:300].removesuffix(".") + "."
+
+
+def in_chunks(work: Callable[[Pixels], Floats], patches: PatchSet, task: str, progress: Progress) -> Floats:
+    """`work`'s row for each patch. Only a chunk's pixels are in memory at a time."""
+    parts = []
+    for start in range(0, len(patches), _CHUNK):
+        parts.append(work(patches[start : start + _CHUNK].pixels()))
+        progress.update(task, min(start + _CHUNK, len(patches)), len(patches))
+    return np.concatenate(parts)
 
 
 def reference_session(model: onnx.ModelProto, threads: int) -> Any:

@@ -12,14 +12,13 @@ from sentinode.errors import check_choice
 from sentinode.export.half import to_half
 from sentinode.export.head import without_gemm_head
 from sentinode.export.int8_search import Int8Search
-from sentinode.export.reference import GRAPH_ERRORS, Reference, first_line
+from sentinode.export.reference import GRAPH_ERRORS, Reference, first_line, in_chunks
 from sentinode.formats.bundle import Variant
 from sentinode.gate import MAX_FP32_LOGIT_ERROR, Gate
 from sentinode.progress import Progress
 
 #: Each precision's variants.
 VARIANTS = {"fp32": ("fp32",), "fp16": ("fp16",), "int8": ("int8", "int8-symmetric")}
-_CHUNK = 256
 
 
 def variant_names(precisions: Sequence[str]) -> list[str]:
@@ -83,11 +82,8 @@ class Variants:
         return outcome
 
     def _judge(self, name: str, attempt: _Attempt, gate: Gate, patches: PatchSet) -> Outcome:
-        parts = []
-        for start in range(0, len(patches), _CHUNK):
-            parts.append(attempt.run(patches[start : start + _CHUNK].pixels()))
-            self._progress.update(f"Gating {name}", min(start + _CHUNK, len(patches)), len(patches))
-        judgement = gate.judge(np.concatenate(parts), exact=name == "fp32")
+        logits = in_chunks(attempt.run, patches, f"Gating {name}", self._progress)
+        judgement = gate.judge(logits, exact=name == "fp32")
         if judgement.failure or judgement.figures is None:
             return Outcome(failure=str(judgement.failure))
         answers = attempt.run(self._probes)
