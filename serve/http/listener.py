@@ -33,10 +33,10 @@ class Listener:
         self._connections: Connections = {}
         #: The `time.monotonic` at which it began to stop.
         self.stopping_since: float | None = None
-        # httptools, uvicorn's default, skips the body of a request that offers HTTP/2, as Java's client does.
-        settings.setdefault("http", "h11")
         config = uvicorn.Config(
             ConnectionMiddleware(app, self._connections),
+            # httptools, uvicorn's default, skips the body of a request that offers HTTP/2, as Java's client does.
+            http="h11",
             ws="none",
             lifespan="off",
             ssl_certfile=tls_cert,

@@ -46,7 +46,7 @@ class Service:
 
     predictor: Predictor
 
-    def __init__(self, bundle: Bundle, progress: Progress, audit: Audit = lambda line: None) -> None:
+    def __init__(self, bundle: Bundle, progress: Progress, audit: Audit) -> None:
         self.bundle = bundle
         self.manifest = bundle.manifest
         self._progress = progress

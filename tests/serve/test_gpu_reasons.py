@@ -73,7 +73,7 @@ def test_device_cuda_gives_every_runtimes_reason(bundle, install):
 
 def test_the_service_reports_it(predictor, install):
     install(OLD_DRIVER)
-    service = Service(predictor.bundle, Notes())
+    service = Service(predictor.bundle, Notes(), audit=lambda line: None)
     service.start(EngineOptions(threads=1))
     service.close()
     assert service.engine_facts["device"] == "cpu" and "driver 580" in service.engine_facts["why_gpu_unused"]
