@@ -9,7 +9,6 @@ The large `demo` starts from a pretrained ResNet18, which it downloads the first
 import argparse
 import os
 import shutil
-import socket
 import sys
 import tempfile
 import threading
@@ -22,7 +21,7 @@ from pathlib import Path
 from urllib.request import urlopen
 
 from commands_table import COMMANDS, SIZES, Command
-from processes import SENTINODE, Timed, timed
+from processes import SENTINODE, Timed, free_port, timed
 
 BY_NAME = {command.name: command for command in COMMANDS}
 
@@ -39,11 +38,6 @@ def serving_files(folder: Path) -> Iterator[str]:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def answers(url: str) -> bool:

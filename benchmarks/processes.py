@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -49,6 +50,11 @@ def _kill_when(process: subprocess.Popen, condition: Callable[[], bool]) -> bool
             return True
         time.sleep(0.02)
     return False
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def make_input(patches: Path, count: int, kind: str, scratch: Path) -> Path:

@@ -24,6 +24,7 @@ from statistics import median
 import numpy as np
 import uvloop
 from environments import ROOT
+from processes import free_port
 
 from sentinode.data import PatchSet
 from sentinode.data.files import find_images
@@ -101,8 +102,7 @@ def engine_rate(predictor, pixels, threads, seconds):
 
 @contextmanager
 def plain_service(graph, threads):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     peer = subprocess.Popen([sys.executable, Path(__file__).with_name("plain_service.py"), graph, str(port), threads])
     try:
         while peer.poll() is None:
