@@ -7,7 +7,7 @@ comma := ,
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The strict editable install links file by file, so it is redone when the list of files changes.
-LISTING := $(shell find cli core data eval export review serve train -type f ! -name '*.pyc' | sort | cksum | cut -d' ' -f1)
+LISTING := $(shell find cases cli core data eval export review serve slides train web -type f ! -name '*.pyc' | sort | cksum | cut -d' ' -f1)
 DEPENDENCIES := $(VENV)/dependencies-$(shell echo $(EXTRAS) | cksum | cut -d' ' -f1).stamp
 LINKED := $(VENV)/linked-$(LISTING).stamp
 

@@ -97,7 +97,7 @@ def put_first(variable: str, folder: Path) -> None:
 def hardware(device: str) -> str:
     """The GPU's description. It exits if there is none."""
     from sentinode.errors import UnavailableError
-    from sentinode.nvidia import find_gpu
+    from sentinode.system.nvidia import find_gpu
 
     if device == "cpu":
         return "no GPU: this is a rehearsal, and its figures mean nothing"

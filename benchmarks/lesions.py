@@ -23,10 +23,10 @@ from sentinode.arrays import Pixels
 from sentinode.data import open_data
 from sentinode.formats.slide import Grid, LesionRule
 from sentinode.serve.slides import read_results, scan_slides
-from sentinode.serve.slides.findings import interpret
-from sentinode.serve.slides.reader import Box
-from sentinode.serve.slides.score_map import ScoreMap
-from sentinode.serve.slides.stored import StoredSlide
+from sentinode.slides.findings.heat_map import ScoreMap
+from sentinode.slides.findings.lesions import interpret
+from sentinode.slides.reading.slide import Box
+from sentinode.slides.results.stored import StoredSlide
 from tests.made_slides import SIDE, SPACING_UM, mosaic, write_slide
 
 DISCS_MM = (0.15, 0.18, 0.25, 0.5, 1.0, 1.95, 2.5)

@@ -13,7 +13,7 @@ from statistics import median
 from processes import SENTINODE, make_input, timed
 
 from sentinode.engine_options import EngineOptions
-from sentinode.eval.timing import Trial, time_rates
+from sentinode.eval.bench.timing import Trial, time_rates
 from sentinode.serve import Predictor
 
 # The program reports its own peak as it exits.

@@ -11,15 +11,15 @@ import shapely
 from environments import ROOT
 from slide_making import make_slide
 
-from sentinode.atomic import write_arrays
 from sentinode.formats.run import Run
 from sentinode.formats.slide import SCAN, SHAPES, SlideBatch, SlideResult
 from sentinode.formats.sweep import LABELS, LOGITS, SLIDES, HeldOut, Outcome, Sweep
 from sentinode.review.workstation import Workstation
 from sentinode.serve.choice import find_bundle
-from sentinode.serve.slides.content import hashed_content
-from sentinode.serve.slides.inputs import find_slides
-from sentinode.serve.slides.stored import StoredSlide
+from sentinode.slides.reading.content import hashed_content
+from sentinode.slides.reading.inputs import find_slides
+from sentinode.slides.results.stored import StoredSlide
+from sentinode.system.atomic import write_arrays
 from sentinode.train import plan_sweep
 
 sys.path.append(str(ROOT))

@@ -21,10 +21,10 @@ from sentinode.eval.slide_evaluation import evaluate_slides
 from sentinode.eval.slide_report import write_index, write_report
 from sentinode.eval.sweep_report import write_sweep_report
 from sentinode.formats.slide import REPORT
-from sentinode.machine import cpu_name, usable_cores
 from sentinode.progress import Progress
 from sentinode.serve import Predictor
-from sentinode.serve.slides.stored import StoredSlide
+from sentinode.slides.results.stored import StoredSlide
+from sentinode.system.machine import cpu_name, usable_cores
 from tests.made_review import Reviewing
 
 #: What was timed, and its seconds.

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sentinode.appearance import Appearance
 from sentinode.arrays import Pixels
-from sentinode.quality import Quality, describe
+from sentinode.quality.appearance import Appearance
+from sentinode.quality.judging import Quality, describe
 from sentinode.scores import decisions
 from sentinode.serve import Predictor
 from sentinode.serve.slides.window_quality import judge_windows

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from sentinode.data import open_data
-from sentinode.export.int8 import Quantiser
+from sentinode.export.int8.quantising import Quantiser
 from sentinode.export.reference import Reference
 from sentinode.formats.bundle import INPUT
 from sentinode.scores import probabilities

@@ -23,9 +23,9 @@ from playwright.sync_api import Browser, Page, sync_playwright
 from slide_making import make_slide
 
 from sentinode.formats.slide import SlideResult
-from sentinode.machine import cpu_name, usable_cores
 from sentinode.review.tiles import TILE_PX
 from sentinode.serve.slides import scan_slides
+from sentinode.system.machine import cpu_name, usable_cores
 
 sys.path.append(str(ROOT))
 from tests.made import command

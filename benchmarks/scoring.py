@@ -21,7 +21,7 @@ from processes import SENTINODE, make_input, timed
 from torch import nn
 
 from sentinode.serve import Predictor
-from sentinode.train.network import load_run
+from sentinode.train.networks.network import load_run
 
 SECONDS_OF_OURS = 20
 SHORTEST_TRIAL_S = 1.5

@@ -29,8 +29,8 @@ from processes import free_port
 from sentinode.data import PatchSet
 from sentinode.data.files import find_images
 from sentinode.data.sources import ImageFiles
-from sentinode.ordered import in_order
 from sentinode.serve import Predictor
+from sentinode.system.ordered import in_order
 
 sys.path.append(str(ROOT))
 from tests.made_service import on_the_wire, probabilities_in, serving, steering, tensor_request

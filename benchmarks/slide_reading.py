@@ -21,10 +21,10 @@ from sklearn.metrics import roc_auc_score
 from slide_making import PATCH_SPACING_UM, SLIDES, kept_slide, make_slide
 
 from sentinode.data import open_data
-from sentinode.machine import cpu_name
 from sentinode.serve import Predictor
-from sentinode.serve.slides.plane import Plane
-from sentinode.serve.slides.reader import Box, Slide
+from sentinode.slides.reading.plane import Plane
+from sentinode.slides.reading.slide import Box, Slide
+from sentinode.system.machine import cpu_name
 
 REGIONS = [Box(column * 512, row * 512, 576, 576) for row, column in product(range(6), range(20))]
 SIDE = 96

@@ -23,9 +23,9 @@ from environments import ROOT
 from processes import timed
 from slide_making import PATCH_SPACING_UM, SLIDES, kept_slide
 
-from sentinode.atomic import sha256_of
 from sentinode.data import open_data
-from sentinode.machine import cpu_name, usable_cores
+from sentinode.system.atomic import sha256_of
+from sentinode.system.machine import cpu_name, usable_cores
 
 # Runs the command from the packages in its first argument. As it exits, it prints what it measured of itself.
 # A call to the engine may wait for a free core, so its clock time would overstate the engine's share. Instead, the

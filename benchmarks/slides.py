@@ -21,10 +21,10 @@ from slide_making import make_slide
 from slide_peers import PEERS
 from slide_speed import RUN_AND_REPORT
 
-from sentinode.machine import cpu_name, usable_cores
-from sentinode.ordered import in_order
 from sentinode.serve import Predictor
-from sentinode.serve.slides.windows import WindowScorer
+from sentinode.serve.slides.inference import WindowScorer
+from sentinode.system.machine import cpu_name, usable_cores
+from sentinode.system.ordered import in_order
 
 SPACING_UM = 0.243
 # A tile of the coarsest level, 4 mm wide.

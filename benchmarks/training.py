@@ -18,11 +18,11 @@ from torch import nn
 
 from sentinode.data.splits import split_data
 from sentinode.progress import Progress
-from sentinode.train.augment import AUGMENTATIONS
+from sentinode.train.augmenting.augment import AUGMENTATIONS
 from sentinode.train.hardware import Hardware
 from sentinode.train.learner import Learner
 from sentinode.train.loop import fit, one_hot
-from sentinode.train.network import Network
+from sentinode.train.networks.network import Network
 from sentinode.train.recipes import RECIPES, resolve
 from sentinode.train.runs import new_run
 

@@ -83,10 +83,10 @@ def demo(
 
 def _draw_patches(folder: Path, kaggle: Path) -> None:
     """Class folders, and their test patches again in Kaggle's layout."""
-    from sentinode.atomic import write_file
     from sentinode.data.kaggle import SUBMISSION_COLUMNS
     from sentinode.data.layouts import SAMPLE_SUBMISSION
     from sentinode.data.synthetic import draw_data_set
+    from sentinode.system.atomic import write_file
     from sentinode.tables import write_table
 
     draw_data_set(folder, train=400, valid=120, test=200)

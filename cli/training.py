@@ -14,7 +14,7 @@ from sentinode.wording import count, figure
 if TYPE_CHECKING:
     from sentinode.train.folds import CrossValidated
     from sentinode.train.runs import Trained
-    from sentinode.train.sweeps import Swept
+    from sentinode.train.sweeps.running import Swept
 
 BackboneArguments = Annotated[
     list[str] | None, Option(metavar="KEY=VALUE", help="An argument for timm.create_model. May be repeated.")

@@ -8,8 +8,8 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from sentinode.atomic import replacing
 from sentinode.errors import InputError
+from sentinode.system.atomic import replacing
 
 MAX_TEXT_BYTES = 512 << 20
 _HEADER_WITHIN_LINES = 50

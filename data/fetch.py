@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from sentinode.atomic import replacing, sole_writer, write_arrays
 from sentinode.data.camelyon import CHALLENGES, Challenge, fetch_slides
 from sentinode.data.download import download
 from sentinode.errors import UsageError, check_choice, some
 from sentinode.progress import SILENT, Progress
+from sentinode.system.atomic import replacing, sole_writer, write_arrays
 
 
 @dataclass(frozen=True)

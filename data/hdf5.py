@@ -14,7 +14,7 @@ from sentinode.arrays import Ints, Pixels
 from sentinode.data.sources import ArraySource, RawFile, array_shape, runs_of
 from sentinode.errors import InputError, some
 from sentinode.images import PatchShape
-from sentinode.machine import cache_folder
+from sentinode.system.machine import cache_folder
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".h5.gz", ".hdf5.gz")
 #: Where a file holds several arrays of pictures, the first of these is the patches.

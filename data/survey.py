@@ -11,14 +11,14 @@ import numpy as np
 from filelock import FileLock
 
 from sentinode.arrays import Ints, Pixels
-from sentinode.atomic import replacing, write_arrays
 from sentinode.data.patches import PatchSet
 from sentinode.data.sources import RawFile
 from sentinode.errors import Refusal
 from sentinode.images import PatchShape
-from sentinode.machine import cache_folder, usable_cores
-from sentinode.ordered import in_order
 from sentinode.progress import SILENT, Progress
+from sentinode.system.atomic import replacing, write_arrays
+from sentinode.system.machine import cache_folder, usable_cores
+from sentinode.system.ordered import in_order
 
 _CHUNK = 256
 _MAX_THREADS = 8

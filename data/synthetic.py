@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFilter
 
 from sentinode.arrays import Pixels
-from sentinode.atomic import replacing, write_file
 from sentinode.data.layouts import SYNTHETIC_MARKER
+from sentinode.system.atomic import replacing, write_file
 
 #: The drawn cells have about the size of real ones at this spacing, which is PatchCamelyon's.
 DRAWN_SPACING_UM = 0.972

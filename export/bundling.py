@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from sentinode import gate
-from sentinode.atomic import real_path, sole_writer
 from sentinode.data import PatchSet
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.export import fitting
@@ -21,14 +20,15 @@ from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.seen import SeenPatches
 from sentinode.formats.sweep import Sweep, folder_name
-from sentinode.machine import usable_cores
 from sentinode.progress import SILENT, Progress
-from sentinode.results import REMEDY
-from sentinode.train.backbones import backbone_of
+from sentinode.system.atomic import real_path, sole_writer
+from sentinode.system.machine import usable_cores
+from sentinode.system.outputs import REMEDY
 from sentinode.train.checkpoints import Checkpoint, Models, read_checkpoints
 from sentinode.train.hardware import Hardware
 from sentinode.train.members import check_together, leak_warning, leaked_validation, shared_split
-from sentinode.train.network import Ensemble, scoring_network
+from sentinode.train.networks.backbones import backbone_of
+from sentinode.train.networks.network import Ensemble, scoring_network
 
 
 def export(

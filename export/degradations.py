@@ -11,7 +11,7 @@ from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.data import PatchSet
 from sentinode.formats.bundle import Manifest
 from sentinode.scores import decisions
-from sentinode.train.scanner_effects import blur_kernel, sharpened, with_density
+from sentinode.train.augmenting.scanner_effects import blur_kernel, sharpened, with_density
 
 #: A model has failed once its AUC or its balanced accuracy has fallen by this much.
 FAILING_LOSS = 0.1

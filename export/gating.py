@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from sentinode.appearance import Appearance
 from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.data import PatchSet
 from sentinode.data.synthetic import draw_patch
@@ -17,7 +16,8 @@ from sentinode.formats.bundle import Bundle, Variant, graph_file
 from sentinode.formats.data import DataFacts
 from sentinode.gate import Gate
 from sentinode.progress import SILENT, Progress
-from sentinode.quality import describe
+from sentinode.quality.appearance import Appearance
+from sentinode.quality.judging import describe
 
 _DESCRIBED_PATCHES = 4096
 _CALIBRATION_PATCHES = 256

@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from sentinode.formats.bundle import INPUT, OUTPUT
 from sentinode.images import PatchShape
-from sentinode.train.network import Ensemble, Network
+from sentinode.train.networks.network import Ensemble, Network
 
 OPSET = 20
 #: What one ONNX file can hold.

@@ -6,13 +6,13 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from sentinode import quality
-from sentinode.appearance import Appearance
 from sentinode.arrays import Floats, Ints, Mask, Pixels
 from sentinode.data import PatchSet
 from sentinode.export.degradations import DEGRADATIONS, Degradation
-from sentinode.quality import Quality, QualityLimits, describe
-from sentinode.train.scanner_effects import blur_kernel
+from sentinode.quality import judging as quality
+from sentinode.quality.appearance import Appearance
+from sentinode.quality.judging import Quality, QualityLimits, describe
+from sentinode.train.augmenting.scanner_effects import blur_kernel
 
 _SAMPLED_TRAIN_PATCHES = 4096
 _SAMPLED_VALID_PATCHES = 1024

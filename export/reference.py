@@ -11,9 +11,9 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
 from sentinode.formats.bundle import INPUT
-from sentinode.ordered import in_order
 from sentinode.progress import Progress
 from sentinode.serve.runtimes.openvino import cpu_config, shared_core
+from sentinode.system.ordered import in_order
 
 _BATCH = 8
 _CHUNK = 256

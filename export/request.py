@@ -9,7 +9,7 @@ from sentinode.errors import InputError
 from sentinode.export.writing import bundle_files, is_cut_short
 from sentinode.formats.bundle import Bundle, Manifest, Member
 from sentinode.formats.data import DataFacts
-from sentinode.results import Claim, Output
+from sentinode.system.outputs import Claim, Output
 
 
 @dataclass(frozen=True)

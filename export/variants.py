@@ -11,7 +11,7 @@ from sentinode.data import PatchSet
 from sentinode.errors import check_choice
 from sentinode.export.half import to_half
 from sentinode.export.head import without_gemm_head
-from sentinode.export.int8_search import Int8Search
+from sentinode.export.int8.search import Int8Search
 from sentinode.export.reference import GRAPH_ERRORS, Reference, first_line, in_chunks
 from sentinode.formats.bundle import Variant
 from sentinode.gate import MAX_FP32_LOGIT_ERROR, Gate

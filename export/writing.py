@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from sentinode.atomic import write_file
 from sentinode.export.gating import Graphs
 from sentinode.export.variants import VARIANTS
 from sentinode.formats.bundle import MODEL_CARD, PROBES, SEEN_PATCHES, Bundle, Manifest, graph_file, weights_file
 from sentinode.formats.seen import SeenPatches
+from sentinode.system.atomic import write_file
 
 #: What `adapt` writes beside a bundle. It tells of that bundle alone, so it goes when the bundle is replaced.
 ADAPTATION_RECORD, ADAPTATION_REPORT = "adaptation.json", "adaptation.md"

@@ -7,15 +7,15 @@ from pathlib import Path
 import shapely
 from shapely.affinity import scale
 
+from sentinode.cases.entries import Measurement
+from sentinode.cases.exports import shape_of
+from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
 from sentinode.data.layouts import PCAM_SIDE
 from sentinode.errors import InputError
 from sentinode.progress import SILENT, Progress
-from sentinode.review.entries import Measurement
-from sentinode.review.exports import shape_of
-from sentinode.review.slides import ReviewedFinding, SlideReview
 from sentinode.review.workstation import Workstation
-from sentinode.serve.slides.cutting import Cutting, Extracted, LabelledSlide, Labels, cut_slides
-from sentinode.serve.slides.reader import Slide
+from sentinode.slides.annotations.cutting import Cutting, Extracted, LabelledSlide, Labels, cut_slides
+from sentinode.slides.reading.slide import Slide
 
 #: Whoever rejects a spot has seen at least this far around it.
 _SPOT_RADIUS_UM = 40

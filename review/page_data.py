@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from sentinode.review.cases import CaseReview, model_limits, slide_conclusion
-from sentinode.review.entries import Entry, undone_numbers
-from sentinode.review.shapes import outline_of, rings
-from sentinode.review.slides import ReviewedFinding, SlideReview
+from sentinode.cases.entries import Entry, undone_numbers
+from sentinode.cases.reviewed_case import CaseReview, model_limits, slide_conclusion
+from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
+from sentinode.cases.shapes import outline_of, rings
 
 
 def case_view(case: CaseReview) -> dict[str, Any]:

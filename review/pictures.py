@@ -11,13 +11,13 @@ import shapely
 from PIL import Image
 
 from sentinode.arrays import Floats, Pixels
+from sentinode.cases.entries import Finding
+from sentinode.cases.shapes import model_outlines, outline_of, rings
 from sentinode.errors import InputError
 from sentinode.page_content import for_page
-from sentinode.review.entries import Finding
-from sentinode.review.shapes import model_outlines, outline_of, rings
 from sentinode.review.tiles import TILE_PX, OpenSlides
-from sentinode.serve.slides.scan import WindowMaps
-from sentinode.serve.slides.stored import StoredSlide
+from sentinode.slides.findings.window_scores import WindowMaps
+from sentinode.slides.results.stored import StoredSlide
 
 OVERVIEW_PX = 2048
 _MAX_LAYER_PX = 4096

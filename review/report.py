@@ -10,16 +10,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from PIL import Image, ImageDraw
 
 from sentinode import NOTICE, __version__
+from sentinode.cases.entries import undone_numbers
+from sentinode.cases.exports import exported_findings, shape_of
+from sentinode.cases.reviewed_case import CaseReview, category_name, model_limits, slide_conclusion
+from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
 from sentinode.errors import InputError
-from sentinode.machine import usable_cores
-from sentinode.ordered import in_order
 from sentinode.page_content import image_uri, size_text
-from sentinode.review.cases import CaseReview, category_name, model_limits, slide_conclusion
-from sentinode.review.entries import undone_numbers
-from sentinode.review.exports import exported_findings, shape_of
 from sentinode.review.pictures import PlacedPicture, close_up, overview
-from sentinode.review.slides import ReviewedFinding, SlideReview
 from sentinode.review.tiles import OpenSlides
+from sentinode.system.machine import usable_cores
+from sentinode.system.ordered import in_order
 
 _PICTURE_PX = 420
 _CLOSE_UPS = 3

@@ -18,24 +18,25 @@ from starlette.staticfiles import StaticFiles
 from xstatic.pkg import leaflet
 
 from sentinode import NOTICE
+from sentinode.cases import exports
+from sentinode.cases.actions import Action, ConflictError
+from sentinode.cases.reviewed_case import CaseReview
+from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.errors import InputError, SentinodeError, UnavailableError, UsageError
 from sentinode.formats.stored import explain
 from sentinode.page_content import for_page
-from sentinode.review import exports, pictures
-from sentinode.review.actions import Action, ConflictError
-from sentinode.review.cases import CaseReview
+from sentinode.review import pictures
 from sentinode.review.page_data import case_view
 from sentinode.review.report import case_report
 from sentinode.review.sessions import start_session
-from sentinode.review.slides import SlideReview
 from sentinode.review.tiles import OpenSlides, jpeg
 from sentinode.review.worklist import select
 from sentinode.review.workstation import NotFoundError, Workstation
-from sentinode.serve.http.access import HEALTH_PATHS, Access
-from sentinode.serve.http.body import length_header
-from sentinode.serve.http.limits import Rejected
 from sentinode.serve.http.routes import offline_app
-from sentinode.serve.slides.stored import StoredSlide
+from sentinode.slides.results.stored import StoredSlide
+from sentinode.web.access import HEALTH_PATHS, Access
+from sentinode.web.body import length_header
+from sentinode.web.limits import Rejected
 
 MAX_BODY_BYTES = 256 << 10
 _STATIC = Path(__file__).with_name("static")
@@ -195,7 +196,7 @@ def _export_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
     @routes.get("/annotations.dcm")
     def annotations(slide: str) -> Response:
         # highdicom takes a second to import.
-        from sentinode.review import dicom
+        from sentinode.cases import dicom
 
         case, review = scanned(slide)
         with _about_the_file():

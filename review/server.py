@@ -8,8 +8,8 @@ from sentinode.progress import SILENT, Progress
 from sentinode.review.routes import make_app
 from sentinode.review.sessions import AccessMiddleware
 from sentinode.review.workstation import Workstation
-from sentinode.serve.http.access import Access, is_loopback
-from sentinode.serve.http.listener import Listener
+from sentinode.web.access import Access, is_loopback
+from sentinode.web.listener import Listener
 
 _GRACE_AT_SHUTDOWN_S = 10
 

@@ -9,9 +9,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sentinode.page_content import for_page
-from sentinode.serve.http.access import OPEN_PATHS, Access
-from sentinode.serve.http.limits import Rejected
 from sentinode.serve.http.middleware import error_reply
+from sentinode.web.access import OPEN_PATHS, Access
+from sentinode.web.limits import Rejected
 
 SESSION_S = 12 * 3600
 _POLICY = (

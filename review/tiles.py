@@ -11,9 +11,9 @@ import simplejpeg
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import InputError
-from sentinode.serve.slides.plane import Plane
-from sentinode.serve.slides.reader import Box, Slide
-from sentinode.serve.slides.stored import Stamp, StoredSlide, stamp_of
+from sentinode.slides.reading.plane import Plane
+from sentinode.slides.reading.slide import Box, Slide
+from sentinode.slides.results.stored import Stamp, StoredSlide, stamp_of
 
 TILE_PX = 512
 _OPEN_SLIDES = 8

@@ -4,8 +4,8 @@ from collections import Counter
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sentinode.review.cases import CaseReview
-from sentinode.serve.slides.inputs import folded
+from sentinode.cases.reviewed_case import CaseReview
+from sentinode.slides.reading.inputs import folded
 
 #: Why a row needs attention, most urgent first.
 GROUPS = ("changed", "lesion", "suspicious", "incomplete", "clear", "pending", "signed")

@@ -8,18 +8,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from sentinode.cases.actions import Action, entry_for
+from sentinode.cases.entries import Entry
+from sentinode.cases.folder import ResultsFolder, may_be_slide
+from sentinode.cases.log import FILE, DecisionLog
+from sentinode.cases.reviewed_case import CaseKey, CaseReview
+from sentinode.cases.reviewed_slide import SlideReview, count_suspicious
 from sentinode.errors import InputError, SentinodeError
 from sentinode.formats.slide import SlideBatch, SlideResult, Spot
 from sentinode.page_content import for_page
-from sentinode.review.actions import Action, entry_for
-from sentinode.review.cases import CaseKey, CaseReview
-from sentinode.review.entries import Entry
-from sentinode.review.folder import ResultsFolder, may_be_slide
-from sentinode.review.log import FILE, DecisionLog
-from sentinode.review.slides import SlideReview, count_suspicious
 from sentinode.review.worklist import WorklistRow, worklist_row
-from sentinode.serve.slides.inputs import folded
-from sentinode.serve.slides.stored import StoredSlide, read_slide
+from sentinode.slides.reading.inputs import folded
+from sentinode.slides.results.stored import StoredSlide, read_slide
 
 #: How many slides keep their spots and outlines in memory.
 _SLIDES_IN_USE = 48

@@ -5,14 +5,14 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from sentinode.atomic import replacing
 from sentinode.errors import UnavailableError
 from sentinode.formats.bundle import Bundle, graph_file
-from sentinode.machine import CacheError, cache_path, writing_to_cache
 from sentinode.progress import Progress
 from sentinode.serve.check import check_engine
 from sentinode.serve.engine import Engine
 from sentinode.serve.runtimes.interface import EnginePlan, Runtime
+from sentinode.system.atomic import replacing
+from sentinode.system.machine import CacheError, cache_path, writing_to_cache
 
 ENGINES = "engines"
 # An entry is a SHA-256, the engine's length, the engine, and the kernels that it compiled during its check.

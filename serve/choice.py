@@ -9,14 +9,14 @@ from pathlib import Path
 from sentinode.engine_options import EngineOptions
 from sentinode.errors import UnavailableError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle, bundle_folder
-from sentinode.machine import CacheError, usable_cores
-from sentinode.nvidia import gpu_is_present
 from sentinode.progress import Progress
 from sentinode.serve.cache import open_engine, why_barred
 from sentinode.serve.engine import Engine
 from sentinode.serve.runtimes import Attempt, try_runtimes
 from sentinode.serve.runtimes.interface import Runtime
 from sentinode.serve.speeds import store_speeds, stored_speeds, time_variants
+from sentinode.system.machine import CacheError, usable_cores
+from sentinode.system.nvidia import gpu_is_present
 
 PRECISIONS = ("fp32", "fp16", "int8")
 MAX_BATCH_SIZE = 4096

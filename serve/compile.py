@@ -8,13 +8,11 @@ import numpy as np
 
 from sentinode import gate
 from sentinode.arrays import Floats
-from sentinode.atomic import write_file
 from sentinode.data import PatchSet, open_data
 from sentinode.data.matching import with_model_classes
 from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import InputError, UnavailableError
 from sentinode.formats.bundle import Bundle, GateFigures
-from sentinode.machine import writing_to_cache
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.cache import ENGINES, open_engine, rejection_file, why_barred
 from sentinode.serve.check import check_engine
@@ -23,6 +21,8 @@ from sentinode.serve.engine import Engine
 from sentinode.serve.predictor import Predictor
 from sentinode.serve.runtimes.interface import Runtime
 from sentinode.serve.speeds import Speeds, store_speeds, time_engine
+from sentinode.system.atomic import write_file
+from sentinode.system.machine import writing_to_cache
 
 _PATCHES_IN_MEMORY = 1024
 

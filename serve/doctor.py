@@ -7,14 +7,22 @@ from importlib import metadata
 
 from sentinode import __version__
 from sentinode.errors import UnavailableError
-from sentinode.machine import CacheError, cache_folder, cache_path, cpu_features, cpu_name, has_vnni, usable_cores
-from sentinode.nvidia import find_gpu, gpu_is_present
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.cache import open_engine
 from sentinode.serve.check import check_engine
 from sentinode.serve.choice import find_bundle
 from sentinode.serve.runtimes import Attempt, try_runtimes
 from sentinode.serve.runtimes.onnxruntime import installed_builds
+from sentinode.system.machine import (
+    CacheError,
+    cache_folder,
+    cache_path,
+    cpu_features,
+    cpu_name,
+    has_vnni,
+    usable_cores,
+)
+from sentinode.system.nvidia import find_gpu, gpu_is_present
 
 _EXTRAS = {
     "train": ("torch", "torchvision", "timm", "albumentations", "onnx", "onnxscript"),

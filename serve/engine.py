@@ -10,8 +10,8 @@ import numpy as np
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import UnavailableError
-from sentinode.ordered import in_order
 from sentinode.serve.runtimes.interface import EnginePlan, Lane, Runtime
+from sentinode.system.ordered import in_order
 
 
 class Engine:

@@ -17,15 +17,15 @@ from sentinode.data.rescaling import Rescaling
 from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import Refusal, UsageError
 from sentinode.formats.bundle import Bundle
-from sentinode.ordered import in_order
 from sentinode.progress import SILENT, Progress
-from sentinode.quality import ColourDrift, describe, may_be_grey
-from sentinode.results import recorded
+from sentinode.quality.judging import ColourDrift, describe, may_be_grey
 from sentinode.serve.choice import choose_engine, find_bundle
 from sentinode.serve.engine import Engine
 from sentinode.serve.inputs import Patches, Paths, open_patches
 from sentinode.serve.lifetimes import keep_in_forked_children
 from sentinode.serve.scores import Scores, score_columns
+from sentinode.system.ordered import in_order
+from sentinode.system.outputs import recorded
 from sentinode.tables import stream_table
 
 # Batches are handed on in groups of about this many patches, so that Python's cost for each stays small.

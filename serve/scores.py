@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sentinode.appearance import Appearance
 from sentinode.arrays import Floats, Ints
 from sentinode.errors import Refusal
 from sentinode.formats.bundle import Manifest
-from sentinode.quality import QUALITIES
+from sentinode.quality.appearance import Appearance
+from sentinode.quality.judging import QUALITIES
 from sentinode.scores import decisions, probabilities
 from sentinode.wording import count
 
@@ -28,7 +28,7 @@ class Scores:
     ids: NDArray[Any]
     #: float32 [N,classes].
     logits: Floats
-    #: [N,measures], from `sentinode.quality.describe`.
+    #: [N,measures], from `sentinode.quality.judging.describe`.
     described: Floats
     refused: tuple[Refusal, ...]
 

@@ -7,16 +7,16 @@ import numpy as np
 from pydantic import ValidationError
 
 from sentinode.arrays import Pixels
-from sentinode.atomic import write_file
 from sentinode.errors import UnavailableError
 from sentinode.formats.bundle import Bundle
 from sentinode.formats.stored import Frozen
-from sentinode.machine import writing_to_cache
-from sentinode.ordered import in_order
 from sentinode.progress import Progress
 from sentinode.serve.cache import ENGINES, entry_for, open_engine
 from sentinode.serve.engine import Engine
 from sentinode.serve.runtimes.interface import Lane, Runtime
+from sentinode.system.atomic import write_file
+from sentinode.system.machine import writing_to_cache
+from sentinode.system.ordered import in_order
 
 # The best round counts, since other work on the machine can only slow one down.
 _ROUNDS = 3

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from sentinode.atomic import locked, write_file
 from sentinode.errors import InputError
 from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION, Bundle, Manifest, graph_file
 from sentinode.serve.choice import find_bundle
+from sentinode.system.atomic import locked, write_file
 
 _MAX_BATCH_SIZE = 256
 

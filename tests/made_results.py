@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.special import logit
 
+from sentinode.cases.assignment import camelyon17_case
 from sentinode.formats.slide import SCAN, Grid, LesionRule, ScanSettings, SlideResult, Summary
-from sentinode.serve.slides.cases import camelyon17_case
-from sentinode.serve.slides.findings import interpret
-from sentinode.serve.slides.outputs import write_outputs
-from sentinode.serve.slides.scan import Scan
-from sentinode.serve.slides.stored import StoredSlide
-from sentinode.serve.slides.verdict import missed_by_cause, summarise
+from sentinode.slides.findings.lesions import interpret
+from sentinode.slides.findings.verdict import missed_by_cause, summarise
+from sentinode.slides.findings.window_scores import Scan
+from sentinode.slides.results.exports import write_outputs
+from sentinode.slides.results.stored import StoredSlide
 
 RULE = LesionRule(threshold=0.9, smoothing_um=0, min_area_mm2=0.005)
 

@@ -10,7 +10,7 @@ import uuid
 
 import httpx
 
-from sentinode.review.actions import Action
+from sentinode.cases.actions import Action
 from tests.made import command
 
 

@@ -6,7 +6,7 @@ from importlib import import_module
 
 import pytest
 
-from sentinode.nvidia import gpu_is_present
+from sentinode.system.nvidia import gpu_is_present
 
 
 @pytest.mark.skipif(gpu_is_present(), reason="this machine has a GPU")

@@ -7,7 +7,7 @@ require("train,cpu", "torch", "torchvision", "albumentations", "safetensors", "h
 from sentinode.train.distillation import distill  # noqa: E402
 from sentinode.train.folds import train_folds  # noqa: E402
 from sentinode.train.runs import train  # noqa: E402
-from sentinode.train.study import plan_sweep  # noqa: E402
-from sentinode.train.sweeps import run_sweep  # noqa: E402
+from sentinode.train.sweeps.running import run_sweep  # noqa: E402
+from sentinode.train.sweeps.study import plan_sweep  # noqa: E402
 
 __all__ = ["distill", "plan_sweep", "run_sweep", "train", "train_folds"]

@@ -7,7 +7,6 @@ from pathlib import Path
 from safetensors.torch import load
 from torch import Tensor
 
-from sentinode.atomic import sha256_of
 from sentinode.errors import InputError, UsageError, some
 from sentinode.formats.bundle import Bundle, Manifest, bundle_folder, weights_file
 from sentinode.formats.data import DataFacts
@@ -15,7 +14,8 @@ from sentinode.formats.folds import Folds
 from sentinode.formats.imported import is_imported
 from sentinode.formats.run import BEST_WEIGHTS, Run, TrainSettings
 from sentinode.formats.sweep import Sweep
-from sentinode.train.backbones import BACKBONES
+from sentinode.system.atomic import sha256_of
+from sentinode.train.networks.backbones import BACKBONES
 
 Models = str | Path | Sequence[str | Path]
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from sentinode import metrics
 from sentinode.arrays import Floats, Ints
-from sentinode.atomic import sole_writer
 from sentinode.data import PatchSet
 from sentinode.data.folds import fold_indices
 from sentinode.data.splits import Split, split_data
@@ -23,13 +22,14 @@ from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.folds import MAX_FOLDS, OUT_OF_FOLD, Folds, OutOfFold
 from sentinode.formats.run import Fold, Run, TrainSettings
 from sentinode.progress import SILENT, Progress
-from sentinode.results import Claim, Output
 from sentinode.scores import probabilities
+from sentinode.system.atomic import sole_writer
+from sentinode.system.outputs import Claim, Output
 from sentinode.tables import write_table
 from sentinode.train.checkpoints import run_checkpoint, start_checkpoints
 from sentinode.train.hardware import Hardware
 from sentinode.train.inheritance import check_not_trained_on
-from sentinode.train.network import scoring_network, starting_network, starting_weights
+from sentinode.train.networks.network import scoring_network, starting_network, starting_weights
 from sentinode.train.recipes import resolve, weights_path
 from sentinode.train.runs import (
     check_sources_are_elsewhere,

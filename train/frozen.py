@@ -9,7 +9,7 @@ from sentinode.arrays import Floats
 from sentinode.data import PatchSet
 from sentinode.progress import Progress
 from sentinode.train.hardware import Hardware
-from sentinode.train.network import Network
+from sentinode.train.networks.network import Network
 
 # Fixed, so that a network's result does not depend on the others' batch sizes.
 _CPU_BATCH = 16

@@ -13,9 +13,9 @@ import torch
 from sentinode.arrays import Floats
 from sentinode.data import PatchSet
 from sentinode.errors import UnavailableError
-from sentinode.machine import cpu_features, cpu_name, parse_device, usable_cores
-from sentinode.nvidia import find_gpu, gpu_is_present
 from sentinode.progress import SILENT, Progress
+from sentinode.system.machine import cpu_features, cpu_name, parse_device, usable_cores
+from sentinode.system.nvidia import find_gpu, gpu_is_present
 
 # Options of `mallopt`, from malloc.h.
 _M_TRIM_THRESHOLD = -1

@@ -9,13 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from sentinode.arrays import Ints
-from sentinode.atomic import write_file
 from sentinode.data.splits import Split, split_again
 from sentinode.errors import InputError
 from sentinode.formats.bundle import Manifest
 from sentinode.formats.data import DataRecord
 from sentinode.formats.seen import INHERITED_PATCHES, SPLIT_PATCHES, SeenPatches
 from sentinode.progress import SILENT, Progress
+from sentinode.system.atomic import write_file
 from sentinode.train.checkpoints import TrainedModel
 
 #: Official splits can share a few patches, and are still used as they are.

@@ -19,14 +19,14 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from sentinode import metrics
 from sentinode.arrays import Floats, Ints
-from sentinode.atomic import write_file
 from sentinode.errors import InputError
 from sentinode.formats.run import BEST_WEIGHTS, RESUME_STATE, Epoch, Run
 from sentinode.scores import decisions
+from sentinode.system.atomic import write_file
 from sentinode.train.checkpoints import Checkpoint
 from sentinode.train.events import EventFile
 from sentinode.train.hardware import Hardware
-from sentinode.train.network import starting_network
+from sentinode.train.networks.network import starting_network
 from sentinode.train.step import Step
 from sentinode.train.stopping import RuleState, replay, scheduled_rate, stopping_rule, watched
 

@@ -5,17 +5,17 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from sentinode.atomic import sha256_of
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.formats.bundle import bundle_folder
 from sentinode.formats.run import BEST_WEIGHTS, PUBLISHED_WEIGHTS, Run, TimmNetwork, TrainSettings
 from sentinode.formats.stored import explain
-from sentinode.train.augment import AUGMENTATIONS, COMPOSITES
-from sentinode.train.backbones import BACKBONES, Backbone, backbone_of
+from sentinode.system.atomic import sha256_of
+from sentinode.train.augmenting.augment import AUGMENTATIONS, COMPOSITES
 from sentinode.train.checkpoints import Checkpoint, read_checkpoints
+from sentinode.train.networks.backbones import BACKBONES, Backbone, backbone_of
+from sentinode.train.networks.timm_names import PREFIX, describe_timm
 from sentinode.train.optimizers import OPTIMIZERS
 from sentinode.train.stopping import LONG_PATIENCE
-from sentinode.train.timm_names import PREFIX, describe_timm
 
 _DEFAULT_BACKBONE = "resnet18"
 #: The augmentations of `robust`: those that move a patch, and those that imitate other scanners and stains.

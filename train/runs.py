@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from sentinode.atomic import real_path, sha256_of, sole_writer
 from sentinode.data.splits import Split, split_data
 from sentinode.errors import InputError, Refusal, UnavailableError, UsageError, some
 from sentinode.formats.data import DataFacts, DataOptions
@@ -16,15 +15,16 @@ from sentinode.formats.folds import OUT_OF_FOLD, Folds
 from sentinode.formats.run import BEST_WEIGHTS, EVENTS, RESUME_STATE, Run, TrainSettings
 from sentinode.formats.seen import INHERITED_PATCHES, SPLIT_PATCHES
 from sentinode.progress import SILENT, Progress
-from sentinode.results import Claim, Output
-from sentinode.train.augment import COMPOSITES
-from sentinode.train.backbones import backbone_of
+from sentinode.system.atomic import real_path, sha256_of, sole_writer
+from sentinode.system.outputs import Claim, Output
+from sentinode.train.augmenting.augment import COMPOSITES
 from sentinode.train.checkpoints import TrainedModel, start_checkpoints
 from sentinode.train.hardware import Hardware
 from sentinode.train.inheritance import check_not_trained_on, record_seen_patches
 from sentinode.train.learner import Learner
 from sentinode.train.loop import fit, one_hot
-from sentinode.train.network import starting_network, starting_weights
+from sentinode.train.networks.backbones import backbone_of
+from sentinode.train.networks.network import starting_network, starting_weights
 from sentinode.train.recipes import as_begun, resolve, weights_path
 from sentinode.train.stopping import why_rule_cannot_act
 from sentinode.train.teachers import teaching

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from sentinode.formats.run import TrainSettings
 from sentinode.train.hardware import Hardware
-from sentinode.train.network import Network
+from sentinode.train.networks.network import Network
 from sentinode.train.optimizers import OPTIMIZERS
 
 # cuDNN's search and the optimizer's state must exist before a capture.

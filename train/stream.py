@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 from sentinode.arrays import Ints
 from sentinode.data import PatchSet
 from sentinode.formats.run import TrainSettings
-from sentinode.train.augment import Augmenter
+from sentinode.train.augmenting.augment import Augmenter
 from sentinode.train.hardware import Hardware
 
 CHUNK = 256

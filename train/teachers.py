@@ -14,7 +14,7 @@ from sentinode.progress import Progress
 from sentinode.train.checkpoints import Checkpoint, Models, TrainedModel, read_checkpoints, why_not_trainable
 from sentinode.train.hardware import Hardware
 from sentinode.train.learner import Teach
-from sentinode.train.network import scoring_network
+from sentinode.train.networks.network import scoring_network
 
 #: From uint8 [N,H,W,3] pixels to [N,classes] logits, on the training device.
 Teacher = Callable[[Tensor], Tensor]

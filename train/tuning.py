@@ -14,11 +14,11 @@ from sentinode.data import PatchSet
 from sentinode.formats.data import DataRecord
 from sentinode.formats.run import Run, Stopping
 from sentinode.progress import SILENT
-from sentinode.train.backbones import backbone_of
 from sentinode.train.checkpoints import Checkpoint
 from sentinode.train.hardware import Hardware
 from sentinode.train.learner import Learner
 from sentinode.train.loop import fit, one_hot
+from sentinode.train.networks.backbones import backbone_of
 
 _PASSES = 10
 _MOST_DRAWS = 12_000

@@ -11,12 +11,12 @@ import numpy as np
 from pydantic import Field, StringConstraints, ValidationError, field_validator
 
 from sentinode.arrays import Pixels
-from sentinode.atomic import sha256_of
 from sentinode.errors import InputError
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.run import TrainSettings
 from sentinode.formats.stored import Frozen, Record
-from sentinode.quality import QualityLimits
+from sentinode.quality.judging import QualityLimits
+from sentinode.system.atomic import sha256_of
 
 INPUT, OUTPUT = "image", "logits"
 #: What an inference server calls the model.

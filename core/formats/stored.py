@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from sentinode.atomic import write_file
 from sentinode.errors import InputError, UsageError
+from sentinode.system.atomic import write_file
 
 _MAX_RECORD_BYTES = 64 << 20
 

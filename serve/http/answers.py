@@ -12,14 +12,14 @@ from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
 from sentinode.errors import InputError, Refusal, some
 from sentinode.formats.bundle import INPUT
-from sentinode.quality import MIN_PATCHES_FOR_DRIFT, ColourDrift
+from sentinode.quality.judging import MIN_PATCHES_FOR_DRIFT, ColourDrift
 from sentinode.serve.http import protocol
-from sentinode.serve.http.body import Body, length_header
-from sentinode.serve.http.limits import Rejected
 from sentinode.serve.http.monitoring import RequestLog
 from sentinode.serve.http.service import Service
 from sentinode.serve.http.uploads import decode_uploads, read_uploads, results_for
 from sentinode.serve.scores import Scores
+from sentinode.web.body import Body, length_header
+from sentinode.web.limits import Rejected
 
 Result = TypeVar("Result")
 # Below this, handing work to a thread costs more than it frees the event loop of.

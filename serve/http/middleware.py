@@ -4,12 +4,12 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sentinode.serve.http.access import HEALTH_PATHS, OPEN_PATHS, Access
 from sentinode.serve.http.audit import UnloggedError
-from sentinode.serve.http.limits import Rejected
 from sentinode.serve.http.monitoring import RequestLog
 from sentinode.serve.http.service import Service
 from sentinode.setting_names import without_settings
+from sentinode.web.access import HEALTH_PATHS, OPEN_PATHS, Access
+from sentinode.web.limits import Rejected
 
 _ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
 _EVERY_REPLY = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]

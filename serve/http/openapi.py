@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from sentinode.serve.http.access import OPEN_PATHS
 from sentinode.serve.http.protocol import JSON_LENGTH, InferenceRequest
+from sentinode.web.access import OPEN_PATHS
 
 _SCHEMAS = "#/components/schemas/"
 _TEXT = {"type": "string"}

@@ -17,9 +17,9 @@ from sentinode.errors import InputError
 from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION, Manifest
 from sentinode.formats.stored import explain
 from sentinode.images import PatchShape
-from sentinode.serve.http import limits
-from sentinode.serve.http.limits import Rejected
 from sentinode.serve.scores import reported_probability
+from sentinode.web import limits
+from sentinode.web.limits import Rejected
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 PROBABILITY = "probability"

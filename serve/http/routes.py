@@ -17,10 +17,10 @@ from sentinode import NOTICE, __version__
 from sentinode.formats.bundle import MODEL, VERSION
 from sentinode.serve.http import metadata, openapi
 from sentinode.serve.http.answers import answer_files, answer_tensor
-from sentinode.serve.http.limits import Rejected
 from sentinode.serve.http.middleware import error_reply
 from sentinode.serve.http.monitoring import is_for_scores
 from sentinode.serve.http.service import Service
+from sentinode.web.limits import Rejected
 
 _MODEL_PATHS = (f"/v2/models/{MODEL}", f"/v2/models/{MODEL}/versions/{VERSION}")
 _EXTENSIONS = ("binary_tensor_data", "model_configuration", "statistics")

@@ -14,16 +14,16 @@ from sentinode.engine_options import EngineOptions
 from sentinode.errors import UnavailableError
 from sentinode.formats.bundle import Bundle
 from sentinode.progress import Progress
-from sentinode.quality import PATCHES_AT_ONCE, describe
+from sentinode.quality.judging import PATCHES_AT_ONCE, describe
 from sentinode.serve.check import check_engine
 from sentinode.serve.engine import Engine
-from sentinode.serve.http import limits
 from sentinode.serve.http.audit import Audit, AuditLog
 from sentinode.serve.http.batching import Batcher
-from sentinode.serve.http.limits import Capacity, Rejected
 from sentinode.serve.http.monitoring import Metrics
 from sentinode.serve.predictor import Predictor
 from sentinode.setting_names import without_settings
+from sentinode.web import limits
+from sentinode.web.limits import Capacity, Rejected
 
 _ENGINE_FACTS = ("runtime", "device", "precision", "engine")
 # The check runs several whole batches, so this leaves a slow model room on a busy machine.

@@ -6,8 +6,8 @@ from importlib import import_module
 from typing import NamedTuple
 
 from sentinode.errors import UnavailableError, UsageError, check_choice
-from sentinode.machine import parse_device
 from sentinode.serve.runtimes.interface import Runtime
+from sentinode.system.machine import parse_device
 
 
 class _Row(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 from sentinode.arrays import Floats
 from sentinode.errors import UnavailableError, require
 from sentinode.formats.bundle import INPUT
-from sentinode.machine import cpu_identity
-from sentinode.nvidia import find_gpu
 from sentinode.serve.runtimes.interface import EnginePlan, Lane, Loaded, Runtime
+from sentinode.system.machine import cpu_identity
+from sentinode.system.nvidia import find_gpu
 
 
 def installed_builds() -> list[str]:

@@ -12,10 +12,10 @@ import openvino
 
 from sentinode.arrays import Floats
 from sentinode.errors import UnavailableError
-from sentinode.machine import cpu_identity
 from sentinode.serve.lifetimes import never_free
 from sentinode.serve.runtimes.interface import EnginePlan, Lane, Loaded, Runtime
 from sentinode.serve.runtimes.openvino_input import normalise_before_transposing
+from sentinode.system.machine import cpu_identity
 
 #: A larger batch runs in parts. Their maps stay in the processor's cache, and idle cores share them.
 _MAX_PART_SIZE = 16

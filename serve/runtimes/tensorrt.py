@@ -7,8 +7,8 @@ from typing import Any
 
 from sentinode.errors import UnavailableError, require
 from sentinode.formats.bundle import INPUT
-from sentinode.nvidia import Card, find_gpu
 from sentinode.serve.runtimes.interface import EnginePlan, Lane, Loaded, Runtime
+from sentinode.system.nvidia import Card, find_gpu
 
 _RTX = "tensorrt_rtx"
 # Each batch size costs a compilation or a capture, so a lane runs only a few, each this many times the next.

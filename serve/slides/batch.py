@@ -7,23 +7,23 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from sentinode.atomic import real_path, sole_writer
+from sentinode.cases.assignment import Cases, read_cases
 from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.slide import ScanSettings, SlideBatch, Summary
-from sentinode.isolation import JobFailed
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.choice import find_bundle
-from sentinode.serve.slides.cases import Cases, read_cases
 from sentinode.serve.slides.catalogue import Catalogue, WriteIndex
 from sentinode.serve.slides.dense import can_run_densely
-from sentinode.serve.slides.inputs import FoundSlide, find_some_slides, list_of_paths
 from sentinode.serve.slides.job import Outcome, SlideJob, refuse, run_job
-from sentinode.serve.slides.reader import check_spacing
 from sentinode.serve.slides.scanner import open_scanner
 from sentinode.serve.slides.settings import ScanRequest, lesion_class, lesion_rule, model_spacing
-from sentinode.serve.slides.stored import RecordCache, StoredSlide, read_slide
 from sentinode.serve.slides.watch import Watch, keep_scanning
+from sentinode.slides.reading.inputs import FoundSlide, find_some_slides, list_of_paths
+from sentinode.slides.reading.slide import check_spacing
+from sentinode.slides.results.stored import RecordCache, StoredSlide, read_slide
+from sentinode.system.atomic import real_path, sole_writer
+from sentinode.system.isolation import JobFailed
 
 #: Does the jobs, and gives each with its outcome, in any order.
 RunJobs = Callable[[Sequence[SlideJob]], Iterable[tuple[SlideJob, Outcome]]]
@@ -152,7 +152,7 @@ def _on_this_machine(request: ScanRequest, progress: Progress) -> Iterator[RunJo
 
 @contextmanager
 def _on_cluster(request: ScanRequest, address: str, progress: Progress) -> Iterator[RunJobs]:
-    from sentinode.cluster import Cluster
+    from sentinode.system.cluster import Cluster
 
     with Cluster(address, use_gpus=request.engine.device != "cpu", threads=request.engine.threads) as ray:
         on_a_worker = replace(request.engine, threads=ray.threads)

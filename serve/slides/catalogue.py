@@ -5,20 +5,20 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from sentinode.cases.assignment import CaseAndNode, Cases, camelyon17_case
+from sentinode.cases.changes import case_changes
+from sentinode.cases.tables import write_tables
 from sentinode.errors import InputError
 from sentinode.formats.slide import INDEX, STAGES, SUPERSEDED, TABLE, SlideBatch, SlideResult, Summary
 from sentinode.progress import Pace, Progress
-from sentinode.results import Output
-from sentinode.serve.slides.case_changes import case_changes
-from sentinode.serve.slides.cases import CaseAndNode, Cases, camelyon17_case
-from sentinode.serve.slides.content import stamped_content
-from sentinode.serve.slides.inputs import FoundSlide
 from sentinode.serve.slides.job import UNFINISHED_SCAN, SlideJob, result_files
 from sentinode.serve.slides.matching import Match, Matcher
-from sentinode.serve.slides.naming import folder_names
 from sentinode.serve.slides.settings import ScanRequest
-from sentinode.serve.slides.stored import RecordCache, StoredSlide, earlier_slides, read_batch
-from sentinode.serve.slides.tables import write_tables
+from sentinode.slides.reading.content import stamped_content
+from sentinode.slides.reading.inputs import FoundSlide
+from sentinode.slides.results.naming import folder_names
+from sentinode.slides.results.stored import RecordCache, StoredSlide, earlier_slides, read_batch
+from sentinode.system.outputs import Output
 
 WriteIndex = Callable[[Path, Sequence[StoredSlide]], object]
 

@@ -6,7 +6,7 @@ from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.formats.bundle import Manifest
 from sentinode.serve.cache import dense_shape, open_engine
 from sentinode.serve.predictor import Predictor
-from sentinode.serve.slides.readers.interface import WHITE
+from sentinode.slides.reading.readers.interface import WHITE
 
 
 def can_run_densely(manifest: Manifest, stride: int) -> bool:

@@ -6,15 +6,15 @@ import numpy as np
 from scipy import ndimage
 
 from sentinode.arrays import Floats, Mask
-from sentinode.ordered import in_order
-from sentinode.quality import Quality
+from sentinode.quality.judging import Quality
 from sentinode.scores import log_odds
-from sentinode.serve.slides.findings import MIN_SPOTS, Regions
-from sentinode.serve.slides.plane import Plane
-from sentinode.serve.slides.score_map import MEASURING_STRIDE, ScoreMap
-from sentinode.serve.slides.scoring import beside_blur, score_windows
+from sentinode.serve.slides.first_look import beside_blur, score_windows
+from sentinode.serve.slides.inference import WindowScorer
 from sentinode.serve.slides.second_look import SHARE_OF_SCAN
-from sentinode.serve.slides.windows import WindowScorer
+from sentinode.slides.findings.heat_map import MEASURING_STRIDE, ScoreMap
+from sentinode.slides.findings.lesions import MIN_SPOTS, Regions
+from sentinode.slides.reading.plane import Plane
+from sentinode.system.ordered import in_order
 
 # Even a scan of few windows may spend this much work on measuring what it found.
 _LEAST_MULTIPLY_ADDS = 3e11

@@ -12,7 +12,6 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
-from sentinode.atomic import sole_writer
 from sentinode.errors import InputError, SentinodeError, UsageError
 from sentinode.formats.slide import (
     HEAT_MAP,
@@ -25,18 +24,19 @@ from sentinode.formats.slide import (
     SlideResult,
     Summary,
 )
-from sentinode.results import Claim, Output
-from sentinode.serve.slides.content import hashed_content, stamped_content
-from sentinode.serve.slides.findings import interpret
-from sentinode.serve.slides.inputs import FoundSlide
-from sentinode.serve.slides.outputs import output_files, write_outputs
-from sentinode.serve.slides.reader import Slide
-from sentinode.serve.slides.scan import Scan
 from sentinode.serve.slides.scanner import Scanner, Scored
 from sentinode.serve.slides.settings import ScanRequest, default_threshold
-from sentinode.serve.slides.staging import commit, finish_commit, keep_a_copy, new_draft
-from sentinode.serve.slides.stored import StoredSlide
-from sentinode.serve.slides.verdict import missed_by_cause, summarise
+from sentinode.slides.findings.lesions import interpret
+from sentinode.slides.findings.verdict import missed_by_cause, summarise
+from sentinode.slides.findings.window_scores import Scan
+from sentinode.slides.reading.content import hashed_content, stamped_content
+from sentinode.slides.reading.inputs import FoundSlide
+from sentinode.slides.reading.slide import Slide
+from sentinode.slides.results.exports import output_files, write_outputs
+from sentinode.slides.results.replacing import commit, finish_commit, keep_a_copy, new_draft
+from sentinode.slides.results.stored import StoredSlide
+from sentinode.system.atomic import sole_writer
+from sentinode.system.outputs import Claim, Output
 
 #: The scores so far of a scan that has not ended.
 UNFINISHED_SCAN = ".scanning.npz"

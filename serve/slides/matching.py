@@ -6,12 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from sentinode.cases.assignment import camelyon17_case
 from sentinode.formats.slide import Content
-from sentinode.serve.slides.cases import camelyon17_case
-from sentinode.serve.slides.content import begins_with, hashed_content, is_at, quickhash_of, stamped_content
-from sentinode.serve.slides.inputs import FoundSlide
 from sentinode.serve.slides.settings import ScanRequest
-from sentinode.serve.slides.stored import StoredSlide
+from sentinode.slides.reading.content import begins_with, hashed_content, is_at, quickhash_of, stamped_content
+from sentinode.slides.reading.inputs import FoundSlide
+from sentinode.slides.results.stored import StoredSlide
 
 
 class Match(NamedTuple):

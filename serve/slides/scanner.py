@@ -16,16 +16,16 @@ from sentinode.progress import Progress
 from sentinode.serve.predictor import Predictor
 from sentinode.serve.slides.dense import can_run_densely
 from sentinode.serve.slides.filling import fill_in
-from sentinode.serve.slides.overview import write_overview
-from sentinode.serve.slides.plane import Plane
-from sentinode.serve.slides.reader import Slide
-from sentinode.serve.slides.scan import Scan, SecondLook
-from sentinode.serve.slides.score_map import MEASURING_STRIDE
-from sentinode.serve.slides.scoring import colour_warning, scan_windows
+from sentinode.serve.slides.first_look import colour_warning, scan_windows
+from sentinode.serve.slides.inference import WindowScorer
 from sentinode.serve.slides.second_look import SecondLooker
 from sentinode.serve.slides.settings import ScanRequest
-from sentinode.serve.slides.tissue import Thumbnail
-from sentinode.serve.slides.windows import WindowScorer
+from sentinode.slides.findings.heat_map import MEASURING_STRIDE
+from sentinode.slides.findings.tissue import Thumbnail
+from sentinode.slides.findings.window_scores import Scan, SecondLook
+from sentinode.slides.reading.plane import Plane
+from sentinode.slides.reading.slide import Slide
+from sentinode.slides.results.overview import write_overview
 
 _APPROXIMATE_SIZES = "At this stride not every finding was measured, so some sizes are approximate."
 _BLACK_OR_LOST = (

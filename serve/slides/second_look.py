@@ -10,15 +10,15 @@ from itertools import chain, product, zip_longest
 import numpy as np
 
 from sentinode.arrays import Floats, Ints, Pixels
-from sentinode.ordered import in_order
 from sentinode.scores import log_odds
-from sentinode.serve.slides.findings import MIN_SPOTS, Regions
-from sentinode.serve.slides.outlines import farthest_points
-from sentinode.serve.slides.plane import Plane
-from sentinode.serve.slides.reader import Box
-from sentinode.serve.slides.score_map import MEASURING_STRIDE, ScoreMap
+from sentinode.serve.slides.inference import WindowScorer
 from sentinode.serve.slides.views import distinct_views
-from sentinode.serve.slides.windows import WindowScorer
+from sentinode.slides.findings.heat_map import MEASURING_STRIDE, ScoreMap
+from sentinode.slides.findings.lesions import MIN_SPOTS, Regions
+from sentinode.slides.findings.outlines import farthest_points
+from sentinode.slides.reading.plane import Plane
+from sentinode.slides.reading.slide import Box
+from sentinode.system.ordered import in_order
 
 #: The share of the scan's own work that a closer look may add. Reading and choosing add half as much again.
 SHARE_OF_SCAN = 0.05

@@ -11,8 +11,8 @@ from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle
 from sentinode.formats.rule import read_rule
 from sentinode.formats.slide import LesionRule, ScanSettings
-from sentinode.serve.slides.reader import check_spacing
-from sentinode.serve.slides.stored import StoredSlide
+from sentinode.slides.reading.slide import check_spacing
+from sentinode.slides.results.stored import StoredSlide
 
 # A bundle's threshold is for one patch. The rule's is for a whole field, which normal tissue fills less often, so it is
 # lower: this share of the patch threshold, in log-odds.

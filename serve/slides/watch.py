@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from sentinode.cases.assignment import Cases, read_cases
 from sentinode.errors import InputError
 from sentinode.formats.slide import Summary
 from sentinode.progress import SILENT, Progress
-from sentinode.serve.slides.cases import Cases, read_cases
-from sentinode.serve.slides.content import stamped_content
-from sentinode.serve.slides.inputs import FoundSlide, find_slides
+from sentinode.slides.reading.content import stamped_content
+from sentinode.slides.reading.inputs import FoundSlide, find_slides
 
 ScanBatch = Callable[[Sequence[FoundSlide], Cases | None], list[Summary]]
 

@@ -4,10 +4,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from sentinode.appearance import CELL_PX, Appearance, describe_windows
 from sentinode.arrays import Ints, Pixels
 from sentinode.images import PatchShape
-from sentinode.quality import QualityLimits, describe
+from sentinode.quality.appearance import CELL_PX, Appearance, describe_windows
+from sentinode.quality.judging import QualityLimits, describe
 
 
 def judge_windows(

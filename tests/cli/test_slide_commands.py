@@ -19,7 +19,7 @@ from sentinode.eval.slide_evaluation import evaluate_slides
 from sentinode.eval.slide_report import write_report
 from sentinode.formats.bundle import Manifest
 from sentinode.serve.slides import scan_slides
-from sentinode.serve.slides.stored import StoredSlide
+from sentinode.slides.results.stored import StoredSlide
 from tests.made import rows_of, sentinode
 from tests.made_slides import GLASS, node, rectangle, write_asap, write_slide
 

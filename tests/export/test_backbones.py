@@ -5,15 +5,15 @@ import onnx
 import pytest
 
 from sentinode.export import export
-from sentinode.export.equalise import equalise
 from sentinode.export.half import to_half
-from sentinode.export.int8 import Quantiser
+from sentinode.export.int8.equalise import equalise
+from sentinode.export.int8.quantising import Quantiser
 from sentinode.export.reference import Reference
 from sentinode.serve import Predictor
 from sentinode.serve.runtimes.interface import EnginePlan
 from sentinode.serve.runtimes.tensorrt import build_engine
 from sentinode.train import train
-from sentinode.train.backbones import BACKBONES
+from sentinode.train.networks.backbones import BACKBONES
 from tests.export.test_export import checkpoint_logits
 from tests.made import drawn, write_pcam
 from tests.tensorrt_plans import TARGETS, check_plans

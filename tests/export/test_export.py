@@ -19,7 +19,7 @@ from sentinode.gate import Gate
 from sentinode.progress import SILENT
 from sentinode.serve import Predictor
 from sentinode.train import train
-from sentinode.train.network import load_run
+from sentinode.train.networks.network import load_run
 from tests.made import drawn, rows_of, sentinode, write_folders
 
 

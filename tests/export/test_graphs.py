@@ -12,7 +12,7 @@ from sentinode.export import graph
 from sentinode.export.graph import to_onnx
 from sentinode.export.half import to_half
 from sentinode.export.head import without_gemm_head
-from sentinode.export.int8 import Quantiser
+from sentinode.export.int8.quantising import Quantiser
 from sentinode.export.reference import Reference
 from sentinode.formats.bundle import Bundle
 from sentinode.images import PatchShape
@@ -20,7 +20,7 @@ from sentinode.progress import SILENT
 from sentinode.serve.cache import dense_shape, open_engine
 from sentinode.serve.choice import usable_runtimes
 from sentinode.serve.runtimes.openvino import cpu_config, shared_core
-from sentinode.train.network import Ensemble, Network
+from sentinode.train.networks.network import Ensemble, Network
 from sentinode.train.recipes import resolve
 from tests.made import drawn
 

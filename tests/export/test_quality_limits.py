@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from sentinode import quality
 from sentinode.export.quality_limits import fit_quality_limits
-from sentinode.quality import Quality, QualityLimits
+from sentinode.quality import judging as quality
+from sentinode.quality.judging import Quality, QualityLimits
 from tests import made_artefacts as made
-from tests.core.test_quality import kinds, qualities
+from tests.core.quality.test_judging import kinds, qualities
 from tests.made import drawn
 
 # Drawn patches are softer than tissue. Every second pixel of them is as crisp.

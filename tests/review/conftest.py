@@ -6,8 +6,8 @@ from starlette.testclient import TestClient
 from sentinode.review.routes import make_app
 from sentinode.review.sessions import AccessMiddleware
 from sentinode.review.workstation import Workstation
-from sentinode.serve.http.access import Access
 from sentinode.serve.slides import scan_slides
+from sentinode.web.access import Access
 from tests.made_slides import node, write_leica, write_slide
 
 

@@ -6,9 +6,9 @@ from datetime import datetime
 import numpy as np
 import pytest
 
+from sentinode.cases.actions import Action, ConflictError
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.slide import Content, SlideBatch, SlideResult, Summary
-from sentinode.review.actions import Action, ConflictError
 from sentinode.review.worklist import select
 from sentinode.review.workstation import Workstation
 from tests.made_results import scores_with, store_refused, store_slide

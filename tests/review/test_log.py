@@ -13,9 +13,9 @@ from pathlib import Path
 import httpx
 import pytest
 
+from sentinode.cases import log
+from sentinode.cases.actions import Action
 from sentinode.errors import InputError
-from sentinode.review import log
-from sentinode.review.actions import Action
 from sentinode.review.workstation import Workstation
 from tests.made_review import Reviewing, action, decide
 

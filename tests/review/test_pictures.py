@@ -14,7 +14,7 @@ from PIL import Image
 from sentinode.review.tiles import TiledSlide
 from sentinode.review.workstation import Workstation
 from sentinode.serve.slides import scan_slides
-from sentinode.serve.slides.reader import Slide
+from sentinode.slides.reading.slide import Slide
 from tests.made_review import decide
 from tests.made_slides import node, spoil_tile, windows_of, write_slide
 from tests.review.conftest import client_of

@@ -14,7 +14,6 @@ from sentinode.engine_options import EngineOptions
 from sentinode.errors import InputError, UnavailableError, UsageError
 from sentinode.formats.bundle import Manifest
 from sentinode.gate import Gate
-from sentinode.machine import CacheError
 from sentinode.serve import Predictor, compile_bundle
 from sentinode.serve.cache import open_engine, plan_for
 from sentinode.serve.choice import find_bundle, usable_runtimes
@@ -24,6 +23,7 @@ from sentinode.serve.runtimes import openvino
 from sentinode.serve.runtimes.interface import Loaded
 from sentinode.serve.runtimes.onnxruntime import cuda_provider
 from sentinode.serve.runtimes.openvino_input import normalise_before_transposing
+from sentinode.system.machine import CacheError
 from tests.made import Notes, drawn, write_folders
 
 

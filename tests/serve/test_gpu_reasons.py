@@ -5,13 +5,13 @@ from importlib.util import find_spec
 import pytest
 import torch
 
-from sentinode import nvidia
 from sentinode.engine_options import EngineOptions
 from sentinode.errors import UnavailableError
-from sentinode.nvidia import Card
 from sentinode.serve import Predictor, choice, doctor
 from sentinode.serve.http.service import Service
 from sentinode.serve.runtimes import onnxruntime, tensorrt
+from sentinode.system import nvidia
+from sentinode.system.nvidia import Card
 from sentinode.train import hardware
 from sentinode.train.hardware import Hardware, has_kernels_for, why_gpu_unusable
 from tests.made import Notes

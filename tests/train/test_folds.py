@@ -17,7 +17,7 @@ from sentinode.formats.folds import Folds
 from sentinode.formats.run import Run
 from sentinode.train import runs, train, train_folds
 from sentinode.train.checkpoints import read_checkpoints
-from sentinode.train.network import load_run
+from sentinode.train.networks.network import load_run
 from tests.forked import Forked
 from tests.made import drawn, rows_of, write_kaggle
 

@@ -14,9 +14,10 @@ from sentinode.formats.run import Run
 from sentinode.formats.seen import INHERITED_PATCHES, SPLIT_PATCHES, SeenPatches
 from sentinode.progress import SILENT
 from sentinode.serve import Predictor
-from sentinode.train import distill, plan_sweep, run_sweep, sweeps, train, train_folds
+from sentinode.train import distill, plan_sweep, run_sweep, train, train_folds
 from sentinode.train.checkpoints import read_checkpoints
 from sentinode.train.members import shared_split
+from sentinode.train.sweeps import running as sweeps
 from tests.made import Notes, drawn, write_folders, write_pcam
 
 QUICK = {"backbone": "student", "recipe": "plain", "epochs": 1, "threads": 1}

@@ -9,15 +9,15 @@ from safetensors.torch import load_file, save_file
 from sklearn.metrics import log_loss
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sentinode.atomic import sha256_of
 from sentinode.data import open_data
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.run import Run
 from sentinode.progress import Progress
 from sentinode.scores import probabilities
+from sentinode.system.atomic import sha256_of
 from sentinode.train import distill, train
 from sentinode.train.hardware import Hardware
-from sentinode.train.network import Network, load_run
+from sentinode.train.networks.network import Network, load_run
 from sentinode.train.optimizers import OPTIMIZERS
 from sentinode.train.recipes import resolve
 from sentinode.train.step import Step

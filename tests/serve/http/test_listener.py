@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 from starlette.responses import Response
 
-from sentinode.serve.http.listener import Listener
+from sentinode.web.listener import Listener
 
 CLIENTS = 100
 

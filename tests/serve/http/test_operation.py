@@ -13,9 +13,9 @@ from starlette.datastructures import Headers
 from tritonclient.grpc import model_config_pb2
 
 from sentinode.errors import InputError, UsageError
-from sentinode.serve.http.access import Access
-from sentinode.serve.http.limits import Rejected
 from sentinode.serve.triton import write_repository
+from sentinode.web.access import Access
+from sentinode.web.limits import Rejected
 from tests.made import sentinode
 from tests.made_service import INFER, on_the_wire, probabilities_in, serving, steering, tensor_request, wait_until
 

@@ -15,7 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.grpc import model_config_pb2, service_pb2
 
 from sentinode.images import PatchShape
-from sentinode.serve.http import limits, protocol
+from sentinode.serve.http import protocol
+from sentinode.web import limits
 from tests.made_service import INFER, on_the_wire, probabilities_in, tensor_request
 
 

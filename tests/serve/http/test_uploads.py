@@ -9,9 +9,9 @@ from PIL import Image
 
 from sentinode import images
 from sentinode.images import PatchShape
-from sentinode.serve.http.limits import Rejected
 from sentinode.serve.http.middleware import error_reply
 from sentinode.serve.http.uploads import Upload, decode_uploads
+from sentinode.web.limits import Rejected
 
 
 def saved(image, kind="PNG"):

@@ -16,11 +16,11 @@ from sentinode.formats.slide import SlideResult
 from sentinode.serve import Predictor
 from sentinode.serve.cache import rejection_file
 from sentinode.serve.slides import read_results, scan_slides
-from sentinode.serve.slides.inputs import FoundSlide
 from sentinode.serve.slides.job import UNFINISHED_SCAN
-from sentinode.serve.slides.naming import folder_names
-from sentinode.serve.slides.plane import Plane
-from sentinode.serve.slides.scan import Scan
+from sentinode.slides.findings.window_scores import Scan
+from sentinode.slides.reading.inputs import FoundSlide
+from sentinode.slides.reading.plane import Plane
+from sentinode.slides.results.naming import folder_names
 from tests.made import Notes, command, rows_of, sentinode
 from tests.made_slides import node, spoil_tile, write_slide
 

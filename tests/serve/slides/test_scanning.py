@@ -15,8 +15,8 @@ from sentinode.serve import Predictor
 from sentinode.serve.cache import plan_for
 from sentinode.serve.check import check_engine
 from sentinode.serve.slides import scan_slides
-from sentinode.serve.slides.outlines import INSET_UM
-from sentinode.serve.slides.windows import WindowScorer
+from sentinode.serve.slides.inference import WindowScorer
+from sentinode.slides.findings.outlines import INSET_UM
 from tests.made import Notes, rows_of
 from tests.made_slides import (
     GLASS,

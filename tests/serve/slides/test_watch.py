@@ -7,10 +7,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from sentinode.atomic import sole_writer
 from sentinode.formats.slide import SlideResult
-from sentinode.serve.slides import Watch, scan_slides, stored
+from sentinode.serve.slides import Watch, scan_slides
 from sentinode.serve.slides.watch import Inbox
+from sentinode.slides.results import stored
+from sentinode.system.atomic import sole_writer
 from tests.made import Notes, command, rows_of
 from tests.made_slides import node, write_slide
 

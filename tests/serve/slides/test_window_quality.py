@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from sentinode.images import PatchShape
-from sentinode.quality import Quality
+from sentinode.quality.judging import Quality
 from sentinode.serve.slides.window_quality import judge_windows
 from tests import made_artefacts as made
-from tests.core.test_quality import LIMITS, TISSUE, qualities
+from tests.core.quality.test_judging import LIMITS, TISSUE, qualities
 
 # Two patches of each, side by side: sharp, blurred, glass and inked.
 KINDS = [

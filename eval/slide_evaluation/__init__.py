@@ -1,0 +1,5 @@
+"""Scanned slides against pathologists' diagnoses or annotations."""
+
+from sentinode.eval.slide_evaluation.evaluation import evaluate_slides
+
+__all__ = ["evaluate_slides"]

@@ -1,0 +1,128 @@
+"""Scoring the windows of a region on a predictor's runtime, in whichever way is quickest for how they lie."""
+
+import math
+import threading
+from typing import Any, Self
+
+import numpy as np
+
+from sentinode.arrays import Floats, Ints, Pixels
+from sentinode.errors import InputError, UnavailableError
+from sentinode.serve.predictor import Predictor
+from sentinode.serve.slides.dense import DenseEngine
+from sentinode.system.machine import usable_cores
+
+# How far one region lies from the next.
+_REGION_STEP_PX = 1024
+_MAX_SPAN = 64
+# A dense run costs about as much as separate windows with this many times its pixels.
+_DENSE_COST = 2
+# Threads beyond the engine's lanes. With fewer, a core idles while they all wait for the GIL or for a shared tile.
+_READING_THREADS = 3
+
+
+class WindowScorer:
+    """A predictor and, for a dense graph, engines for a whole region and for a quarter of one.
+
+    A whole region wastes the least work on its border. At the tissue's edge, quarters and single windows waste less.
+    """
+
+    def __init__(self, predictor: Predictor, stride: int, *, dense: bool, threads: int | None = None) -> None:
+        self.predictor = predictor
+        self.stride = stride
+        self.shape = predictor.manifest.data.shape
+        #: How many regions are worked on at once.
+        self.threads = max(predictor.engine.runtime.lanes + _READING_THREADS, threads or usable_cores())
+        #: The windows along a region's side. A multiple of eight fills the engine's batches.
+        self.span = min(_MAX_SPAN, 8 * math.ceil(_REGION_STEP_PX / stride / 8))
+        quarter_span = max(2, _REGION_STEP_PX // 2 // stride)
+        self._quarter = self._open_dense(quarter_span) if dense else None
+        if self._quarter is not None:
+            self.span = 2 * quarter_span
+        self._whole: DenseEngine | None = None
+        self._whole_was_tried = False
+        self._opening = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for dense in (self._quarter, self._whole):
+            if dense is not None:
+                dense.engine.close()
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it scores overlapping windows together."""
+        return self._quarter is not None
+
+    @property
+    def made_with(self) -> dict[str, Any]:
+        """What a result records of the engine."""
+        return self.predictor.made_with | {"dense": self.is_dense}
+
+    def logits(self, region: Pixels, tops: Ints, lefts: Ints) -> Floats:
+        """float32 [N,classes] for the windows with these top-left corners in the uint8 [H,W,3] region."""
+        if self._quarter is None:
+            logits = self._one_by_one(region, tops, lefts)
+        else:
+            logits = self._densely(self._quarter, region, tops, lefts)
+        if not np.isfinite(logits).all():
+            raise InputError(f'gets scores that are not finite in {self.predictor.variant}. Try `precision="fp32"`.')
+        return logits
+
+    def _densely(self, quarter: DenseEngine, region: Pixels, tops: Ints, lefts: Ints) -> Floats:
+        quarter_px = self.span // 2 * self.stride
+        # Quarters are numbered row by row, from 0 to 3.
+        quarter_numbers = 2 * (tops >= quarter_px) + (lefts >= quarter_px)
+        window_counts = np.bincount(quarter_numbers, minlength=4)
+        windows_per_dense_run = _DENSE_COST * quarter.side**2 / (self.shape.height * self.shape.width)
+        is_worth_a_dense_run = window_counts >= windows_per_dense_run
+        if is_worth_a_dense_run.all():
+            whole = self._whole_engine()
+            if whole is not None and whole.fits(region, tops, lefts):
+                return whole.logits(region, tops, lefts)
+
+        logits = np.empty((len(tops), len(self.predictor.manifest.data.classes)), np.float32)
+        for number in np.flatnonzero(window_counts):
+            chosen = quarter_numbers == number
+            part = self._cut_out(region, tops[chosen], lefts[chosen])
+            if is_worth_a_dense_run[number] and quarter.fits(*part):
+                logits[chosen] = quarter.logits(*part)
+            else:
+                logits[chosen] = self._one_by_one(*part)
+        return logits
+
+    def _cut_out(self, region: Pixels, tops: Ints, lefts: Ints) -> tuple[Pixels, Ints, Ints]:
+        """The part of the region that these windows cover, and their corners in it."""
+        top, left = tops.min(), lefts.min()
+        pixels = region[top : tops.max() + self.shape.height, left : lefts.max() + self.shape.width]
+        return pixels, tops - top, lefts - left
+
+    def _one_by_one(self, region: Pixels, tops: Ints, lefts: Ints) -> Floats:
+        engine = self.predictor.engine
+        height, width, _ = self.shape
+        corners = list(zip(tops.tolist(), lefts.tolist(), strict=True))
+        parts = []
+        with engine.lane() as lane:
+            for start in range(0, len(corners), engine.plan.batch_size):
+                batch = corners[start : start + engine.plan.batch_size]
+                for slot, (top, left) in enumerate(batch):
+                    lane.pixels[slot] = region[top : top + height, left : left + width]
+                parts.append(lane.run(len(batch)))
+        return np.concatenate(parts)
+
+    def _whole_engine(self) -> DenseEngine | None:
+        """The engine for a whole region. It is opened on first use, since a small slide never needs it."""
+        with self._opening:
+            if not self._whole_was_tried:
+                self._whole_was_tried = True
+                self._whole = self._open_dense(self.span)
+            return self._whole
+
+    def _open_dense(self, span: int) -> DenseEngine | None:
+        try:
+            return DenseEngine(self.predictor, self.stride, span)
+        except UnavailableError as error:
+            self.predictor.progress.note(f"{error} Scanning in smaller pieces, which is slower.")
+            return None

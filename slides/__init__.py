@@ -1,0 +1,1 @@
+"""A slide and its stored result, with no engine. Needs the `slide` extra."""

@@ -1,0 +1,106 @@
+"""A slide's status and verdict, from what was judged and what was found."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from sentinode.formats.slide import Grid, Status, Verdict
+from sentinode.slides.findings.heat_map import MEASURING_STRIDE
+from sentinode.slides.findings.lesions import Findings
+from sentinode.slides.findings.masks import TOUCHING
+from sentinode.slides.findings.window_scores import UNJUDGED, Scan
+
+#: A disc of 0.2 mm: unjudged tissue of this area, in one piece, could hide a micrometastasis.
+HIDING_AREA_MM2 = 0.03
+# Unjudged windows that are scattered break a lesion up long before they cover it.
+_MAX_UNJUDGED_SHARE = 0.25
+# Less than this, amid glass, is a speck of dust.
+_MIN_TISSUE_MM2 = 0.015
+
+_CAUSES = {
+    "unreadable": "is in blank or corrupt tiles",
+    "blurred": "is out of focus",
+    "unusual_colour": "does not have the colours of H&E",
+    "ink": "is covered by ink or dirt",
+}
+_REMEDIES = {"unreadable": "Copy the file again.", "blurred": "Scan the glass again, or look at that part."}
+
+
+def missed_by_cause(scan: Scan, grid: Grid) -> dict[str, float]:
+    """The mm2 of unjudged tissue for each cause that has any, the largest first."""
+    causes = scan.causes
+    counts = Counter({cause: int((causes == code).sum()) for code, cause in UNJUDGED.items()})
+    return {cause: round(count * grid.cell_mm2, 6) for cause, count in counts.most_common() if count}
+
+
+def summarise(scan: Scan, grid: Grid, stride: int, findings: Findings) -> dict[str, Any]:
+    """The cells of the slide's row that come from its scores."""
+    missed = missed_by_cause(scan, grid)
+    status, reason = _status(scan, grid, missed, findings)
+    row: dict[str, Any] = {
+        "status": status,
+        "reason": reason,
+        "verdict": verdict_of(status, findings),
+        "warnings": scan.warnings,
+        "windows": int((~scan.unread).sum()),
+    }
+    if status == "no_tissue":
+        return row
+    if stride > MEASURING_STRIDE:
+        gap_mm = grid.cell_um.max() / 1000
+        row["warnings"] += (f"Windows were {gap_mm:.2f} mm apart, and a smaller lesion can lie between them.",)
+    missed_mm2 = sum(missed.values())
+    row["missed_mm2"] = round(missed_mm2, 6)
+    row["scanned_mm2"] = round(max(0, len(scan.cells) * grid.cell_mm2 - missed_mm2), 6)
+    if findings.probability is None:
+        return row
+    row["probability"] = findings.probability
+    row["lesions"] = len(findings.lesions)
+    row["category"] = "none"
+    row["largest_mm"] = None
+    if findings.lesions:
+        largest = findings.lesions[0]
+        row["category"] = largest.category
+        row["largest_mm"] = largest.diameter_mm
+    return row
+
+
+def _status(scan: Scan, grid: Grid, missed: Mapping[str, float], findings: Findings) -> tuple[Status, str | None]:
+    judged_mm2 = int(scan.judged.sum()) * grid.cell_mm2
+    missed_mm2 = sum(missed.values())
+    slide_mm2 = grid.rows * grid.columns * grid.cell_mm2
+    tissue_mm2 = judged_mm2 + missed_mm2
+    is_speck = tissue_mm2 <= min(_MIN_TISSUE_MM2, slide_mm2 / 2) and "unreadable" not in missed
+    if is_speck and all(spot.kind == "low" for spot in findings.spots):
+        cause = "shows no tissue" if slide_mm2 else "is smaller than one window"
+        return "no_tissue", f"{cause}. That is not a negative: look at the slide."
+    too_much = missed_mm2 > _MAX_UNJUDGED_SHARE * tissue_mm2
+    if "unreadable" in missed or too_much or _largest_unjudged_mm2(scan, grid) >= HIDING_AREA_MM2:
+        return "partial", _why_partial(missed)
+    return "ok", None
+
+
+def _largest_unjudged_mm2(scan: Scan, grid: Grid) -> float:
+    if not scan.causes.any():
+        return 0
+    unjudged = scan.unjudged_map(grid) > 0
+    numbers, _ = ndimage.label(unjudged, TOUCHING)
+    return int(np.bincount(numbers[unjudged]).max()) * grid.cell_mm2
+
+
+def _why_partial(missed: Mapping[str, float]) -> str:
+    parts = "; ".join(f"{area:.3g} mm² {_CAUSES[cause]}" for cause, area in missed.items())
+    main_cause = "unreadable" if "unreadable" in missed else next(iter(missed))
+    return f"was not all judged: {parts}. {_REMEDIES.get(main_cause, 'Look at the slide.')}"
+
+
+def verdict_of(status: Status, findings: Findings) -> Verdict:
+    """Only a slide that was judged whole can be clear."""
+    if findings.lesions:
+        return "lesion"
+    if any(spot.kind == "suspicious" for spot in findings.spots):
+        return "suspicious"
+    return "clear" if status == "ok" else "incomplete"

@@ -1,0 +1,99 @@
+"""Knowing a slide by its bytes, wherever its files lie."""
+
+import hashlib
+from pathlib import Path
+
+import xxhash
+
+from sentinode.data.sources import ImageFiles
+from sentinode.errors import InputError
+from sentinode.formats.slide import Content
+from sentinode.slides.reading.inputs import FoundSlide, find_slides
+
+_BLOCK_BYTES = 1 << 20
+
+
+def stamped_content(slide: FoundSlide) -> Content | None:
+    """The slide's stamp, size and time, without reading its files. None if they are not there."""
+    try:
+        stats = [file.stat() for file in slide.files]
+    except OSError:
+        return None
+    if not stats or not all(file.is_file() for file in slide.files):
+        return None
+    return Content(
+        stamp=ImageFiles([str(file.resolve()) for file in slide.files]).signature(),
+        size_bytes=sum(stat.st_size for stat in stats),
+        modified_ns=max(stat.st_mtime_ns for stat in stats),
+    )
+
+
+def hashed_content(slide: FoundSlide) -> Content | None:
+    """The slide's content with its hashes, or None if its files cannot be read.
+
+    Every byte counts. A sample would miss a repaired tile, or take one patient's glass for another's.
+    """
+    content = stamped_content(slide)
+    if content is None:
+        return None
+    try:
+        return content.model_copy(update={"hashes": tuple(sorted(map(_hash_of, slide.files)))})
+    except OSError:
+        return None
+
+
+def _hash_of(path: Path) -> str:
+    """XXH3, since SHA-256 would take a tenth as long as the whole scan."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def begins_with(path: Path, content: Content) -> bool:
+    """Whether the file begins with all the bytes of the one file that `content` was taken from."""
+    digest = xxhash.xxh3_128()
+    left = content.size_bytes or 0
+    try:
+        with path.open("rb") as file:
+            while left:
+                block = file.read(min(left, _BLOCK_BYTES))
+                if not block:
+                    return False
+                digest.update(block)
+                left -= len(block)
+    except OSError:
+        return False
+    return (digest.hexdigest(),) == content.hashes
+
+
+def quickhash_of(slide: FoundSlide) -> str | None:
+    """The hash by which release 0.1.0's results know their slides."""
+    import openslide
+
+    try:
+        with openslide.OpenSlide(slide.path) as handle:
+            return handle.properties.get(openslide.PROPERTY_NAME_QUICKHASH1)
+    except (openslide.OpenSlideError, OSError, UnicodeError):
+        return None
+
+
+def is_same(slide: FoundSlide, content: Content) -> bool:
+    """Whether `slide` is the slide that `content` was taken from."""
+    now = stamped_content(slide)
+    if now is None:
+        return False
+    if now.stamp == content.stamp:
+        return True
+    if content.quickhash:
+        return quickhash_of(slide) == content.quickhash
+    if now.size_bytes != content.size_bytes:
+        return False
+    now = hashed_content(slide)
+    return now is not None and now.hashes == content.hashes
+
+
+def is_at(path: Path, content: Content) -> bool:
+    """Whether the slide that `content` was taken from lies at `path`."""
+    try:
+        return path.is_file() and any(is_same(slide, content) for slide in find_slides(path))
+    except (InputError, OSError):
+        return False

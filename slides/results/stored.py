@@ -1,0 +1,261 @@
+"""Reading a folder of results. Nothing here scores, or changes a file."""
+
+import csv
+import json
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import shapely
+from PIL import Image
+from shapely.affinity import translate
+from shapely.geometry import shape
+
+from sentinode.arrays import Floats
+from sentinode.data.files import is_clutter
+from sentinode.errors import InputError
+from sentinode.formats.slide import (
+    OUTLINES,
+    OVERVIEW,
+    SCAN,
+    SHAPES,
+    TABLE,
+    Grid,
+    LesionRule,
+    ScanSettings,
+    SlideBatch,
+    SlideResult,
+    Spot,
+    Summary,
+)
+from sentinode.slides.findings.lesions import Findings, interpret, spots_beside
+from sentinode.slides.findings.window_scores import Scan, WindowMaps
+from sentinode.slides.reading.content import is_at
+from sentinode.slides.reading.slide import Slide
+from sentinode.tables import unescape
+
+#: A file's inode, size and times.
+Stamp = tuple[int, int, int, int]
+#: For a file that may be there, in a folder that cannot be searched.
+UNREADABLE_STAMP = (0, 0, 0, 0)
+
+
+def staging_folder(folder: Path, result_id: str | None) -> Path:
+    """Where a result's files wait until its record is written."""
+    return folder / f".new-{result_id}"
+
+
+@dataclass(frozen=True)
+class StoredSlide:
+    """A slide's folder, and its record. All but `name` need `result.is_scanned`."""
+
+    folder: Path
+    result: SlideResult
+    #: Whether the real record could not be read. What stands in for it is never written.
+    is_stand_in: bool = False
+
+    @classmethod
+    def open(cls, folder: Path) -> "StoredSlide":
+        """The slide whose results are in `folder`."""
+        result = SlideResult.read(folder)
+        if result.summary.slide != folder.name:
+            # Someone renamed the folder.
+            result = result.with_row(slide=folder.name)
+        return cls(folder, result)
+
+    @property
+    def name(self) -> str:
+        """The slide's name in the tables."""
+        return self.result.summary.slide
+
+    @property
+    def grid(self) -> Grid:
+        """Where its windows lie."""
+        assert self.result.grid is not None
+        return self.result.grid
+
+    @property
+    def settings(self) -> ScanSettings:
+        """What it was scanned with."""
+        assert self.result.settings is not None
+        return self.result.settings
+
+    def path(self, name: str) -> Path:
+        """One of its files. A kill can leave it staged, until the next scan moves it in."""
+        staged = staging_folder(self.folder, self.result.result_id) / name
+        return staged if staged.exists() else self.folder / name
+
+    @cached_property
+    def scan(self) -> Scan:
+        """The windows' logits and quality, and the second look."""
+        return Scan.read(self.path(SCAN))
+
+    def maps(self) -> WindowMaps:
+        """The scores and the unjudged tissue, on `grid`."""
+        return self.scan.maps(self.grid, self.settings.positive)
+
+    def findings_under(self, rule: LesionRule) -> Findings:
+        """The lesions, spots and slide's probability that another rule gives, from the stored scores."""
+        return interpret(self.scan.score_map(self.grid, self.settings.positive), rule)
+
+    @cached_property
+    def spots(self) -> tuple[Spot, ...]:
+        """The ranked spots. Release 0.1.0 stored none, so they are found in its scores."""
+        if self.result.quality_checked:
+            return self.result.spots
+        scores = self.scan.score_map(self.grid, self.settings.positive)
+        return spots_beside(scores, self.result.lesions, self.outlines)
+
+    @cached_property
+    def outlines(self) -> list[shapely.Geometry]:
+        """Each lesion's shape at level 0, in the order of `result.lesions`."""
+        if not self.result.quality_checked:
+            return self._outlines_for_qupath()
+        path = self.path(SHAPES)
+        try:
+            return [shape(geometry) for geometry in json.loads(path.read_bytes())]
+        except (OSError, ValueError):
+            raise InputError(f"{path} is missing or damaged. Scan the slide again.") from None
+
+    def _outlines_for_qupath(self) -> list[shapely.Geometry]:
+        """Release 0.1.0 kept outlines only in the file that users edit. A lesion that it lacks gets a disc."""
+        by_name = {}
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            for feature in json.loads(self.path(OUTLINES).read_bytes())["features"]:
+                by_name[feature["properties"].get("name")] = shape(feature["geometry"])
+        bounds_x, bounds_y, _, _ = self.grid.bounds_level0
+        outlines = []
+        for number, lesion in enumerate(self.result.lesions, 1):
+            outline = by_name.get(f"Lesion {number}")
+            if outline is not None:
+                outlines.append(translate(outline, bounds_x, bounds_y))
+            else:
+                radius_um = 1000 * lesion.diameter_mm / 2
+                radius_level0 = radius_um / max(self.grid.spacing_um)
+                outlines.append(shapely.Point(lesion.x_level0, lesion.y_level0).buffer(radius_level0))
+        return outlines
+
+    def overview(self) -> tuple[Image.Image, Floats] | None:
+        """A picture of all the tissue, and its [2,2] top left and bottom right at level 0, if one was stored."""
+        if self.result.overview_level0 is None:
+            return None
+        try:
+            with Image.open(self.path(OVERVIEW)) as image:
+                return image.convert("RGB"), np.reshape(self.result.overview_level0, (2, 2))
+        except OSError:
+            return None
+
+    def open_slide(self) -> Slide:
+        """The slide's own pixels, at the spacing of the scan. Raises `InputError` if its file has moved or changed."""
+        source = Path(self.result.summary.source)
+        if self.result.content is None or not is_at(source, self.result.content):
+            raise InputError("has been moved or changed since it was scanned.")
+        with suppress(InputError):
+            slide = Slide(source)
+            if np.allclose(slide.spacing_um, self.grid.spacing_um):
+                return slide
+            slide.close()
+        return Slide(source, self.grid.spacing_um, force_spacing=True)
+
+
+def read_slide(folder: Path) -> StoredSlide:
+    """The slide whose results are in `folder`. One whose record is damaged is a refused slide."""
+    try:
+        return StoredSlide.open(folder)
+    except (InputError, OSError) as error:
+        row = Summary(slide=folder.name, status="refused", source="", reason=f"has no readable record: {error}")
+        result = SlideResult(summary=row, file_name=folder.name).with_row(**_listed_case(folder))
+        return StoredSlide(folder, result, is_stand_in=True)
+
+
+def _listed_case(folder: Path) -> dict[str, str | None]:
+    """The case and node that `slides.csv` last gave a slide. Without them, its case would pass as complete."""
+    with (
+        suppress(OSError, csv.Error),
+        (folder.parent / TABLE).open(newline="", encoding="utf-8", errors="replace") as file,
+    ):
+        for row in csv.DictReader(file):
+            cells = {name: unescape(row.get(name) or "") or None for name in ("slide", "case", "node")}
+            if cells["slide"] == folder.name:
+                return cells
+    return {}
+
+
+def earlier_slides(out: str | Path) -> list[StoredSlide]:
+    """The slides that release 0.1.0 refused or never reached, and so gave a row but no folder."""
+    folder = Path(out)
+    slides = []
+    for row in read_batch(folder).earlier_rows:
+        if row.status in ("refused", "pending") and not SlideResult.is_in(folder / row.slide):
+            slides.append(StoredSlide(folder / row.slide, SlideResult(summary=row, file_name=Path(row.source).stem)))
+    return slides
+
+
+def stamp_of(path: str | Path) -> Stamp | None:
+    """What changes when a file does. None if it is not there."""
+    try:
+        stat = os.stat(path)  # noqa: PTH116 - a Path for each of thousands of slides would double the time
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    except OSError:
+        return UNREADABLE_STAMP
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+class RecordCache:
+    """Reads a folder of results again and again, but each record only when its file has changed."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[Stamp, StoredSlide]] = {}
+
+    def read_results(self, folder: Path) -> list[StoredSlide]:
+        """Every slide in the folder, in the order of `slides.csv`."""
+        slides = self._read_records(folder) if folder.is_dir() else []
+        if not slides and not SlideBatch.is_in(folder):
+            cause = f"it has no {SlideBatch.FILE}" if folder.exists() else "it does not exist"
+            raise InputError(f"{folder} is not a {SlideBatch.KIND}: {cause}.")
+        slides += earlier_slides(folder)
+        return sorted(slides, key=lambda slide: (slide.result.position, slide.name))
+
+    def _read_records(self, folder: Path) -> list[StoredSlide]:
+        known = {}
+        for name in os.listdir(folder):  # noqa: PTH208 - only the names are needed
+            stamp = stamp_of(f"{folder}/{name}/{SlideResult.FILE}")
+            if stamp is None or stamp == UNREADABLE_STAMP or is_clutter(name):
+                continue
+            known_stamp, slide = self._known.get(name, (None, None))
+            if slide is None or stamp != known_stamp or slide.is_stand_in:
+                slide = read_slide(folder / name)
+            known[name] = stamp, slide
+        self._known = known
+        return [slide for _, slide in known.values()]
+
+
+def read_results(out: str | Path) -> list[StoredSlide]:
+    """Every slide in a folder of results, in the order of `slides.csv`."""
+    return RecordCache().read_results(Path(out))
+
+
+def awaited_rows(out: str | Path, rows: Iterable[Summary] | None = None) -> list[Summary]:
+    """The slides that a table of cases lists and that have not come, of the cases that `rows` have begun."""
+    awaited = read_batch(Path(out)).awaited
+    if not awaited:
+        return []
+    if rows is None:
+        rows = [slide.result.summary for slide in read_results(out)]
+    return begun_cases(awaited, rows)
+
+
+def begun_cases(awaited: Iterable[Summary], rows: Iterable[Summary]) -> list[Summary]:
+    """Those of the `awaited` rows whose case has a slide among `rows`."""
+    cases = {row.case for row in rows}
+    return [row for row in awaited if row.case in cases]
+
+
+def read_batch(folder: Path) -> SlideBatch:
+    """The folder's own record, or an empty one."""
+    return SlideBatch.read(folder) if SlideBatch.is_in(folder) else SlideBatch()

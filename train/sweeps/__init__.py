@@ -1,0 +1,1 @@
+"""Studies, and running their cells as a sweep."""
