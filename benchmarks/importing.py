@@ -1,6 +1,10 @@
 """Files in, CSV out: an imported model beside the plain script that it came from, `plain_resnet.py`.
 
+python benchmarks/plain_resnet.py train DATA/train resnet18.onnx
 python benchmarks/importing.py resnet18.onnx BUNDLE PATCH_FOLDER
+
+BUNDLE is what `sentinode import` made of that file. Both score the same files as whole processes: the script in plain
+ONNX Runtime and FP32, and the bundle in its default precision. The bundle's FP32 scores are compared on 256 of them.
 """
 
 import argparse

@@ -2,6 +2,9 @@
 
 pip install nncf
 python benchmarks/quantisers.py BUNDLE DATA
+
+Each gets 128 calibration patches, and is compared with FP32 on 256 validation patches. NNCF has its mixed preset, its
+transformer mode for a ViT, and its overflow fix. Speeds are of one core, in OpenVINO.
 """
 
 import argparse

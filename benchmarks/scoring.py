@@ -2,6 +2,10 @@
 
 python benchmarks/scoring.py RUN BUNDLE PATCH_FOLDER
 python benchmarks/scoring.py RUN BUNDLE PATCH_FOLDER --device cuda --input hdf5 --count 262144
+
+Each contender is one whole process. Our start-up is the time for one patch with the engine cached; a peer's is its time
+outside its own scoring loop. We run in the default precision, which is INT8 where it passed the gate, and the peers in
+FP32. On a CPU they take batches of 16, which was no slower for them than 64. TIAToolbox gets an environment of its own.
 """
 
 import argparse

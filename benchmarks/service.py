@@ -2,6 +2,10 @@
 
 python benchmarks/service.py speed BUNDLE PATCH_FOLDER
 python benchmarks/service.py soak BUNDLE PATCH_FOLDER [--seconds 300]
+
+`speed` sends binary tensors from clients that each wait for their reply, after half a second of warm-up. The peer is
+`plain_service.py`, with the same graph in FP32. `soak` offers more than the service can take, among clients that hang
+up, stall or send rubbish, while the log blocks and the engine hangs. It checks every score, and then sends SIGTERM.
 """
 
 import argparse

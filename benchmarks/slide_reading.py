@@ -4,6 +4,9 @@ python benchmarks/slide_reading.py speed PATCHES [--slides FOLDER]
 python benchmarks/slide_reading.py scores PATCHES [--bundle pcam-small]
 
 PATCHES has the splits train/ and valid/, each with the class folders 0/ and 1/.
+
+`speed` takes the mean CPU time of 120 regions of 576 px at 0.972 um, on one core. `scores` stores validation patches as
+a slide, reads them back, and scores them in FP32. It takes the patches' own colours to be sRGB.
 """
 
 import argparse
