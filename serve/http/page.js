@@ -495,6 +495,7 @@ element("retry").onclick = retry;
 element("stop").onclick = () => sending?.abort();
 element("download").onclick = download;
 element("clear").onclick = () => {
+  if (hasUnsavedScores && !confirm("These scores have not been downloaded. Discard them?")) return;
   rows.clear();
   rowsByName.clear();
   systemFiles = 0;

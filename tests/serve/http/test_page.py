@@ -182,7 +182,11 @@ def test_namesakes_colour_another_model_and_leaving(page, bundle, predictor, pix
         page.evaluate("setTimeout(() => location.reload())")
     assert asked.value.type == "beforeunload"
     asked.value.dismiss()
+    # Playwright declines a question that nobody listens for.
+    page.click("#clear")
     assert {row["model_sha256"] for row in downloaded(page)} == {manifest.sha256}
+    page.click("#clear")
+    expect(page.locator("#cards li")).to_have_count(0)
 
 
 def test_behind_a_proxy_that_takes_small_bodies_only_a_file_that_is_too_large_fails(page, service, pixels, tmp_path):
