@@ -176,7 +176,7 @@ export class CasePage {
 
   async goToNextCase() {
     if (this.caseView.state !== "signed") return;
-    const list = await requestWorklist({ limit: 1 }).catch(() => null);
+    const list = await requestWorklist({ search: "", limit: 1 }).catch(() => null);
     const next = list?.rows.find((row) => row.state !== "signed");
     location.hash = next ? linkTo(next) : "";
   }

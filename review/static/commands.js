@@ -28,11 +28,12 @@ export const COMMANDS = {
   reopen: { run: deciding.reopen },
 
   whole: { keys: ["f"], keyText: "F", label: "The whole slide", run: (page) => page.pane.viewer?.frame(null) },
+  detail: { keys: ["z"], keyText: "Z", label: "Full detail, and back", run: (page) => page.pane.viewer?.toggleDetail() },
   peak: {
-    keys: ["z"],
-    keyText: "Z",
-    label: "Full detail, and back",
-    run: (page) => page.pane.viewer?.togglePeak(page.selection.finding),
+    keys: ["p"],
+    keyText: "P",
+    label: "Where the finding scores highest",
+    run: (page) => page.pane.viewer?.showPeak(page.selection.finding),
   },
   zoomIn: { keys: ["+", "="], keyText: "+ −", label: "Zoom", run: (page) => page.pane.viewer?.zoomBy(1) },
   zoomOut: { keys: ["-"], run: (page) => page.pane.viewer?.zoomBy(-1) },

@@ -45,6 +45,21 @@ document.addEventListener("pointerdown", (event) => {
   }
 });
 
+/** What a first click does can put another button under the pointer, so a double click counts once. */
+function onAnyClick(event) {
+  const control = event.target.closest("a, button, summary");
+  const isFromKeyboard = event.detail === 0;
+  if (!control || isFromKeyboard) return;
+  // Left with the focus, it would take the space bar and Enter for itself.
+  if (!control.closest("dialog")) control.blur();
+  if (event.detail > 1 && !control.dataset.repeats) {
+    event.preventDefault();
+    event.stopPropagation();
+  }
+}
+
+document.addEventListener("click", onAnyClick, { capture: true });
+
 let toastTimer;
 
 /** Say something for a few seconds. */

@@ -7,6 +7,8 @@ import { size } from "./wording.js";
 
 const MIN_STEP_PX = 4;
 const MAX_POINTS = 2000;
+/** Not that of the outlines, which may be switched off. */
+const PANE = "tooltipPane";
 
 export class Drawing {
   #map;
@@ -64,10 +66,10 @@ export class Drawing {
     if (this.#points.length > MAX_POINTS) this.#points = this.#points.filter((_, index) => index % 2 === 0);
 
     this.#sketch.clearLayers();
-    this.#sketch.addLayer(edgedLine(L.polyline, this.#points.map(toLatLng), "ruler"));
+    this.#sketch.addLayer(edgedLine(L.polyline, this.#points.map(toLatLng), "ruler", PANE));
     if (!this.#isFreehand) {
       const length = size(Number(this.#geometry.distanceMm(...this.#points).toFixed(3)));
-      this.#sketch.addLayer(label(toLatLng(point), element("span.length", null, length)));
+      this.#sketch.addLayer(label(toLatLng(point), element("span.length", null, length), PANE));
     }
   }
 

@@ -54,10 +54,7 @@ export class Gallery {
     const url = address("/api/thumbnail", { slide: slide.name, finding: finding.id });
     const picture = element("span.picture", null, finding.x !== null && this.#thumbnails.get(url, slide.source));
     const caption = element("span.caption", null, element("b", null, shortName(finding)), element("span.figure"));
-    const card = button([picture, caption], null, () => this.#onChoose(finding.id), { style: "card" });
-    // Left with the focus, it would take the space bar and Enter for itself.
-    card.addEventListener("click", (event) => event.detail > 0 && card.blur());
-    return card;
+    return button([picture, caption], null, () => this.#onChoose(finding.id), { style: "card" });
   }
 }
 

@@ -9,14 +9,14 @@ const NAME_PX = { width: 40, height: 22 };
 const NEARBY_SHARE = 0.25;
 
 /** A line with a dark edge, which shows on any stain. `shape` is `L.polygon` or `L.polyline`. */
-export function edgedLine(shape, latLngs, className) {
-  const options = { interactive: false, fill: false };
+export function edgedLine(shape, latLngs, className, pane = "overlayPane") {
+  const options = { interactive: false, fill: false, pane };
   return L.featureGroup([shape(latLngs, { ...options, className: "edge" }), shape(latLngs, { ...options, className })]);
 }
 
-export function label(latLng, content) {
+export function label(latLng, content, pane = "markerPane") {
   const icon = L.divIcon({ html: content, className: "label", iconSize: null });
-  return L.marker(latLng, { icon, keyboard: false, interactive: false });
+  return L.marker(latLng, { icon, keyboard: false, interactive: false, pane });
 }
 
 /** A slide can have thousands of findings, so only those near the view are drawn. */

@@ -149,8 +149,8 @@ export function decisionBar(caseView, slide, finding, run) {
   const steps = element(
     "div.actions",
     null,
-    button("‹", null, run.previous, { "aria-label": "Previous finding", title: "Previous (K)" }),
-    button("›", null, run.next, { "aria-label": "Next finding", title: "Next (J)" }),
+    button("‹", null, run.previous, { "aria-label": "Previous finding", title: "Previous (K)", "data-repeats": true }),
+    button("›", null, run.next, { "aria-label": "Next finding", title: "Next (J)", "data-repeats": true }),
   );
   const whyNone = slide.is_scanned ? "This slide has no findings." : "The model has not scanned this slide.";
   const facts = finding ? findingFacts(finding) : element("div.facts", null, element("p", null, whyNone));

@@ -122,10 +122,10 @@ export class SlidePane {
       button(label, key, () => this.toggle(name), { "aria-pressed": switches[name] }),
     );
     const zooms = [
-      button("−", null, () => viewer.zoomBy(-1), { "aria-label": "Zoom out" }),
-      button("+", null, () => viewer.zoomBy(1), { "aria-label": "Zoom in" }),
+      button("−", null, () => viewer.zoomBy(-1), { "aria-label": "Zoom out", "data-repeats": true }),
+      button("+", null, () => viewer.zoomBy(1), { "aria-label": "Zoom in", "data-repeats": true }),
       button("Whole slide", "F", () => viewer.frame(null)),
-      button("Full detail", "Z", () => viewer.togglePeak(this.#finding)),
+      button("Full detail", "Z", () => viewer.toggleDetail()),
     ];
     fill(this.#tools, element("div.group", null, toggles), element("div.group", null, zooms));
   }

@@ -19,6 +19,7 @@ export class Viewer {
   #onProblem;
   #drawing = null;
   #isClosed = false;
+  #zoomBeforeDetail = -2;
   /** The heat map and the unjudged tissue, once they have come. */
   #layers = {};
   #switches = {};
@@ -136,11 +137,15 @@ export class Viewer {
     this.#jump(centre, zoom);
   }
 
-  /** Go to the finding's peak at the scanner's full resolution, or back from there. */
-  togglePeak(finding) {
-    if (this.#map.getZoom() >= 0) return this.frame(finding);
-    const isPlaced = finding && finding.x !== null;
-    this.#jump(isPlaced ? toLatLng([finding.x, finding.y]) : this.#map.getCenter(), 0);
+  /** Show the middle of the view at the scanner's full resolution, or go back out. It never moves over the slide. */
+  toggleDetail() {
+    const zoom = this.#map.getZoom();
+    if (zoom < 0) this.#zoomBeforeDetail = zoom;
+    this.#jump(this.#map.getCenter(), zoom < 0 ? 0 : this.#zoomBeforeDetail);
+  }
+
+  showPeak(finding) {
+    if (finding && finding.x !== null) this.#jump(toLatLng([finding.x, finding.y]), 0);
   }
 
   #jump(centre, zoom) {

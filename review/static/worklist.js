@@ -25,8 +25,9 @@ const STATES = { new: "Not started", started: "In progress", changed: "Changed s
 const TONES = ["macrometastasis", "micrometastasis", "isolated_cells", "suspicious", "incomplete", "clear"];
 const COLUMNS = ["Case", "Stage or finding", "Slides", "Largest", "Undecided", "Scanned", "Review"];
 
-/** It outlasts the page, so that coming back from a case shows the same list. */
-const filter = { show: "open", search: "", daysBack: "", limit: ROWS_AT_ONCE };
+/** It outlasts the page and a reload, so that coming back shows the same list. */
+const filter = { show: "open", search: "", daysBack: "", ...JSON.parse(sessionStorage.getItem("filter")) };
+filter.limit = ROWS_AT_ONCE;
 
 export function linkTo(row) {
   return address("", { case: row.case, slide: row.slide }).replace("?", "#");
@@ -56,6 +57,9 @@ export class WorklistPage {
   #poller = new Poller(() => this.#load());
   #requests = 0;
   #drawnFrom = "";
+  /** Whether the rows are those of an earlier filter, and what a key asked to be done with the right ones. */
+  #isBehind = true;
+  #whenDrawn = null;
 
   constructor(root) {
     document.title = "Worklist · Sentinode";
@@ -86,39 +90,61 @@ export class WorklistPage {
   }
 
   close() {
+    this.#whenDrawn = null;
     this.#poller.stop();
   }
 
   onKeyDown(event) {
     const leavesSearch = event.target === this.#search && ["ArrowDown", "Enter"].includes(event.key);
     if ((isTyping(event) && !leavesSearch) || event.ctrlKey || event.metaKey || event.altKey) return;
-    const links = [...this.#rows.querySelectorAll("a")];
-    const focused = links.indexOf(document.activeElement);
     if (event.key === "/") this.#search.focus();
-    else if (["j", "ArrowDown"].includes(event.key) || leavesSearch) links[focused + 1]?.focus();
-    else if (["k", "ArrowUp"].includes(event.key)) links[focused - 1]?.focus();
-    else if (event.key === "Enter" && event.target === document.body) links[0]?.click();
-    else return;
+    else if (["j", "ArrowDown"].includes(event.key)) this.#onRightRows(() => this.#moveFocus(1));
+    else if (["k", "ArrowUp"].includes(event.key)) this.#onRightRows(() => this.#moveFocus(-1));
+    else if (event.key === "Enter" && (leavesSearch || event.target === document.body)) {
+      this.#onRightRows(() => this.#links[0]?.click());
+    } else return;
     event.preventDefault();
+  }
+
+  get #links() {
+    return [...this.#rows.querySelectorAll("a")];
+  }
+
+  #moveFocus(direction) {
+    this.#links[this.#links.indexOf(document.activeElement) + direction]?.focus();
+  }
+
+  #onRightRows(act) {
+    if (this.#isBehind) this.#whenDrawn = act;
+    else act();
   }
 
   #change(changes) {
     Object.assign(filter, { limit: ROWS_AT_ONCE }, changes);
+    sessionStorage.setItem("filter", JSON.stringify(filter));
+    this.#isBehind = true;
+    this.#whenDrawn = null;
     this.#poller.poll();
   }
 
   async #load() {
     const number = ++this.#requests;
     const list = await requestWorklist();
+    if (number !== this.#requests) return;
     const drawnFrom = JSON.stringify([filter, list]);
-    if (number !== this.#requests || drawnFrom === this.#drawnFrom) return;
+    if (drawnFrom !== this.#drawnFrom) this.#draw(list);
     this.#drawnFrom = drawnFrom;
+    this.#isBehind = false;
+    this.#whenDrawn?.();
+    this.#whenDrawn = null;
+  }
+
+  #draw(list) {
     this.#showTabs(list.counts);
 
     const focusedHash = document.activeElement.hash;
     fill(this.#rows, list.rows.map(row));
-    const links = [...this.#rows.querySelectorAll("a")];
-    links.find((link) => link.hash === focusedHash)?.focus({ preventScroll: true });
+    this.#links.find((link) => link.hash === focusedHash)?.focus({ preventScroll: true });
 
     const more = () => this.#change({ limit: filter.limit + 4 * ROWS_AT_ONCE });
     fill(

@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("chromium"),
 
 FIRST, SECOND = "patient_001_node_0", "patient_001_node_1"
 HOSTILE = "<img src=x onerror=alert(1)> & #%ü"
-PATIENCE_MS = 60_000
+PATIENCE_MS = 30_000
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +105,6 @@ def test_a_days_work_with_a_restart_in_it(page, bundle, scanned, results, tmp_pa
         page.keyboard.type("node_1")
         expect(page.locator("tbody a")).to_have_text(["patient_001"])
         page.keyboard.press("Enter")
-        page.keyboard.press("Enter")
 
         # Accept, reject and undo. The first decision asks for a name.
         expect(finding).to_have_text("Lesion 1")
@@ -123,7 +122,7 @@ def test_a_days_work_with_a_restart_in_it(page, bundle, scanned, results, tmp_pa
         expect(state).to_have_text("Undecided")
 
         # Measure three steps out from full detail, where 600 px are 2.33 mm.
-        press(page, "z")
+        press(page, "p")
         for objective in ("10", "5.1", "2.6"):
             press(page, "-")
             expect(page.locator(".scale b")).to_have_text(f"{objective}\N{MULTIPLICATION SIGN}")
@@ -207,7 +206,7 @@ def test_the_viewer_shows_the_right_pixels_and_layers_and_says_when_it_cannot(pa
         page.goto(f"{server.url}/#slide=node")
         press(page, "o")
         press(page, "-")
-        press(page, "z")
+        press(page, "p")
         shown = middle_of_viewer(page)
         # To within a pixel, it is the tissue at the lesion's peak.
         corners = [(lesion.x_level0 - 100 + dx, lesion.y_level0 - 100 + dy) for dx in (-1, 0, 1) for dy in (-1, 0, 1)]
