@@ -2,9 +2,8 @@
 
 from typing import Literal
 
-from sentinode.formats.slide import SlideResult
+from sentinode.formats.slide import SlideResult, size_text
 from sentinode.formats.stored import Frozen
-from sentinode.page_content import size_text
 
 Kind = Literal["accept", "reject", "measure", "mark", "note", "read", "undo", "sign_off"]
 #: x and y at level 0.

@@ -11,7 +11,6 @@ from sentinode.cases.entries import Entry, SignedSlide, SignOff, standing, undon
 from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.cases.stages import CaseStage, propose_stages
 from sentinode.formats.slide import Summary
-from sentinode.page_content import for_reviewer
 from sentinode.wording import count
 
 _VERDICTS = {"suspicious": "Suspicious", "clear": "No lesion found", "incomplete": "Incomplete"}
@@ -195,7 +194,7 @@ def _open_points(slide: SlideReview) -> Iterator[str]:
 def model_limits(slide: SlideReview) -> Iterator[str]:
     """What the model did not judge on a slide, and what it warned of."""
     row = slide.result.summary
-    reason = for_reviewer(row.reason or "")
+    reason = row.cause.for_page() if row.cause else ""
     if row.status == "pending":
         yield "It has not been scanned yet." if row.source else "The case lists it, and it has not arrived."
     elif row.status == "refused":
@@ -209,4 +208,4 @@ def model_limits(slide: SlideReview) -> Iterator[str]:
         yield "It was scanned by release 0.1.0, which did not check focus or ink."
     if slide.result.is_superseded:
         yield "Its file has since been replaced by a different one, which has its own result."
-    yield from map(for_reviewer, row.warnings)
+    yield from (caution.for_page() for caution in row.cautions)

@@ -13,6 +13,7 @@ from sentinode.cli import adapting, data, demo, engines, importing, review, scor
 from sentinode.cli.engine_flags import with_engine_flags
 from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import SentinodeError, UsageError
+from sentinode.settings import Setting
 
 app = typer.Typer(
     help="Find breast-cancer metastases in lymph-node tissue.",
@@ -63,6 +64,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     # OpenVINO does without its model converter, which no command uses and which is half of its import time.
     sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+    Setting.spelled_as_flags = True
     try:
         app()
     except SentinodeError as error:

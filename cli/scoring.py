@@ -1,7 +1,6 @@
 """`sentinode predict`, `submit` and `eval`."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +9,7 @@ from typer import Argument, Option
 from sentinode.cli import options, slide_evaluation, slides
 from sentinode.cli.terminal import TERMINAL
 from sentinode.engine_options import FASTEST_ENGINE, EngineOptions
-from sentinode.errors import InputError, Refusal, UsageError, require
+from sentinode.errors import UsageError, require
 from sentinode.wording import count, figure, interval
 
 if TYPE_CHECKING:
@@ -20,25 +19,6 @@ PatchSpacing = Annotated[
     float | None,
     Option("--mpp", help="The patches' microns per pixel. With it, the centre of a patch of any size is scored."),
 ]
-
-
-def _with_mpp_hint(message: str) -> str:
-    """The library's messages name no option, since browsers and programs get them too."""
-    from sentinode.images import SIZE_HINT
-
-    return message.replace(SIZE_HINT, "Give its microns per pixel with --mpp, and its centre is scored.")
-
-
-@contextmanager
-def _hinting_at_mpp() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(_with_mpp_hint(str(error))) from None
-
-
-def _finish(refused: Sequence[Refusal]) -> None:
-    TERMINAL.finish([Refusal(source, _with_mpp_hint(reason)) for source, reason in refused])
 
 
 def open_predictor(bundle: Path, engine: EngineOptions, batch_size: int | None = None) -> "Predictor":
@@ -58,7 +38,7 @@ def predict(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Score patches into a CSV file."""
-    with open_predictor(bundle, engine, batch_size) as predictor, _hinting_at_mpp():
+    with open_predictor(bundle, engine, batch_size) as predictor:
         written = predictor.write_scores(inputs, out, spacing_um=mpp, overwrite=overwrite)
     TERMINAL.say(f"{out} holds {count(written.rows, 'score')}.")
     facts = predictor.manifest.data
@@ -66,7 +46,7 @@ def predict(
         shown, stored = facts.shown_classes[facts.positive], facts.classes[facts.positive]
         in_file = "" if shown == stored else f", which the prediction column calls {stored}"
         TERMINAL.say(f"The probability is that of {shown}{in_file}.")
-    _finish(written.refused)
+    TERMINAL.finish(written.refused)
 
 
 def submit(
@@ -139,7 +119,6 @@ def evaluate(
     with (
         open_predictor(bundle, engine) as predictor,
         open_predictor(against, engine) if against else nullcontext() as other,
-        _hinting_at_mpp(),
     ):
         result = evaluate(
             predictor,
@@ -167,4 +146,4 @@ def evaluate(
         difference = figure(compared["lead"], "+.4f") + interval(compared["lead_interval"], "+.4f")
         TERMINAL.say(f"AUC minus that of {against}: {difference}")
     TERMINAL.say(f"Report: {result.report}")
-    _finish(result.refused)
+    TERMINAL.finish(result.refused)

@@ -96,8 +96,10 @@ def slide(
 
 
 def _cells(row: "Summary") -> list[object]:
+    from sentinode.formats.slide import size_text
+
     probability = None if row.probability is None else figure(row.probability)
-    largest = None if row.largest_mm is None else f"{row.largest_mm:.2f} mm, {row.category}".replace("_", " ")
+    largest = None if row.largest_mm is None else f"{size_text(row.largest_mm)}, {row.category}".replace("_", " ")
     return [row.slide, row.status, row.verdict, probability, row.lesions, largest]
 
 

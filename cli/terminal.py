@@ -10,7 +10,6 @@ import typer
 
 from sentinode.errors import Refusal
 from sentinode.progress import Progress
-from sentinode.setting_names import as_flags
 
 _QUIET_START_S = 0.5
 _LOG_EVERY_S = 30
@@ -36,7 +35,7 @@ class Terminal(Progress):
     def say(self, text: str) -> None:
         """Print a result."""
         self.clear()
-        typer.echo(printable(as_flags(text)))
+        typer.echo(printable(text))
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Print a table of results."""
@@ -54,7 +53,7 @@ class Terminal(Progress):
 
     def note(self, text: str) -> None:
         self.clear()
-        typer.echo(printable(as_flags(text)), err=True)
+        typer.echo(printable(text), err=True)
 
     def update(self, task: str, done: int, total: int) -> None:
         now = time.monotonic()

@@ -9,6 +9,7 @@ import simplejpeg
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from sentinode.arrays import Pixels
+from sentinode.causes import FileError
 from sentinode.errors import InputError
 
 MAX_PATCH_BYTES = 32 << 20
@@ -25,7 +26,6 @@ _MAX_HEADERS = 4096
 _FLOAT_SAMPLES = 3
 _SEPARATE_PLANES = 2
 SLIDE_HINT = "For a whole slide, use `sentinode slide`."
-SIZE_HINT = "Resizing it blindly would change the magnification: cut it to size."
 
 
 class PatchShape(NamedTuple):
@@ -41,8 +41,9 @@ class PatchShape(NamedTuple):
     def check(self, given: "PatchShape") -> None:
         """Raise unless patches of the `given` shape suit a model made for this one."""
         if (given.height, given.width) != (self.height, self.width):
-            hint = SLIDE_HINT if max(given.height, given.width) > MAX_PATCH_SIDE else SIZE_HINT
-            raise InputError(f"is {given}, not {self}. {hint}")
+            if max(given.height, given.width) > MAX_PATCH_SIDE:
+                raise InputError(f"is {given}, not {self}. {SLIDE_HINT}")
+            raise FileError("wrong_patch_size", has=given, needs=self)
         if given.grey and not self.grey:
             raise InputError("is grey, but the model takes colour patches.")
         if self.grey and not given.grey:

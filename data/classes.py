@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from sentinode.errors import UsageError
+from sentinode.settings import Setting
 
 _POSITIVE = re.compile(
     r"1|true|yes|pos(itive)?|tumou?r(s|al)?|cancer(ous)?|malignant|metasta(sis|ses|tic)|carcinoma|pneumonia"
@@ -21,7 +22,8 @@ def positive_class(classes: Sequence[str], named: str | None = None) -> int | No
         return None
     if not looks_like_classes(classes):
         raise UsageError(
-            f"The names {classes[0]!r} and {classes[1]!r} do not say which class is positive. Name it with `positive=`."
+            f"The names {classes[0]!r} and {classes[1]!r} do not say which class is positive. "
+            f"Name it with {Setting('positive')}."
         )
     return 0 if class_sign(classes[0]) > 0 else 1
 
@@ -32,7 +34,7 @@ def is_lone_class_positive(name: str, named: str | None) -> bool:
         return name == named
     if not class_sign(name):
         raise UsageError(
-            f"The name {name!r} does not say whether the class is positive. Name that class with `positive=`."
+            f"The name {name!r} does not say whether the class is positive. Name that class with {Setting('positive')}."
         )
     return class_sign(name) > 0
 

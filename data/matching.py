@@ -13,6 +13,7 @@ from sentinode.data.survey import survey
 from sentinode.errors import InputError, check_choice, some
 from sentinode.formats.data import DataFacts
 from sentinode.progress import SILENT, Progress
+from sentinode.settings import Setting
 
 
 def labelled_split(
@@ -39,7 +40,7 @@ def labelled_split(
     if patches is None or patches.labels is None:
         hint = " Kaggle scores the file that `sentinode submit` writes." if data.layout == "kaggle" else ""
         raise InputError(
-            f'{data.path} has no labelled test patches that were not trained on. Try `split="valid"`.{hint}'
+            f"{data.path} has no labelled test patches that were not trained on. Try {Setting('split', 'valid')}.{hint}"
         )
     return with_model_classes(patches, data, facts, positive)
 

@@ -19,6 +19,7 @@ from sentinode.formats.data import DataFacts, DataOptions, DataRecord
 from sentinode.formats.seen import PatchHashes, SeenPatches
 from sentinode.images import PatchShape
 from sentinode.progress import SILENT, Progress
+from sentinode.settings import Setting
 
 # Not the run's seed, so that every run on a data set validates on the same patches.
 _SPLIT_SEED = 2016
@@ -67,7 +68,7 @@ def split_data(
     if split_by == "patch":
         progress.note(
             "Slide ids are unknown, so patches of one slide may be on both sides of the split, "
-            "and validation will flatter. Give them with `groups=`."
+            f"and validation will flatter. Give them with {Setting('groups')}."
         )
     for leak in find_leaks(parts):
         progress.note(leak)
@@ -124,7 +125,7 @@ def split_again(
     """The split that `facts` describes, from the data at `path`. Any other split is refused."""
     split = split_data(path, facts.options, groups=groups, cache=cache, progress=progress)
     if split.record.facts.fingerprint != facts.fingerprint:
-        groups_hint = " Give it the same `groups=` too." if facts.split_by == "slide" else ""
+        groups_hint = f" Give it the same {Setting('groups')} too." if facts.split_by == "slide" else ""
         raise InputError(
             f"{path} does not give the split that the model was trained with, so validating on it could "
             f"use training patches. Name the data that it was trained on.{groups_hint}"

@@ -6,7 +6,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sentinode import NOTICE, __version__
-from sentinode.page_content import for_page, size_text
+from sentinode.formats.slide import size_text
 from sentinode.wording import count, figure, higher_or_lower
 
 #: The verdicts of slides, from the one that needs a look soonest.
@@ -28,7 +28,5 @@ def _environment() -> Environment:
         trim_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(
-        figure=figure, counted=count, higher_or_lower=higher_or_lower, for_page=for_page, size=size_text
-    )
+    environment.filters.update(figure=figure, counted=count, higher_or_lower=higher_or_lower, size=size_text)
     return environment

@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from sentinode.page_content import data_uri
+from sentinode.data_uris import data_uri
 
 ACCENT = "#7a2e8e"
 _STYLE: dict[Any, Any] = {

@@ -21,9 +21,10 @@ from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.seen import SeenPatches
 from sentinode.formats.sweep import Sweep, folder_name
 from sentinode.progress import SILENT, Progress
+from sentinode.settings import Setting
 from sentinode.system.atomic import real_path, sole_writer
 from sentinode.system.machine import usable_cores
-from sentinode.system.outputs import REMEDY
+from sentinode.system.outputs import remedy
 from sentinode.train.checkpoints import Checkpoint, Models, read_checkpoints
 from sentinode.train.hardware import Hardware
 from sentinode.train.members import check_together, leak_warning, leaked_validation, shared_split
@@ -53,7 +54,7 @@ def export(
     check_together(checkpoints)
     from_bundles = [checkpoint for checkpoint in checkpoints if isinstance(checkpoint.record, Manifest)]
     if any(real_path(checkpoint.folder) == real_path(folder) for checkpoint in from_bundles):
-        raise UsageError(f"{folder} is the bundle to export from. Name another folder with `out=`.")
+        raise UsageError(f"{folder} is the bundle to export from. Name another folder with {Setting('out')}.")
     facts = checkpoints[0].facts
     if spacing_um is not None:
         facts = facts.model_copy(update={"spacing_um": DataOptions.checked(spacing_um=spacing_um).spacing_um})
@@ -148,7 +149,7 @@ def _check_fitted_on(bundle: Bundle, wanted: SeenPatches) -> None:
     """A run names its own data. A bundle may be exported on any, and only the patches' hashes say on which."""
     fitted_on = SeenPatches.read(bundle.folder, bundle.manifest).valid
     if not np.isin(wanted.valid.hashes, fitted_on.hashes).all():
-        raise InputError(f"{bundle.folder} holds a result that differs in: data. {REMEDY}")
+        raise InputError(f"{bundle.folder} holds a result that differs in: data. {remedy()}")
 
 
 def _seen_by(checkpoints: Sequence[Checkpoint], split: SeenPatches) -> SeenPatches:

@@ -12,6 +12,7 @@ from sentinode.arrays import Floats, Ints
 from sentinode.errors import InputError, UsageError
 from sentinode.metrics import log_loss
 from sentinode.scores import log_odds, log_probabilities, probabilities
+from sentinode.settings import Setting
 
 # A validation set that separates perfectly, or not at all, would otherwise drive it to zero or infinity.
 _TEMPERATURE_RANGE = (0.25, 20.0)
@@ -87,9 +88,9 @@ def class_mean(values: Floats, labels: Ints, weights: Ints | None = None) -> flo
 def check_sensitivity(sensitivity: float | None, positive: int | None) -> None:
     """Raise unless a threshold can be fitted to `sensitivity`, or none is asked for."""
     if sensitivity is not None and not 0 < sensitivity <= 1:
-        raise UsageError("`sensitivity=` is a share, above 0 and at most 1, such as 0.95.")
+        raise UsageError(f"{Setting('sensitivity')} is a share, above 0 and at most 1, such as 0.95.")
     if sensitivity is not None and positive is None:
-        raise UsageError("`sensitivity=` needs a model with two classes.")
+        raise UsageError(f"{Setting('sensitivity')} needs a model with two classes.")
 
 
 def patch_threshold(logits: Floats, labels: Ints, positive: int | None, sensitivity: float | None) -> float:

@@ -13,8 +13,8 @@ from PIL import Image
 from sentinode.arrays import Floats, Pixels
 from sentinode.cases.entries import Finding
 from sentinode.cases.shapes import model_outlines, outline_of, rings
+from sentinode.causes import cause_of
 from sentinode.errors import InputError
-from sentinode.page_content import for_page
 from sentinode.review.tiles import TILE_PX, OpenSlides
 from sentinode.slides.findings.window_scores import WindowMaps
 from sentinode.slides.results.stored import StoredSlide
@@ -60,7 +60,7 @@ def geometry_view(stored: StoredSlide, slides: OpenSlides) -> dict[str, Any]:
     try:
         tiled = slides.open(stored, try_again=True)
     except InputError as error:
-        return view | {"problem": for_page(str(error)), "has_overview": has_overview}
+        return view | {"problem": cause_of(error).for_page(), "has_overview": has_overview}
     # Beyond this the viewer has the overview, which for release 0.1.0's results is made from the file.
     return view | {"max_zoom_out": tiled.max_quick_zoom_out, "is_dicom": bool(tiled.slide.dicom_files)}
 

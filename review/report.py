@@ -14,8 +14,9 @@ from sentinode.cases.entries import undone_numbers
 from sentinode.cases.exports import exported_findings, shape_of
 from sentinode.cases.reviewed_case import CaseReview, category_name, model_limits, slide_conclusion
 from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
+from sentinode.data_uris import image_uri
 from sentinode.errors import InputError
-from sentinode.page_content import image_uri, size_text
+from sentinode.formats.slide import size_text
 from sentinode.review.pictures import PlacedPicture, close_up, overview
 from sentinode.review.tiles import OpenSlides
 from sentinode.system.machine import usable_cores

@@ -22,9 +22,9 @@ from sentinode.cases import exports
 from sentinode.cases.actions import Action, ConflictError
 from sentinode.cases.reviewed_case import CaseReview
 from sentinode.cases.reviewed_slide import SlideReview
+from sentinode.causes import cause_of
 from sentinode.errors import InputError, SentinodeError, UnavailableError, UsageError
 from sentinode.formats.stored import explain
-from sentinode.page_content import for_page
 from sentinode.review import pictures
 from sentinode.review.page_data import case_view
 from sentinode.review.report import case_report
@@ -263,4 +263,4 @@ async def _on_error(request: Request, error: Any) -> Response:
     if isinstance(error, OSError):
         return _json({"error": f"{error.filename or 'A file'} cannot be used: {error.strerror}."}, 503)
     status = error.status if isinstance(error, Rejected) else _STATUSES.get(type(error), 500)
-    return _json({"error": for_page(str(error))}, status)
+    return _json({"error": cause_of(error).for_page()}, status)

@@ -8,6 +8,7 @@ from sentinode.progress import SILENT, Progress
 from sentinode.review.routes import make_app
 from sentinode.review.sessions import AccessMiddleware
 from sentinode.review.workstation import Workstation
+from sentinode.settings import Setting
 from sentinode.web.access import Access, is_loopback
 from sentinode.web.listener import Listener
 
@@ -32,7 +33,9 @@ def review(
     listener = Listener(app, host, port, tls_cert, tls_key, timeout_graceful_shutdown=_GRACE_AT_SHUTDOWN_S)
     progress.note(f"Listening on {listener.url}")
     if not (tls_cert or is_loopback(host)):
-        progress.note("Without TLS, the token and the slides cross the network in the clear. Give `tls_cert=`.")
+        progress.note(
+            f"Without TLS, the token and the slides cross the network in the clear. Give {Setting('tls_cert')}."
+        )
 
     stopping = threading.Event()
     following = threading.Thread(target=workstation.follow, args=[stopping], name="sentinode-follow", daemon=True)

@@ -8,7 +8,6 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sentinode.page_content import for_page
 from sentinode.serve.http.middleware import error_reply
 from sentinode.web.access import OPEN_PATHS, Access
 from sentinode.web.limits import Rejected
@@ -67,7 +66,7 @@ class AccessMiddleware:
         try:
             self._check(scope)
         except Rejected as error:
-            reply = error_reply(Rejected(error.status, for_page(str(error))))
+            reply = error_reply(error)
             await reply(scope, receive, send_with_headers)
         else:
             await self._app(scope, receive, send_with_headers)

@@ -10,6 +10,7 @@ import numpy as np
 import simplejpeg
 
 from sentinode.arrays import Floats, Pixels
+from sentinode.causes import cause_of
 from sentinode.errors import InputError
 from sentinode.slides.reading.plane import Plane
 from sentinode.slides.reading.slide import Box, Slide
@@ -132,7 +133,7 @@ class _Opening:
                 try:
                     self._slide = TiledSlide(self._stored.open_slide())
                 except InputError as error:
-                    self._problem = str(error)
+                    self._problem = cause_of(error).for_page()
             if self._slide is None:
                 raise InputError(self._problem)
             return self._slide

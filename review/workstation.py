@@ -14,9 +14,9 @@ from sentinode.cases.folder import ResultsFolder, may_be_slide
 from sentinode.cases.log import FILE, DecisionLog
 from sentinode.cases.reviewed_case import CaseKey, CaseReview
 from sentinode.cases.reviewed_slide import SlideReview, count_suspicious
+from sentinode.causes import cause_of
 from sentinode.errors import InputError, SentinodeError
 from sentinode.formats.slide import SlideBatch, SlideResult, Spot
-from sentinode.page_content import for_page
 from sentinode.review.worklist import WorklistRow, worklist_row
 from sentinode.slides.reading.inputs import folded
 from sentinode.slides.results.stored import StoredSlide, read_slide
@@ -65,7 +65,7 @@ class Workstation:
                 self.refresh()
                 self.problem = None
             except (SentinodeError, OSError) as error:
-                self.problem = for_page(str(error))
+                self.problem = cause_of(error).for_page()
             spent_s = time.monotonic() - started
             wait_s = max(_REFRESH_EVERY_S, min(10 * spent_s, _MAX_WAIT_S))
 

@@ -15,6 +15,7 @@ from sentinode.serve.engine import Engine
 from sentinode.serve.runtimes import Attempt, try_runtimes
 from sentinode.serve.runtimes.interface import Runtime
 from sentinode.serve.speeds import store_speeds, stored_speeds, time_variants
+from sentinode.settings import Setting
 from sentinode.system.machine import CacheError, usable_cores
 from sentinode.system.nvidia import gpu_is_present
 
@@ -35,7 +36,7 @@ class RuntimeSearch:
 
     def __init__(self, options: EngineOptions) -> None:
         if options.threads is not None and options.threads < 1:
-            raise UsageError("`threads=` must be at least 1.")
+            raise UsageError(f"{Setting('threads')} must be at least 1.")
         self._attempts = try_runtimes(options.runtime, options.device, options.threads or usable_cores())
         self._failed: list[Attempt] = []
 
@@ -96,14 +97,14 @@ def variants_for(bundle: Bundle, runtime: Runtime, precision: str) -> list[str]:
     variant = runtime.int8 if precision == "int8" else precision
     if variant not in bundle.manifest.variants:
         reason = bundle.manifest.left_out.get(variant, "it was not exported")
-        raise UnavailableError(f"{bundle.folder} has no {variant} graph: {reason}. Leave out `precision=`.")
+        raise UnavailableError(f"{bundle.folder} has no {variant} graph: {reason}. Leave out {Setting('precision')}.")
     return [variant]
 
 
 def batch_size_for(bundle: Bundle, runtime: Runtime, asked: int | None) -> int:
     """The runtime's own size, scaled to this bundle's work for each patch."""
     if asked is not None and not 1 <= asked <= MAX_BATCH_SIZE:
-        raise UsageError(f"`batch_size=` must be from 1 to {MAX_BATCH_SIZE}.")
+        raise UsageError(f"{Setting('batch_size')} must be from 1 to {MAX_BATCH_SIZE}.")
     # A light network needs large batches to hide Python's cost for each; a heavy one, small ones to stay in cache.
     times_lighter = _USUAL_MULTIPLY_ADDS / bundle.manifest.multiply_adds
     # The batch doubles for every quartering of the work.
@@ -134,7 +135,7 @@ def choose_engine(
             engine.why_gpu_unused = search.explain(candidate, progress)
             return variant, engine
         search.pass_over(candidate, failures)
-    raise UnavailableError(f"{search.reasons()} Try another `precision=` or `runtime=`.")
+    raise UnavailableError(f"{search.reasons()} Try another {Setting('precision')} or {Setting('runtime')}.")
 
 
 def _fastest_first(

@@ -152,7 +152,7 @@ class Predictor:
             yield scores
         warning = drift.warning() if alter is None else None
         if warning:
-            self.progress.note(warning)
+            self.progress.note(str(warning))
 
     def _scored_batches(self, sets: Sequence[PatchSet], alter: Callable[[Pixels], None] | None) -> Iterator[Scores]:
         """Each thread reads a batch straight into a lane and runs it, so one's reading overlaps another's compute."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from sentinode.errors import InputError
 from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION, Bundle, Manifest, graph_file
 from sentinode.serve.choice import find_bundle
+from sentinode.settings import Setting
 from sentinode.system.atomic import locked, write_file
 
 _MAX_BATCH_SIZE = 256
@@ -23,7 +24,8 @@ def write_repository(bundle: str | Path | Bundle, repository: str | Path, *, ove
         for path, content in files.items():
             if not overwrite and path.exists() and path.read_bytes() != content:
                 raise InputError(
-                    f"{path} exists, and is not this bundle's. Choose another folder, or pass `overwrite=True`."
+                    f"{path} exists, and is not this bundle's. "
+                    f"Choose another folder, or pass {Setting('overwrite', True)}."
                 )
         # One model's graph must never stand beside another's threshold.
         config.unlink(missing_ok=True)

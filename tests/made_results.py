@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import logit
 
 from sentinode.cases.assignment import camelyon17_case
+from sentinode.causes import Cause
 from sentinode.formats.slide import SCAN, Grid, LesionRule, ScanSettings, SlideResult, Summary
 from sentinode.slides.findings.lesions import interpret
 from sentinode.slides.findings.verdict import missed_by_cause, summarise
@@ -58,7 +59,9 @@ def store_slide(out, name, probability, model_sha256="0" * 64, *, quality=0, rul
 
 
 def store_refused(out, name, reason="is damaged."):
+    """`reason` is a cause, or the words of one that has no code."""
+    cause = reason if isinstance(reason, Cause) else Cause.of("other", text=reason)
     origin = camelyon17_case(name)
     cells = origin._asdict() if origin else {}
-    row = Summary(slide=name, status="refused", reason=reason, source=f"/gone/{name}.tif", **cells)
+    row = Summary(slide=name, status="refused", cause=cause, source=f"/gone/{name}.tif", **cells)
     SlideResult(summary=row, file_name=name).write(out / name)

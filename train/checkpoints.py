@@ -14,6 +14,7 @@ from sentinode.formats.folds import Folds
 from sentinode.formats.imported import is_imported
 from sentinode.formats.run import BEST_WEIGHTS, Run, TrainSettings
 from sentinode.formats.sweep import Sweep
+from sentinode.settings import Setting
 from sentinode.system.atomic import sha256_of
 from sentinode.train.networks.backbones import BACKBONES
 
@@ -99,7 +100,9 @@ def run_checkpoint(folder: Path) -> Checkpoint:
     if run.status == "running":
         raise InputError(f"{folder} has not finished. Run its command again to continue it.")
     if run.best is None:
-        raise InputError(f"{folder} diverged in its first epoch, so it has no weights. Train with a lower `lr=`.")
+        raise InputError(
+            f"{folder} diverged in its first epoch, so it has no weights. Train with a lower {Setting('lr')}."
+        )
     path = folder / BEST_WEIGHTS
     if not path.is_file() or sha256_of(path) != run.weights_sha256:
         raise InputError(f"{path} is missing or changed since training. Restore it, or train again.")
@@ -142,7 +145,10 @@ def why_not_trainable(bundle: Bundle) -> str | None:
     if is_imported(bundle.manifest):
         return "was imported, so it has no weights to train from. It can teach a student, with `sentinode distill`."
     if weights_file(0) not in bundle.manifest.files:
-        return "carries no weights to train from. Export its run again with `overwrite=True` to get a bundle that does."
+        return (
+            f"carries no weights to train from. "
+            f"Export its run again with {Setting('overwrite', True)} to get a bundle that does."
+        )
     for member in bundle.manifest.members:
         settings = member.settings.for_training()
         if settings is None or (settings.timm is None and settings.backbone not in BACKBONES):

@@ -23,6 +23,7 @@ from sentinode.formats.folds import MAX_FOLDS, OUT_OF_FOLD, Folds, OutOfFold
 from sentinode.formats.run import Fold, Run, TrainSettings
 from sentinode.progress import SILENT, Progress
 from sentinode.scores import probabilities
+from sentinode.settings import Setting
 from sentinode.system.atomic import sole_writer
 from sentinode.system.outputs import Claim, Output
 from sentinode.tables import write_table
@@ -95,7 +96,8 @@ def train_folds(
     check_not_trained_on(split.valid_digests, starts, split)
     if not record.by_slide and split.record.facts.split_by == "official":
         progress.note(
-            "Slide ids are unknown, so one slide may be in several folds, which flatters. Give them with `groups=`."
+            f"Slide ids are unknown, so one slide may be in several folds, which flatters. "
+            f"Give them with {Setting('groups')}."
         )
 
     with sole_writer(folder):
@@ -133,7 +135,9 @@ def _plan_folds(folders: Sequence[Path], settings: TrainSettings, split: Split, 
 def _existing_figures(folder: Path, wanted: Folds, plans: Sequence[_FoldPlan]) -> OutOfFold | None:
     """The figures in `folder`, if they are those of its runs as they stand. Anything else there is refused."""
     if Run.is_in(folder):
-        raise InputError(f"{folder} holds a run without folds. Change `out=`, or pass `overwrite=True`.")
+        raise InputError(
+            f"{folder} holds a run without folds. Change {Setting('out')}, or pass {Setting('overwrite', True)}."
+        )
     stored = Folds.read(folder) if Folds.is_in(folder) else None
     claim = Claim({"folds": stored.count}) if stored else None
     Output(folder, (Folds.FILE, OUT_OF_FOLD), {"folds": wanted.count}, claim).check_same(overwrite=False)
@@ -147,7 +151,9 @@ def _existing_figures(folder: Path, wanted: Folds, plans: Sequence[_FoldPlan]) -
 def _train_fold(plan: _FoldPlan, hardware: Hardware, weights: Path | None, progress: Progress) -> Run:
     run = train_run(plan.folder, plan.settings, plan.split, hardware, weights, progress=progress).run
     if run.status == "diverged":
-        raise SentinodeError(f"{plan.folder} diverged in epoch {len(run.history) + 1}. Train with a lower `lr=`.")
+        raise SentinodeError(
+            f"{plan.folder} diverged in epoch {len(run.history) + 1}. Train with a lower {Setting('lr')}."
+        )
     return run
 
 
@@ -171,7 +177,9 @@ def _score_out_of_fold(
         logits[plan.held_out] = fold_logits
         fold_numbers[plan.held_out] = number
     if not np.isfinite(logits).all():
-        raise SentinodeError(f"The folds in {folder} give scores that are not finite. Train with a lower `lr=`.")
+        raise SentinodeError(
+            f"The folds in {folder} give scores that are not finite. Train with a lower {Setting('lr')}."
+        )
     _write_scores(folder / OUT_OF_FOLD, patches, fold_numbers, logits, facts)
     return OutOfFold(
         patches=len(patches),

@@ -14,6 +14,7 @@ from sentinode.arrays import Floats
 from sentinode.data import PatchSet
 from sentinode.errors import UnavailableError
 from sentinode.progress import SILENT, Progress
+from sentinode.settings import Setting
 from sentinode.system.machine import cpu_features, cpu_name, parse_device, usable_cores
 from sentinode.system.nvidia import find_gpu, gpu_is_present
 
@@ -46,7 +47,7 @@ class Hardware:
             if obstacle is None:
                 return cls._on_gpu(index, cores, workers)
             if kind == "cuda":
-                raise UnavailableError(f'PyTorch cannot use GPU {index}. {obstacle} Or use `device="cpu"`.')
+                raise UnavailableError(f"PyTorch cannot use GPU {index}. {obstacle} Or use {Setting('device', 'cpu')}.")
             if gpu_is_present():
                 progress.note(f"This machine's GPU is not used. {obstacle}")
         return cls._on_cpu(cores, workers)

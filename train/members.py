@@ -16,6 +16,7 @@ from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.imported import is_imported
 from sentinode.formats.run import Run
 from sentinode.progress import Progress
+from sentinode.settings import Setting
 from sentinode.train.checkpoints import TrainedModel
 from sentinode.train.inheritance import MAX_TRAINED_SHARE, check_not_trained_on, patches_seen_by
 from sentinode.wording import count
@@ -63,11 +64,11 @@ def _read_split(
     if runs:
         recorded = runs[0].data
         if data is None and not Path(recorded.path).exists():
-            raise InputError(f"The run's data is no longer at {recorded.path}. Say where it is with `data=`.")
+            raise InputError(f"The run's data is no longer at {recorded.path}. Say where it is with {Setting('data')}.")
         path = data or recorded.path
         return split_again(recorded.facts, path, groups or recorded.groups, cache=True, progress=progress)
     if data is None:
-        raise UsageError("A bundle does not say where its data is. Name labelled patches with `data=`.")
+        raise UsageError(f"A bundle does not say where its data is. Name labelled patches with {Setting('data')}.")
     return _split_for_bundle(models[0].facts, data, groups, progress)
 
 

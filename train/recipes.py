@@ -9,6 +9,7 @@ from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.formats.bundle import bundle_folder
 from sentinode.formats.run import BEST_WEIGHTS, PUBLISHED_WEIGHTS, Run, TimmNetwork, TrainSettings
 from sentinode.formats.stored import explain
+from sentinode.settings import Setting
 from sentinode.system.atomic import sha256_of
 from sentinode.train.augmenting.augment import AUGMENTATIONS, COMPOSITES
 from sentinode.train.checkpoints import Checkpoint, read_checkpoints
@@ -124,7 +125,9 @@ def _published_or_none(values: dict[str, Any], backbone: Backbone) -> str:
     if values.get("weights", default) == "none":
         return "none"
     if not backbone.hub_id:
-        raise UsageError(f'{values["backbone"]} has no published weights. Pass `weights="none"`, or a file.')
+        raise UsageError(
+            f"{values['backbone']} has no published weights. Pass {Setting('weights', 'none')}, or a file."
+        )
     return "pretrained" if is_timm else "imagenet"
 
 
@@ -161,7 +164,9 @@ def weights_path(weights: str | Path | None) -> Path | None:
         return None
     path = bundle_folder(weights)
     if not path.exists():
-        raise InputError(f"{weights} does not exist. Give `weights=` a file, a run, a bundle, pretrained or none.")
+        raise InputError(
+            f"{weights} does not exist. Give {Setting('weights')} a file, a run, a bundle, pretrained or none."
+        )
     path = path.resolve()
     # A run's own file means the run, whose record says what the weights are.
     return path.parent if path.name == BEST_WEIGHTS and Run.is_in(path.parent) else path

@@ -15,6 +15,7 @@ from sentinode.formats.folds import OUT_OF_FOLD, Folds
 from sentinode.formats.run import BEST_WEIGHTS, EVENTS, RESUME_STATE, Run, TrainSettings
 from sentinode.formats.seen import INHERITED_PATCHES, SPLIT_PATCHES
 from sentinode.progress import SILENT, Progress
+from sentinode.settings import Setting
 from sentinode.system.atomic import real_path, sha256_of, sole_writer
 from sentinode.system.outputs import Claim, Output
 from sentinode.train.augmenting.augment import COMPOSITES
@@ -105,7 +106,7 @@ def train_run(
         try:
             fit([learner], patches, split.valid.sample(settings.limit), hardware, progress)
         except torch.OutOfMemoryError:
-            raise UnavailableError("The GPU ran out of memory. Lower `batch_size=`.") from None
+            raise UnavailableError(f"The GPU ran out of memory. Lower {Setting('batch_size')}.") from None
     return Trained(learner.run, split.refused)
 
 
@@ -116,7 +117,7 @@ def check_sources_are_elsewhere(sources: Sequence[TrainedModel], out: Path) -> N
         is_a_fold_there = Folds.is_in(out) and folder.parent == real_path(out)
         if is_a_fold_there or folder == real_path(out):
             raise UsageError(
-                f"{source.folder} is a model to start from or to learn from. Name another folder with `out=`."
+                f"{source.folder} is a model to start from or to learn from. Name another folder with {Setting('out')}."
             )
 
 
@@ -131,7 +132,7 @@ def _announce(learner: Learner, patches: int, hardware: Hardware, progress: Prog
         designed_height, designed_width = settings.timm.trained_size
         progress.note(
             f"The network takes each patch at {width} x {height} px, and was designed for "
-            f"{designed_width} x {designed_height}. Choose another size with `input_size=`."
+            f"{designed_width} x {designed_height}. Choose another size with {Setting('input_size')}."
         )
     warning = why_rule_cannot_act(settings)
     if warning is not None:
@@ -155,7 +156,8 @@ def check_suits_data(settings: TrainSettings, facts: DataFacts) -> None:
     composites = [name for name in settings.augmentations if name in COMPOSITES]
     if composites and facts.positive is None:
         raise UsageError(
-            f'The augmentation {composites[0]} needs two classes, one of them tumour. Use `recipe="robust"`.'
+            f"The augmentation {composites[0]} needs two classes, one of them tumour. "
+            f"Use {Setting('recipe', 'robust')}."
         )
 
 
@@ -163,8 +165,8 @@ def existing_run(folder: Path, wanted: Run) -> Run | None:
     """The run in `folder`, unless there is none or its weights are gone. It must match `wanted`."""
     if Folds.is_in(folder):
         raise InputError(
-            f"{folder} holds folds. To continue them, cross-validate with the same `folds=`. "
-            "Otherwise change `out=`, or pass `overwrite=True`."
+            f"{folder} holds folds. To continue them, cross-validate with the same {Setting('folds')}. "
+            f"Otherwise change {Setting('out')}, or pass {Setting('overwrite', True)}."
         )
     if not Run.is_in(folder):
         Output(folder, _RUN_FILES, made_with={}, claim=None).check_same(overwrite=False)
@@ -181,7 +183,9 @@ def existing_run(folder: Path, wanted: Run) -> Run | None:
     if stored.best and not weights_file.exists():
         return None
     if stored.best and sha256_of(weights_file) != stored.weights_sha256:
-        raise InputError(f"{weights_file} has changed since training. Restore it, or pass `overwrite=True`.")
+        raise InputError(
+            f"{weights_file} has changed since training. Restore it, or pass {Setting('overwrite', True)}."
+        )
     return stored
 
 

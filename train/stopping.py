@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sentinode.formats.run import Epoch, Stopping, TrainSettings
+from sentinode.settings import Setting
 
 #: The default patience. A short run would end before the long one ran out.
 LONG_PATIENCE = 10
@@ -47,7 +48,7 @@ def why_rule_cannot_act(settings: TrainSettings) -> str | None:
     if can_act or not is_asked_for:
         return None
     name = "LRBS" if rule.rule == "lrbs" else "Early stopping"
-    return f"{name} cannot act within {settings.epochs} epochs. Raise `epochs=`, or lower the patience."
+    return f"{name} cannot act within {settings.epochs} epochs. Raise {Setting('epochs')}, or lower the patience."
 
 
 def replay(rule: Stopping, batch_size: int, curve: Iterable[float]) -> RuleState:

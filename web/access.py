@@ -90,7 +90,7 @@ class Access:
         given_digest = hashlib.sha256(given.strip().encode()).digest()
         is_same = hmac.compare_digest(given_digest, self._token_digest)
         if not (is_same and scheme.lower() == "bearer"):
-            raise Rejected(401, "The token is missing or wrong. Send the header `Authorization: Bearer TOKEN`.")
+            raise Rejected(401, "The token is missing or wrong. Send the header Authorization: Bearer TOKEN.")
 
     def signature(self, text: str) -> str:
         """An HMAC of `text`, keyed by the token. It does not give the token away."""

@@ -1,9 +1,13 @@
 """What a bundle remembers about a model that was trained elsewhere."""
 
+from decimal import Decimal
+from fractions import Fraction
+
 from pydantic import Field, PositiveFloat
 
 from sentinode.formats.bundle import Manifest
 from sentinode.formats.stored import Frozen
+from sentinode.settings import Setting
 
 IMPORTED = "imported"
 _LARGEST_SIDE_PX = 2048
@@ -21,19 +25,22 @@ class Preprocessing(Frozen):
 
     def __str__(self) -> str:
         """As the settings of an import."""
-        settings = f"`mean={_channels(self.mean)}` `std={_channels(self.std)}`"
+        settings = [Setting("mean", _channels(self.mean)), Setting("std", _channels(self.std))]
         if self.bgr:
-            settings += " `bgr=True`"
+            settings.append(Setting("bgr", True))
         if self.resize_px:
-            settings += f" `resize_px={self.resize_px}`"
-        return settings
+            settings.append(Setting("resize_px", self.resize_px))
+        return " ".join(map(str, settings))
 
 
-def _channels(values: tuple[float, float, float]) -> str:
-    numbers = ["1/255" if value == 1 / 255 else f"{value:.6g}" for value in values]
-    if len(set(values)) == 1:
-        return numbers[0]
-    return f"({', '.join(numbers)})"
+def _channels(values: tuple[float, float, float]) -> object:
+    numbers = tuple(_rounded(value) for value in values)
+    return numbers[0] if len(set(values)) == 1 else numbers
+
+
+def _rounded(value: float) -> Fraction | Decimal:
+    """A number that prints as people write it."""
+    return Fraction(1, 255) if value == 1 / 255 else Decimal(f"{value:.6g}")
 
 
 class ImportSettings(Frozen):

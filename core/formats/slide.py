@@ -8,7 +8,8 @@ from pydantic import ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 from sentinode.arrays import Floats, Ints
-from sentinode.formats import slide_version_1
+from sentinode.causes import Cause
+from sentinode.formats import slide_migration
 from sentinode.formats.stored import Frozen, Record
 
 #: The views of a folder of results. They are rebuilt from the slides' folders.
@@ -44,6 +45,14 @@ Verdict = Literal["lesion", "suspicious", "clear", "incomplete"]
 def category_of(diameter_mm: float) -> str:
     """The size class of a lesion with this longest diameter."""
     return next(name for name, limit in CATEGORIES.items() if diameter_mm <= limit)
+
+
+def size_text(diameter_mm: float | None) -> str:
+    """A size, for people. It is never rounded into another class: 2.004 mm is a macrometastasis, and 2.00 is not."""
+    if diameter_mm is None:
+        return ""
+    keeps_class = category_of(round(diameter_mm, 2)) == category_of(diameter_mm)
+    return f"{diameter_mm:.2f} mm" if keeps_class else f"{diameter_mm:g} mm"
 
 
 class LesionRule(Frozen):
@@ -143,16 +152,37 @@ class Summary(Frozen):
     scanned_mm2: float | None = None
     #: Tissue that could not be read or judged.
     missed_mm2: float | None = None
-    #: Why the status is not `ok`. It follows the file's name, and names settings as Python does: `spacing_um=`.
-    reason: str | None = None
+    #: Why the status is not `ok`. Its words follow the file's name.
+    cause: Cause | None = None
     source: str
     model_sha256: str | None = None
     verdict: Verdict = "incomplete"
-    warnings: tuple[str, ...] = ()
+    cautions: tuple[Cause, ...] = ()
     case: str | None = None
     node: str | None = None
     #: ISO 8601, with the offset from UTC.
     scanned_at: str | None = None
+
+    @property
+    def reason(self) -> str | None:
+        """The cause, in words."""
+        return None if self.cause is None else str(self.cause)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The cautions, in words."""
+        return tuple(map(str, self.cautions))
+
+    def cells(self) -> dict[str, object]:
+        """By the table's columns. It is the command's output, so its words name flags."""
+        cells = vars(self).copy()
+        cells["cause"] = None if self.cause is None else self.cause.for_command()
+        cells["cautions"] = " ".join(caution.for_command() for caution in self.cautions)
+        return dict(zip(COLUMNS, cells.values(), strict=True))
+
+
+#: Of `slides.csv`.
+COLUMNS = tuple({"cause": "reason", "cautions": "warnings"}.get(name, name) for name in Summary.model_fields)
 
 
 class Content(Frozen):
@@ -179,7 +209,7 @@ class SlideResult(Record):
     FILE = "slide.json"
     KIND = "slide's result"
 
-    format_version: int = 2
+    format_version: int = 3
     summary: Summary
     #: What the slide's file calls it. The folder's name differs where that was taken.
     file_name: str
@@ -220,7 +250,7 @@ class SlideResult(Record):
 
     @classmethod
     def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
-        return slide_version_1.result(content)
+        return slide_migration.result(content)
 
 
 class SlideBatch(Record):
@@ -229,7 +259,7 @@ class SlideBatch(Record):
     FILE = "slides.json"
     KIND = "folder of slide results"
 
-    format_version: int = 2
+    format_version: int = 3
     #: The SHA-256s that each table may have, unless someone has edited it.
     tables: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     #: Slides that a table of cases lists, and that have not come. Their cases are not complete.
@@ -239,7 +269,7 @@ class SlideBatch(Record):
 
     @classmethod
     def migrated(cls, content: dict[str, Any]) -> dict[str, Any]:
-        return slide_version_1.batch(content)
+        return slide_migration.batch(content)
 
 
 class Extraction(Record):

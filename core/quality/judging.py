@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sentinode.arrays import Floats, Mask, Pixels
+from sentinode.causes import Cause
 from sentinode.formats.stored import Frozen
 from sentinode.quality.appearance import CELL_PX, EOSIN_AXIS, Appearance, describe_patches
 
@@ -227,14 +228,11 @@ class ColourDrift:
         self._sum += offsets.sum(axis=0)
         self._count += len(offsets)
 
-    def warning(self) -> str | None:
-        """One line, if the colour as a whole is far off."""
+    def warning(self) -> Cause | None:
+        """A caution, if the colour as a whole is far off."""
         if self._count < MIN_PATCHES_FOR_DRIFT:
             return None
         drift = np.linalg.norm(self._sum) / self._count
         if drift <= _MAX_DRIFT:
             return None
-        return (
-            f"The tissue's colour is {drift:.1f} standard deviations from the training data's. "
-            "Check the model on labelled patches from this stain and scanner with `sentinode eval`."
-        )
+        return Cause.of("colour_drift", deviations=drift)

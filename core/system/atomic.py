@@ -14,6 +14,7 @@ import numpy as np
 from filelock import BaseFileLock, FileLock, Timeout
 
 from sentinode.errors import InputError, UsageError
+from sentinode.settings import Setting
 
 
 def real_path(path: Path) -> Path:
@@ -93,7 +94,7 @@ def locked(lock_file: Path, result: Path, wait_s: float = 0) -> Iterator[None]:
     try:
         lock.acquire(timeout=wait_s)
     except Timeout:
-        raise InputError(f"Another process is writing to {result}. Wait for it, or change `out=`.") from None
+        raise InputError(f"Another process is writing to {result}. Wait for it, or change {Setting('out')}.") from None
     try:
         yield
     finally:

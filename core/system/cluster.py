@@ -8,6 +8,7 @@ from typing import Any
 
 from sentinode.errors import UnavailableError, require
 from sentinode.progress import SILENT, Progress
+from sentinode.settings import Setting
 from sentinode.system.isolation import Job, JobFailed, Result, describe_failure
 
 _RETRIES = 2
@@ -36,8 +37,9 @@ def _start_nothing(*_: object, **__: object) -> None:
     pass
 
 
-def _do(work: Callable[[Job, Progress], Result], job: Job) -> Result:
+def _do(work: Callable[[Job, Progress], Result], job: Job, spelled_as_flags: bool) -> Result:
     """Ray wraps only plain functions, and `work` may be any callable."""
+    Setting.spelled_as_flags = spelled_as_flags
     return work(job, SILENT)
 
 
@@ -85,7 +87,7 @@ class Cluster:
 
         # A fresh worker for each job gives its GPU memory back.
         remote: Any = ray.remote(max_retries=_RETRIES, max_calls=1, **self._resources)(_do)
-        pending = {remote.remote(work, job): job for job in jobs}
+        pending = {remote.remote(work, job, Setting.spelled_as_flags): job for job in jobs}
         while pending:
             [ended], _ = ray.wait(list(pending))
             try:

@@ -12,6 +12,7 @@ from typing import IO, Any, TypeVar
 
 from sentinode.errors import SentinodeError
 from sentinode.progress import Progress
+from sentinode.settings import Setting
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -28,7 +29,7 @@ def call_isolated(work: Callable[[Job, Progress], Result], job: Job, progress: P
         assert child.stdin is not None and child.stdout is not None
         try:
             with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-                child.stdin.write(pickle.dumps((work, job)))
+                child.stdin.write(pickle.dumps((work, job, Setting.spelled_as_flags)))
                 child.stdin.flush()
                 result: Result = _await_result(child.stdout, progress)
                 return result
@@ -74,7 +75,7 @@ def _serve() -> None:
     relay = _Relay(os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    work, job = pickle.load(sys.stdin.buffer)
+    work, job, Setting.spelled_as_flags = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         relay.send("result", work(job, relay))

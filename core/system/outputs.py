@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from sentinode.errors import InputError, UsageError, some
+from sentinode.settings import Setting
 from sentinode.system.atomic import locked, real_path, replacing, sha256_of, write_file
 
-REMEDY = "Change `out=`, or pass `overwrite=True`."
+
+def remedy() -> str:
+    """What to do about an output that is in the way."""
+    return f"Change {Setting('out')}, or pass {Setting('overwrite', True)}."
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,8 @@ class Output:
         """Raise if a file of one of these names is there with no record. Not even `overwrite` replaces it."""
         if self.claim is None and self.present:
             raise InputError(
-                f"{self.present[0]} is in the way, and is no result that Sentinode knows. Move it, or change `out=`."
+                f"{self.present[0]} is in the way, and is no result that Sentinode knows. "
+                f"Move it, or change {Setting('out')}."
             )
 
     def check_same(self, overwrite: bool) -> None:
@@ -71,16 +76,16 @@ class Output:
         if overwrite or not self.present:
             return
         if self.claim is None:
-            raise InputError(f"{self.present[0]} exists, and Sentinode has no record of it. {REMEDY}")
+            raise InputError(f"{self.present[0]} exists, and Sentinode has no record of it. {remedy()}")
         if self.differences:
-            raise InputError(f"{self.folder} holds a result that differs in: {some(self.differences)}. {REMEDY}")
+            raise InputError(f"{self.folder} holds a result that differs in: {some(self.differences)}. {remedy()}")
 
     def check_replaceable(self, overwrite: bool) -> None:
         """Raise if writing would lose anything: another result, or someone's corrections to this one."""
         self.check_same(overwrite)
         edited = [] if overwrite else self.edited
         if edited:
-            raise InputError(f"{edited[0]} has changed since Sentinode wrote it. {REMEDY}")
+            raise InputError(f"{edited[0]} has changed since Sentinode wrote it. {remedy()}")
 
 
 def write_json(path: Path, content: object) -> None:
@@ -119,7 +124,7 @@ def recorded(path: Path, made_with: dict[str, Any], overwrite: bool) -> Iterator
     if path.is_dir():
         raise UsageError(f"{path} is a folder. Name a file to write.")
     if path.parent.is_file():
-        raise InputError(f"{path.parent} is a file, so {path.name} cannot go in it. Change `out=`.")
+        raise InputError(f"{path.parent} is a file, so {path.name} cannot go in it. Change {Setting('out')}.")
     with recorded_files(path.with_name(f"{path.name}.json"), [path.name], made_with, overwrite) as (scratches, record):
         yield scratches[path.name], record
 

@@ -23,7 +23,7 @@ from sentinode.formats.stored import Frozen
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.choice import PRECISIONS, batch_size_for, find_bundle, usable_runtimes, variants_for
 from sentinode.serve.runtimes.interface import Runtime
-from sentinode.setting_names import flag_of
+from sentinode.settings import Setting
 from sentinode.system.isolation import JobFailed, call_isolated
 from sentinode.system.machine import cpu_name, usable_cores
 from sentinode.system.outputs import recorded_files
@@ -91,7 +91,7 @@ def bench(
         return measure()
     plot = Path(out).with_suffix(".png")
     if plot == Path(out):
-        raise UsageError("`out=` names the JSON file. The plot goes beside it.")
+        raise UsageError(f"{Setting('out')} names the JSON file. The plot goes beside it.")
     with recorded_files(Path(out), [plot.name], made_with, overwrite) as (scratches, record):
         result = measure()
         record.update(result.model_dump())
@@ -171,10 +171,10 @@ def _draw_files(bundle: Bundle, folder: Path) -> Path:
 def _time_start_up(trial: Trial, patch: Path, table: Path) -> float:
     """The median seconds of the whole `predict` command on one patch, after one run to warm the caches."""
     command = [sys.executable, "-P", "-m", "sentinode.cli", "predict", str(trial.bundle), str(patch)]
-    command += [flag_of("overwrite"), flag_of("out"), str(table)]
+    command += [Setting("overwrite").as_flag(), Setting("out").as_flag(), str(table)]
     for keyword, value in trial.engine.keywords().items():
         if value is not None:
-            command += [flag_of(keyword), str(value)]
+            command += [Setting(keyword).as_flag(), str(value)]
 
     def seconds_of_a_run() -> float:
         started = time.perf_counter()

@@ -9,12 +9,12 @@ from sentinode import metrics
 from sentinode.arrays import Ints, Mask
 from sentinode.data import PatchSet
 from sentinode.data.layouts import PCAM_SIDE
+from sentinode.data_uris import image_uri
 from sentinode.eval.curves import threshold_curves
 from sentinode.eval.pages import render
 from sentinode.eval.patches.robustness import MAX_PATCHES
 from sentinode.eval.plots import ACCENT, plot_uri, plotting
 from sentinode.images import PatchShape
-from sentinode.page_content import image_uri
 from sentinode.scores import log_odds, probabilities
 from sentinode.serve import Scores
 

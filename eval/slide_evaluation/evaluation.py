@@ -18,7 +18,7 @@ from sentinode.formats.rule import FittedRule
 from sentinode.formats.slide import Summary
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.choice import find_bundle
-from sentinode.setting_names import flag_of
+from sentinode.settings import Setting
 from sentinode.slides.annotations.pairing import Annotations
 from sentinode.slides.results.stored import StoredSlide, awaited_rows, read_results
 from sentinode.system.atomic import sha256_of, write_file
@@ -51,7 +51,8 @@ def evaluate_slides(
     """
     if labels is None and annotations is None:
         raise UsageError(
-            "Slides are evaluated against diagnoses or annotations. Give `labels=`, `annotations=` or both."
+            f"Slides are evaluated against diagnoses or annotations. "
+            f"Give {Setting('labels')}, {Setting('annotations')} or both."
         )
     if refit_specificity is not None and not 0 < refit_specificity <= 1:
         raise UsageError("The specificity is a share, above 0 and at most 1, such as 0.95.")
@@ -168,8 +169,8 @@ def _diagnose(
             cause = "is a tumour slide that was not scored" if slide and slide.has_tumour else "has no score"
             status = row.status.replace("_", " ")
             reason = f"{cause} ({status})."
-            if row.reason:
-                reason += f" It {row.reason}"
+            if row.cause:
+                reason += f" It {row.cause.for_page()}"
             refused.append(Refusal(row.source or row.slide, reason))
         elif slide is None and reference.diagnoses:
             refused.append(Refusal(row.source, "has no label, so it is in none of the slides' figures."))
@@ -223,7 +224,7 @@ def _outcomes(scored: Sequence[DiagnosedSlide], progress: Progress) -> dict[str,
 
 def _refit_figures(refit: Refit, unscored_tumour_slides: int) -> dict[str, Any]:
     rule = refit.rule.model_dump()
-    options = " ".join(f"{flag_of(name)} {value!r}" for name, value in rule.items())
+    options = " ".join(f"{Setting(name).as_flag()} {value!r}" for name, value in rule.items())
     return slide_figures(refit.held_out, unscored_tumour_slides) | {"folds": FOLDS, "rule": rule, "options": options}
 
 

@@ -15,12 +15,12 @@ import shapely
 from PIL import Image
 
 from sentinode.arrays import Floats
+from sentinode.data_uris import image_uri
 from sentinode.errors import InputError
 from sentinode.eval.pages import render
 from sentinode.eval.slide_report.markers import place_markers
 from sentinode.eval.slide_report.pictures import HEAT_RAMP, HeatMap, View, read_view
 from sentinode.formats.slide import HEAT_MAP, INDEX, REPORT, Lesion, Spot
-from sentinode.page_content import image_uri
 from sentinode.slides.findings.lesions import MAX_SUSPICIOUS_SPOTS
 from sentinode.slides.reading.slide import Slide
 from sentinode.slides.results.stored import StoredSlide

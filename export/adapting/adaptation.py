@@ -36,6 +36,7 @@ from sentinode.progress import SILENT, Progress
 from sentinode.quality.judging import Quality, describe
 from sentinode.scores import decisions
 from sentinode.serve.choice import find_bundle
+from sentinode.settings import Setting
 from sentinode.system.atomic import real_path, sole_writer, write_file
 from sentinode.system.machine import usable_cores
 from sentinode.system.outputs import Claim, Output, write_json
@@ -76,7 +77,9 @@ def adapt(
     source = find_bundle(bundle)
     folder = Path(out)
     if real_path(folder) == real_path(source.folder):
-        raise UsageError(f"{folder} is the bundle to adapt, which is kept as it is. Name another folder with `out=`.")
+        raise UsageError(
+            f"{folder} is the bundle to adapt, which is kept as it is. Name another folder with {Setting('out')}."
+        )
     fitting.check_sensitivity(sensitivity, source.manifest.data.positive)
     hardware = Hardware.choose(device, threads, progress=progress)
     learned = SeenPatches.read(source.folder, source.manifest).train
@@ -185,7 +188,7 @@ class _Adaptation:
         if self._site.slide_count is None:
             warnings.append(
                 "Slide ids are unknown, so patches of one slide may be in several folds, "
-                "which flatters fine-tuning. Give them with `groups=`."
+                f"which flatters fine-tuning. Give them with {Setting('groups')}."
             )
         if self._site.already_learned:
             warnings.append(

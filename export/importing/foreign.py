@@ -20,6 +20,7 @@ from sentinode.export.graph import MAX_GRAPH_BYTES, OPSET
 from sentinode.export.reference import GRAPH_ERRORS, first_line, reference_session
 from sentinode.formats.imported import Preprocessing
 from sentinode.images import PatchShape
+from sentinode.settings import Setting
 from sentinode.system.ordered import in_order
 
 _BATCH = 8
@@ -68,7 +69,7 @@ def module_to_onnx(module: torch.nn.Module, height: int, width: int) -> onnx.Mod
     except (RuntimeError, AssertionError, ValueError, TypeError) as error:
         raise InputError(
             f"{name} does not take float images of shape {list(example.shape)}: {first_line(error)} "
-            "If it was trained on resized patches, give their side with `resize_px=`."
+            f"If it was trained on resized patches, give their side with {Setting('resize_px')}."
         ) from None
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
@@ -152,7 +153,7 @@ class ForeignModel:
         except GRAPH_ERRORS as error:
             raise InputError(
                 f"ONNX Runtime cannot run {name} on images of shape {list(blank.shape)}: {first_line(error)} "
-                "If it was trained on resized patches, give their side with `resize_px=`."
+                f"If it was trained on resized patches, give their side with {Setting('resize_px')}."
             ) from None
         #: How many numbers it gives for each patch.
         self.width = int(answer.size // len(blank))
@@ -242,7 +243,7 @@ def _image_input(model: onnx.ModelProto, name: str, shape: PatchShape, resize_px
     if (height or given_height, width or given_width) != (given_height, given_width):
         raise InputError(
             f"{name} takes images of {width} x {height} px, not {given_width} x {given_height}. If it was trained on "
-            f"these patches resized, give `resize_px={height}`. Otherwise name data with patches of its size."
+            f"these patches resized, give {Setting('resize_px', height)}. Otherwise name data with patches of its size."
         )
     return ImageInput(tensor.name, batch, channels, given_height, given_width, channels_last)
 

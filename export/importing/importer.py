@@ -29,6 +29,7 @@ from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.imported import ImportSettings, Preprocessing
 from sentinode.formats.seen import SeenPatches
 from sentinode.progress import SILENT, Progress
+from sentinode.settings import Setting
 from sentinode.system.atomic import real_path, sole_writer
 from sentinode.system.machine import usable_cores
 from sentinode.wording import count
@@ -121,7 +122,9 @@ def import_model(
             source_model = _with_cautious_lesion_threshold(source_model, progress)
         parts = assemble(request, source_model, train, valid, threads, progress)
         if facts.spacing_um is None:
-            progress.note("The patches' spacing is unknown, and scanning slides needs it. Give it with `spacing_um=`.")
+            progress.note(
+                f"The patches' spacing is unknown, and scanning slides needs it. Give it with {Setting('spacing_um')}."
+            )
         return write_bundle(folder, parts.manifest, parts.graphs, [], parts.card, _seen(split, is_flat))
 
 
@@ -170,9 +173,9 @@ def _preprocessing(
             continue
         numbers = np.ravel(values).tolist()
         if len(numbers) not in (1, 3):
-            raise UsageError(f"`{name}=` takes three numbers, for red, green and blue, or one for them all.")
+            raise UsageError(f"{Setting(name)} takes three numbers, for red, green and blue, or one for them all.")
         if max(numbers) > 1:
-            raise UsageError(f"`{name}=` is for pixels from 0 to 1. Divide values for pixels up to 255 by 255.")
+            raise UsageError(f"{Setting(name)} is for pixels from 0 to 1. Divide values for pixels up to 255 by 255.")
         channels[name] = numbers if len(numbers) == 3 else numbers * 3
     return Preprocessing.checked(**channels, bgr=bgr, resize_px=resize_px)
 
@@ -182,7 +185,7 @@ def _read_file(model: str | Path, folder: Path) -> onnx.ModelProto:
         raise UsageError(f"The model must be an ONNX file's path or an nn.Module, not a {type(model).__name__}.")
     path = Path(model)
     if real_path(path) in [real_path(folder / name) for name in bundle_files(folder)]:
-        raise UsageError(f"The bundle would replace {path}. Name another folder with `out=`.")
+        raise UsageError(f"The bundle would replace {path}. Name another folder with {Setting('out')}.")
     return read_onnx(path)
 
 
@@ -193,7 +196,7 @@ def _output_classes(given: Sequence[str] | None, foreign: ForeignModel, facts: D
         return facts.classes[::-1] if foreign.width == 1 and positive_is_first else facts.classes
     names = tuple(map(str, given))
     if sorted(names) != sorted(facts.classes):
-        raise UsageError(f"`classes=` must name each of the data's classes once: {some(facts.classes, 20)}.")
+        raise UsageError(f"{Setting('classes')} must name each of the data's classes once: {some(facts.classes, 20)}.")
     return names
 
 
@@ -239,7 +242,7 @@ def _check(
     if check.failure and not trust:
         raise InputError(
             f"{foreign.name} was not imported. {check.failure} Give the settings that it was trained with or, "
-            "if you are sure of them, pass `trust=True`."
+            f"if you are sure of them, pass {Setting('trust', True)}."
         )
     doubts = [check.failure] if check.failure else list(check.doubts)
     for doubt in doubts:

@@ -18,6 +18,7 @@ from sentinode.export.fitting import fit_temperature, patch_losses
 from sentinode.formats.imported import ImportSettings, Preprocessing
 from sentinode.progress import Progress
 from sentinode.scores import log_probabilities
+from sentinode.settings import Setting
 from sentinode.train.networks.backbones import IMAGENET_MEAN, IMAGENET_STD
 
 #: A difference counts from this many standard errors.
@@ -89,8 +90,8 @@ def check_against_labels(
 
     def options(reading: _Reading) -> str:
         renamed = {classes[said]: classes[label] for label, said in enumerate(reading.order)}
-        output_classes = ", ".join(f'"{renamed[name]}"' for name in settings.output_classes)
-        return f"{reading.preprocessing} `classes=({output_classes})`"
+        output_classes = tuple(renamed[name] for name in settings.output_classes)
+        return f"{reading.preprocessing} {Setting('classes', output_classes)}"
 
     def figures(reading: _Reading) -> str:
         return f"AUC {reading.auc:.3f} and loss {reading.losses.mean():.3f} with {options(reading)}"

@@ -153,7 +153,7 @@ def _how_to_read(scores: Scores) -> dict[str, Any]:
     drift.add(scores.described)
     warning = drift.warning()
     if warning:
-        notes["warning"] = warning
+        notes["warning"] = str(warning)
     return notes
 
 

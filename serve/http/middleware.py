@@ -7,7 +7,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from sentinode.serve.http.audit import UnloggedError
 from sentinode.serve.http.monitoring import RequestLog
 from sentinode.serve.http.service import Service
-from sentinode.setting_names import without_settings
 from sentinode.web.access import HEALTH_PATHS, OPEN_PATHS, Access
 from sentinode.web.limits import Rejected
 
@@ -16,8 +15,8 @@ _EVERY_REPLY = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"n
 
 
 def error_reply(error: Rejected) -> JSONResponse:
-    """An error, as the Open Inference Protocol has it. A client can change no setting, so it is told of none."""
-    return JSONResponse({"error": without_settings(str(error))}, error.status, _ERROR_HEADERS.get(error.status))
+    """An error, as the Open Inference Protocol has it."""
+    return JSONResponse({"error": str(error)}, error.status, _ERROR_HEADERS.get(error.status))
 
 
 class AuditMiddleware:

@@ -21,7 +21,6 @@ from sentinode.serve.http.audit import Audit, AuditLog
 from sentinode.serve.http.batching import Batcher
 from sentinode.serve.http.monitoring import Metrics
 from sentinode.serve.predictor import Predictor
-from sentinode.setting_names import without_settings
 from sentinode.web import limits
 from sentinode.web.limits import Capacity, Rejected
 
@@ -88,7 +87,7 @@ class Service:
         self.engine_facts = {name: made_with[name] for name in _ENGINE_FACTS}
         self.metrics.describe_engine(self.engine_facts, gpu_unused=bool(engine.why_gpu_unused))
         if engine.why_gpu_unused:
-            self.engine_facts["why_gpu_unused"] = without_settings(engine.why_gpu_unused)
+            self.engine_facts["why_gpu_unused"] = engine.why_gpu_unused
 
         # One thread keeps up with the reading of forms. More would split its batches, and queue for the GIL.
         self._quality_batcher = Batcher(_describe_batch, PATCHES_AT_ONCE, threads=1)

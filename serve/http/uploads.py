@@ -13,12 +13,12 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
 from sentinode.arrays import Pixels
+from sentinode.causes import cause_of
 from sentinode.data.files import without_suffix
 from sentinode.data.sources import check_patch_file
 from sentinode.errors import InputError
 from sentinode.images import PatchShape, decode_patch
 from sentinode.serve.scores import Scores, score_columns
-from sentinode.setting_names import without_settings
 from sentinode.web.body import Body
 from sentinode.web.limits import Rejected, check_count
 
@@ -109,7 +109,7 @@ def decode_uploads(uploads: list[Upload], shape: PatchShape) -> Pixels:
             check_patch_file(upload.name, len(upload.content))
             pixels[count] = decode_patch(bytes(upload.content), shape)
         except InputError as error:
-            upload.refused = without_settings(str(error))
+            upload.refused = cause_of(error).for_page()
         else:
             upload.row = count
             count += 1

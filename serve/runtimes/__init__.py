@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sentinode.errors import UnavailableError, UsageError, check_choice
 from sentinode.serve.runtimes.interface import Runtime
+from sentinode.settings import Setting
 from sentinode.system.machine import parse_device
 
 
@@ -44,7 +45,9 @@ def try_runtimes(runtime: str, device: str, threads: int) -> Iterator[Attempt]:
     wanted_kind, gpu = parse_device(device)
     rows = [row for row in RUNTIMES if runtime in ("auto", row.name) and wanted_kind in ("auto", row.kind)]
     if not rows:
-        raise UsageError(f"{runtime} does not run on {wanted_kind}. Leave out `runtime=` or `device=`.")
+        raise UsageError(
+            f"{runtime} does not run on {wanted_kind}. Leave out {Setting('runtime')} or {Setting('device')}."
+        )
     for name, kind, class_name in rows:
         runtime_class = getattr(import_module(f"{__name__}.{name}"), class_name)
         try:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Unpack
 
 from sentinode.cases.assignment import Cases, read_cases
+from sentinode.causes import Cause
 from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.slide import ScanSettings, SlideBatch, Summary
@@ -19,6 +20,7 @@ from sentinode.serve.slides.job import Outcome, SlideJob, refuse, run_job
 from sentinode.serve.slides.scanner import open_scanner
 from sentinode.serve.slides.settings import ScanRequest, lesion_class, lesion_rule, model_spacing
 from sentinode.serve.slides.watch import Watch, keep_scanning
+from sentinode.settings import Setting
 from sentinode.slides.reading.inputs import FoundSlide, find_some_slides, list_of_paths
 from sentinode.slides.reading.slide import check_spacing
 from sentinode.slides.results.stored import RecordCache, StoredSlide, read_slide
@@ -64,7 +66,7 @@ def scan_slides(
     paths = list_of_paths(slides)
     check_spacing("spacing_um", spacing_um)
     if force_spacing and spacing_um is None:
-        raise UsageError("`force_spacing=True` needs `spacing_um=`.")
+        raise UsageError(f"{Setting('force_spacing', True)} needs {Setting('spacing_um')}.")
     label = lesion_class(model, positive)
     settings = ScanSettings.checked(
         model_sha256=model.manifest.sha256,
@@ -140,8 +142,7 @@ class _Batches:
 
 def _lost_folder(folder: FoundSlide) -> Summary:
     """The row for a folder that is no longer there. The tables do not get it."""
-    reason = "is out of reach. The results of the slides that it held stand."
-    return Summary(slide=folder.name, status="refused", reason=reason, source=str(folder.path))
+    return Summary(slide=folder.name, status="refused", cause=Cause("folder_out_of_reach"), source=str(folder.path))
 
 
 @contextmanager
@@ -162,7 +163,7 @@ def _on_cluster(request: ScanRequest, address: str, progress: Progress) -> Itera
         def run_jobs(jobs: Sequence[SlideJob]) -> Iterator[tuple[SlideJob, Outcome]]:
             for job, answer in ray.map(work, jobs):
                 if isinstance(answer, JobFailed):
-                    yield job, refuse(_as_stored_now(job), f"failed on its worker: {answer}.")
+                    yield job, refuse(_as_stored_now(job), Cause.of("worker_failed", detail=answer))
                     continue
                 outcome, notes = answer
                 # Every worker says what it runs on, and why not on its GPU.
@@ -188,7 +189,7 @@ def _scan_alone(request: ScanRequest, job: SlideJob, _: Progress) -> tuple[Outco
     progress = _KeptNotes()
     results = job.stored.folder.parent
     if not SlideBatch.is_in(results):
-        raise InputError(f"{results} is not there. Put `out=` on storage that all the machines share.")
+        raise InputError(f"{results} is not there. Put {Setting('out')} on storage that all the machines share.")
     with open_scanner(request, progress) as scanner:
         return run_job(_as_stored_now(job), request, scanner), progress.notes
 

@@ -14,6 +14,7 @@ from sentinode.progress import Pace, Progress
 from sentinode.serve.slides.job import UNFINISHED_SCAN, SlideJob, result_files
 from sentinode.serve.slides.matching import Match, Matcher
 from sentinode.serve.slides.settings import ScanRequest
+from sentinode.settings import Setting
 from sentinode.slides.reading.content import stamped_content
 from sentinode.slides.reading.inputs import FoundSlide
 from sentinode.slides.results.naming import folder_names
@@ -126,7 +127,7 @@ class Catalogue:
             if origin is not None:
                 result = self._in_case(result, origin)
         if not result.is_scanned:
-            result = result.with_row(status="pending", reason=None)
+            result = result.with_row(status="pending", cause=None)
         self._put(result)
         return match.stored.name
 
@@ -175,7 +176,9 @@ def _read_own_batch(folder: Path) -> SlideBatch:
     try:
         return read_batch(folder)
     except InputError as error:
-        raise InputError(f"{error} If it is not Sentinode's, it is in the way. Move it, or change `out=`.") from None
+        raise InputError(
+            f"{error} If it is not Sentinode's, it is in the way. Move it, or change {Setting('out')}."
+        ) from None
 
 
 def _delete_record(stored: StoredSlide) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from sentinode.arrays import Floats, Ints, Mask
+from sentinode.causes import Cause
 from sentinode.errors import InputError
 from sentinode.formats.slide import Grid
 from sentinode.progress import Pace
@@ -102,7 +103,7 @@ def score_windows(scorer: WindowScorer, plane: Plane, tops: Ints, lefts: Ints) -
     return logits, quality
 
 
-def colour_warning(scorer: WindowScorer, plane: Plane, scan: Scan, grid: Grid) -> str | None:
+def colour_warning(scorer: WindowScorer, plane: Plane, scan: Scan, grid: Grid) -> Cause | None:
     """A warning, if a sample of windows from all over the tissue is far from the training data's colour."""
     cells = scan.cells[~np.isin(scan.quality, (Quality.BACKGROUND, UNREADABLE))]
     if not len(cells):

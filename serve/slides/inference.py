@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from sentinode.arrays import Floats, Ints, Pixels
-from sentinode.errors import InputError, UnavailableError
+from sentinode.causes import FileError
+from sentinode.errors import UnavailableError
 from sentinode.serve.predictor import Predictor
 from sentinode.serve.slides.dense import DenseEngine
 from sentinode.system.machine import usable_cores
@@ -68,7 +69,7 @@ class WindowScorer:
         else:
             logits = self._densely(self._quarter, region, tops, lefts)
         if not np.isfinite(logits).all():
-            raise InputError(f'gets scores that are not finite in {self.predictor.variant}. Try `precision="fp32"`.')
+            raise FileError("scores_not_finite", precision=self.predictor.variant)
         return logits
 
     def _densely(self, quarter: DenseEngine, region: Pixels, tops: Ints, lefts: Ints) -> Floats:

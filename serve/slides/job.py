@@ -12,6 +12,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
+from sentinode.causes import Cause, FileError, cause_of
 from sentinode.errors import InputError, SentinodeError, UsageError
 from sentinode.formats.slide import (
     HEAT_MAP,
@@ -60,14 +61,14 @@ class Outcome:
 
     stored: StoredSlide
     #: Why the job was not done, where an earlier result still stands.
-    kept_because: str | None = None
+    kept_because: Cause | None = None
 
     @property
     def row(self) -> Summary:
         """What the caller is told of this input."""
         if self.kept_because is None:
             return self.stored.result.summary
-        return _fresh_row(self.stored.result.summary, status="refused", reason=self.kept_because)
+        return _fresh_row(self.stored.result.summary, status="refused", cause=self.kept_because)
 
 
 class _Work(Enum):
@@ -95,17 +96,17 @@ def run_job(job: SlideJob, request: ScanRequest, scanner: Scanner) -> Outcome:
                 return Outcome(_update(job, request, scanner))
             except (InputError, UsageError) as error:
                 finish_commit(job.stored)
-                return refuse(job, str(error))
+                return refuse(job, cause_of(error))
     except PermissionError as error:
-        return Outcome(job.stored, f"was not scanned: {error.filename} may not be written.")
+        return Outcome(job.stored, Cause.of("not_writable", path=error.filename))
 
 
-def refuse(job: SlideJob, reason: str) -> Outcome:
+def refuse(job: SlideJob, cause: Cause) -> Outcome:
     """Record why the slide was not scanned. A refusal never takes the place of a result."""
     stored = job.stored
     if stored.result.is_scanned:
-        return Outcome(stored, f"{reason} The earlier result stands.")
-    row = _fresh_row(stored.result.summary, status="refused", reason=reason)
+        return Outcome(stored, Cause.of("earlier_result_stands", because=cause))
+    row = _fresh_row(stored.result.summary, status="refused", cause=cause)
     result = stored.result.model_copy(update={"summary": row})
     result.write(stored.folder)
     return Outcome(StoredSlide(stored.folder, result))
@@ -119,7 +120,7 @@ def _decoder_errors_as_refusals() -> Iterator[None]:
     except (SentinodeError, OSError):
         raise
     except Exception as error:
-        raise InputError(f"could not be read ({type(error).__name__}: {error}). It may be damaged.") from error
+        raise FileError("decoder_failed", detail=f"{type(error).__name__}: {error}") from error
 
 
 def _update(job: SlideJob, request: ScanRequest, scanner: Scanner) -> StoredSlide:
@@ -154,7 +155,7 @@ def _work_left(stored: StoredSlide, request: ScanRequest, scanner: Scanner, slid
     try:
         output.check_same(request.overwrite)
     except InputError as error:
-        raise InputError(f"was not scanned again: {error}") from None
+        raise FileError("not_scanned_again", detail=error) from None
 
     # What could not be read is tried again: the fault may have been the network's.
     if slide is not None and "unreadable" in stored.result.missed_mm2:
@@ -213,7 +214,7 @@ def _make_result(
     else:
         content, scored = _new_scores(job, scanner, slide, draft)
     result = _interpret(job, request.settings, content, scored, draft)
-    is_same_result = keep_files and result.result_id == stored.result.result_id
+    is_same_result = keep_files and _identity(result) == _identity(stored.result)
     if is_same_result:
         result = stored.result
     elif keep_files:
@@ -241,11 +242,9 @@ def _check_nothing_edited(stored: StoredSlide) -> None:
 
 def _check_nothing_in_the_way(stored: StoredSlide, request: ScanRequest) -> None:
     names = result_files(stored.name, with_report=request.report is not None)
-    unclaimed = [name for name in names if name not in stored.result.files]
-    try:
-        Output(stored.folder, unclaimed, {}, None).check_ours()
-    except InputError as error:
-        raise InputError(f"was not scanned: {error}") from None
+    for name in names:
+        if name not in stored.result.files and (stored.folder / name).exists():
+            raise FileError("in_the_way", path=stored.folder / name)
 
 
 def _stored_scores(stored: StoredSlide, draft: Path) -> tuple[Content, Scored]:
@@ -260,7 +259,7 @@ def _new_scores(job: SlideJob, scanner: Scanner, slide: Slide, draft: Path) -> t
     stored = job.stored
     before = stamped_content(job.input)
     if before is None:
-        raise InputError("went out of reach as its scan began. Run again once it is back.")
+        raise FileError("out_of_reach")
     earlier = [stored.folder / UNFINISHED_SCAN, stored.folder / SCAN]
     # Hashing mostly waits for the disk, so it runs beside the scan.
     with ThreadPoolExecutor(1) as pool, _decoder_errors_as_refusals():
@@ -268,14 +267,14 @@ def _new_scores(job: SlideJob, scanner: Scanner, slide: Slide, draft: Path) -> t
         scored = scanner.score(slide, before.stamp, stored.name, draft, earlier)
     content = hashing.result()
     if content is None:
-        raise InputError("cannot be read to its end. Check its disk, and run again.")
+        raise FileError("unreadable_to_end")
     after = stamped_content(job.input)
     changed = after is None or after.stamp != before.stamp
     known = stored.result.content
     if stored.result.is_scanned and not job.replaces and known is not None and known.hashes:
         changed = changed or known.hashes != content.hashes
     if changed:
-        raise InputError("changed while it was being scanned. Run again once it is whole.")
+        raise FileError("changed_during_scan")
     return content, scored
 
 
@@ -287,14 +286,12 @@ def _interpret(job: SlideJob, settings: ScanSettings, content: Content, scored: 
     findings = interpret(scan.score_map(grid, settings.positive), settings.rule)
     write_outputs(draft, job.stored.name, scan, grid, settings.positive, findings)
     cells = summarise(scan, grid, settings.stride, findings)
-    identity = [content.sha256, _made_with(settings, scored.engine, grid.spacing_um), cells, repr(findings.spots)]
     scanned_at = datetime.now().astimezone().isoformat(timespec="seconds")
-    return SlideResult(
+    result = SlideResult(
         summary=_fresh_row(before.summary, **cells, model_sha256=settings.model_sha256, scanned_at=scanned_at),
         file_name=before.file_name,
         position=before.position,
         content=content,
-        result_id=hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16],
         settings=settings,
         engine=scored.engine,
         grid=grid,
@@ -304,6 +301,18 @@ def _interpret(job: SlideJob, settings: ScanSettings, content: Content, scored: 
         spots=findings.spots,
         missed_mm2=missed_by_cause(scan, grid),
     )
+    return result.model_copy(update={"result_id": _identity(result)})
+
+
+def _identity(result: SlideResult) -> str | None:
+    """A hash of the slide, the settings and the findings. None for a record that lacks them."""
+    if result.content is None or result.settings is None or result.grid is None:
+        return None
+    row = result.summary
+    made_with = _made_with(result.settings, result.engine, result.grid.spacing_um)
+    findings = [row.status, row.verdict, row.probability, result.missed_mm2, repr(result.lesions), repr(result.spots)]
+    identity = json.dumps([result.content.sha256, made_with, findings], sort_keys=True)
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
 
 def _fresh_row(row: Summary, **cells: object) -> Summary:

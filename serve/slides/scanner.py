@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sentinode.causes import Cause, FileError
 from sentinode.errors import InputError
 from sentinode.formats.slide import OVERVIEW, SCAN, Grid, ScanSettings
 from sentinode.progress import Progress
@@ -27,11 +28,7 @@ from sentinode.slides.reading.plane import Plane
 from sentinode.slides.reading.slide import Slide
 from sentinode.slides.results.overview import write_overview
 
-_APPROXIMATE_SIZES = "At this stride not every finding was measured, so some sizes are approximate."
-_BLACK_OR_LOST = (
-    "In an uncompressed file, pure black cannot be told from lost data. "
-    "If the scanner left those areas black, save the slide with compression, and scan that."
-)
+_APPROXIMATE_SIZES = Cause("approximate_sizes")
 
 
 @dataclass(frozen=True)
@@ -73,7 +70,7 @@ class Scanner:
         key = json.dumps(made_with, sort_keys=True)
         scan = scan_windows(self._scorer, plane, thumbnail.windows_on_tissue(grid), key, earlier, name)
         if len(scan.cells) and scan.unread.all():
-            raise InputError("is damaged: none of its tissue could be read. Copy it again.")
+            raise FileError("no_tissue_read")
 
         second_look, size_warning = self._look_again(plane, scan, grid)
         warnings = list(slide.warnings)
@@ -81,13 +78,13 @@ class Scanner:
             if warning is not None:
                 warnings.append(warning)
         if plane.is_uncompressed and scan.unread.any():
-            warnings.append(_BLACK_OR_LOST)
+            warnings.append(Cause("black_or_lost"))
         if self._predictor.manifest.data.synthetic:
-            warnings.append("This model learned from drawn, synthetic patches. Its results say nothing about tissue.")
+            warnings.append(Cause("synthetic_model"))
         replace(scan, second_look=second_look, warnings=tuple(warnings)).write(folder / SCAN)
         return Scored(self.engine, grid, plane.level, write_overview(folder / OVERVIEW, thumbnail, plane))
 
-    def _look_again(self, plane: Plane, scan: Scan, grid: Grid) -> tuple[SecondLook | None, str | None]:
+    def _look_again(self, plane: Plane, scan: Scan, grid: Grid) -> tuple[SecondLook | None, Cause | None]:
         """The second look, and a warning if sizes are in doubt."""
         if not scan.judged.any():
             return None, None

@@ -11,6 +11,7 @@ from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle
 from sentinode.formats.rule import read_rule
 from sentinode.formats.slide import LesionRule, ScanSettings
+from sentinode.settings import Setting
 from sentinode.slides.reading.slide import check_spacing
 from sentinode.slides.results.stored import StoredSlide
 
@@ -45,13 +46,14 @@ def model_spacing(bundle: Bundle, given: float | None) -> float:
         raise InputError(f"{bundle.folder} takes grey images, and slides are in colour. Use a model of stained tissue.")
     if given and facts.spacing_um and given != facts.spacing_um:
         raise UsageError(
-            f"{bundle.folder} was trained at {facts.spacing_um:g} um per pixel. Leave out `model_spacing_um=`."
+            f"{bundle.folder} was trained at {facts.spacing_um:g} um per pixel. "
+            f"Leave out {Setting('model_spacing_um')}."
         )
     spacing_um = given or facts.spacing_um
     if spacing_um is None:
         raise InputError(
             f"{bundle.folder} does not record the microns per pixel of its training patches. Give them with "
-            "`model_spacing_um=` (PatchCamelyon's are 0.972), or record them when you export the bundle."
+            f"{Setting('model_spacing_um')} (PatchCamelyon's are 0.972), or record them when you export the bundle."
         )
     return spacing_um
 
@@ -63,7 +65,9 @@ def lesion_class(bundle: Bundle, positive: str | None) -> int:
         check_choice("class", positive, facts.classes)
         return facts.classes.index(positive)
     if facts.positive is None:
-        raise UsageError(f"{bundle.folder} has {len(facts.classes)} classes. Name the lesions' with `positive=`.")
+        raise UsageError(
+            f"{bundle.folder} has {len(facts.classes)} classes. Name the lesions' with {Setting('positive')}."
+        )
     return facts.positive
 
 
@@ -75,7 +79,7 @@ def lesion_rule(bundle: Bundle, label: int, rule_file: str | Path | None, **give
     if "threshold" not in values:
         if label != manifest.data.positive or manifest.lesion_threshold is None:
             name = manifest.data.classes[label]
-            raise UsageError(f"{bundle.folder} has no lesion threshold for {name!r}. Give `threshold=`.")
+            raise UsageError(f"{bundle.folder} has no lesion threshold for {name!r}. Give {Setting('threshold')}.")
         values["threshold"] = default_threshold(manifest.lesion_threshold)
     return LesionRule.checked(**values)
 

@@ -9,6 +9,7 @@ import shapely
 from sentinode.data.layouts import PCAM_SIDE
 from sentinode.errors import InputError
 from sentinode.progress import SILENT, Progress
+from sentinode.settings import Setting
 from sentinode.slides.annotations.cutting import Cutting, Extracted, LabelledSlide, Labels, cut_slides
 from sentinode.slides.annotations.pairing import Annotations
 from sentinode.slides.reading.content import stamped_content
@@ -68,7 +69,9 @@ def extract_patches(
 def _labels(marks: Annotations, file: Path | None, unannotated_are_normal: bool, slide: Slide) -> Labels:
     if file is None:
         if not unannotated_are_normal:
-            raise InputError("has no annotation file. If it has no tumour, pass `unannotated_are_normal=True`.")
+            raise InputError(
+                f"has no annotation file. If it has no tumour, pass {Setting('unannotated_are_normal', True)}."
+            )
         return Labels(shapely.Polygon(), rest_is_normal=True)
     try:
         return Labels(marks.tumour(file, slide.bounds), rest_is_normal=True)

@@ -10,6 +10,7 @@ import shapely
 from sentinode.data.files import walk
 from sentinode.errors import InputError, some
 from sentinode.progress import Progress
+from sentinode.settings import Setting
 from sentinode.slides.annotations.marks import SUFFIXES, UNCLASSIFIED, UNREADABLE_SUFFIXES, Drawing, Mark, read_drawing
 from sentinode.slides.reading.inputs import folded, slide_name
 from sentinode.slides.reading.readers.dicom_series import may_be_dicom
@@ -68,7 +69,7 @@ class Annotations:
             raise InputError(
                 f"These annotations are named after none of the slides: {some(unmatched)}. These slides have no "
                 f"annotation: {some(unannotated)}. Name each file after its slide. If they do not belong together, "
-                "pass `ignore_unmatched_annotations=True`."
+                f"pass {Setting('ignore_unmatched_annotations', True)}."
             )
         if not matched:
             raise InputError(f"No annotation in {self.path} is named after one of the slides: {some(slides)}.")
@@ -133,7 +134,7 @@ class Annotations:
         if unknown:
             raise InputError(
                 f"{file} has marks whose class does not say if they are tumour: {some(map(repr, sorted(unknown)))}. "
-                "Name each with `tumour=` or `not_tumour=`."
+                f"Name each with {Setting('tumour')} or {Setting('not_tumour')}."
             )
         return tumours, others
 

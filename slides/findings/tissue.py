@@ -7,12 +7,11 @@ import numpy as np
 from scipy import ndimage
 
 from sentinode.arrays import Mask, Pixels
-from sentinode.errors import InputError
+from sentinode.causes import FileError
 from sentinode.formats.slide import Grid
 from sentinode.progress import Progress
 from sentinode.slides.findings.masks import remove_small_regions
 from sentinode.slides.reading.plane import Plane
-from sentinode.slides.reading.readers.interface import NEEDS_COLOUR
 from sentinode.slides.reading.slide import Box, Slide
 from sentinode.slides.reading.zeros import is_zero, zeros_amid_scan
 from sentinode.system.ordered import in_order
@@ -96,7 +95,7 @@ def _check_brightfield(pixels: Pixels) -> None:
     lit = brightness[brightness > _BLACK_LEVEL]
     shows_glass = (green >= _GLASS_LEVEL).sum() > _MIN_GLASS_SHARE * len(lit)
     if len(lit) and np.median(lit) < _DARK_FIELD_LEVEL and not shows_glass:
-        raise InputError(f"is dark all over, as a fluorescence scan is. {NEEDS_COLOUR}")
+        raise FileError("dark")
 
 
 def _stained(pixels: Pixels) -> Mask:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from sentinode.causes import Cause
 from sentinode.formats.slide import Grid, Status, Verdict
 from sentinode.slides.findings.heat_map import MEASURING_STRIDE
 from sentinode.slides.findings.lesions import Findings
@@ -20,14 +21,6 @@ _MAX_UNJUDGED_SHARE = 0.25
 # Less than this, amid glass, is a speck of dust.
 _MIN_TISSUE_MM2 = 0.015
 
-_CAUSES = {
-    "unreadable": "is in blank or corrupt tiles",
-    "blurred": "is out of focus",
-    "unusual_colour": "does not have the colours of H&E",
-    "ink": "is covered by ink or dirt",
-}
-_REMEDIES = {"unreadable": "Copy the file again.", "blurred": "Scan the glass again, or look at that part."}
-
 
 def missed_by_cause(scan: Scan, grid: Grid) -> dict[str, float]:
     """The mm2 of unjudged tissue for each cause that has any, the largest first."""
@@ -39,19 +32,19 @@ def missed_by_cause(scan: Scan, grid: Grid) -> dict[str, float]:
 def summarise(scan: Scan, grid: Grid, stride: int, findings: Findings) -> dict[str, Any]:
     """The cells of the slide's row that come from its scores."""
     missed = missed_by_cause(scan, grid)
-    status, reason = _status(scan, grid, missed, findings)
+    status, cause = _status(scan, grid, missed, findings)
     row: dict[str, Any] = {
         "status": status,
-        "reason": reason,
+        "cause": cause,
         "verdict": verdict_of(status, findings),
-        "warnings": scan.warnings,
+        "cautions": scan.warnings,
         "windows": int((~scan.unread).sum()),
     }
     if status == "no_tissue":
         return row
     if stride > MEASURING_STRIDE:
         gap_mm = grid.cell_um.max() / 1000
-        row["warnings"] += (f"Windows were {gap_mm:.2f} mm apart, and a smaller lesion can lie between them.",)
+        row["cautions"] += (Cause.of("wide_stride", gap_mm=gap_mm),)
     missed_mm2 = sum(missed.values())
     row["missed_mm2"] = round(missed_mm2, 6)
     row["scanned_mm2"] = round(max(0, len(scan.cells) * grid.cell_mm2 - missed_mm2), 6)
@@ -68,18 +61,17 @@ def summarise(scan: Scan, grid: Grid, stride: int, findings: Findings) -> dict[s
     return row
 
 
-def _status(scan: Scan, grid: Grid, missed: Mapping[str, float], findings: Findings) -> tuple[Status, str | None]:
+def _status(scan: Scan, grid: Grid, missed: Mapping[str, float], findings: Findings) -> tuple[Status, Cause | None]:
     judged_mm2 = int(scan.judged.sum()) * grid.cell_mm2
     missed_mm2 = sum(missed.values())
     slide_mm2 = grid.rows * grid.columns * grid.cell_mm2
     tissue_mm2 = judged_mm2 + missed_mm2
     is_speck = tissue_mm2 <= min(_MIN_TISSUE_MM2, slide_mm2 / 2) and "unreadable" not in missed
     if is_speck and all(spot.kind == "low" for spot in findings.spots):
-        cause = "shows no tissue" if slide_mm2 else "is smaller than one window"
-        return "no_tissue", f"{cause}. That is not a negative: look at the slide."
+        return "no_tissue", Cause("no_tissue" if slide_mm2 else "under_one_window")
     too_much = missed_mm2 > _MAX_UNJUDGED_SHARE * tissue_mm2
     if "unreadable" in missed or too_much or _largest_unjudged_mm2(scan, grid) >= HIDING_AREA_MM2:
-        return "partial", _why_partial(missed)
+        return "partial", Cause.of("partly_judged", **missed)
     return "ok", None
 
 
@@ -89,12 +81,6 @@ def _largest_unjudged_mm2(scan: Scan, grid: Grid) -> float:
     unjudged = scan.unjudged_map(grid) > 0
     numbers, _ = ndimage.label(unjudged, TOUCHING)
     return int(np.bincount(numbers[unjudged]).max()) * grid.cell_mm2
-
-
-def _why_partial(missed: Mapping[str, float]) -> str:
-    parts = "; ".join(f"{area:.3g} mm² {_CAUSES[cause]}" for cause, area in missed.items())
-    main_cause = "unreadable" if "unreadable" in missed else next(iter(missed))
-    return f"was not all judged: {parts}. {_REMEDIES.get(main_cause, 'Look at the slide.')}"
 
 
 def verdict_of(status: Status, findings: Findings) -> Verdict:

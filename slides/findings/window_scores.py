@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import ConfigDict, TypeAdapter
 from scipy.special import expit
 
 from sentinode.arrays import Floats, Ints, Mask
+from sentinode.causes import Cause
 from sentinode.errors import InputError
+from sentinode.formats import slide_migration
 from sentinode.formats.slide import Grid
 from sentinode.quality.judging import Quality
 from sentinode.scores import log_odds
@@ -28,6 +31,7 @@ UNJUDGED = {
     int(Quality.INK): "ink",
     UNREADABLE: "unreadable",
 }
+_CAUSES = TypeAdapter(tuple[Cause, ...], config=ConfigDict(defer_build=True))
 
 
 class WindowMaps(NamedTuple):
@@ -63,7 +67,7 @@ class Scan:
     key: str
     second_look: SecondLook | None = None
     #: What scoring noticed about the slide as a whole.
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Cause, ...] = ()
 
     @classmethod
     def read(cls, path: Path) -> "Scan":
@@ -80,7 +84,10 @@ class Scan:
             if "look_grid" in arrays:
                 grid = Grid.model_validate_json(str(arrays["look_grid"]))
                 second_look = SecondLook(grid, arrays["look_cells"], arrays["look_odds"])
-            warnings = tuple(map(str, arrays.get("warnings", ())))
+            if "cautions" in arrays:
+                warnings = _CAUSES.validate_json(str(arrays["cautions"]))
+            else:
+                warnings = tuple(slide_migration.cause(str(words)) for words in arrays.get("warnings", ()))
             return cls(arrays["cells"], logits, arrays["quality"], str(arrays["key"]), second_look, warnings)
         except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, KeyError):
             raise InputError(f"{path} is missing or damaged. Scan the slide again.") from None
@@ -91,7 +98,7 @@ class Scan:
         if self.second_look is not None:
             grid, cells, odds = self.second_look
             arrays |= {"look_grid": grid.model_dump_json(), "look_cells": cells, "look_odds": odds}
-        write_arrays(path, key=self.key, warnings=np.array(self.warnings, str), **arrays)
+        write_arrays(path, key=self.key, cautions=_CAUSES.dump_json(self.warnings).decode(), **arrays)
 
     @property
     def unread(self) -> Mask:

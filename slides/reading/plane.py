@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from sentinode.arrays import Floats, Pixels
-from sentinode.errors import InputError
+from sentinode.causes import FileError
 from sentinode.formats.slide import Grid
 from sentinode.images import PatchShape
 from sentinode.slides.reading.resampling import resample
@@ -67,9 +67,7 @@ class Plane:
         rows = max(0, (self.height - shape.height) // stride + 1)
         columns = max(0, (self.width - shape.width) // stride + 1)
         if rows * columns > MAX_WINDOWS:
-            raise InputError(
-                f"has room for {rows * columns:,} windows, and the limit is {MAX_WINDOWS:,}. Raise `stride=`."
-            )
+            raise FileError("too_many_windows", count=rows * columns, limit=MAX_WINDOWS)
         first_centre = np.array([shape.width, shape.height]) / 2
         return Grid(
             rows=rows,

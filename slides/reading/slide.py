@@ -8,8 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from sentinode.errors import InputError, UsageError
+from sentinode.causes import Cause, FileError
+from sentinode.errors import UsageError
 from sentinode.formats.slide import MAX_SPACING_UM, MIN_SPACING_UM
+from sentinode.settings import Setting
 from sentinode.slides.reading.readers import HEAD_BYTES, check_supported, reader_for
 from sentinode.slides.reading.readers.interface import Box, Pyramid, Spacing
 
@@ -28,11 +30,11 @@ _MAX_RECORDED_UM = 20
 def check_spacing(keyword: str, spacing_um: float | None) -> None:
     """Raise unless the spacing that the user gave for this setting could be a scanner's."""
     if spacing_um is not None and not MIN_SPACING_UM <= spacing_um <= MAX_SPACING_UM:
-        raise UsageError(f"`{keyword}=` is in microns per pixel, from {MIN_SPACING_UM} to {MAX_SPACING_UM:g}.")
+        raise UsageError(f"{Setting(keyword)} is in microns per pixel, from {MIN_SPACING_UM} to {MAX_SPACING_UM:g}.")
 
 
 class Slide:
-    """An open slide that threads may share. An `InputError`'s message follows the file's name: "is empty."
+    """An open slide that threads may share. One that cannot be read raises `FileError`.
 
     `spacing_um`, one figure or x and y, fills in where the file records none that is plausible. With `force_spacing`
     it overrides any.
@@ -51,7 +53,7 @@ class Slide:
         self.downsamples = tuple(level.downsample for level in self.levels)
         #: The part that was scanned, at level 0. Its corner may be negative.
         self.bounds = pyramid.bounds or Box(0, 0, *self.sizes[0])
-        self.warnings: tuple[str, ...] = pyramid.warnings + spacing_warnings
+        self.warnings: tuple[Cause, ...] = pyramid.warnings + spacing_warnings
         #: The volume levels' files, finest first. Empty unless the slide is DICOM.
         self.dicom_files = pyramid.dicom_files
         self._icc_profile = pyramid.icc_profile
@@ -78,11 +80,7 @@ class Slide:
     def check_resolves(self, spacing_um: float) -> None:
         """Raise unless the scan is fine enough to be read at `spacing_um`."""
         if max(self.spacing_um) > spacing_um * LEVEL_TOLERANCE:
-            raise InputError(
-                f"is too coarse: it has {max(self.spacing_um):.4g} um per pixel, and {spacing_um:g} is needed. Scan "
-                "it at a higher magnification. If that figure is wrong, give the right one with `spacing_um=` and "
-                "`force_spacing=True`."
-            )
+            raise FileError("too_coarse", has_um=max(self.spacing_um), needs_um=spacing_um)
 
     def level_for(self, spacing_um: float) -> int:
         """The coarsest level that has the detail of `spacing_um`, or else level 0."""
@@ -96,10 +94,9 @@ def _open(path: Path, resources: ExitStack) -> Pyramid:
         open_pyramid = reader_for(path, _first_bytes(path))
         return open_pyramid(path, resources)
     except FileNotFoundError:
-        cause = "is a link to nothing." if path.is_symlink() else "does not exist."
-        raise InputError(cause) from None
+        raise FileError("broken_link" if path.is_symlink() else "missing") from None
     except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror or error}.") from None
+        raise FileError("unreadable", detail=error.strerror or error) from None
 
 
 def _first_bytes(path: Path) -> bytes:
@@ -109,25 +106,23 @@ def _first_bytes(path: Path) -> bytes:
         check_supported(path)
         # `find_slides` hands on a folder only if it cannot be listed. This raises the reason.
         os.scandir(path).close()
-        raise InputError("is a folder, and not a slide.")
+        raise FileError("folder")
     if not stat.S_ISREG(mode):
-        raise InputError("is not a regular file.")
+        raise FileError("not_a_file")
     with path.open("rb") as file:
         return file.read(HEAD_BYTES)
 
 
-def _choose_spacing(recorded: Spacing | None, given: Spacing | None, force: bool) -> tuple[Spacing, tuple[str, ...]]:
+def _choose_spacing(recorded: Spacing | None, given: Spacing | None, force: bool) -> tuple[Spacing, tuple[Cause, ...]]:
     """The spacing to use, and any warning about it."""
     if recorded is None or not all(MIN_SPACING_UM <= side <= _MAX_RECORDED_UM for side in recorded):
         if given is not None:
             return given, ()
-        cause = "does not record its microns per pixel"
-        if recorded is not None:
-            cause = f"records {recorded[0]:.4g} um per pixel, which is no scanner's"
-        raise InputError(f"{cause}. Give the scanner's figure with `spacing_um=`.")
+        if recorded is None or not math.isfinite(recorded[0]):
+            raise FileError("no_spacing")
+        raise FileError("implausible_spacing", recorded_um=recorded[0])
     if given is None or not force:
         return recorded, ()
     if all(math.isclose(*sides, rel_tol=_SAME_SPACING) for sides in zip(recorded, given, strict=True)):
         return given, ()
-    warning = f"The file records {recorded[0]:.4g} um per pixel, and was read as {given[0]:g}."
-    return given, (f"{warning} If the file is right, this result is wrong.",)
+    return given, (Cause.of("spacing_forced", recorded_um=recorded[0], given_um=given[0]),)

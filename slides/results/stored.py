@@ -16,6 +16,7 @@ from shapely.affinity import translate
 from shapely.geometry import shape
 
 from sentinode.arrays import Floats
+from sentinode.causes import Cause, FileError
 from sentinode.data.files import is_clutter
 from sentinode.errors import InputError
 from sentinode.formats.slide import (
@@ -153,7 +154,7 @@ class StoredSlide:
         """The slide's own pixels, at the spacing of the scan. Raises `InputError` if its file has moved or changed."""
         source = Path(self.result.summary.source)
         if self.result.content is None or not is_at(source, self.result.content):
-            raise InputError("has been moved or changed since it was scanned.")
+            raise FileError("changed_since_scan")
         with suppress(InputError):
             slide = Slide(source)
             if np.allclose(slide.spacing_um, self.grid.spacing_um):
@@ -167,7 +168,7 @@ def read_slide(folder: Path) -> StoredSlide:
     try:
         return StoredSlide.open(folder)
     except (InputError, OSError) as error:
-        row = Summary(slide=folder.name, status="refused", source="", reason=f"has no readable record: {error}")
+        row = Summary(slide=folder.name, status="refused", source="", cause=Cause.of("no_record", detail=error))
         result = SlideResult(summary=row, file_name=folder.name).with_row(**_listed_case(folder))
         return StoredSlide(folder, result, is_stand_in=True)
 

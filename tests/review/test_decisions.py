@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from sentinode.cases.actions import Action, ConflictError
+from sentinode.causes import Cause
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.slide import Content, SlideBatch, SlideResult, Summary
 from sentinode.review.worklist import select
@@ -89,7 +90,11 @@ def test_what_is_unreviewed_or_unread_is_said_and_kept_with_the_sign_off(worksta
     blurred = np.zeros((5, 90), np.uint8)
     blurred[:, 40:] = 2
     store(tmp_path, "patient_001_node_2", scores_with(), quality=blurred)
-    store_refused(tmp_path, "patient_001_node_3", "is damaged. Copy it again. Or give its spacing with --mpp.")
+    store_refused(
+        tmp_path,
+        "patient_001_node_3",
+        Cause.of("worded_earlier", text="is damaged. Copy it again.", advice="Try --mpp."),
+    )
     awaited = Summary(slide="late", status="pending", source="", case="patient_001", node="4")
     SlideBatch(awaited=(awaited,)).write(tmp_path)
     said = open_points(workstation)

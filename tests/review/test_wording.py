@@ -2,7 +2,9 @@
 
 import re
 
+from sentinode.causes import Cause
 from sentinode.eval.slide_report import write_index, write_report
+from sentinode.formats import slide_migration
 from sentinode.review.workstation import Workstation
 from sentinode.serve.slides import scan_slides
 from tests.made_results import scores_with, store_refused, store_slide
@@ -38,12 +40,13 @@ def test_a_slide_that_records_no_spacing_shows_the_cause_and_no_setting(bundle, 
 
 
 def test_the_first_releases_messages_lose_their_flags_and_keep_their_warning(tmp_path):
-    store_refused(tmp_path, "bare", "does not record its microns per pixel. Give the scanner's figure with --mpp.")
+    reason = "does not record its microns per pixel. Give the scanner's figure with --mpp."
+    store_refused(tmp_path, "bare", slide_migration.cause(reason))
     warning = (
         "The file records 0.25 um per pixel, and was read as 0.5, from --mpp. "
         "If the file is right, this result is wrong: leave --mpp out for this slide."
     )
-    slide = store_slide(tmp_path, "forced", scores_with(0.99), warnings=(warning,))
+    slide = store_slide(tmp_path, "forced", scores_with(0.99), cautions=(slide_migration.cause(warning),))
     write_report(slide)
     for text in [text_of((slide.folder / "report.html").read_text()), *pages_about(tmp_path, "forced")]:
         assert "0.25 µm per pixel, and was read as 0.5. If the file is right, this result is wrong." in text
@@ -59,7 +62,7 @@ def test_a_name_in_a_message_keeps_its_units(tmp_path):
 
 def test_a_reviewer_gets_the_colour_warning_and_no_command_to_run(tmp_path):
     cause = "The tissue's colour is 2.0 standard deviations from the training data's."
-    store_slide(tmp_path, "node", scores_with(0.99), warnings=(f"{cause} Check the model with `sentinode eval`.",))
+    store_slide(tmp_path, "node", scores_with(0.99), cautions=(Cause.of("colour_drift", deviations=2.0),))
     _, _, limits, open_points = pages_about(tmp_path, "node")
     assert limits.endswith(cause) and open_points.endswith(cause)
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from sentinode.errors import UnavailableError, UsageError
+from sentinode.settings import Setting
 
 
 def hub_file(repository: str, *names: str) -> Path:
@@ -30,5 +31,5 @@ def hub_file(repository: str, *names: str) -> Path:
     except (OSError, RuntimeError, errors.EntryNotFoundError) as error:
         raise UnavailableError(
             f"{names[0]} of {repository} could not be downloaded ({type(error).__name__}). "
-            "Check the name, or fetch the weights elsewhere and pass their file as `weights=`."
+            f"Check the name, or fetch the weights elsewhere and pass their file as {Setting('weights')}."
         ) from None

@@ -14,6 +14,7 @@ from sentinode.data.layouts import PCAM_SIDE
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.data import DataFacts
 from sentinode.formats.run import PUBLISHED_WEIGHTS, Run, TrainSettings
+from sentinode.settings import Setting
 from sentinode.train.checkpoints import Checkpoint, run_checkpoint, start_checkpoints
 from sentinode.train.networks.backbones import BACKBONES, backbone_of
 from sentinode.train.networks.hub import hub_file
@@ -64,7 +65,7 @@ class Network(nn.Module):
             blocks = [list(block.parameters()) for block in self.blocks]
         frozen = len(blocks) - settings.train_blocks
         if frozen < 0:
-            raise UsageError(f"{settings.backbone} has {len(blocks)} blocks. Lower `train_blocks=`.")
+            raise UsageError(f"{settings.backbone} has {len(blocks)} blocks. Lower {Setting('train_blocks')}.")
         for block in blocks[:frozen]:
             for parameter in block:
                 parameter.requires_grad_(False)

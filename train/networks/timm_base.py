@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from sentinode.errors import InputError, UsageError, some
 from sentinode.formats.run import TimmNetwork
+from sentinode.settings import Setting
 from sentinode.train.networks.weight_files import load_matching, missing_or_misshapen, read_weights
 
 Size = tuple[int, int]
@@ -36,7 +37,9 @@ class TimmBase(nn.Module):
         self.input_size = self._set_input_size(network, wanted_size)
         if input_side and self.input_size != wanted_size:
             usable_side = self.input_size[0]
-            raise UsageError(f"{network.architecture} cannot take {input_side} px. Use `input_size={usable_side}`.")
+            raise UsageError(
+                f"{network.architecture} cannot take {input_side} px. Use {Setting('input_size', usable_side)}."
+            )
         with torch.no_grad():
             pooled = self.model(self._probe())
         if not isinstance(pooled, Tensor) or pooled.ndim != 2:
@@ -169,7 +172,7 @@ def _load(model: Any, path: Path, name: str) -> None:
     given = read_weights(path)
     # Most of timm's modules have this function, which renames the weights of the network's first authors.
     convert = getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None)
-    remedy = "Check the backbone's name, and give the arguments from the model's card as `backbone_args=`."
+    remedy = f"Check the backbone's name, and give the arguments from the model's card as {Setting('backbone_args')}."
     try:
         given = convert(given, model) if convert else given
     except _TIMM_ERRORS:

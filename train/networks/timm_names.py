@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from sentinode.errors import InputError, UsageError, some
 from sentinode.formats.run import TimmNetwork
 from sentinode.formats.stored import explain
+from sentinode.settings import Setting
 from sentinode.train.networks.hub import hub_file
 
 PREFIX = "timm/"
@@ -58,7 +59,7 @@ def _from_registry(name: str) -> dict[str, Any]:
     if ":" in name or "/" in name:
         raise UsageError(
             f"timm has no network {name!r}. For one on the hub, use {PREFIX}hf-hub:OWNER/MODEL. "
-            f"For a local one, use {PREFIX}ARCHITECTURE and pass its file as `weights=`."
+            f"For a local one, use {PREFIX}ARCHITECTURE and pass its file as {Setting('weights')}."
         )
     if not timm.is_model(architecture):
         raise _unknown(name, timm.list_models())

@@ -6,6 +6,7 @@ from sentinode.errors import InputError, some
 from sentinode.formats.data import DataFacts
 from sentinode.formats.run import BEST_WEIGHTS, Run
 from sentinode.formats.sweep import LOGITS, REPORT, RESULTS, SUBMISSION, Cell, Sweep
+from sentinode.settings import Setting
 from sentinode.system.outputs import Output
 from sentinode.train.recipes import as_begun
 from sentinode.train.runs import remove_run
@@ -93,8 +94,8 @@ def _refuse_misfits(folder: Path, misfits: list[Cell], wanted: dict[str, Cell], 
     cause = _difference(misfits[0], wanted) if same_data else "of other data"
     raise InputError(
         f"{folder} holds {count(len(misfits), 'cell')} {cause}: {some((cell.name for cell in misfits), 3)}. "
-        "To add to them, use the same study, data, `epochs=` and `limit=`. "
-        "Otherwise change `out=`, or pass `overwrite=True` to delete them."
+        f"To add to them, use the same study, data, {Setting('epochs')} and {Setting('limit')}. "
+        f"Otherwise change {Setting('out')}, or pass {Setting('overwrite', True)} to delete them."
     )
 
 
@@ -112,8 +113,8 @@ def _refuse_to_lose_test_figures(folder: Path, stored: Sweep, sweep: Sweep) -> N
     if has_test_figures and sweep.test_fingerprint is None:
         raise InputError(
             f"{folder} has test figures on {stored.test_patches}, which cannot be found now. "
-            "Put the test split back, or name PCam's folder with `test_data=`. "
-            "To drop those figures, pass `overwrite=True`."
+            f"Put the test split back, or name PCam's folder with {Setting('test_data')}. "
+            f"To drop those figures, pass {Setting('overwrite', True)}."
         )
 
 

@@ -15,6 +15,7 @@ from sentinode.errors import InputError, Refusal, UsageError
 from sentinode.formats.data import DataOptions
 from sentinode.formats.sweep import LABELS, RUNS, SLIDES, Cell, Outcome, Sweep
 from sentinode.progress import SILENT, Progress
+from sentinode.settings import Setting
 from sentinode.system.atomic import real_path, sole_writer, write_arrays
 from sentinode.system.cluster import Cluster
 from sentinode.system.isolation import JobFailed, call_isolated
@@ -129,7 +130,9 @@ def _check_starts(plan: Plan, split: Split, folder: Path, progress: Progress) ->
         starts = start_checkpoints(weights)
         check_not_trained_on(split.valid_digests, starts, split, progress)
         if any(real_path(start.folder).parent == folder / RUNS for start in starts):
-            raise UsageError(f"The study starts from {weights}, a cell of {folder}. Name another folder with `out=`.")
+            raise UsageError(
+                f"The study starts from {weights}, a cell of {folder}. Name another folder with {Setting('out')}."
+            )
 
 
 def _check_cells(plan: Plan, split: Split) -> None:
@@ -162,7 +165,8 @@ def _with_data(sweep: Sweep, split: Split, pcam: Path | None, progress: Progress
     """The sweep with its data recorded, and its test patches. Those come from `pcam` if it is given."""
     if pcam and split.record.facts.layout != "kaggle":
         raise UsageError(
-            "Separate test data is only for Kaggle's download, whose test labels are hidden. Leave out `test_data=`."
+            f"Separate test data is only for Kaggle's download, whose test labels are hidden. "
+            f"Leave out {Setting('test_data')}."
         )
     test = held_out_patches(split, pcam, _shared_limit(sweep), progress)
     changes: dict[str, object] = {"data": split.record}

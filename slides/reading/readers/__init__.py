@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from sentinode.errors import InputError
-from sentinode.slides.reading.readers.interface import CONVERT, Pyramid
+from sentinode.causes import FileError
+from sentinode.slides.reading.readers.interface import Pyramid
 
 #: Formats that are spread over several files, or that only OpenSlide puts together rightly.
 OPENSLIDE_SUFFIXES = (".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi", ".avs")
@@ -53,15 +53,15 @@ def check_supported(path: Path) -> None:
     """Raise if the suffix is that of an archive, or of a format that no reader here takes."""
     suffix = path.suffix.lower()
     if suffix in PACKED_SUFFIXES:
-        raise InputError("is packed. Unpack it first.")
+        raise FileError("packed")
     if suffix in UNSUPPORTED_FORMATS:
-        raise InputError(f"is in the {UNSUPPORTED_FORMATS[suffix]} format, which is not supported. {CONVERT}")
+        raise FileError("unsupported_format", format=UNSUPPORTED_FORMATS[suffix])
 
 
 def reader_for(path: Path, head: bytes) -> Callable[[Path, ExitStack], Pyramid]:
     """The function that opens this file. Only its library is imported."""
     if not head:
-        raise InputError("is empty. Copy it again.")
+        raise FileError("empty")
     check_supported(path)
     if path.suffix.lower() in OPENSLIDE_SUFFIXES:
         from sentinode.slides.reading.readers.vendors import open_with_openslide
@@ -79,6 +79,4 @@ def reader_for(path: Path, head: bytes) -> Callable[[Path, ExitStack], Pyramid]:
         from sentinode.slides.reading.readers.flat import open_flat
 
         return open_flat
-    raise InputError(
-        "is not a slide in a known format, or its start is damaged. Copy it again, or convert it to OME-TIFF."
-    )
+    raise FileError("unknown_format")

@@ -7,7 +7,7 @@ from pathlib import Path
 import pydicom
 from pydicom.errors import BytesLengthException, InvalidDicomError
 
-from sentinode.errors import InputError
+from sentinode.causes import FileError
 from sentinode.slides.reading.readers.dicom_levels import DicomFile, DicomLevel
 from sentinode.slides.reading.readers.dicom_series import BAD_HEADER, read_instance, series_of
 from sentinode.slides.reading.readers.interface import Pyramid, Spacing, damaged, one_focal_plane, several_regions
@@ -24,12 +24,10 @@ def open_dicom(path: Path, resources: ExitStack) -> Pyramid:
     if instance is None:
         raise damaged("its DICOM header cannot be read")
     if not instance.is_microscopy:
-        raise InputError("is a DICOM file, but not a whole-slide image.")
+        raise FileError("other_dicom")
     volumes = [file for file in series_of(path) if _is_level_of(file, instance.series)]
     if not volumes:
-        raise InputError(
-            "is a DICOM label, overview or snapshot, with no level of a scan beside it. Copy all its files."
-        )
+        raise FileError("dicom_without_scan")
     try:
         return _pyramid([_open(file, resources) for file in volumes], resources)
     except (*BAD_HEADER, BytesLengthException, InvalidDicomError) as error:

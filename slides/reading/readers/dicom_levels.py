@@ -14,8 +14,8 @@ import imagecodecs
 import numpy as np
 from pydicom import Dataset, uid
 
-from sentinode.errors import InputError
-from sentinode.slides.reading.readers.interface import CONVERT, NEEDS_COLOUR, unsupported_compression
+from sentinode.causes import FileError
+from sentinode.slides.reading.readers.interface import unsupported_compression
 from sentinode.slides.reading.readers.samples import Samples, decode_jpeg
 from sentinode.slides.reading.readers.stored_bytes import StoredBytes
 from sentinode.slides.reading.readers.tiles import TileCache, TiledLevel
@@ -160,7 +160,7 @@ class DicomLevel(TiledLevel):
                 column, left = divmod(position.ColumnPositionInTotalImagePixelMatrix - 1, tile_width)
                 row, top = divmod(position.RowPositionInTotalImagePixelMatrix - 1, tile_height)
                 if left or top:
-                    raise InputError(f"has frames that do not lie on a grid, which is not supported. {CONVERT}")
+                    raise FileError("frames_off_grid")
                 depth = float(position.get("ZOffsetInSlideCoordinateSystem") or 0)
                 if 0 <= column < self.columns and 0 <= row < self.rows:
                     by_tile.setdefault(row * self.columns + column, []).append((depth, file, frame))
@@ -228,9 +228,9 @@ def _without_item_headers(items: bytes) -> bytes:
 def _check_samples(header: Dataset, syntax: uid.UID) -> None:
     """Raise unless the header describes colour that can be decoded."""
     if header.SamplesPerPixel != 3:
-        raise InputError(f"is grey, or a fluorescence scan. {NEEDS_COLOUR}")
+        raise FileError("grey")
     if header.BitsStored not in (8, 16) or header.BitsStored != header.BitsAllocated:
-        raise InputError(f"has {header.BitsStored}-bit values in a {header.BitsAllocated}-bit file. {NEEDS_COLOUR}")
+        raise FileError("spare_bits", bits=header.BitsStored, file_bits=header.BitsAllocated)
     if syntax not in (*_RAW, *_JPEG, *_DECODERS):
         raise unsupported_compression(syntax.name)
     if syntax in _RAW and header.PhotometricInterpretation not in ("RGB", "YBR_FULL"):

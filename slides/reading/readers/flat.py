@@ -9,9 +9,9 @@ from pathlib import Path
 from PIL import Image
 
 from sentinode.arrays import Pixels
-from sentinode.errors import InputError
+from sentinode.causes import FileError
 from sentinode.images import COLOUR_MODES, GREY_MODES, to_rgb
-from sentinode.slides.reading.readers.interface import CONVERT, NEEDS_COLOUR, Pyramid, damaged
+from sentinode.slides.reading.readers.interface import Pyramid, damaged
 from sentinode.slides.reading.readers.samples import Samples, decode_jpeg
 from sentinode.slides.reading.readers.stored_bytes import ends_in_zeros
 from sentinode.slides.reading.readers.tiles import MAX_TILE_PIXELS, TileCache, TiledLevel, check_decodable
@@ -47,14 +47,15 @@ def open_flat(path: Path, resources: ExitStack) -> Pyramid:
             image = Image.open(path, formats=("PNG", "JPEG", "BMP", "WEBP"))
         with image:
             check_decodable(image.size)
+            if image.mode in (*GREY_MODES, "1"):
+                raise FileError("grey")
             if image.mode not in COLOUR_MODES:
-                kind = "grey" if image.mode in (*GREY_MODES, "1") else image.mode
-                raise InputError(f"is {kind}. {NEEDS_COLOUR}")
+                raise FileError("colour_space", space=image.mode)
             # Pillow would decode a JPEG with corrupt data without a word.
             pixels = decode_jpeg(path.read_bytes(), 1) if image.format in ("JPEG", "MPO") else to_rgb(image)
             profile = image.info.get("icc_profile")
     except Image.DecompressionBombError:
-        raise InputError(f"has over {MAX_TILE_PIXELS:,} pixels in one piece. {CONVERT}") from None
+        raise FileError("picture_too_large", limit=MAX_TILE_PIXELS) from None
     except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
         raise damaged(error) from None
     cache = TileCache()

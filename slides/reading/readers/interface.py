@@ -8,12 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sentinode.arrays import Pixels
-from sentinode.errors import InputError
+from sentinode.causes import Cause, FileError
 
 WHITE = 255
-CONVERT = "Convert it to an RGB OME-TIFF with JPEG tiles, with the scanner's software or QuPath's `convert-ome`."
-NEEDS_COLOUR = "The model needs a brightfield scan in 8-bit colour."
-
 #: A width and a height.
 Size = tuple[int, int]
 #: Microns per pixel, in x and y.
@@ -98,25 +95,25 @@ class Pyramid:
     #: The part that was scanned, at level 0. None means all of it.
     bounds: Box | None = None
     icc_profile: bytes | None = None
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Cause, ...] = ()
     dicom_files: tuple[Path, ...] = ()
 
 
-def damaged(cause: object) -> InputError:
+def damaged(cause: object) -> FileError:
     """The refusal of a file whose structure cannot be read."""
-    return InputError(f"is damaged or cut short ({cause}). Copy it again.")
+    return FileError("damaged", detail=cause)
 
 
-def unsupported_compression(name: str) -> InputError:
+def unsupported_compression(name: str) -> FileError:
     """The refusal of a sound file that no decoder here reads."""
-    return InputError(f"is compressed with {name}, which is not supported. {CONVERT}")
+    return FileError("unsupported_compression", compression=name)
 
 
-def several_regions(count: int) -> InputError:
+def several_regions(count: int) -> FileError:
     """The refusal of a file with several scanned images. Reading only one would leave tissue out."""
-    return InputError(f"holds {count} separate images. Export each as a file of its own, so that none is passed over.")
+    return FileError("several_images", count=count)
 
 
-def one_focal_plane(count: int) -> tuple[str, ...]:
+def one_focal_plane(count: int) -> tuple[Cause, ...]:
     """The warning, if any, for a file with `count` focal planes."""
-    return (f"The file has {count} focal planes, and only one was read.",) if count > 1 else ()
+    return (Cause.of("one_focal_plane", count=count),) if count > 1 else ()

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 import numpy as np
 from tifffile import TiffFile, TiffPage, TiffPageSeries
 
-from sentinode.errors import InputError
-from sentinode.slides.reading.readers.interface import NEEDS_COLOUR, Size, Spacing, several_regions
+from sentinode.causes import FileError
+from sentinode.slides.reading.readers.interface import Size, Spacing, several_regions
 from sentinode.slides.reading.readers.scales import is_smaller_copy
 
 # Both signs for micro are in use, and ImageJ writes one of them as an escape.
@@ -44,14 +44,14 @@ def ome_stack(tiff: TiffFile) -> Stack:
     """The one scanned image among those that the OME-XML lists."""
     images = ElementTree.fromstring(tiff.ome_metadata or "").findall("{*}Image")
     if len(images) != len(tiff.series) or tiff.series[0].kind != "ome":
-        raise InputError("lacks images that its OME-XML lists. Copy it again, or export it as a single file.")
+        raise FileError("missing_images")
     scans = []
     for series, image in zip(tiff.series, images, strict=True):
         is_photograph = len(images) > 1 and _NOT_THE_SLIDE.search(image.get("Name", ""))
         if not is_photograph:
             scans.append(_OmeImage(series, image))
     if not scans:
-        raise InputError("holds only a label or an overview.")
+        raise FileError("only_label")
     scans.sort(key=lambda scan: _size(scan.series), reverse=True)
     largest, *others = scans
     main, description = largest
@@ -115,7 +115,7 @@ def _colour_order(channels: list[ElementTree.Element]) -> list[int]:
         method = f"{channel.get('IlluminationType')} {channel.get('ContrastMethod')}".lower()
         dye = _DYES.search(f"{channel.get('Name')} {channel.get('Fluor')}")
         if "fluorescence" in method or dye:
-            raise InputError(f"is a fluorescence scan. {NEEDS_COLOUR}")
+            raise FileError("fluorescence")
     by_name = [_COLOUR_NAMES.get(channel.get("Name", "").lower(), -1) for channel in channels]
     by_code = [_COLOUR_CODES.get(_colour_code(channel), -1) for channel in channels]
     for colours in (by_name, by_code):
@@ -134,7 +134,7 @@ def _pages(series: TiffPageSeries, colour_order: list[int]) -> list[TiffPage]:
     counts = {axis: count for axis, count in zip(series.axes, series.shape, strict=True) if axis not in "YXS"}
     channels = counts.get("C", 1)
     if channels not in (1, 3):
-        raise InputError(f"has {channels} channels, as a fluorescence scan does. {NEEDS_COLOUR}")
+        raise FileError("channels", count=channels)
     for axis, count in counts.items():
         if axis not in "CZ" and count > 1:
             raise several_regions(count)
@@ -146,6 +146,6 @@ def _pages(series: TiffPageSeries, colour_order: list[int]) -> list[TiffPage]:
     chosen = page_numbers[index]
     pages = [series[number] for number in np.atleast_1d(chosen).tolist()]
     if any(page is None for page in pages):
-        raise InputError("lacks pages that its description lists. Copy it again, or export it as a single file.")
+        raise FileError("missing_pages")
     # A frame borrows the first page's JPEG tables, which need not be its own.
     return [page.aspage() for page in pages if page is not None]

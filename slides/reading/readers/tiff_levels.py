@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, PLANARCONFIG, SAMPLEFORMAT, TIFF, TiffPage
 
-from sentinode.errors import InputError
-from sentinode.slides.reading.readers.interface import NEEDS_COLOUR, unsupported_compression
+from sentinode.causes import FileError
+from sentinode.slides.reading.readers.interface import unsupported_compression
 from sentinode.slides.reading.readers.samples import Samples, decode_jpeg
 from sentinode.slides.reading.readers.stored_bytes import StoredBytes
 from sentinode.slides.reading.readers.tiles import TileCache, TiledLevel
@@ -148,20 +148,20 @@ def _check_samples(page: TiffPage, page_count: int) -> None:
     if page.compression not in (COMPRESSION.NONE, COMPRESSION.JPEG) and page.compression not in TIFF.DECOMPRESSORS:
         raise unsupported_compression(compression)
     if page.sampleformat != SAMPLEFORMAT.UINT:
-        raise InputError(f"holds floating-point or signed pixels. {NEEDS_COLOUR}")
+        raise FileError("not_whole_numbers")
     if page.bitspersample not in (8, 16):
-        raise InputError(f"holds {page.bitspersample}-bit pixels. {NEEDS_COLOUR}")
+        raise FileError("bit_depth", bits=page.bitspersample)
     channels = page.samplesperpixel * page_count
     if page.photometric == PHOTOMETRIC.PALETTE and channels == 1:
         return
     if channels < 3 or page.photometric == PHOTOMETRIC.MINISWHITE:
-        raise InputError(f"is grey, or one channel of a fluorescence scan. {NEEDS_COLOUR}")
+        raise FileError("grey")
     if page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR, PHOTOMETRIC.MINISBLACK):
         kind = "CMYK" if page.photometric == PHOTOMETRIC.SEPARATED else getattr(page.photometric, "name", "unknown")
-        raise InputError(f"holds {kind} colours. {NEEDS_COLOUR}")
+        raise FileError("colour_space", space=kind)
     has_alpha = page.photometric == PHOTOMETRIC.RGB and channels == 4
     if channels > 3 and not has_alpha:
-        raise InputError(f"has {channels} channels, as a fluorescence scan does. {NEEDS_COLOUR}")
+        raise FileError("channels", count=channels)
     is_subsampled = page.photometric == PHOTOMETRIC.YCBCR and page.subsampling not in (None, (1, 1))
     if is_subsampled and page.compression not in _IMAGE_CODECS + _JPEG_2000:
         raise unsupported_compression("subsampled YCbCr outside JPEG")

@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image
 
 from sentinode.arrays import Pixels
-from sentinode.errors import InputError
-from sentinode.slides.reading.readers.interface import CONVERT, WHITE, Box, Level, Size
+from sentinode.causes import FileError
+from sentinode.slides.reading.readers.interface import WHITE, Box, Level, Size
 from sentinode.slides.reading.readers.samples import Samples, from_ycbcr, looks_like_ycbcr, on_white, shrunk, to_8_bits
 
 #: The most that is decoded at once, which bounds memory.
@@ -168,10 +168,7 @@ class TiledLevel(Level):
         """Raise if this level of 16-bit samples uses only the low bits. Brightfield always has some bright pixels."""
         brightest = int(self._sample(16 * _SAMPLED_TILES).max(initial=0))
         if 0 < brightest < _14_BITS:
-            raise InputError(
-                f"has {brightest.bit_length()}-bit values in a 16-bit file, so it reads as near black. "
-                "Export it as 8-bit RGB."
-            )
+            raise FileError("near_black", bits=brightest.bit_length())
 
     def _sample(self, tiles: int) -> Samples:
         """[N,3] samples from the readable tiles that take most room, since those show tissue."""
@@ -199,6 +196,4 @@ def check_decodable(size: Size) -> None:
     """Raise if a piece that has to be decoded at once is too large."""
     width, height = size
     if width * height > MAX_TILE_PIXELS:
-        raise InputError(
-            f"has {width:,} x {height:,} px in one piece, and the limit is {MAX_TILE_PIXELS:,} pixels. {CONVERT}"
-        )
+        raise FileError("tile_too_large", width=width, height=height, limit=MAX_TILE_PIXELS)

@@ -10,9 +10,8 @@ import numpy as np
 import openslide
 
 from sentinode.arrays import Pixels
-from sentinode.errors import InputError
+from sentinode.causes import FileError
 from sentinode.slides.reading.readers.interface import (
-    CONVERT,
     WHITE,
     Box,
     Level,
@@ -46,12 +45,9 @@ class Handles:
         try:
             handle = openslide.OpenSlide(self._path)
         except UnicodeError:
-            raise InputError("has a name that is not UTF-8, which OpenSlide cannot open. Rename it.") from None
+            raise FileError("name_not_utf8") from None
         except openslide.OpenSlideUnsupportedFormatError:
-            raise InputError(
-                "is not a slide that OpenSlide reads, or is cut short. Copy it again with any files that belong to "
-                "it, or convert it to OME-TIFF."
-            ) from None
+            raise FileError("unknown_to_openslide") from None
         except openslide.OpenSlideError as error:
             _check_supported(error)
             raise damaged(error) from None
@@ -152,4 +148,4 @@ def _check_supported(error: openslide.OpenSlideError) -> None:
         raise unsupported_compression(compression[1] or compression[2]) from None
     # libjpeg calls the garbage in a corrupt tile an unsupported marker or process.
     if _UNSUPPORTED.search(str(error)) and not re.search("marker|JPEG process", str(error)):
-        raise InputError(f"is of a kind that OpenSlide does not read ({error}). {CONVERT}") from None
+        raise FileError("unsupported_by_openslide", detail=error) from None

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from sentinode.causes import Cause
 from sentinode.eval.slide_report import write_index, write_report
 from sentinode.quality.judging import Quality
 from sentinode.slides.results.stored import read_results
@@ -71,14 +72,14 @@ def test_in_a_browser_no_number_covers_another_and_print_keeps_the_legend(crowde
 
 
 def test_a_clear_slide_shows_its_best_spots_and_is_not_called_negative(tmp_path):
-    warning = "Read at 2 um per pixel. Try `spacing_um=`. See `slides.csv`: 3 mm2 was not scanned <left>."
-    slide = store_slide(tmp_path, "quiet", scores_with(0.2), warnings=(warning,))
+    caution = Cause.of("worded_earlier", text="3 mm² was not scanned <left>.", advice="Try `spacing_um=`.")
+    slide = store_slide(tmp_path, "quiet", scores_with(0.2), cautions=(caution,))
     write_report(slide)
     assert (slide.folder / "report.html").read_text().count("<section") == len(slide.spots) > 0
     for page in (slide.folder / "report.html", write_index(tmp_path)):
         text = text_of(page)
         assert "uncalibrated" in text
-        assert "Read at 2 µm per pixel. See slides.csv: 3 mm² was not scanned &lt;left&gt;." in text
+        assert "3 mm² was not scanned &lt;left&gt;." in text
         assert not re.search(r"negative|`|mm2|\b1 \w+s\b", text.replace("S1 ", ""), re.IGNORECASE)
 
 

@@ -21,7 +21,7 @@ from sentinode.formats.seen import SeenPatches
 from sentinode.progress import SILENT
 from sentinode.scores import probabilities
 from sentinode.serve import Predictor
-from sentinode.setting_names import as_flags
+from sentinode.settings import Setting
 from sentinode.train import distill
 from sentinode.train.hardware import Hardware
 from sentinode.train.teachers import mean_teacher, read_teachers
@@ -102,11 +102,12 @@ def test_tensorrt_plans_every_precision(imported, target, capfd):
     [{"mean": None, "std": None}, {"mean": 0, "std": 1 / 255}, {"mean": 0.5, "std": 0.5}, {"bgr": True}],
     ids=str,
 )
-def test_a_wrong_normalisation_is_refused_with_the_right_one(foreign, few, wrong, tmp_path):
+def test_a_wrong_normalisation_is_refused_with_the_right_one(foreign, few, wrong, tmp_path, monkeypatch):
+    monkeypatch.setattr(Setting, "spelled_as_flags", True)
     with pytest.raises(InputError, match="normalisation seems wrong") as refusal:
         import_model(foreign.path, few, tmp_path, classes=["normal", "cancer"], **RIGHT | wrong)
     right = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --classes normal,cancer."
-    assert right in as_flags(str(refusal.value))
+    assert right in str(refusal.value)
     assert not (tmp_path / "manifest.json").exists()
 
 

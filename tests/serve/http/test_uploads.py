@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sentinode import images
 from sentinode.images import PatchShape
 from sentinode.serve.http.middleware import error_reply
 from sentinode.serve.http.uploads import Upload, decode_uploads
@@ -51,11 +50,10 @@ def test_each_file_gets_its_own_score_or_its_own_reason(service, predictor, pixe
     assert alone["probability"] == pytest.approx(wanted.probability[1], abs=1e-5)
 
 
-def test_a_client_is_told_of_no_setting(monkeypatch):
-    monkeypatch.setattr(images, "SIZE_HINT", "Pass `spacing_um=`.")
+def test_a_client_is_told_of_no_setting():
     upload = Upload("small.png", saved(Image.new("RGB", (64, 64))))
     decode_uploads([upload], PatchShape(96, 96))
-    assert upload.refused == "is 64 x 64 px, not 96 x 96 px."
+    assert upload.refused.startswith("is 64 x 64 px, not 96 x 96 px.") and upload.refused.endswith("cut it to size.")
     assert error_reply(Rejected(400, "It is small. Pass `spacing_um=`.")).body == b'{"error":"It is small."}'
 
 

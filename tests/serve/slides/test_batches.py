@@ -290,7 +290,7 @@ def test_a_copy_that_paused_keeps_one_row(bundle, slides, out):
 def test_a_record_that_cannot_be_read_is_never_written_over(bundle, slides, tmp_path, out):
     scan_slides(bundle, slides[0], out, cases=table_of_cases(tmp_path, "a/node,P1,1"))
     record = out / "node/slide.json"
-    newer = record.read_text().replace('"format_version": 2', '"format_version": 99')
+    newer = record.read_text().replace('"format_version": 3', '"format_version": 99')
     record.write_text(newer)
     scan_slides(bundle, slides[1], out)
     assert record.read_text() == newer and stages(out) == {"P1": "pNX"}

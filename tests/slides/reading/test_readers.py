@@ -370,7 +370,7 @@ def test_a_dicom_level_may_be_spread_over_files_and_hold_several_focal_planes(tm
     second = dicom(tmp_path / "b", planes[4 * TILE :], ConcatenationFrameOffsetNumber=12, **shared)
     np.testing.assert_array_equal(read_all(second)[0], PIXELS)
     with Slide(first) as slide:
-        assert slide.dicom_files == (first, second) and "3 focal planes" in slide.warnings[0]
+        assert slide.dicom_files == (first, second) and "3 focal planes" in str(slide.warnings[0])
     second.unlink()
     assert min(hole.y for hole in read_all(first)[1]) == TILE
 
@@ -392,7 +392,7 @@ def test_a_given_spacing_fills_in_and_overrides_only_when_forced(tmp_path):
     with Slide(recorded, 0.25) as slide:
         assert (slide.spacing_um, slide.warnings) == ((0.5, 0.6), ())
     with Slide(recorded, 0.25, force_spacing=True) as slide:
-        assert slide.spacing_um == (0.25, 0.25) and "records 0.5 um" in slide.warnings[0]
+        assert slide.spacing_um == (0.25, 0.25) and "records 0.5 µm" in str(slide.warnings[0])
     for dots_per_inch in (72, 600):
         printed = tiff(tmp_path / "b.tif", resolution=(dots_per_inch,) * 2, resolutionunit="INCH")
         with pytest.raises(InputError, match=r"no scanner's.*`spacing_um=`"):

@@ -31,8 +31,8 @@ def test_they_open_whole_and_opening_changes_nothing(results):
     before = contents(results)
     slides = {slide.name: slide for slide in read_results(results)}
     for row in rows_of(results / "slides.csv"):
-        summary = slides[row["slide"]].result.summary.model_dump(include=set(row))
-        assert {name: "" if value is None else str(value) for name, value in summary.items()} == row
+        summary = slides[row["slide"]].result.summary.cells()
+        assert {name: "" if value is None else str(value) for name, value in summary.items()}.items() >= row.items()
     verdicts = {name: slide.result.summary.verdict for name, slide in slides.items()}
     assert verdicts == {"blank": "incomplete", "broken": "incomplete", "normal": "suspicious", "tumour": "lesion"}
     tumour = slides["tumour"]
