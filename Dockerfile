@@ -1,4 +1,4 @@
-# Targets: gpu (the default) and cpu. See docs/deployment.md.
+# Targets: gpu (the default) and cpu. See docs/hospital/setting-up.md.
 ARG BASE=debian:12.12-slim
 
 FROM ${BASE} AS python

@@ -1,5 +1,5 @@
 # The service:                            SENTINODE_TOKEN=... docker compose up cpu      (or gpu)
-# A scanner's inbox and the workstation:  SENTINODE_TOKEN=... docker compose up scan review      (docs/review.md)
+# A scanner's inbox and the workstation:  SENTINODE_TOKEN=... docker compose up scan review      (docs/hospital/setting-up.md)
 x-confined: &confined
   pull_policy: never
   init: true
@@ -18,7 +18,7 @@ x-token: &token
 
 x-service: &service
   environment: *token
-  # For other machines, set TLS up first (docs/deployment.md), then drop the address.
+  # For other machines, set TLS up first (docs/hospital/setting-up.md), then drop the address.
   ports: ["127.0.0.1:8000:8000"]
   volumes: ["cache:/cache"]
 
@@ -68,7 +68,7 @@ services:
     command: review /results
     user: ${SENTINODE_USER:-10001}
     environment: *token
-    # For other machines, set TLS up first (docs/deployment.md), then drop the address.
+    # For other machines, set TLS up first (docs/hospital/setting-up.md), then drop the address.
     ports: ["127.0.0.1:8001:8000"]
     volumes: [*inbox, *results]
     tmpfs: ["/cache:mode=1777"]

@@ -71,7 +71,7 @@ def median_ms(work: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    """Print the table of docs/quality.md, and what the check costs."""
+    """Print a row for each degradation, and what the check costs."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bundle")
     parser.add_argument("patches", type=Path, help="A folder of 96 px patches, in 0/ (normal) and 1/ (tumour).")

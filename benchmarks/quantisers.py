@@ -5,6 +5,7 @@ python benchmarks/quantisers.py BUNDLE DATA
 
 Each gets 128 calibration patches, and is compared with FP32 on 256 validation patches. NNCF has its mixed preset, its
 transformer mode for a ViT, and its overflow fix. Speeds are of one core, in OpenVINO.
+Sentinode has a quantiser of its own because NNCF 3.4 is about as fast here, and errs more.
 """
 
 import argparse

@@ -13,7 +13,7 @@ from tests.made import drawn, write_kaggle, write_medmnist, write_pcam
 from tests.made_slides import node, rectangle, write_asap, write_slide
 
 #: Later pages use what earlier ones made.
-FIRST_PAGES = ("README.md", "data.md", "training.md", "runtimes.md", "slides.md")
+FIRST_PAGES = ("README.md", "training.md", "setting-up.md")
 #: The last of an option's values counts.
 SCALED_DOWN = {
     "train": "--backbone student --epochs 1",
@@ -28,10 +28,50 @@ ONLY_PARSED = {"fetch", "--cluster", "--input-size", "serve", "--reviewed", "imp
 STOPPED_AT = {"--watch": "second: ", "review": "http://"}
 
 
+def pages(root, pattern="*.md"):
+    found = [*root.glob(pattern), *root.glob(f"docs/**/{pattern}")]
+    return sorted(found, key=lambda page: ((*FIRST_PAGES, page.name).index(page.name), page.name))
+
+
 def blocks(root, language, pattern="*.md"):
-    pages = [*root.glob(pattern), *root.glob(f"docs/{pattern}")]
-    pages.sort(key=lambda page: ((*FIRST_PAGES, page.name).index(page.name), page.name))
-    return [block for page in pages for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
+    text = "\n".join(page.read_text() for page in pages(root, pattern))
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def links(page):
+    """The file and the anchor of each link into the repository."""
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        path, _, anchor = target.partition("#")
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_every_link_and_anchor_resolves(pytestconfig):
+    for page in pages(pytestconfig.rootpath):
+        for path, anchor in links(page):
+            assert path.exists(), page
+            assert not anchor or anchor in anchors(path), page
+
+
+def test_the_readme_lists_every_page(pytestconfig):
+    root = pytestconfig.rootpath.resolve()
+    assert set(root.glob("docs/**/*.md")) <= {path for path, _ in links(root / "README.md")}
+
+
+def test_the_architecture_names_only_what_exists(pytestconfig):
+    root = pytestconfig.rootpath
+    paths = re.findall(r"`(\w+/[\w/.]+)`", (root / "docs/architecture.md").read_text())
+    assert paths
+    assert [path for path in paths if not (root / path).exists()] == []
 
 
 @pytest.fixture

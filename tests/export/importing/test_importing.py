@@ -251,7 +251,7 @@ def test_a_teacher_that_learned_all_the_data_still_gives_a_student_that_says_so(
 
 @pytest.mark.slow
 def test_the_documented_command_and_then_eval_slide_and_serve(foreign, folders, pytestconfig, tmp_path, monkeypatch):
-    page = (pytestconfig.rootpath / "docs/importing.md").read_text().replace("\\\n", "")
+    page = (pytestconfig.rootpath / "docs/researcher/importing.md").read_text().replace("\\\n", "")
     command = shlex.split(re.findall(r"^sentinode (import .*)", page, re.MULTILINE)[0])
     monkeypatch.chdir(tmp_path)
     shutil.copy(foreign.path, command[1])
