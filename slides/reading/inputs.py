@@ -23,7 +23,9 @@ from sentinode.slides.reading.readers import (
     is_tiff,
 )
 from sentinode.slides.reading.readers.dicom_series import (
+    Identifiers,
     SeriesInFolder,
+    identifiers_of,
     list_series,
     may_be_dicom,
     read_instance,
@@ -52,6 +54,11 @@ class FoundSlide:
     name: str
     #: Every file that makes up the slide, in a stable order.
     files: tuple[Path, ...]
+
+    @property
+    def identifiers(self) -> Identifiers:
+        """Whose slide its file says it is. The slide is not opened."""
+        return identifiers_of(self.path)
 
 
 def find_slides(

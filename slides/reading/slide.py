@@ -13,6 +13,7 @@ from sentinode.errors import UsageError
 from sentinode.formats.slide import MAX_SPACING_UM, MIN_SPACING_UM
 from sentinode.settings import Setting
 from sentinode.slides.reading.readers import HEAD_BYTES, check_supported, reader_for
+from sentinode.slides.reading.readers.dicom_series import identifiers_of
 from sentinode.slides.reading.readers.interface import Box, Pyramid, Spacing
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class Slide:
         self.warnings: tuple[Cause, ...] = pyramid.warnings + spacing_warnings
         #: The volume levels' files, finest first. Empty unless the slide is DICOM.
         self.dicom_files = pyramid.dicom_files
+        self.identifiers = identifiers_of(path)
         self._icc_profile = pyramid.icc_profile
 
     def __enter__(self) -> Self:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from sentinode.data.files import is_clutter
 from sentinode.slides.reading.readers import DICOM_SUFFIXES, HEAD_BYTES, PYRAMID_SUFFIXES, is_dicom
@@ -22,9 +23,18 @@ WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
 #: What pydicom raises for a header that is damaged. It parses a value only when that is asked for.
 BAD_HEADER = (ValueError, LookupError, TypeError, AttributeError, EOFError, RuntimeError, struct.error, zlib.error)
 _MATRIX_ROWS_TAG = 0x00480007
+_IDENTIFIERS = ("AccessionNumber", "ContainerIdentifier", "PatientID")
 # A folder's time of change is this coarse on some file systems.
 _SETTLED_NS = 2_000_000_000
 _MAX_REMEMBERED_FOLDERS = 64
+
+
+class Identifiers(NamedTuple):
+    """Whose slide a DICOM header says it is. Each is None where it is absent or empty."""
+
+    accession_number: str | None = None
+    container_id: str | None = None
+    patient_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,7 @@ class Instance:
     is_microscopy: bool
     #: The width of a level. It is 0 for a label or an overview.
     volume_width: int
+    identifiers: Identifiers
 
 
 class SeriesInFolder:
@@ -129,6 +140,12 @@ def read_instance(path: Path) -> Instance | None:
         return None
 
 
+def identifiers_of(path: Path) -> Identifiers:
+    """From the start of the file alone. Other formats than DICOM have none."""
+    instance = read_instance(path)
+    return instance.identifiers if instance else Identifiers()
+
+
 @lru_cache(maxsize=1 << 17)
 def _read_instance(path: Path, *_version: int) -> Instance | None:
     """`_version` only keys the cache."""
@@ -144,9 +161,10 @@ def _read_instance(path: Path, *_version: int) -> Instance | None:
             kind = header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID
             is_microscopy = kind == WHOLE_SLIDE_CLASS or header.get("Modality") in ("SM", "GM")
             if not is_microscopy:
-                return Instance("", False, 0)
+                return Instance("", False, 0, Identifiers())
             width = int(header.get("TotalPixelMatrixColumns") or 0) if is_volume(header.get("ImageType")) else 0
-            return Instance(str(header.SeriesInstanceUID), True, width)
+            identifiers = (str(header.get(name) or "").strip() or None for name in _IDENTIFIERS)
+            return Instance(str(header.SeriesInstanceUID), True, width, Identifiers(*identifiers))
         except (*BAD_HEADER, BytesLengthException, InvalidDicomError):
             return None
 

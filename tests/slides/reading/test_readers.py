@@ -375,6 +375,15 @@ def test_a_dicom_level_may_be_spread_over_files_and_hold_several_focal_planes(tm
     assert min(hole.y for hole in read_all(first)[1]) == TILE
 
 
+def test_a_dicom_slide_says_whose_it_is(tmp_path):
+    dicom(tmp_path / "a", AccessionNumber="0042", ContainerIdentifier="S27-1 A1", PatientID="")
+    tiff(tmp_path / "b.tif", **TILED)
+    in_dicom, in_tiff = find_slides(tmp_path)
+    assert in_tiff.identifiers == (None, None, None)
+    with Slide(in_dicom.path) as slide:
+        assert slide.identifiers == in_dicom.identifiers == ("0042", "S27-1 A1", None)
+
+
 def test_labels_are_never_levels(tmp_path):
     *levels, label = write_dicom(tmp_path, PIXELS, label=True)
     with Slide(label) as slide:
