@@ -32,9 +32,9 @@ from sentinode.review.sessions import start_session
 from sentinode.review.tiles import OpenSlides, jpeg
 from sentinode.review.worklist import select
 from sentinode.review.workstation import NotFoundError, Workstation
-from sentinode.serve.http.routes import offline_app
 from sentinode.slides.results.stored import StoredSlide
 from sentinode.web.access import HEALTH_PATHS, Access
+from sentinode.web.app import offline_app
 from sentinode.web.body import length_header
 from sentinode.web.limits import Rejected
 

@@ -8,8 +8,8 @@ from starlette.requests import HTTPConnection
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sentinode.serve.http.middleware import error_reply
 from sentinode.web.access import OPEN_PATHS, Access
+from sentinode.web.app import error_reply
 from sentinode.web.limits import Rejected
 
 SESSION_S = 12 * 3600

@@ -20,7 +20,9 @@ _STEERING = """
 import pathlib, time
 from sentinode.serve.runtimes.openvino import _Lane
 from sentinode.serve.http import limits
-vars(limits).update({limits!r})
+from sentinode.web import limits as web_limits
+for name, value in {limits!r}.items():
+    setattr(web_limits if hasattr(web_limits, name) else limits, name, value)
 folder, run = pathlib.Path({folder!r}), _Lane.run
 def steered(lane, count):
     while (folder / "hold").exists():

@@ -1,35 +1,16 @@
-"""What one request may ask, what all of them may hold together, and the answer to one that goes beyond."""
+"""How large and slow a request may be, what all may hold together, and the answer to one that goes beyond."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sentinode.errors import SentinodeError
-from sentinode.images import PatchShape
 
 MAX_BODY_BYTES = 64 << 20
-MAX_JSON_BYTES = 32 << 20
-MAX_JSON_DEPTH = 16
-# An empty array takes three bytes to send and sixty to hold.
-MAX_JSON_CONTAINERS = 3_000_000
 MAX_HEADER_BYTES = 64 << 10
-MAX_PATCHES = 1024
-#: The service holds this many of the largest requests at once.
-REQUESTS_HELD = 4
 MAX_SILENCE_S = 15.0
 MAX_REQUEST_S = 120.0
-#: A batch that takes longer has hung, unless the engine's check showed that the model is so slow.
-MAX_BATCH_S = 10.0
-#: An audit log that takes longer to take a line is blocked.
-MAX_AUDIT_WRITE_S = 3.0
-#: Lines that are kept for a blocked audit log. None of those beyond it is of a reply with scores.
-MAX_AUDIT_BACKLOG = 10_000
-
-# Once the server is stopping, stalls are given up sooner. Docker kills a container 10 s after its SIGTERM.
-#: What a client gets to finish its upload, or to take its reply.
+#: What a client gets to finish its upload or take its reply. Docker kills a container 10 s after its SIGTERM.
 MAX_CLIENT_AT_STOP_S = 5.0
-MAX_BUILD_AT_STOP_S = 5.0
-MAX_BATCH_AT_STOP_S = 3.0
-MAX_AUDIT_WRITE_AT_STOP_S = 1.0
 
 
 class Rejected(SentinodeError):
@@ -38,18 +19,6 @@ class Rejected(SentinodeError):
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
         self.status = status
-
-
-def max_patches(shape: PatchShape) -> int:
-    """The most patches in a request. Large ones are fewer, so that their pixels stay within a body's size."""
-    return min(MAX_PATCHES, MAX_BODY_BYTES // (shape.height * shape.width * 3))
-
-
-def check_count(count: int, shape: PatchShape) -> None:
-    """Raise if a request has too many patches."""
-    most = max_patches(shape)
-    if count > most:
-        raise Rejected(413, f"The request has over {most:,} patches, which is the limit. Send them in several.")
 
 
 class Capacity:

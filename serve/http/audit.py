@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sentinode.errors import SentinodeError
-from sentinode.web import limits
+from sentinode.serve.http import limits
 
 _STANDARD_OUTPUT = 1
 _REMOTE_FILE_SYSTEMS = ("nfs", "cifs", "smb", "fuse", "9p", "virtiofs", "ceph", "lustre", "gpfs", "beegfs", "afs")

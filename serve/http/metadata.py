@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION, Manifest
+from sentinode.serve.http import limits
 from sentinode.serve.http.monitoring import Metrics
 from sentinode.serve.http.protocol import DATATYPES, PROBABILITY
-from sentinode.web import limits
 
 _PLATFORM = "sentinode"
 

@@ -1,22 +1,16 @@
 """What every request passes through: the access check on its way in, the audit log on its way out."""
 
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sentinode.serve.http.audit import UnloggedError
 from sentinode.serve.http.monitoring import RequestLog
 from sentinode.serve.http.service import Service
 from sentinode.web.access import HEALTH_PATHS, OPEN_PATHS, Access
+from sentinode.web.app import error_reply
 from sentinode.web.limits import Rejected
 
-_ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
 _EVERY_REPLY = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff")]
-
-
-def error_reply(error: Rejected) -> JSONResponse:
-    """An error, as the Open Inference Protocol has it."""
-    return JSONResponse({"error": str(error)}, error.status, _ERROR_HEADERS.get(error.status))
 
 
 class AuditMiddleware:

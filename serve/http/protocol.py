@@ -17,9 +17,9 @@ from sentinode.errors import InputError
 from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION, Manifest
 from sentinode.formats.stored import explain
 from sentinode.images import PatchShape
+from sentinode.serve.http import limits
 from sentinode.serve.scores import reported_probability
-from sentinode.web import limits
-from sentinode.web.limits import Rejected
+from sentinode.web.limits import MAX_BODY_BYTES, Rejected
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 PROBABILITY = "probability"
@@ -141,7 +141,7 @@ def parse_request(text: bytes | bytearray, shape: PatchShape) -> InferenceReques
 def _check_shape(sent: tuple[int, ...], shape: PatchShape) -> None:
     limits.check_count(sent[0], shape)
     lacks_channels = len(sent) == 3 and not shape.grey
-    if lacks_channels or not 0 < math.prod(sent) <= limits.MAX_BODY_BYTES:
+    if lacks_channels or not 0 < math.prod(sent) <= MAX_BODY_BYTES:
         raise Rejected(400, f"{INPUT} must have the shape [N,{shape.height},{shape.width},3], with N from 1.")
     try:
         MemoryArray(np.broadcast_to(np.uint8(0), sent), INPUT).check(shape)

@@ -17,28 +17,13 @@ from sentinode import NOTICE, __version__
 from sentinode.formats.bundle import MODEL, VERSION
 from sentinode.serve.http import metadata, openapi
 from sentinode.serve.http.answers import answer_files, answer_tensor
-from sentinode.serve.http.middleware import error_reply
 from sentinode.serve.http.monitoring import is_for_scores
 from sentinode.serve.http.service import Service
+from sentinode.web.app import error_reply, offline_app
 from sentinode.web.limits import Rejected
 
 _MODEL_PATHS = (f"/v2/models/{MODEL}", f"/v2/models/{MODEL}/versions/{VERSION}")
 _EXTENSIONS = ("binary_tensor_data", "model_configuration", "statistics")
-
-
-def offline_app(**settings: Any) -> FastAPI:
-    """An app with no routes yet, which calls no other host. `settings` are FastAPI's."""
-    return FastAPI(
-        title="Sentinode",
-        version=__version__,
-        description=NOTICE,
-        # FastAPI's own pages load scripts from elsewhere, and its telemetry can be switched on from outside.
-        docs_url=None,
-        redoc_url=None,
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
-        redirect_slashes=False,
-        **settings,
-    )
 
 
 def make_app(service: Service) -> ASGIApp:

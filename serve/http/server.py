@@ -12,11 +12,11 @@ from sentinode.errors import UsageError
 from sentinode.formats.bundle import Bundle
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.choice import find_bundle
+from sentinode.serve.http import limits
 from sentinode.serve.http.audit import Audit
 from sentinode.serve.http.middleware import AuditMiddleware
 from sentinode.serve.http.routes import make_app
 from sentinode.serve.http.service import Service, StuckError
-from sentinode.web import limits
 from sentinode.web.access import Access, is_loopback
 from sentinode.web.listener import Listener
 

@@ -17,12 +17,12 @@ from sentinode.progress import Progress
 from sentinode.quality.judging import PATCHES_AT_ONCE, describe
 from sentinode.serve.check import check_engine
 from sentinode.serve.engine import Engine
+from sentinode.serve.http import limits
 from sentinode.serve.http.audit import Audit, AuditLog
 from sentinode.serve.http.batching import Batcher
 from sentinode.serve.http.monitoring import Metrics
 from sentinode.serve.predictor import Predictor
-from sentinode.web import limits
-from sentinode.web.limits import Capacity, Rejected
+from sentinode.web.limits import MAX_BODY_BYTES, Capacity, Rejected
 
 _ENGINE_FACTS = ("runtime", "device", "precision", "engine")
 # The check runs several whole batches, so this leaves a slow model room on a busy machine.
@@ -52,7 +52,7 @@ class Service:
         #: Patches that were accepted and have no score yet.
         self.queue = Capacity(limits.REQUESTS_HELD * limits.max_patches(self.manifest.data.shape))
         #: The bytes of the requests in hand.
-        self.bodies = Capacity(limits.REQUESTS_HELD * limits.MAX_BODY_BYTES)
+        self.bodies = Capacity(limits.REQUESTS_HELD * MAX_BODY_BYTES)
         #: Where and how the model runs, once it does.
         self.engine_facts: dict[str, str] = {}
         self.metrics = Metrics(self.manifest.sha256, lambda: not self.why_unready(), lambda: self.queue.used)

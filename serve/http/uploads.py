@@ -18,9 +18,10 @@ from sentinode.data.files import without_suffix
 from sentinode.data.sources import check_patch_file
 from sentinode.errors import InputError
 from sentinode.images import PatchShape, decode_patch
+from sentinode.serve.http.limits import check_count
 from sentinode.serve.scores import Scores, score_columns
 from sentinode.web.body import Body
-from sentinode.web.limits import Rejected, check_count
+from sentinode.web.limits import Rejected
 
 # It would log the bytes at which a form goes wrong.
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL)

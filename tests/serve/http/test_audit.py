@@ -5,8 +5,8 @@ import weakref
 import numpy as np
 import pytest
 
+from sentinode.serve.http import limits
 from sentinode.serve.http.audit import AuditLog, UnloggedError
-from sentinode.web import limits
 from tests.made_service import wait_until
 
 

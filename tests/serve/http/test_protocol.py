@@ -15,8 +15,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.grpc import model_config_pb2, service_pb2
 
 from sentinode.images import PatchShape
-from sentinode.serve.http import protocol
-from sentinode.web import limits
+from sentinode.serve.http import limits, protocol
+from sentinode.web.limits import MAX_BODY_BYTES, MAX_HEADER_BYTES, Rejected
 from tests.made_service import INFER, on_the_wire, probabilities_in, tensor_request
 
 
@@ -133,10 +133,10 @@ def test_a_wrong_request_is_told_the_cause(service, request_, status, cause):
 
 
 def test_limits_hold_before_the_body_has_ended(service):
-    bomb = zlib.compress(bytes(limits.MAX_BODY_BYTES + 1), 1)
+    bomb = zlib.compress(bytes(MAX_BODY_BYTES + 1), 1)
     too_many = tensor_request(ONE, shape=[2000, 96, 96, 3])
     for sent in (
-        on_the_wire(b"", {"Content-Length": limits.MAX_BODY_BYTES + 1}),
+        on_the_wire(b"", {"Content-Length": MAX_BODY_BYTES + 1}),
         on_the_wire(bomb, {"Content-Length": 2 * len(bomb), "Content-Encoding": "deflate"}, "/predict"),
         on_the_wire(too_many["content"], too_many["headers"] | {"Content-Length": 60 << 20}),
     ):
@@ -145,7 +145,7 @@ def test_limits_hold_before_the_body_has_ended(service):
             assert connection.recv(12) == b"HTTP/1.1 413"
     for ending in (b"", b"\r\n\r\n"):
         with service.connect() as connection:
-            connection.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\nX: " + b"x" * limits.MAX_HEADER_BYTES + ending)
+            connection.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\nX: " + b"x" * MAX_HEADER_BYTES + ending)
             assert connection.recv(12) == b"HTTP/1.1 400"
 
 
@@ -164,7 +164,7 @@ def test_trailers_count_as_headers(service):
         connection.sendall(f"POST {INFER} HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n".encode())
         connection.sendall(b"Expect: 100-continue\r\n\r\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 100")
-        connection.sendall(b"0\r\nX: " + b"x" * limits.MAX_HEADER_BYTES)
+        connection.sendall(b"0\r\nX: " + b"x" * MAX_HEADER_BYTES)
         assert connection.recv(12) == b"HTTP/1.1 400"
 
 
@@ -223,7 +223,7 @@ def test_nesting_is_measured_however_the_json_is_cut(value, beyond, step):
     try:
         for start in range(0, len(text), step):
             gauge.feed(text[start : start + step])
-    except limits.Rejected:
+    except Rejected:
         refused = True
     assert refused == bool(beyond)
 
@@ -239,7 +239,7 @@ def test_tritonclients_tensors_are_read_back_whole_or_refused(count, height, wid
     if changed == after:
         np.testing.assert_array_equal(protocol.pixels_of(request, changed), pixels)
     else:
-        with pytest.raises(limits.Rejected):
+        with pytest.raises(Rejected):
             protocol.pixels_of(request, changed)
 
 

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from sentinode.images import PatchShape
-from sentinode.serve.http.middleware import error_reply
 from sentinode.serve.http.uploads import Upload, decode_uploads
+from sentinode.web.app import error_reply
 from sentinode.web.limits import Rejected
 
 
