@@ -1,7 +1,5 @@
 """The `sentinode` program: its commands, and how errors become exit codes."""
 
-import atexit
-import gc
 import os
 import sys
 from typing import Annotated
@@ -59,11 +57,6 @@ def main() -> None:
     """Run a command. A user's mistake ends in one message, with no traceback."""
     # NumPy only does small sums here, and starting a BLAS thread for each core slows every command.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Searching the libraries' objects for garbage, as they load and again at exit, costs a tenth of a second.
-    gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
-    # OpenVINO does without its model converter, which no command uses and which is half of its import time.
-    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
     Setting.spelled_as_flags = True
     try:
         app()

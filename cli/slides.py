@@ -1,6 +1,5 @@
 """`sentinode slide`."""
 
-import gc
 import signal
 import sys
 from pathlib import Path
@@ -51,13 +50,9 @@ def slide(
 ) -> None:
     """Scan whole slides for lesions. Run again, it continues."""
     require("slide", "openslide", "scipy", "shapely")
-    # The libraries make no garbage as they load, and searching them for it takes 40 ms.
-    gc.disable()
     from sentinode.eval.slide_report import write_index, write_report
     from sentinode.serve.slides import Watch, scan_slides
 
-    gc.freeze()
-    gc.enable()
     if watch:
         # A container is stopped as Ctrl-C stops it: the work so far is saved, and the tables are rebuilt.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
