@@ -12,7 +12,7 @@ from PIL import Image
 
 from sentinode.cli.terminal import TERMINAL
 from sentinode.data.layouts import SYNTHETIC_MARKER
-from sentinode.data.splits import split_data
+from sentinode.data.splitting.splits import split_data
 from sentinode.data.synthetic import draw_data_set
 from sentinode.export import export
 from sentinode.train import train

@@ -14,7 +14,7 @@ from pathlib import Path
 import h5py
 
 from sentinode.data import PatchSet
-from sentinode.data.files import find_images
+from sentinode.data.layouts.files import find_images
 from sentinode.data.sources import ImageFiles
 
 # The program beside this interpreter or, where Sentinode is not installed, the one on the path.

@@ -31,7 +31,7 @@ from environments import ROOT
 from processes import free_port
 
 from sentinode.data import PatchSet
-from sentinode.data.files import find_images
+from sentinode.data.layouts.files import find_images
 from sentinode.data.sources import ImageFiles
 from sentinode.serve import Predictor
 from sentinode.system.ordered import in_order

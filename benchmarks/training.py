@@ -16,15 +16,15 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from sentinode.data.splits import split_data
+from sentinode.data.splitting.splits import split_data
 from sentinode.progress import Progress
 from sentinode.train.augmenting.augment import AUGMENTATIONS
-from sentinode.train.hardware import Hardware
-from sentinode.train.learner import Learner
-from sentinode.train.loop import fit, one_hot
+from sentinode.train.loop.epochs import fit, one_hot
+from sentinode.train.loop.hardware import Hardware
+from sentinode.train.loop.learner import Learner
 from sentinode.train.networks.network import Network
-from sentinode.train.recipes import RECIPES, resolve
-from sentinode.train.runs import new_run
+from sentinode.train.runs.recipes import RECIPES, resolve
+from sentinode.train.runs.single import new_run
 
 BACKBONES = ("vgg16", "inception_v3", "resnet50", "densenet121")
 OPTIMIZERS = ("adam", "nag", "adagrad", "rmsprop", "adamax", "nadam")

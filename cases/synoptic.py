@@ -6,9 +6,8 @@ from pydantic import Field, StringConstraints
 
 from sentinode.cases.stages import NOT_ASSESSED, stage_of, worst_class
 from sentinode.errors import UsageError
-from sentinode.formats.slide import category_of
+from sentinode.formats.slide import category_of, size_text
 from sentinode.formats.stored import Frozen
-from sentinode.page_content import size_text
 
 MAX_NODES = 200
 MAX_DIAMETER_MM = 100

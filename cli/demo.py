@@ -83,8 +83,8 @@ def demo(
 
 def _draw_patches(folder: Path, kaggle: Path) -> None:
     """Class folders, and their test patches again in Kaggle's layout."""
-    from sentinode.data.kaggle import SUBMISSION_COLUMNS
     from sentinode.data.layouts import SAMPLE_SUBMISSION
+    from sentinode.data.layouts.kaggle import SUBMISSION_COLUMNS
     from sentinode.data.synthetic import draw_data_set
     from sentinode.system.atomic import write_file
     from sentinode.tables import write_table

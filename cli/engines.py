@@ -175,7 +175,7 @@ def doctor() -> None:
     from sentinode.serve.doctor import diagnose
 
     def why_no_gpu_training() -> str | None:
-        from sentinode.train.hardware import why_gpu_unusable
+        from sentinode.train.loop.hardware import why_gpu_unusable
 
         return why_gpu_unusable(0)
 

@@ -12,8 +12,8 @@ from sentinode.errors import Refusal, SentinodeError, UsageError
 from sentinode.wording import count, figure
 
 if TYPE_CHECKING:
-    from sentinode.train.folds import CrossValidated
-    from sentinode.train.runs import Trained
+    from sentinode.train.runs.folds import CrossValidated
+    from sentinode.train.runs.single import Trained
     from sentinode.train.sweeps.running import Swept
 
 BackboneArguments = Annotated[

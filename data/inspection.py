@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from sentinode.data.layouts import open_data
-from sentinode.data.splits import find_leaks, only_one_class, survey_splits
+from sentinode.data.splitting.splits import find_leaks, only_one_class, survey_splits
 from sentinode.errors import Refusal
 from sentinode.images import PatchShape
 from sentinode.progress import SILENT, Progress

@@ -25,11 +25,11 @@ from sentinode.settings import Setting
 from sentinode.system.atomic import real_path, sole_writer
 from sentinode.system.machine import usable_cores
 from sentinode.system.outputs import remedy
-from sentinode.train.checkpoints import Checkpoint, Models, read_checkpoints
-from sentinode.train.hardware import Hardware
-from sentinode.train.members import check_together, leak_warning, leaked_validation, shared_split
+from sentinode.train.loop.hardware import Hardware
 from sentinode.train.networks.backbones import backbone_of
+from sentinode.train.networks.checkpoints import Checkpoint, Models, read_checkpoints
 from sentinode.train.networks.network import Ensemble, scoring_network
+from sentinode.train.runs.members import check_together, leak_warning, leaked_validation, shared_split
 
 
 def export(

@@ -21,7 +21,7 @@ from sentinode.errors import SentinodeError
 from sentinode.export import export
 from sentinode.formats.data import DataOptions
 from sentinode.train import distill, train
-from sentinode.train.recipes import GEOMETRY, SCANNERS
+from sentinode.train.runs.recipes import GEOMETRY, SCANNERS
 
 #: Heavy pasting teaches the student early where the centre is.
 FIRST_STUDENT = {"backbone": "student", "epochs": 16, "augmentations": (*GEOMETRY, "paste", "artefacts", *SCANNERS)}

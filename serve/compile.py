@@ -9,7 +9,7 @@ import numpy as np
 from sentinode import gate
 from sentinode.arrays import Floats
 from sentinode.data import PatchSet, open_data
-from sentinode.data.matching import with_model_classes
+from sentinode.data.splitting.matching import with_model_classes
 from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import InputError, UnavailableError
 from sentinode.formats.bundle import Bundle, GateFigures

@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 
 from sentinode.data import PatchSet
-from sentinode.data.files import find_images, ids_of
-from sentinode.data.hdf5 import HDF5_SUFFIXES, Hdf5File
-from sentinode.data.pictures import Picture, Pictures, is_one_patch
-from sentinode.data.rescaling import Rescaling
+from sentinode.data.layouts.files import find_images, ids_of
 from sentinode.data.sources import ImageFiles
+from sentinode.data.sources.hdf5 import HDF5_SUFFIXES, Hdf5File
+from sentinode.data.sources.pictures import Picture, Pictures, is_one_patch
+from sentinode.data.sources.rescaling import Rescaling
 from sentinode.errors import InputError, Refusal, UsageError, some
 from sentinode.images import PatchShape
 

@@ -13,7 +13,7 @@ import numpy as np
 from sentinode import __version__
 from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
-from sentinode.data.rescaling import Rescaling
+from sentinode.data.sources.rescaling import Rescaling
 from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import Refusal, UsageError
 from sentinode.formats.bundle import Bundle

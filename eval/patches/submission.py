@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sentinode.data.kaggle import SUBMISSION_COLUMNS, submission_patches
+from sentinode.data.layouts.kaggle import SUBMISSION_COLUMNS, submission_patches
 from sentinode.errors import InputError, some
 from sentinode.serve import Predictor
 from sentinode.system.outputs import recorded

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from sentinode.cases.lookup import comparable
 from sentinode.cases.stages import STAGE_ORDER
-from sentinode.data.classes import class_sign
-from sentinode.data.labels import class_number
+from sentinode.data.layouts.classes import class_sign
+from sentinode.data.layouts.labels import class_number
 from sentinode.errors import InputError, some
 from sentinode.tables import has_columns, read_headerless_table, read_table
 

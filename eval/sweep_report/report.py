@@ -8,7 +8,7 @@ from statistics import fmean
 from scipy.stats import rankdata
 
 from sentinode.eval.pages import render
-from sentinode.eval.sweep_report.findings import check_findings
+from sentinode.eval.sweep_report.claims import check_findings
 from sentinode.eval.sweep_report.panels import panels
 from sentinode.eval.sweep_report.results import SweepResults, grouped, means
 from sentinode.formats.sweep import REPORT, Cell

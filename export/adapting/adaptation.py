@@ -12,7 +12,7 @@ import numpy as np
 
 from sentinode import NOTICE, __version__
 from sentinode.arrays import Floats
-from sentinode.data.site import Site, open_site
+from sentinode.data.splitting.site import Site, open_site
 from sentinode.errors import InputError, Refusal, UsageError
 from sentinode.export import fitting
 from sentinode.export.adapting import candidates
@@ -40,9 +40,9 @@ from sentinode.settings import Setting
 from sentinode.system.atomic import real_path, sole_writer, write_file
 from sentinode.system.machine import usable_cores
 from sentinode.system.outputs import Claim, Output, write_json
-from sentinode.train.checkpoints import Checkpoint, bundle_checkpoints, why_not_trainable
-from sentinode.train.hardware import Hardware
-from sentinode.train.tuning import fine_tune
+from sentinode.train.loop.hardware import Hardware
+from sentinode.train.networks.checkpoints import Checkpoint, bundle_checkpoints, why_not_trainable
+from sentinode.train.runs.tuning import fine_tune
 
 _QUALITY_PATCHES = 1024
 # Where a model calls this share of the normal patches tumour, they are taken to have been picked by its scores.

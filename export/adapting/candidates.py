@@ -14,10 +14,10 @@ from sentinode.export.fitting import Calibration, fit_calibration
 from sentinode.export.graph import to_onnx
 from sentinode.formats.bundle import OUTPUT, Manifest
 from sentinode.progress import Progress
-from sentinode.train.checkpoints import Checkpoint
-from sentinode.train.hardware import Hardware
+from sentinode.train.loop.hardware import Hardware
+from sentinode.train.networks.checkpoints import Checkpoint
 from sentinode.train.networks.network import Ensemble, scoring_network
-from sentinode.train.tuning import fine_tune, with_offsets
+from sentinode.train.runs.tuning import fine_tune, with_offsets
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from sentinode.data.site import Site
+from sentinode.data.splitting.site import Site
 from sentinode.export.adapting.comparison import Choice, Comparison, Estimate, Measure
 from sentinode.export.card import markdown
 from sentinode.formats.bundle import Manifest

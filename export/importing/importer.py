@@ -13,7 +13,7 @@ from torch import nn
 from sentinode import gate
 from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet, open_data
-from sentinode.data.splits import Split, split_data
+from sentinode.data.splitting.splits import Split, split_data
 from sentinode.errors import InputError, UsageError, some
 from sentinode.export import fitting
 from sentinode.export.assembly import SourceModel, assemble

@@ -14,7 +14,7 @@ from python_multipart.multipart import parse_options_header
 
 from sentinode.arrays import Pixels
 from sentinode.causes import cause_of
-from sentinode.data.files import without_suffix
+from sentinode.data.layouts.files import without_suffix
 from sentinode.data.sources import check_patch_file
 from sentinode.errors import InputError
 from sentinode.images import PatchShape, decode_patch

@@ -17,7 +17,7 @@ from shapely.affinity import translate
 from shapely.errors import ShapelyError
 from shapely.geometry import shape
 
-from sentinode.data.files import is_clutter
+from sentinode.data.layouts.files import is_clutter
 from sentinode.errors import InputError
 
 MAX_ANNOTATION_BYTES = 128 << 20

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import shapely
 
-from sentinode.data.files import walk
+from sentinode.data.layouts.files import walk
 from sentinode.errors import InputError, some
 from sentinode.progress import Progress
 from sentinode.settings import Setting

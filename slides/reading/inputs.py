@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sentinode.data.files import walk
+from sentinode.data.layouts.files import walk
 from sentinode.errors import InputError, some
 from sentinode.formats.slide import HEAT_MAP, OVERVIEW, SlideResult
 from sentinode.progress import SILENT, Progress

@@ -17,7 +17,7 @@ from shapely.geometry import shape
 
 from sentinode.arrays import Floats
 from sentinode.causes import Cause, FileError
-from sentinode.data.files import is_clutter
+from sentinode.data.layouts.files import is_clutter
 from sentinode.errors import InputError
 from sentinode.formats.slide import (
     OUTLINES,

@@ -1,6 +1,6 @@
 import pytest
 
-from sentinode.data.labels import read_labels
+from sentinode.data.layouts.labels import read_labels
 from sentinode.errors import InputError
 from sentinode.tables import read_table, write_table
 from tests.made import rows_of

@@ -21,7 +21,7 @@ from sentinode.serve.cache import dense_shape, open_engine
 from sentinode.serve.choice import usable_runtimes
 from sentinode.serve.runtimes.openvino import cpu_config, shared_core
 from sentinode.train.networks.network import Ensemble, Network
-from sentinode.train.recipes import resolve
+from sentinode.train.runs.recipes import resolve
 from tests.made import drawn
 
 

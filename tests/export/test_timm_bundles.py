@@ -12,9 +12,9 @@ from sentinode.export import export
 from sentinode.export.half import to_half
 from sentinode.serve import Predictor
 from sentinode.train import train
-from sentinode.train.checkpoints import bundle_checkpoints
-from sentinode.train.hardware import Hardware
-from sentinode.train.tuning import fine_tune
+from sentinode.train.loop.hardware import Hardware
+from sentinode.train.networks.checkpoints import bundle_checkpoints
+from sentinode.train.runs.tuning import fine_tune
 from tests.export.test_export import checkpoint_logits
 from tests.made import drawn, write_pcam
 from tests.tensorrt_plans import convolution_types

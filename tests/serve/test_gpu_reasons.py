@@ -12,8 +12,8 @@ from sentinode.serve.http.service import Service
 from sentinode.serve.runtimes import onnxruntime, tensorrt
 from sentinode.system import nvidia
 from sentinode.system.nvidia import Card
-from sentinode.train import hardware
-from sentinode.train.hardware import Hardware, has_kernels_for, why_gpu_unusable
+from sentinode.train.loop import hardware
+from sentinode.train.loop.hardware import Hardware, has_kernels_for, why_gpu_unusable
 from tests.made import Notes
 
 pytestmark = pytest.mark.skipif(nvidia.gpu_is_present(), reason="a real GPU would be used")

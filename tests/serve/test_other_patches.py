@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sentinode.data.rescaling import Rescaling
+from sentinode.data.sources.rescaling import Rescaling
 from sentinode.errors import InputError, UsageError
 from sentinode.eval import evaluate
 from sentinode.images import PatchShape

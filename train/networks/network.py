@@ -15,8 +15,8 @@ from sentinode.errors import InputError, UsageError
 from sentinode.formats.data import DataFacts
 from sentinode.formats.run import PUBLISHED_WEIGHTS, Run, TrainSettings
 from sentinode.settings import Setting
-from sentinode.train.checkpoints import Checkpoint, run_checkpoint, start_checkpoints
 from sentinode.train.networks.backbones import BACKBONES, backbone_of
+from sentinode.train.networks.checkpoints import Checkpoint, run_checkpoint, start_checkpoints
 from sentinode.train.networks.hub import hub_file
 from sentinode.train.networks.weight_files import load_torchvision_weights
 

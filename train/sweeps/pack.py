@@ -8,9 +8,9 @@ import numpy as np
 
 from sentinode.arrays import Floats
 from sentinode.data import PatchSet
-from sentinode.data.kaggle import SUBMISSION_COLUMNS, official_test_patches, submission_patches
 from sentinode.data.layouts import SAMPLE_SUBMISSION
-from sentinode.data.splits import Split, split_again
+from sentinode.data.layouts.kaggle import SUBMISSION_COLUMNS, official_test_patches, submission_patches
+from sentinode.data.splitting.splits import Split, split_again
 from sentinode.formats.data import DataRecord
 from sentinode.formats.run import Run
 from sentinode.formats.sweep import LOGITS, SUBMISSION, Cell, HeldOut, Outcome
@@ -18,14 +18,14 @@ from sentinode.progress import SILENT, Progress
 from sentinode.scores import decisions, probabilities
 from sentinode.system.atomic import sole_writer, write_arrays
 from sentinode.tables import write_table
-from sentinode.train.checkpoints import run_checkpoint, start_checkpoints
-from sentinode.train.frozen import shared_logits
-from sentinode.train.hardware import Hardware
-from sentinode.train.inheritance import record_seen_patches
-from sentinode.train.learner import Learner
-from sentinode.train.loop import fit, one_hot
+from sentinode.train.loop.epochs import fit, one_hot
+from sentinode.train.loop.frozen import shared_logits
+from sentinode.train.loop.hardware import Hardware
+from sentinode.train.loop.learner import Learner
+from sentinode.train.networks.checkpoints import run_checkpoint, start_checkpoints
 from sentinode.train.networks.network import scoring_network, starting_weights
-from sentinode.train.runs import existing_run, new_run
+from sentinode.train.runs.inheritance import record_seen_patches
+from sentinode.train.runs.single import existing_run, new_run
 
 # A worker that has just lost its parent or its cluster takes a moment to let go of its runs.
 _LOCK_WAIT_S = 30

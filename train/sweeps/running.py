@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from sentinode.data import PatchSet
-from sentinode.data.splits import Split, split_data
+from sentinode.data.splitting.splits import Split, split_data
 from sentinode.data.survey import survey
 from sentinode.errors import InputError, Refusal, UsageError
 from sentinode.formats.data import DataOptions
@@ -19,12 +19,12 @@ from sentinode.settings import Setting
 from sentinode.system.atomic import real_path, sole_writer, write_arrays
 from sentinode.system.cluster import Cluster
 from sentinode.system.isolation import JobFailed, call_isolated
-from sentinode.train.checkpoints import start_checkpoints
-from sentinode.train.hardware import Hardware
-from sentinode.train.inheritance import check_not_trained_on
+from sentinode.train.loop.hardware import Hardware
+from sentinode.train.loop.stream import stream_key
+from sentinode.train.networks.checkpoints import start_checkpoints
 from sentinode.train.networks.network import starting_network, starting_weights
-from sentinode.train.runs import check_suits_data
-from sentinode.train.stream import stream_key
+from sentinode.train.runs.inheritance import check_not_trained_on
+from sentinode.train.runs.single import check_suits_data
 from sentinode.train.sweeps.ending import end_sweep
 from sentinode.train.sweeps.folder import cells_to_run, continued, earlier_test_data
 from sentinode.train.sweeps.pack import Pack, held_out_patches, patches_to_submit, run_pack

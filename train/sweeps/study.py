@@ -18,7 +18,7 @@ from sentinode.formats.run import PUBLISHED_WEIGHTS, TrainSettings
 from sentinode.formats.stored import Frozen, explain
 from sentinode.formats.sweep import Cell, Finding, Published, Sweep, folder_name
 from sentinode.tables import read_table, read_text
-from sentinode.train.recipes import resolve, weights_path
+from sentinode.train.runs.recipes import resolve, weights_path
 from sentinode.wording import count
 
 MAX_CELLS = 10_000

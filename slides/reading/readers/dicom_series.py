@@ -13,7 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from sentinode.data.files import is_clutter
+from sentinode.data.layouts.files import is_clutter
 from sentinode.slides.reading.readers import DICOM_SUFFIXES, HEAD_BYTES, PYRAMID_SUFFIXES, is_dicom
 
 # pydicom warns of each value that bends the standard, and would print patients' details as it does.

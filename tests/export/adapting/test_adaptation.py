@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from sentinode.data.site import open_site
+from sentinode.data.splitting.site import open_site
 from sentinode.errors import InputError, UsageError
 from sentinode.eval import evaluate
 from sentinode.export import adapt

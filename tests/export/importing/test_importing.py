@@ -23,8 +23,8 @@ from sentinode.scores import probabilities
 from sentinode.serve import Predictor
 from sentinode.settings import Setting
 from sentinode.train import distill
-from sentinode.train.hardware import Hardware
-from sentinode.train.teachers import mean_teacher, read_teachers
+from sentinode.train.loop.hardware import Hardware
+from sentinode.train.runs.teachers import mean_teacher, read_teachers
 from tests import made_service
 from tests.foreign_models import MEAN, STD, Around, normalised, small_resnet, trained, write_onnx
 from tests.forked import Forked

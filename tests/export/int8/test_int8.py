@@ -19,7 +19,7 @@ from sentinode.images import PatchShape
 from sentinode.progress import SILENT
 from sentinode.serve.runtimes.openvino import cpu_config, shared_core
 from sentinode.train.networks.network import Ensemble, Network
-from sentinode.train.recipes import resolve
+from sentinode.train.runs.recipes import resolve
 from tests.made import drawn
 
 pytestmark = pytest.mark.slow

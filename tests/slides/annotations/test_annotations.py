@@ -10,7 +10,7 @@ import pytest
 import shapely
 from PIL import Image
 
-from sentinode.data.splits import split_data
+from sentinode.data.splitting.splits import split_data
 from sentinode.errors import InputError
 from sentinode.serve.slides import extract_patches
 from sentinode.slides.annotations.pairing import Annotations

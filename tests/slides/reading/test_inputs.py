@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from sentinode.data.files import find_images
+from sentinode.data.layouts.files import find_images
 from sentinode.errors import InputError
 from sentinode.slides.reading.inputs import find_slides
 from sentinode.slides.reading.slide import Slide

@@ -5,9 +5,9 @@ import torch
 from sentinode.data import PatchSet
 from sentinode.train.augmenting.augment import AUGMENTATIONS, COMPOSITES, Augmenter
 from sentinode.train.augmenting.scanner_effects import StainJitter, blur_kernel
-from sentinode.train.hardware import Hardware
-from sentinode.train.recipes import RECIPES, resolve
-from sentinode.train.stream import Stream
+from sentinode.train.loop.hardware import Hardware
+from sentinode.train.loop.stream import Stream
+from sentinode.train.runs.recipes import RECIPES, resolve
 from tests.made import drawn
 
 

@@ -10,11 +10,11 @@ from torch.nn import functional
 from sentinode.errors import InputError, UnavailableError, UsageError
 from sentinode.formats.run import Run
 from sentinode.train import distill, train
-from sentinode.train.hardware import Hardware
+from sentinode.train.loop.hardware import Hardware
+from sentinode.train.loop.step import Step
 from sentinode.train.networks import timm_names
 from sentinode.train.networks.network import Network, load_run
-from sentinode.train.recipes import resolve
-from sentinode.train.step import Step
+from sentinode.train.runs.recipes import resolve
 from tests.forked import Forked
 from tests.made import drawn, write_pcam
 

@@ -60,7 +60,7 @@ def root(tmp_path_factory):
 def _in_process(monkeypatch):
     """Spares a start of PyTorch for each pack, and makes chunks that batches must straddle."""
     monkeypatch.setattr(sweeps, "call_isolated", lambda work, job, progress: work(job, progress))
-    monkeypatch.setattr("sentinode.train.stream.CHUNK", 16)
+    monkeypatch.setattr("sentinode.train.loop.stream.CHUNK", 16)
 
 
 def sweep(root, out, only=(), study="study.toml", epochs=None, **options):

@@ -1,0 +1,1 @@
+"""Which patches train, validate and test: splits and folds with no leaks."""
