@@ -1,1 +1,1 @@
-"""Studies, and running their cells as a sweep."""
+"""Studies and their sweeps. A sweep trains, exports and reports, so it stands above all three."""

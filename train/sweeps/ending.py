@@ -1,8 +1,4 @@
-"""A sweep's last steps: test its winners as engines, and write the report.
-
-Both belong to the stages above training. So that `run_sweep` does all that its command does, this one module imports
-from those stages, and only when it is called.
-"""
+"""A sweep's last steps: test its winners as engines, and write the report. Their libraries load only when needed."""
 
 from pathlib import Path
 
@@ -21,7 +17,7 @@ def end_sweep(
     report = write_sweep_report(folder)
     if test is None or not sweep.ranked():
         return sweep, report
-    from sentinode.export.winners import engine_figures
+    from sentinode.train.sweeps.winners import engine_figures
 
     winners = sweep.so_far().winners("backbone").values()
     untested = [cell for cell in winners if cell.outcome.test and cell.outcome.test.source == "checkpoint"]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sentinode.data import PatchSet
-from sentinode.export.bundling import export
+from sentinode.export import export
 from sentinode.formats.sweep import Cell, HeldOut, Sweep, folder_name
 from sentinode.progress import Progress
 from sentinode.serve import Predictor
