@@ -1,7 +1,7 @@
 // Which page is shown: `#case=NAME`, `#slide=NAME`, or else the worklist.
 
-import { CasePage } from "./case.js";
-import { WorklistPage } from "./worklist.js";
+import { CasePage } from "./case/case.js";
+import { WorklistPage } from "./worklist/worklist.js";
 
 let page = null;
 

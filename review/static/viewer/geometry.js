@@ -1,6 +1,6 @@
 // Where things lie on a slide. Points are level-0 pixels. At zoom 0 a screen pixel is the scanner's finest.
 
-import { address, requestJson } from "./api.js";
+import { address, requestJson } from "../server/api.js";
 
 /** A finding is first shown at no more than 20x, so that its surroundings show too. */
 const FRAMING_UM = 0.45;

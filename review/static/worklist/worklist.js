@@ -1,9 +1,9 @@
 // The worklist. The server sorts, searches and counts, so the page holds only the rows that are shown.
 
-import { address, Poller, requestJson } from "./api.js";
-import { button, element, fill, isTyping, menu, tableRow } from "./dom.js";
-import { reviewerBadge } from "./reviewer.js";
-import { count, moment, size, tone } from "./wording.js";
+import { address, Poller, requestJson } from "../server/api.js";
+import { button, element, fill, isTyping, menu, tableRow } from "../page/dom.js";
+import { reviewerBadge } from "../server/reviewer.js";
+import { count, moment, size, tone } from "../page/wording.js";
 
 const ROWS_AT_ONCE = 100;
 const MAX_DOTS = 12;

@@ -1,7 +1,7 @@
 // Saving a decision. The page shows only what the server has confirmed; what it has not stays in red until dealt with.
 
 import { RequestFailed, requestJson } from "./api.js";
-import { button, element } from "./dom.js";
+import { button, element } from "../page/dom.js";
 import { reviewerName } from "./reviewer.js";
 
 /** After these, the same request would only be refused again. */

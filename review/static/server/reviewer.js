@@ -1,7 +1,7 @@
 // Who is at this browser. The name is theirs to give, and goes with each decision.
 
-import { dialog } from "./dialogs.js";
-import { element } from "./dom.js";
+import { dialog } from "../page/dialogs.js";
+import { element } from "../page/dom.js";
 
 const badge = element("button.quiet.reviewer", { type: "button", title: "Change the reviewer", onclick: askForName });
 

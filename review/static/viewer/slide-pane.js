@@ -1,9 +1,9 @@
 // The middle of the case's page: the viewer of the current slide, its switches, and why a slide cannot be shown.
 
-import { RequestFailed } from "./api.js";
-import { button, element, fill } from "./dom.js";
+import { RequestFailed } from "../server/api.js";
+import { button, element, fill } from "../page/dom.js";
 import { identity, loadGeometry, pictureAddress } from "./geometry.js";
-import { load, NEXT } from "./images.js";
+import { load, NEXT } from "../server/images.js";
 import { Viewer } from "./viewer.js";
 
 const LAYERS = [

@@ -1,7 +1,7 @@
 // Small pictures, each fetched when it first scrolls into view, and kept while the panels are drawn again.
 
-import { element } from "./dom.js";
-import { BACKGROUND, load } from "./images.js";
+import { element } from "../page/dom.js";
+import { BACKGROUND, load } from "../server/images.js";
 
 export class Thumbnails {
   #images = new Map();

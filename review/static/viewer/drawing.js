@@ -1,9 +1,9 @@
 // Dragging on the slide: a straight line to measure, or a freehand outline to mark.
 
-import { element } from "./dom.js";
+import { element } from "../page/dom.js";
 import { toLatLng } from "./geometry.js";
 import { edgedLine, label } from "./outlines.js";
-import { size } from "./wording.js";
+import { size } from "../page/wording.js";
 
 const MIN_STEP_PX = 4;
 const MAX_POINTS = 2000;

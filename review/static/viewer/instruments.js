@@ -1,6 +1,6 @@
 // What tells a reader where they are: the overview with the field of view on it, and the scale bar.
 
-import { element } from "./dom.js";
+import { element } from "../page/dom.js";
 
 const OVERVIEW_PX = 190;
 const MAX_BAR_PX = 140;

@@ -1,8 +1,8 @@
 // The findings on the slide: outlines, measurements, and names that never cover one another.
 
-import { element } from "./dom.js";
+import { element } from "../page/dom.js";
 import { toLatLng } from "./geometry.js";
-import { shortName, size } from "./wording.js";
+import { shortName, size } from "../page/wording.js";
 
 const NAME_PX = { width: 40, height: 22 };
 /** Findings are drawn this far beyond the view, as a share of its size. */

@@ -1,8 +1,8 @@
 // The dialogs of a case: a note, a size, the sign-off, the history and the keys.
 
-import { dialog } from "./dialogs.js";
-import { element, tableRow } from "./dom.js";
-import { moment, nodeCount } from "./wording.js";
+import { dialog } from "../page/dialogs.js";
+import { element, tableRow } from "../page/dom.js";
+import { moment, nodeCount } from "../page/wording.js";
 
 const MAX_NOTE_CHARACTERS = 4000;
 

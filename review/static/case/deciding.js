@@ -1,9 +1,9 @@
 // What each of a reviewer's commands asks for, and sends. `page` is the case's page.
 
-import { askForNote, askForSize, askToSign } from "./case-dialogs.js";
-import { toast } from "./dom.js";
-import { reviewerName } from "./reviewer.js";
-import { hasUnsaved } from "./saving.js";
+import { askForNote, askForSize, askToSign } from "./dialogs.js";
+import { toast } from "../page/dom.js";
+import { reviewerName } from "../server/reviewer.js";
+import { hasUnsaved } from "../server/saving.js";
 
 /** Save a decision on the slide and finding that were shown when the command was given. */
 function decide(page, { slide, finding }, action, description) {

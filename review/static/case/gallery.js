@@ -1,9 +1,9 @@
 // The current slide's findings as cards. There can be hundreds, so a step changes only the cards that it touches.
 
-import { address } from "./api.js";
-import { button, element, fill } from "./dom.js";
-import { identity } from "./geometry.js";
-import { score, shortName, size } from "./wording.js";
+import { address } from "../server/api.js";
+import { button, element, fill } from "../page/dom.js";
+import { identity } from "../viewer/geometry.js";
+import { score, shortName, size } from "../page/wording.js";
 
 const SECTIONS = {
   lesion: "Lesions",

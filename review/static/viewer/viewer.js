@@ -1,9 +1,9 @@
 // One slide on a Leaflet map, with its layers.
 
-import { element, fill } from "./dom.js";
+import { element, fill } from "../page/dom.js";
 import { Drawing } from "./drawing.js";
 import { pictureAddress, toLatLng } from "./geometry.js";
-import { loadImage, NEXT, VISIBLE } from "./images.js";
+import { loadImage, NEXT, VISIBLE } from "../server/images.js";
 import { Overview, scaleBar } from "./instruments.js";
 import { PictureLayer, TissueLayer } from "./layers.js";
 import { Outlines } from "./outlines.js";

@@ -1,10 +1,10 @@
 // The parts of the case's page around the viewer. Each is drawn from the case as the server last described it.
 
-import { address } from "./api.js";
-import { button, element, menu } from "./dom.js";
-import { pictureAddress } from "./geometry.js";
-import { reviewerBadge } from "./reviewer.js";
-import { categoryName, count, moment, nodeCount, score, size, tone } from "./wording.js";
+import { address } from "../server/api.js";
+import { button, element, menu } from "../page/dom.js";
+import { pictureAddress } from "../viewer/geometry.js";
+import { reviewerBadge } from "../server/reviewer.js";
+import { categoryName, count, moment, nodeCount, score, size, tone } from "../page/wording.js";
 
 const STATES = { accepted: "Accepted", rejected: "Rejected", undecided: "Undecided" };
 

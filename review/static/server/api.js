@@ -1,7 +1,7 @@
 // Talking to the server: the token, replies that fail, and asking again for what has changed.
 
-import { askForToken } from "./dialogs.js";
-import { element } from "./dom.js";
+import { askForToken } from "../page/dialogs.js";
+import { element } from "../page/dom.js";
 
 const TIMEOUT_MS = 30_000;
 const POLL_EVERY_MS = 2000;

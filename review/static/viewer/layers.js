@@ -1,7 +1,7 @@
 // Leaflet layers: the slide's tiles, and a picture that is stretched over the slide.
 
 import { toLatLng } from "./geometry.js";
-import { load, VISIBLE } from "./images.js";
+import { load, VISIBLE } from "../server/images.js";
 
 const ANY_ZOOM = { minZoom: -30, maxZoom: 30 };
 const PICTURE_TILE_PX = 512;

@@ -1,14 +1,14 @@
 // A case's page: which slide and finding are current, and keeping up with the server.
 
-import { address, Poller, requestJson } from "./api.js";
+import { address, Poller, requestJson } from "../server/api.js";
 import { commandFor, COMMANDS } from "./commands.js";
-import { element, fill, isTyping, toast } from "./dom.js";
+import { element, fill, isTyping, toast } from "../page/dom.js";
 import { Gallery } from "./gallery.js";
 import * as panels from "./panels.js";
-import { save } from "./saving.js";
-import { SlidePane } from "./slide-pane.js";
+import { save } from "../server/saving.js";
+import { SlidePane } from "../viewer/slide-pane.js";
 import { Thumbnails } from "./thumbnails.js";
-import { linkTo, requestWorklist } from "./worklist.js";
+import { linkTo, requestWorklist } from "../worklist/worklist.js";
 
 const STEPS_PREFETCHED = 2;
 

@@ -1,6 +1,6 @@
 // The commands of the case's page, and their keys. Those that `decide` are off once the case is signed.
 
-import { showHistory, showKeys } from "./case-dialogs.js";
+import { showHistory, showKeys } from "./dialogs.js";
 import * as deciding from "./deciding.js";
 
 const PAN_SHARE = 0.4;
