@@ -9,6 +9,7 @@ from urllib.request import Request, urlopen
 
 from sentinode.errors import InputError, UnavailableError
 from sentinode.progress import Progress
+from sentinode.system.atomic import commit
 
 _ATTEMPTS = 4
 _TIMEOUT_S = 60
@@ -38,7 +39,7 @@ def download(url: str, path: Path, md5: str | None, progress: Progress) -> None:
     if md5 is not None and _md5_of(partial) != md5:
         partial.unlink()
         raise InputError(f"{url} arrived with the wrong MD5, and was deleted. Run again to download it afresh.")
-    partial.replace(path)
+    commit(partial, path)
 
 
 def _append(url: str, partial: Path, progress: Progress) -> None:

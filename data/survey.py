@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from filelock import FileLock
 
 from sentinode.arrays import Ints, Pixels
 from sentinode.data.patches import PatchSet
@@ -16,7 +15,7 @@ from sentinode.data.sources import RawFile
 from sentinode.errors import Refusal
 from sentinode.images import PatchShape
 from sentinode.progress import SILENT, Progress
-from sentinode.system.atomic import replacing, write_arrays
+from sentinode.system.atomic import locked, replacing, write_arrays
 from sentinode.system.machine import cache_folder, usable_cores
 from sentinode.system.ordered import in_order
 
@@ -70,7 +69,7 @@ def _cached_survey(patches: PatchSet, shape: PatchShape | None, progress: Progre
     state_key = _sha256(f"{patches.source.signature()} {len(patches)} {shape!r}")[:32]
     index_file = folder / f"{location_key}-{state_key}.npz"
     pixel_file = index_file.with_suffix(".rgb")
-    with FileLock(folder / f"{location_key}.lock"):
+    with locked(folder / f"{location_key}.lock", index_file, wait_s=-1):
         cached = _load(patches, index_file, pixel_file)
         if cached is not None:
             return cached

@@ -15,14 +15,14 @@ from sentinode.export.assembly import SourceModel, assemble
 from sentinode.export.graph import MAX_GRAPH_BYTES, multiply_adds, to_onnx
 from sentinode.export.request import BundleRequest
 from sentinode.export.variants import VARIANTS, variant_names
-from sentinode.export.writing import write_bundle
+from sentinode.export.writing import replacing_bundle, sole_bundle_writer, write_bundle
 from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.seen import SeenPatches
 from sentinode.formats.sweep import Sweep, folder_name
 from sentinode.progress import SILENT, Progress
 from sentinode.settings import Setting
-from sentinode.system.atomic import real_path, sole_writer
+from sentinode.system.atomic import real_path
 from sentinode.system.machine import usable_cores
 from sentinode.system.outputs import remedy
 from sentinode.train.loop.hardware import Hardware
@@ -62,7 +62,7 @@ def export(
     _check_size(checkpoints)
     members = tuple(map(_member, checkpoints))
     request = BundleRequest(members, facts, views, sensitivity, variant_names(precisions), notes)
-    with sole_writer(folder):
+    with sole_bundle_writer(folder):
         done = None if overwrite else request.already_in(folder)
         if done is not None:
             if len(from_bundles) == len(checkpoints):
@@ -84,7 +84,9 @@ def export(
             seen = replace(seen, train=seen.train.without(split.valid_digests[is_leaked]))
         parts = assemble(request, model, split.train, valid, threads or usable_cores(), progress)
         weights = [checkpoint.weights for checkpoint in checkpoints]
-        return write_bundle(folder, parts.manifest, parts.graphs, weights, parts.card, seen)
+        with replacing_bundle(folder) as draft:
+            write_bundle(draft, parts.manifest, parts.graphs, weights, parts.card, seen)
+        return Bundle.open(folder)
 
 
 def export_each(sweep: str | Path, out: str | Path, best_per: str, **options: Any) -> list[Bundle]:

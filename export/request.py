@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sentinode.errors import InputError
-from sentinode.export.writing import bundle_files, is_cut_short
+from sentinode.export.writing import bundle_files
 from sentinode.formats.bundle import Bundle, Manifest, Member
 from sentinode.formats.data import DataFacts
 from sentinode.system.outputs import Claim, Output
@@ -44,8 +44,6 @@ class BundleRequest:
 
     def already_in(self, folder: Path) -> Bundle | None:
         """The bundle in `folder`, if it is whole and the one asked for. Another one is not ours to replace."""
-        if is_cut_short(folder):
-            return None
         claim = None
         if Manifest.is_in(folder):
             claim = Claim(self.behind(Manifest.read(folder)).made_with)

@@ -24,6 +24,8 @@ MODEL, VERSION = "sentinode", "1"
 PROBES = "probes.npy"
 SEEN_PATCHES = "seen-patches.npz"
 MODEL_CARD = "model-card.md"
+#: A folder inside a bundle's. While it is there it holds the bundle, whose files are being put in place.
+INCOMING = ".sentinode-incoming"
 
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 
@@ -46,7 +48,11 @@ def bundle_folder(name: str | Path) -> Path:
         for shipped in Path(serve.origin).parent.glob("bundles/*"):
             if shipped.name == str(name):
                 return shipped
-    return Path(name)
+    return _whole(Path(name))
+
+
+def _whole(folder: Path) -> Path:
+    return folder / INCOMING if (folder / INCOMING).is_dir() else folder
 
 
 class GateFigures(Frozen):
@@ -173,6 +179,7 @@ class Bundle:
     @classmethod
     def open(cls, folder: Path) -> "Bundle":
         """Read and verify the bundle in `folder`."""
+        folder = _whole(folder)
         manifest = Manifest.read(folder)
         # The hash is of what was stored, which may have more or fewer fields than this release knows.
         stored = json.loads((folder / Manifest.FILE).read_bytes())

@@ -11,10 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from sentinode.errors import InputError, UsageError
 from sentinode.settings import Setting
+
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)
+# Some shares cannot sync a folder, and a folder that may only be written to cannot be opened.
+_NO_FOLDER_SYNC = (errno.EINVAL, errno.EOPNOTSUPP, errno.EACCES)
 
 
 def real_path(path: Path) -> Path:
@@ -41,11 +45,29 @@ def replacing(path: Path) -> Iterator[Path]:
             # A private file's new content is private from its first byte.
             scratch.touch(mode | stat.S_IRUSR | stat.S_IWUSR)
         yield scratch
-        with scratch.open("r+b") as file:
-            os.fsync(file.fileno())
         if mode is not None:
             scratch.chmod(mode)
-        scratch.replace(path)
+        commit(scratch, path)
+
+
+def commit(scratch: Path, path: Path) -> None:
+    """Rename a finished file or folder, so that not even a power cut loses it or leaves part of it."""
+    sync(scratch)
+    scratch.replace(path)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Put a file's content on the disk, or which files a folder holds."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if not (path.is_dir() and error.errno in _NO_FOLDER_SYNC):
+            raise
 
 
 @contextmanager
@@ -53,9 +75,8 @@ def _scratch_for(path: Path) -> Iterator[Path]:
     """The first scratch name that no live writer holds. Taking it removes what a killed writer left there."""
     for number in count():
         scratch = path.with_name(f".{path.name}.{number}.partial")
-        lock = FileLock(f"{scratch}.lock")
         with suppress(Timeout):
-            lock.acquire(timeout=0)
+            lock = _acquired(Path(f"{scratch}.lock"), wait_s=0)
             break
     try:
         scratch.unlink(missing_ok=True)
@@ -89,22 +110,39 @@ def sole_writer(folder: Path, wait_s: float = 0) -> Iterator[None]:
 
 @contextmanager
 def locked(lock_file: Path, result: Path, wait_s: float = 0) -> Iterator[None]:
-    """Hold the lock that guards `result`, and leave no lock file behind."""
-    lock = FileLock(real_path(lock_file))
+    """Hold the lock that guards `result`, and leave no lock file behind. A negative `wait_s` waits for ever."""
     try:
-        lock.acquire(timeout=wait_s)
-    except Timeout:
-        raise InputError(f"Another process is writing to {result}. Wait for it, or change {Setting('out')}.") from None
+        lock = _acquired(real_path(lock_file), wait_s)
+    except Timeout as held:
+        raise InputError(
+            f"Another process is writing to {result}. Wait for it, or change {Setting('out')}. "
+            f"If none is, delete {held.lock_file}."
+        ) from None
     try:
         yield
     finally:
         _release(lock)
 
 
+def _acquired(lock_file: Path, wait_s: float) -> BaseFileLock:
+    """Where the file system has no locks, as on some NFS shares, a file that names its holder stands in."""
+    lock: BaseFileLock = FileLock(lock_file)
+    try:
+        lock.acquire(timeout=wait_s)
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        lock_file.unlink(missing_ok=True)
+        lock = SoftFileLock(f"{lock_file}.held")
+        lock.acquire(timeout=wait_s)
+    return lock
+
+
 def _release(lock: BaseFileLock) -> None:
-    # filelock notices a lock file that was removed under it. Windows refuses, and removes it on release.
-    with suppress(OSError):
-        Path(lock.lock_file).unlink()
+    if not isinstance(lock, SoftFileLock):
+        # filelock notices a lock file that was removed under it. Windows refuses, and removes it on release.
+        with suppress(OSError):
+            Path(lock.lock_file).unlink()
     lock.release()
 
 

@@ -47,8 +47,9 @@ class Output:
         """The things that the stored output was made with, and this one would not be."""
         if self.claim is None:
             return []
-        stored = self.claim.made_with
-        return [name for name in {**stored, **self.made_with} if stored.get(name) != self.made_with.get(name)]
+        stored = _without_release(self.claim.made_with)
+        wanted = _without_release(self.made_with)
+        return [name for name in stored | wanted if stored.get(name) != wanted.get(name)]
 
     @property
     def edited(self) -> list[Path]:
@@ -88,9 +89,22 @@ class Output:
             raise InputError(f"{edited[0]} has changed since Sentinode wrote it. {remedy()}")
 
 
+def _without_release(made_with: Mapping[str, Any]) -> dict[str, Any]:
+    """Results record the release that made them, but another release alone does not make another result."""
+    return {
+        name: _without_release(value) if isinstance(value, Mapping) else value
+        for name, value in made_with.items()
+        if name != "sentinode"
+    }
+
+
 def write_json(path: Path, content: object) -> None:
     """Write strict JSON, whole or not at all."""
-    write_file(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+    write_file(path, _json_text(content))
+
+
+def _json_text(content: object) -> str:
+    return json.dumps(content, indent=2, allow_nan=False) + "\n"
 
 
 @contextmanager
@@ -109,13 +123,14 @@ def recorded_files(
         yield scratches, record
 
         hashes = {name: sha256_of(scratch) for name, scratch in scratches.items()}
-        for name in names:
-            # An old file must never stand beside the new record.
-            if overwrite or claim is None or claim.hashes.get(name) != hashes[name]:
-                real_path(folder / name).unlink(missing_ok=True)
-        # The record comes first, so that a rerun after a kill knows the files for its own.
         record["files"] = hashes
-        write_json(record_path, record)
+        # The record comes first, so that a rerun after a kill knows the files for its own.
+        with replacing(record_path) as record_scratch:
+            record_scratch.write_text(_json_text(record))
+            for name in names:
+                # An old file must never stand beside the new record. It goes once nothing more needs room.
+                if overwrite or claim is None or claim.hashes.get(name) != hashes[name]:
+                    real_path(folder / name).unlink(missing_ok=True)
 
 
 @contextmanager

@@ -40,6 +40,8 @@ class Split:
     #: The digest of each patch's pixels, in the order of `train` and of `valid`.
     train_digests: Ints
     valid_digests: Ints
+    #: Whether the patches came with no split names at all.
+    flat: bool
 
 
 def split_data(
@@ -102,6 +104,7 @@ def split_data(
         seen=SeenPatches(PatchHashes.of(train.digests), PatchHashes.of(valid.digests)),
         train_digests=train.digests,
         valid_digests=valid.digests,
+        flat=data.flat,
     )
 
 

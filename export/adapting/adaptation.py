@@ -27,7 +27,8 @@ from sentinode.export.writing import (
     ADAPTATION_REPORT,
     bundle_files,
     copy_bundle,
-    is_cut_short,
+    replacing_bundle,
+    sole_bundle_writer,
     write_bundle,
 )
 from sentinode.formats.bundle import Bundle, Manifest
@@ -37,7 +38,7 @@ from sentinode.quality.judging import Quality, describe
 from sentinode.scores import decisions
 from sentinode.serve.choice import find_bundle
 from sentinode.settings import Setting
-from sentinode.system.atomic import real_path, sole_writer, write_file
+from sentinode.system.atomic import real_path, write_file
 from sentinode.system.machine import usable_cores
 from sentinode.system.outputs import Claim, Output, write_json
 from sentinode.train.loop.hardware import Hardware
@@ -82,8 +83,8 @@ def adapt(
         )
     fitting.check_sensitivity(sensitivity, source.manifest.data.positive)
     hardware = Hardware.choose(device, threads, progress=progress)
-    learned = SeenPatches.read(source.folder, source.manifest).train
-    site = open_site(data, source.manifest.data, learned, groups, positive, progress)
+    seen = SeenPatches.read(source.folder, source.manifest)
+    site = open_site(data, source.manifest.data, seen.train, groups, positive, progress)
     made_with = {
         "model_sha256": source.manifest.sha256,
         "patches_sha256": site.survey.fingerprint(),
@@ -92,23 +93,22 @@ def adapt(
         "slides": site.slide_count,
         "sensitivity": sensitivity,
     }
-    with sole_writer(folder):
+    with sole_bundle_writer(folder):
         done = None if overwrite else _already_there(folder, made_with)
         if done is not None:
             progress.note(f"{folder} already holds this bundle.")
             return Adapted(*done, site.survey.refused)
-        adaptation = _Adaptation(source, site, sensitivity, hardware, threads or usable_cores(), progress)
-        adapted, report = adaptation.write(folder)
-        write_file(folder / ADAPTATION_REPORT, f"# Adaptation to a site\n\n{NOTICE}\n\n{report.markdown()}")
-        record = {"made_with": made_with, "model_sha256": adapted.manifest.sha256, "report": report.model_dump()}
-        write_json(folder / ADAPTATION_RECORD, record)
-    return Adapted(adapted, report, site.survey.refused)
+        adaptation = _Adaptation(source, seen, site, sensitivity, hardware, threads or usable_cores(), progress)
+        with replacing_bundle(folder) as draft:
+            manifest, report = adaptation.write(draft)
+            write_file(draft / ADAPTATION_REPORT, f"# Adaptation to a site\n\n{NOTICE}\n\n{report.markdown()}")
+            record = {"made_with": made_with, "model_sha256": manifest.sha256, "report": report.model_dump()}
+            write_json(draft / ADAPTATION_RECORD, record)
+        return Adapted(Bundle.open(folder), report, site.survey.refused)
 
 
 def _already_there(folder: Path, made_with: dict[str, Any]) -> tuple[Bundle, SiteReport] | None:
     """What `folder` holds, if it is whole and what was asked for. Another bundle is not ours to replace."""
-    if is_cut_short(folder):
-        return None
     claim, report = _stored(folder) or (None, None)
     names = [*bundle_files(folder), ADAPTATION_RECORD, ADAPTATION_REPORT]
     Output(folder, names, made_with, claim).check_same(overwrite=False)
@@ -132,6 +132,7 @@ class _Adaptation:
     def __init__(
         self,
         source: Bundle,
+        seen: SeenPatches,
         site: Site,
         sensitivity: float | None,
         hardware: Hardware,
@@ -143,14 +144,14 @@ class _Adaptation:
         self._graphs = Graphs.of(source)
         self._site = site
         self._patches = site.patches
-        self._seen = SeenPatches.read(source.folder, source.manifest)
+        self._seen = seen
         self._sensitivity = sensitivity
         self._hardware = hardware
         self._threads = threads
         self._progress = progress
         self._checkpoints = [] if why_not_trainable(source) else bundle_checkpoints(source)
 
-    def write(self, folder: Path) -> tuple[Bundle, SiteReport]:
+    def write(self, folder: Path) -> tuple[Manifest, SiteReport]:
         """Write the bundle that the evidence calls for. Without evidence, that is a copy of the one in use."""
         warnings = self._warnings()
         unfitted = [] if self._sensitivity is None else ["The threshold was not fitted to the sensitivity asked for."]
@@ -249,7 +250,7 @@ class _Adaptation:
 
     def _write_choice(
         self, folder: Path, comparison: Comparison, choice: Choice, warnings: list[str]
-    ) -> tuple[Bundle, SiteReport]:
+    ) -> tuple[Manifest, SiteReport]:
         held_out = comparison.candidates[choice]
         manifest = self._manifest
         graphs = self._graphs

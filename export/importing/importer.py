@@ -12,7 +12,7 @@ from torch import nn
 
 from sentinode import gate
 from sentinode.arrays import Floats, Pixels
-from sentinode.data import PatchSet, open_data
+from sentinode.data import PatchSet
 from sentinode.data.splitting.splits import Split, split_data
 from sentinode.errors import InputError, UsageError, some
 from sentinode.export import fitting
@@ -23,14 +23,14 @@ from sentinode.export.importing.wrapping import Readout, bundle_graph, graph_mul
 from sentinode.export.reference import in_chunks
 from sentinode.export.request import BundleRequest
 from sentinode.export.variants import VARIANTS, variant_names
-from sentinode.export.writing import bundle_files, write_bundle
+from sentinode.export.writing import bundle_files, replacing_bundle, sole_bundle_writer, write_bundle
 from sentinode.formats.bundle import Bundle, Member, RecordedSettings
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.imported import ImportSettings, Preprocessing
 from sentinode.formats.seen import SeenPatches
 from sentinode.progress import SILENT, Progress
 from sentinode.settings import Setting
-from sentinode.system.atomic import real_path, sole_writer
+from sentinode.system.atomic import real_path
 from sentinode.system.machine import usable_cores
 from sentinode.wording import count
 
@@ -95,17 +95,16 @@ def import_model(
         weights_sha256=hashlib.sha256(source.SerializeToString()).hexdigest(),
         best_epoch=0,
     )
-    is_flat = open_data(data).flat
-    valid_is_learned = not is_flat and facts.split_by != "official"
+    valid_is_learned = not split.flat and facts.split_by != "official"
     if valid_is_learned and (calibrate or sensitivity is not None):
         raise InputError(
             f"{data} has a training split and no validation split, so the model may have learned from every patch that "
             "could calibrate it. Add a valid/ split, or name a folder of patches that it has not seen."
         )
-    if is_flat:
+    if split.flat:
         facts = facts.model_copy(update={"given_train_fingerprint": ""})
     request = BundleRequest((member,), facts, 1, sensitivity, variants, notes)
-    with sole_writer(folder):
+    with sole_bundle_writer(folder):
         done = None if overwrite else request.already_in(folder)
         if done is not None:
             progress.note(f"{folder} already holds this bundle.")
@@ -125,7 +124,9 @@ def import_model(
             progress.note(
                 f"The patches' spacing is unknown, and scanning slides needs it. Give it with {Setting('spacing_um')}."
             )
-        return write_bundle(folder, parts.manifest, parts.graphs, [], parts.card, _seen(split, is_flat))
+        with replacing_bundle(folder) as draft:
+            write_bundle(draft, parts.manifest, parts.graphs, [], parts.card, _seen(split))
+        return Bundle.open(folder)
 
 
 def _source_model(
@@ -270,10 +271,10 @@ def _outputs(foreign: ForeignModel, preprocessing: Preprocessing, patches: Patch
     return outputs
 
 
-def _seen(split: Split, is_flat: bool) -> SeenPatches:
+def _seen(split: Split) -> SeenPatches:
     """A split that is named for training is taken to be what the model was trained on. A flat set may be anything."""
     every_patch = split.seen.train | split.seen.valid
-    if is_flat:
+    if split.flat:
         return SeenPatches(valid=every_patch)
     if split.record.facts.split_by == "official":
         return split.seen

@@ -1,3 +1,8 @@
+import errno
+import os
+import subprocess
+import sys
+
 import pytest
 
 from sentinode.errors import InputError, UsageError
@@ -41,6 +46,36 @@ def test_a_link_loop_is_named(tmp_path):
 def test_a_folder_has_one_writer(tmp_path):
     with sole_writer(tmp_path), pytest.raises(InputError, match="Another process"), sole_writer(tmp_path):
         pass
+
+
+def test_without_flock_a_folder_still_has_one_writer_and_a_kill_frees_it(tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    killed = f"""
+import errno, fcntl, os, pathlib
+from sentinode.system.atomic import sole_writer
+def flock(*_):
+    raise OSError(errno.ENOLCK, "No locks available")
+fcntl.flock = flock
+with sole_writer(pathlib.Path({str(tmp_path)!r})):
+    os._exit(0)
+"""
+    subprocess.run([sys.executable, "-P", "-c", killed], check=True)
+    assert (tmp_path / ".lock.held").exists()
+    monkeypatch.setattr("fcntl.flock", flock)
+    with sole_writer(tmp_path):
+        write_file(tmp_path / "a", "text")
+        with pytest.raises(InputError, match="Another process"), sole_writer(tmp_path):
+            pass
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("a", "text")]
+
+
+def test_the_file_is_synced_before_its_rename_and_the_folder_after(tmp_path, monkeypatch):
+    path, synced = tmp_path / "a", []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append((os.fstat(descriptor).st_ino, path.exists())))
+    write_file(path, "text")
+    assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
 
 
 @pytest.mark.parametrize(

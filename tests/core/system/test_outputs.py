@@ -1,3 +1,5 @@
+import errno
+
 import pytest
 
 from sentinode.errors import InputError
@@ -38,3 +40,22 @@ def test_a_file_with_no_record_is_someone_elses(tmp_path, name):
     with pytest.raises(InputError, match="no record"):
         write(tmp_path / "scores.csv", "ours")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
+
+
+def test_another_release_alone_is_no_difference(tmp_path):
+    path = tmp_path / "scores.csv"
+    write(path, "first", sentinode="0.1.0", against={"model": "a", "sentinode": "0.1.0"})
+    write(path, "first", sentinode="0.3.0", against={"model": "a", "sentinode": "0.3.0"})
+    with pytest.raises(InputError, match=r"differs in: against\."):
+        write(path, "second", sentinode="0.4.0", against={"model": "b", "sentinode": "0.4.0"})
+
+
+def test_no_room_for_the_record_leaves_the_old_result(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    write(path := tmp_path / "scores.csv", "first")
+    with pytest.raises(OSError, match="No space"), recorded(path, {}, overwrite=True) as (scratch, _):
+        scratch.write_text("second")
+        monkeypatch.setattr("pathlib.Path.write_text", full)
+    assert path.read_text() == "first"

@@ -1,3 +1,4 @@
+import errno
 import json
 import shutil
 
@@ -53,7 +54,9 @@ def weightless(bundle, tmp_path):
     variant = fp32.variant.model_copy(update={"probe_logits": tuple(map(tuple, made.logits.tolist()))})
     manifest = source.manifest.model_copy(update={"variants": {"fp32": variant}})
     leaning = Graphs({"fp32": Passed(made.graph, variant)}, {}, graphs.probes)
-    return write_bundle(folder, manifest, leaning, [], "", SeenPatches.read(bundle, manifest)).folder
+    folder.mkdir()
+    write_bundle(folder, manifest, leaning, [], "", SeenPatches.read(bundle, manifest))
+    return folder
 
 
 def test_folds_keep_slides_whole_and_every_class_in_training(bundle, tmp_path):
@@ -112,6 +115,18 @@ def test_nothing_is_lost_and_another_magnification_is_refused(bundle, tmp_path):
         adapt(bundle, coarse, tmp_path / "refused")
 
 
+def test_a_full_disk_leaves_the_bundle_in_use_and_its_report(bundle, weightless, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    data = write_folders(tmp_path / "site", *drawn(8, seed=32))
+    in_use = adapt(bundle, data, out := tmp_path / "out")
+    monkeypatch.setattr("sentinode.export.adapting.adaptation.write_json", full)
+    with pytest.raises(OSError, match="No space"):
+        adapt(weightless, data, out, overwrite=True)
+    assert adapt(bundle, data, out) == in_use
+
+
 def test_a_bundle_without_weights_teaches_by_its_graph(weightless, folders, tmp_path):
     student = distill(weightless, tmp_path, data=folders, epochs=1, limit=16, recipe="plain", threads=1)
     assert student.run.settings.teachers == (Bundle.open(weightless).manifest.sha256,)
@@ -140,9 +155,10 @@ def test_normal_patches_that_are_all_false_calls_never_recalibrate(bundle, tmp_p
     alarmed = from_graph(fp32.model, Calibration(1, np.array([0, 100])), np.zeros((1, 2))).graph
     manifest = source.manifest.model_copy(update={"variants": {"fp32": fp32.variant}})
     only = Graphs({"fp32": Passed(alarmed, fp32.variant)}, {}, graphs.probes)
-    old = write_bundle(tmp_path / "old", manifest, only, [], "", SeenPatches())
+    (old := tmp_path / "old").mkdir()
+    written = write_bundle(old, manifest, only, [], "", SeenPatches())
     adapted = adapt(old, write_folders(tmp_path / "site", *drawn(80, 33)), tmp_path / "out")
-    assert adapted.bundle.manifest.sha256 == old.manifest.sha256
+    assert adapted.bundle.manifest.sha256 == written.sha256
 
 
 def test_patches_that_the_model_learned_from_are_left_out(bundle, folders, tmp_path):
