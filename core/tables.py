@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -25,34 +26,53 @@ class _Header(NamedTuple):
     names: list[str]
 
 
+class Row(NamedTuple):
+    """A table's row, and what is wrong with it."""
+
+    #: The wanted columns' cells.
+    cells: list[str]
+    #: As a message names it: the file and the line.
+    where: str
+    fault: str | None
+
+
 def read_table(path: Path, *columns: str) -> list[list[str]]:
     """The named columns of every row, as text. A name may list alternatives: `"wsi|slide"`."""
+    rows = []
+    for row in read_rows(path, columns):
+        if row.fault is not None:
+            raise InputError(f"{row.where}: {row.fault}")
+        rows.append(row.cells)
+    return rows
+
+
+def read_rows(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
+    """As `read_table`, but it gives bad rows too. The `optional` columns come last, and may be absent or empty."""
     lines = _lines_of(path)
     header = _find_header(lines, columns)
     if header is None:
         wanted = ",".join(name.split("|")[0] for name in columns)
         raise InputError(f"{path} has no header row with the columns {wanted}. Add one.")
     indices = []
-    for name in columns:
+    for name in (*columns, *optional):
         matches = _indices_of(name, header.names)
         if len(matches) > 1:
             raise InputError(f"{path} has {len(matches)} columns named {name!r}. Keep one.")
-        indices.append(matches[0])
-    names = [header.names[index] for index in indices]
+        indices.append(matches[0] if matches else sys.maxsize)
+    names = [header.names[index] for index in indices[: len(columns)]]
 
-    rows = []
     for line, row in _rows(path, lines, header.line + 1, header.delimiter):
         cells = [row[index] if index < len(row) else "" for index in indices]
-        repeats_header = [cell.lower() for cell in cells] == names
-        if not any(cells) or repeats_header:
+        needed = cells[: len(columns)]
+        repeats_header = [cell.lower() for cell in needed] == names
+        if not any(needed) or repeats_header:
             continue
-        if not all(cells):
-            empty = names[cells.index("")]
-            raise InputError(f"{path}, line {line}: the {empty!r} cell is empty. Fill it or delete the row.")
-        if any(row[len(header.names) :]):
-            raise InputError(f"{path}, line {line}: more cells than the header has. Quote any {header.delimiter!r}.")
-        rows.append([unescape(cell) for cell in cells])
-    return rows
+        fault = None
+        if not all(needed):
+            fault = f"the {names[needed.index('')]!r} cell is empty. Fill it or delete the row."
+        elif any(row[len(header.names) :]):
+            fault = f"more cells than the header has. Quote any {header.delimiter!r}."
+        yield Row([unescape(cell) for cell in cells], f"{path}, line {line}", fault)
 
 
 def has_columns(path: Path, *columns: str) -> bool:

@@ -31,6 +31,7 @@ class SourceModel:
     lesion_threshold: float | None
     dense_stride: int | None = None
     adapted_from: tuple[str, ...] = ()
+    fitted_on: tuple[str, ...] = ()
     #: Paragraphs for the top of the model card, after the user's notes.
     warnings: Sequence[str] = ()
 
@@ -82,6 +83,7 @@ def assemble(
         left_out=graphs.left_out,
         files={},
         adapted_from=model.adapted_from,
+        fitted_on=model.fitted_on,
     )
     card_notes = "\n\n".join([manifest.notes, *model.warnings]).strip()
     robustness = measure_robustness(manifest, valid, score)

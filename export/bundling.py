@@ -123,6 +123,7 @@ def _source_model(
         lesion_threshold=fitting.lesion_threshold(logits, valid.truth, facts.positive),
         dense_stride=dense_stride,
         adapted_from=manifests[0].adapted_from if manifests else (),
+        fitted_on=tuple(sorted({slide for manifest in manifests for slide in manifest.fitted_on})),
     )
 
 

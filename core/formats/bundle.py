@@ -136,6 +136,8 @@ class Manifest(Record, extra="ignore"):
     files: dict[FileName, str]
     #: The hashes of the bundles that `adapt` made this one from, oldest first.
     adapted_from: tuple[str, ...] = ()
+    #: The `Content.sha256` of each slide that it learned from or was chosen on. A name could identify a patient.
+    fitted_on: tuple[str, ...] = ()
 
     @field_validator("data", mode="before")
     @classmethod
