@@ -16,15 +16,16 @@ import sys
 import tempfile
 import time
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from environments import ROOT, is_installed
-from report_steps import PASSED, Report, Step
+from report_steps import Report, Step
 
-SECONDS_IN_ALL = 570
+# Every step has its share of the ten minutes, so a slow one cannot keep a later one from running.
+FINDING_S = 20
+UNTIMED_S = 150
 MOST_TEST_PROCESSES = 6
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 EXTRAS = ("train", "cpu", "cuda", "tensorrt", "rtx", "slide")
@@ -135,82 +136,71 @@ def heading(gpu: str, data: Path | None) -> str:
     return "\n".join(["# Sentinode's GPU report", "", *(f"- {topic}: {fact}" for topic, fact in facts.items())])
 
 
-def run_tests(report: Report, scratch: Path) -> None:
+def pytest_steps(report: Report, scratch: Path) -> list[Step]:
     """The `gpu` tests, shared among processes, since much of their time goes to building engines on the CPU."""
     # The other files are slow to import, and need packages that a GPU machine may lack.
     files = sorted(path for path in Path("tests").rglob("test_*.py") if "pytest.mark.gpu" in path.read_text())
-    listed = report.run(Step("Finding the tests", [*PYTEST, "--collect-only", "-q", *files], 90))
+    listed = report.run(Step("Finding the tests", [*PYTEST, "--collect-only", "-q", *files], FINDING_S))
     tests = re.findall(r"^tests/\S+::.*$", listed.output, re.MULTILINE)
     one_for_three_cores = max(1, len(os.sched_getaffinity(0)) // 3)
     count = min(len(tests), one_for_three_cores, MOST_TEST_PROCESSES)
     steps = []
     for number in range(count):
         options = ["-v", "--tb=short", "--show-capture=stderr", f"--basetemp={scratch / f'tests-{number}'}"]
-        steps.append(Step(f"Tests, part {number + 1} of {count}", [*PYTEST, *options, *tests[number::count]], 240))
-    with ThreadPoolExecutor(max(1, count)) as pool:
-        list(pool.map(report.run, steps))
+        command = [*PYTEST, *options, *tests[number::count]]
+        steps.append(Step(f"Tests, part {number + 1} of {count}", command, UNTIMED_S))
+    return steps
 
 
-def check_shipped_model(report: Report, device: str, data: Path | None) -> None:
-    report.run(Step("The doctor", ["sentinode", "doctor"], 90))
-    gate = ["--data", data] if data and device != "cpu" else []
-    report.run(Step("Compiling pcam-small", ["sentinode", "compile", "pcam-small", "--device", device, *gate], 170))
-
-
-def make_inputs(report: Report, scale: Scale, device: str, data: Path | None, scratch: Path) -> bool:
-    """Train, export and compile the benchmarks' network. Returns whether there is a bundle."""
-    command = [PYTHON, "benchmarks/gpu_inputs.py", scratch, "--device", device, "--backbone", scale.backbone]
-    command += ["--epochs", scale.epochs, "--count", scale.training_patches]
+def untimed_steps(scale: Scale, device: str, data: Path | None, scratch: Path) -> list[Step]:
+    """What may run beside the tests. None of it builds an engine that a benchmark will use."""
+    inputs = [PYTHON, "benchmarks/gpu_inputs.py", scratch, "--device", device, "--backbone", scale.backbone]
+    inputs += ["--epochs", scale.epochs, "--count", scale.training_patches]
     if data:
-        command += ["--data", data]
-    if report.run(Step(f"Training and exporting {scale.backbone}", command, 200)).status != PASSED:
-        return False
-    # A named precision is built and checked, and leaves the choice among them to a timing on an idle GPU.
-    precisions = ["int8"] if device == "cpu" else ["int8", "fp16", "fp32"]
-    steps = []
-    for precision in precisions:
-        command = ["sentinode", "compile", scratch / "bundle", "--device", device, "--precision", precision]
-        is_in_bundle = any(scratch.glob(f"bundle/model.{precision}*"))
-        skip = "" if is_in_bundle else "It did not pass the gate."
-        steps.append(Step(f"Building {scale.backbone} in {precision}", command, 100, skip=skip))
-    with ThreadPoolExecutor(len(steps)) as pool:
-        list(pool.map(report.run, steps))
-    return True
+        inputs += ["--data", data]
+    no_driver = "" if shutil.which("nvidia-smi") else "It is not installed."
+    return [
+        Step("The driver", ["nvidia-smi"], UNTIMED_S, skip=no_driver),
+        Step(f"Training and exporting {scale.backbone}", inputs, UNTIMED_S),
+    ]
 
 
-def benchmarks(scale: Scale, device: str, data: Path, scratch: Path, *, has_bundle: bool) -> list[Step]:
-    """The most telling first, in case time runs out."""
+def timed_steps(scale: Scale, device: str, data: Path | None, scratch: Path) -> list[Step]:
+    """Each has the GPU to itself. So has each build, since TensorRT chooses its kernels by timing them."""
     bundle, patches = scratch / "bundle", scratch / "patches"
     on_device = ["--device", device]
-    no_bundle = "" if has_bundle else "Training or exporting failed."
+    gate = ["--data", data] if data and device != "cpu" else []
+    no_bundle = "" if (bundle / "manifest.json").exists() else "Training or exporting failed."
     no_peer = "" if is_installed("tiatoolbox") else "To install TIAToolbox: python benchmarks/environments.py"
     scoring = [PYTHON, "benchmarks/scoring.py", scratch / "run", bundle, patches, *on_device]
-    training = [PYTHON, "benchmarks/training.py", data, *on_device, "--backbones", scale.backbone]
+    training = [PYTHON, "benchmarks/training.py", data or scratch / "data", *on_device, "--backbones", scale.backbone]
     return [
-        Step("Each variant's speed", ["sentinode", "compile", bundle, *on_device], 60, skip=no_bundle),
+        Step("Compiling pcam-small", ["sentinode", "compile", "pcam-small", *on_device, *gate], 80),
+        Step("The doctor", ["sentinode", "doctor"], 10),
+        Step("A slide", [PYTHON, "benchmarks/slides.py", "dense", patches, *on_device, "--side", scale.slide_side], 50),
+        Step(f"Compiling {scale.backbone}", ["sentinode", "compile", bundle, *on_device], 80, skip=no_bundle),
         Step(
             "Scoring against PyTorch",
             [*scoring, "--input", "hdf5", "--count", scale.scored_patches, "--peers", scale.peer],
-            120,
+            80,
             "after start-up, twice the speed of compiled FP16 PyTorch",
             no_bundle,
         ),
         Step(
             "A sweep against PyTorch loops",
             [*training, "--count", scale.training_patches, "--cells", scale.sweep_cells],
-            150,
+            90,
             "four times the speed of the plain loop, and twice that of the tuned, compiled one",
         ),
         Step(
             "Overheads",
             [PYTHON, "benchmarks/overheads.py", "pcam-small", patches, *on_device, "--count", scale.patch_files],
-            60,
+            15,
         ),
-        Step("A slide", [PYTHON, "benchmarks/slides.py", "dense", patches, *on_device, "--side", scale.slide_side], 90),
         Step(
             "Scoring against TIAToolbox",
             [*scoring, "--count", 8 * scale.patch_files, "--peers", "tiatoolbox"],
-            90,
+            15,
             skip=no_bundle or no_peer,
         ),
     ]
@@ -218,16 +208,8 @@ def benchmarks(scale: Scale, device: str, data: Path, scratch: Path, *, has_bund
 
 def run_everything(report: Report, device: str, data: Path | None, scratch: Path) -> None:
     scale = REHEARSAL if device == "cpu" else FULL
-    if shutil.which("nvidia-smi"):
-        report.run(Step("The driver", ["nvidia-smi"], 20))
-    # What is not timed runs side by side. The benchmarks then have the machine to themselves.
-    pool = ThreadPoolExecutor(3)
-    tests = pool.submit(run_tests, report, scratch)
-    shipped = pool.submit(check_shipped_model, report, device, data)
-    inputs = pool.submit(make_inputs, report, scale, device, data, scratch)
-    tests.result()
-    shipped.result()
-    for step in benchmarks(scale, device, data or scratch / "data", scratch, has_bundle=inputs.result()):
+    report.run_together([*pytest_steps(report, scratch), *untimed_steps(scale, device, data, scratch)])
+    for step in timed_steps(scale, device, data, scratch):
         report.run(step)
 
 
@@ -247,7 +229,7 @@ def main() -> None:
         if options.only_find_gpu:
             return
         # A rehearsal shares its cores with the rest of CI.
-        report = Report(out, heading(gpu, data), SECONDS_IN_ALL, patience=3 if options.device == "cpu" else 1)
+        report = Report(out, heading(gpu, data), patience=3 if options.device == "cpu" else 1)
         try:
             run_everything(report, options.device, data, Path(scratch))
         finally:

@@ -1,5 +1,6 @@
 """Running commands within a deadline, past any failure, into one Markdown report."""
 
+import math
 import os
 import shlex
 import signal
@@ -8,6 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +22,8 @@ _KEPT_CHARACTERS = 20_000
 class Step:
     title: str
     command: Sequence[object]
-    limit_s: float
+    #: The seconds that are kept for it. It may also use what earlier steps have left.
+    share_s: float
     #: The figure that the output should reach.
     target: str = ""
     #: Why it is left out, if it is.
@@ -38,12 +41,12 @@ class Outcome:
 class Report:
     """It is written again after every step, so that a kill leaves what was done."""
 
-    def __init__(self, path: Path, heading: str, seconds: float, patience: float = 1) -> None:
-        """`patience` stretches `seconds` and each step's limit."""
+    def __init__(self, path: Path, heading: str, patience: float = 1) -> None:
+        """`patience` stretches each step's share of the time."""
         self.path = path
         self._heading = heading
         self._patience = patience
-        self._deadline = time.monotonic() + seconds * patience
+        self._deadline = time.monotonic()
         self._outcomes: list[Outcome] = []
         self._running: set[int] = set()
         self._writing = threading.Lock()
@@ -54,8 +57,18 @@ class Report:
         return [outcome.step.title for outcome in self._outcomes if outcome.status not in (PASSED, SKIPPED)]
 
     def run(self, step: Step) -> Outcome:
-        """Run a step for at most its limit and the time that is left. Threads may call it at once."""
-        limit_s = min(step.limit_s * self._patience, self._deadline - time.monotonic())
+        """Run a step, with the machine to itself."""
+        self._deadline += step.share_s * self._patience
+        return self._run(step)
+
+    def run_together(self, steps: Sequence[Step]) -> list[Outcome]:
+        """Run steps side by side, in the largest of their shares."""
+        self._deadline += max(step.share_s for step in steps) * self._patience
+        pool = ThreadPoolExecutor(len(steps))
+        return list(pool.map(self._run, steps))
+
+    def _run(self, step: Step) -> Outcome:
+        limit_s = self._deadline - time.monotonic()
         if step.skip:
             outcome = Outcome(step, SKIPPED, output=step.skip)
         elif limit_s <= 0:
@@ -70,7 +83,7 @@ class Report:
 
     def stop(self) -> None:
         """End the running steps, and start no more. Each has a session of its own, which Ctrl-C does not reach."""
-        self._deadline = 0
+        self._deadline = -math.inf
         for session in list(self._running):
             _kill(session)
 

@@ -19,17 +19,24 @@ def test_with_no_gpu_it_fails_at_once_even_with_nothing_installed(pytestconfig, 
     assert not (tmp_path / "report.md").exists()
 
 
-def test_the_report_goes_on_past_a_failure_and_a_hang_until_its_time_is_up(pytestconfig, tmp_path, monkeypatch):
+def test_the_report_goes_on_past_a_failure_and_a_hang(pytestconfig, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(pytestconfig.rootpath / "benchmarks")
     steps = import_module("report_steps")
-    report = steps.Report(tmp_path / "report.md", "# Heading", 600)
-    report.run(steps.Step("Fails", ["sh", "-c", "echo the cause >&2; exit 3"], 60))
-    report.run(steps.Step("Hangs", ["sleep", "60"], 0.1))
-    report.run(steps.Step("Is missing", [tmp_path / "no-such-program"], 60))
-    report.run(steps.Step("Works", ["echo", 2 + 2], 60))
+    report = steps.Report(tmp_path / "report.md", "# Heading")
+    report.run(steps.Step("Hangs", ["sleep", "60"], 0.3))
+    fails = steps.Step("Fails", ["sh", "-c", "echo the cause >&2; exit 3"], 60)
+    report.run_together([fails, steps.Step("Is missing", [tmp_path / "no-such-program"], 60)])
+    report.run(steps.Step("Works in the time that was left over", ["echo", 2 + 2], 0))
     report.stop()
     report.run(steps.Step("Is late", ["true"], 60))
-    assert report.failed == ["Fails", "Hangs", "Is missing", "Is late"]
+    assert sorted(report.failed) == ["Fails", "Hangs", "Is late", "Is missing"]
     text = report.path.read_text()
     for expected in ("| Fails | failed with code 3 |", "\nthe cause\n", "| Hangs | stopped", "\n4\n", "out of time"):
         assert expected in text
+
+
+def test_every_step_has_its_share_of_the_ten_minutes(pytestconfig, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(pytestconfig.rootpath / "benchmarks")
+    script = import_module("gpu_report")
+    timed = script.timed_steps(script.FULL, "cuda", None, tmp_path)
+    assert script.FINDING_S + script.UNTIMED_S + sum(step.share_s for step in timed) < 600
