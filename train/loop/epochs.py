@@ -11,6 +11,7 @@ from sentinode.progress import Progress
 from sentinode.train.loop.frozen import frozen_outputs, shared_logits
 from sentinode.train.loop.hardware import Hardware
 from sentinode.train.loop.learner import Learner
+from sentinode.train.loop.stopwatch import shares_of
 from sentinode.train.loop.stream import Stream
 
 
@@ -30,14 +31,13 @@ def fit(learners: list[Learner], train: PatchSet, valid: PatchSet, hardware: Har
         last_epoch = max(learner.run.settings.epochs for learner in running)
         due = [learner for learner in running if learner.next_epoch == epoch]
         started = time.perf_counter()
-        own_seconds = _train_epoch(due, stream, epoch, last_epoch, hardware, progress)
+        _train_epoch(due, stream, epoch, last_epoch, hardware, progress)
         due = _running(due)
         if due:
             all_logits = shared_logits([learner.validated for learner in due], valid, hardware, "Validating", progress)
-            # Augmenting, frozen stages and validating serve all the learners, so each is charged a share.
-            shared_seconds = (time.perf_counter() - started - sum(own_seconds.values())) / len(due)
-            for learner, logits in zip(due, all_logits, strict=True):
-                learner.end_epoch(logits, valid.truth, own_seconds[learner] + shared_seconds)
+            shares = shares_of(time.perf_counter() - started, [learner.stopwatch.seconds() for learner in due])
+            for learner, logits, seconds in zip(due, all_logits, shares, strict=True):
+                learner.end_epoch(logits, valid.truth, seconds)
                 if learner.run.status != "diverged":
                     progress.note(_summary(learner))
         running = _running(learners)
@@ -48,18 +48,14 @@ def fit(learners: list[Learner], train: PatchSet, valid: PatchSet, hardware: Har
 
 def _train_epoch(
     learners: list[Learner], stream: Stream, epoch: int, last_epoch: int, hardware: Hardware, progress: Progress
-) -> dict[Learner, float]:
-    """Feed one epoch to `learners`, and return the seconds that each took for its own steps."""
+) -> None:
     for learner in learners:
         learner.begin_epoch()
-    own_seconds = dict.fromkeys(learners, 0.0)
     done = len(stream) * (epoch - 1)
     for pixels, samples in stream.epoch(epoch):
         all_inputs = frozen_outputs([learner.validated for learner in learners], pixels, hardware)
         for learner, inputs in zip(learners, all_inputs, strict=True):
-            started = time.perf_counter()
             learner.feed(inputs, pixels, samples)
-            own_seconds[learner] += time.perf_counter() - started
         done += len(pixels)
         progress.update("Training", done, len(stream) * last_epoch)
         learners = _running(learners)
@@ -67,7 +63,6 @@ def _train_epoch(
             break
     if hardware.is_gpu:
         torch.cuda.synchronize()
-    return own_seconds
 
 
 def _running(learners: list[Learner]) -> list[Learner]:

@@ -27,6 +27,7 @@ from sentinode.train.loop.events import EventFile
 from sentinode.train.loop.hardware import Hardware
 from sentinode.train.loop.step import Step
 from sentinode.train.loop.stopping import RuleState, replay, scheduled_rate, stopping_rule, watched
+from sentinode.train.loop.stopwatch import Stopwatch
 from sentinode.train.networks.checkpoints import Checkpoint
 from sentinode.train.networks.network import starting_network
 
@@ -86,6 +87,8 @@ class Learner:
         self._step = Step(self._network, run.settings, hardware)
         self._targets = torch.from_numpy(targets).to(hardware.device)
         self._cuda_stream = torch.cuda.Stream(hardware.device) if hardware.is_gpu else None
+        #: Of this epoch's steps.
+        self.stopwatch = Stopwatch(on_gpu=hardware.is_gpu)
         self._leftover: _Patches | None = None
         self._patches_this_epoch = 0
         self._steps = 0
@@ -106,6 +109,7 @@ class Learner:
         self._rule_state = self._replay_rule(self.run.history)
         self._patches_this_epoch = 0
         self._leftover = None
+        self.stopwatch.reset()
         self._steps = self.run.history[-1].steps if self.run.history else 0
         entropy = np.random.SeedSequence(self.run.settings.seed, spawn_key=[self.next_epoch])
         self._step.generator.manual_seed(int(entropy.generate_state(1)[0]))
@@ -121,7 +125,8 @@ class Learner:
             self._cuda_stream.wait_stream(torch.cuda.current_stream())
             for values in (inputs, pixels, samples):
                 values.record_stream(self._cuda_stream)
-        with nullcontext() if self._cuda_stream is None else torch.cuda.stream(self._cuda_stream):
+        on_own_stream = nullcontext() if self._cuda_stream is None else torch.cuda.stream(self._cuda_stream)
+        with on_own_stream, self.stopwatch.running():
             waiting = _Patches(inputs, pixels, samples)
             if self._leftover:
                 waiting = self._leftover.followed_by(waiting)
