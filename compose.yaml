@@ -1,5 +1,5 @@
 # The service:                            SENTINODE_TOKEN=... docker compose up cpu      (or gpu)
-# A scanner's inbox and the workstation:  SENTINODE_TOKEN=... docker compose up scan review      (docs/hospital/setting-up.md)
+# A scanner's inbox and the workstation:  SENTINODE_TOKEN=... docker compose up scan review      (or scan-gpu review)
 x-confined: &confined
   pull_policy: never
   init: true
@@ -12,6 +12,14 @@ x-confined: &confined
 x-cpu-image: &cpu-image
   image: sentinode:cpu
   build: { context: ., target: cpu }
+
+x-gpu-image: &gpu-image
+  image: sentinode:gpu
+  build: { context: ., target: gpu }
+  deploy:
+    resources:
+      reservations:
+        devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
 
 x-token: &token
   SENTINODE_TOKEN: ${SENTINODE_TOKEN:?Set SENTINODE_TOKEN}
@@ -37,34 +45,33 @@ x-results: &results
   target: /results
   bind: { create_host_path: false }
 
+x-scan: &scan
+  command: slide pcam-small /inbox --watch --out /results ${SENTINODE_SCAN_OPTIONS:-}
+  user: ${SENTINODE_USER:-10001}
+  volumes: [*inbox, *results, "scan-cache:/cache"]
+  network_mode: none
+  # The image's check asks a server.
+  healthcheck: { disable: true }
+  # When the cores are all busy, the reviewer goes first.
+  cpu_shares: 128
+
 services:
   cpu:
     <<: [*confined, *cpu-image, *service]
     profiles: [cpu]
   gpu:
-    <<: [*confined, *service]
+    <<: [*confined, *gpu-image, *service]
     profiles: [gpu]
-    image: sentinode:gpu
-    build: { context: ., target: gpu }
-    deploy:
-      resources:
-        reservations:
-          devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
 
   scan:
-    <<: [*confined, *cpu-image]
+    <<: [*confined, *cpu-image, *scan]
     profiles: [workstation]
-    command: slide pcam-small /inbox --watch --out /results ${SENTINODE_SCAN_OPTIONS:-}
-    user: ${SENTINODE_USER:-10001}
-    volumes: [*inbox, *results, "scan-cache:/cache"]
-    network_mode: none
-    # The image's check asks a server.
-    healthcheck: { disable: true }
-    # When the cores are all busy, the reviewer goes first.
-    cpu_shares: 128
+  scan-gpu:
+    <<: [*confined, *gpu-image, *scan]
+    profiles: [workstation-gpu]
   review:
     <<: [*confined, *cpu-image]
-    profiles: [workstation]
+    profiles: [workstation, workstation-gpu]
     command: review /results
     user: ${SENTINODE_USER:-10001}
     environment: *token
