@@ -80,6 +80,7 @@ def compile_engines(
 ) -> None:
     """Build, check and time this machine's engines ahead of use."""
     from sentinode.serve import compile_bundle
+    from sentinode.serve.speeds import best_first
 
     results = compile_bundle(
         bundle, data, positive=positive, batch_size=batch_size, progress=TERMINAL, **engine.keywords()
@@ -89,13 +90,17 @@ def compile_engines(
     usable = [result for result in results if not result.failure]
     if not usable:
         raise SentinodeError("No engine is usable. Try another --runtime or --precision.")
-    usable.sort(key=lambda result: result.patches_per_s or 0, reverse=True)
-    TERMINAL.table(
-        ["Variant", "Runtime", "Patches a second"],
-        ([result.variant, f"{result.runtime} ({result.device})", f"{result.patches_per_s:,.0f}"] for result in usable),
-    )
+    patch_rates = {result.variant: result.patches_per_s or 0 for result in usable}
+    window_rates = {result.variant: result.windows_per_s for result in usable if result.windows_per_s}
+    TERMINAL.table(["Variant", "Runtime", "Patches a second", "Dense windows a second"], map(_speed_cells, usable))
     if engine.precision == "auto":
-        TERMINAL.say(f"--precision auto takes {usable[0].variant}.")
+        for_patches, for_slides = best_first(patch_rates)[0], best_first(window_rates or patch_rates)[0]
+        TERMINAL.say(f"--precision auto takes {for_patches} for patches, and {for_slides} for slides.")
+
+
+def _speed_cells(result: "Compiled") -> list[str | None]:
+    rates = [f"{rate:,.0f}" if rate else None for rate in (result.patches_per_s, result.windows_per_s)]
+    return [result.variant, f"{result.runtime} ({result.device})", *rates]
 
 
 def _outcome(result: "Compiled") -> str:

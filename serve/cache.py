@@ -2,19 +2,21 @@
 
 import hashlib
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
 
 from sentinode.errors import UnavailableError
 from sentinode.formats.bundle import Bundle, graph_file
 from sentinode.progress import Progress
 from sentinode.serve.check import check_engine
 from sentinode.serve.engine import Engine
-from sentinode.serve.runtimes.interface import EnginePlan, Runtime
+from sentinode.serve.runtimes.interface import ENGINES, EnginePlan, Runtime
 from sentinode.system.atomic import replacing
 from sentinode.system.machine import CacheError, cache_path, writing_to_cache
 
-ENGINES = "engines"
 # An entry is a SHA-256, the engine's length, the engine, and the kernels that it compiled during its check.
 _LAYOUT_VERSION = 3
 _DIGEST_BYTES = 32
@@ -76,6 +78,16 @@ def dense_shape(bundle: Bundle, region_side: int) -> tuple[int, int]:
     return rows, columns
 
 
+@contextmanager
+def one_builder() -> Iterator[None]:
+    """Wait until no other process is building or timing an engine, since each would spoil the other's timings."""
+    with ExitStack() as stack:
+        # With no cache, processes have nothing to share.
+        with suppress(CacheError), writing_to_cache(ENGINES) as folder:
+            stack.enter_context(FileLock(folder / ".lock", is_singleton=True))
+        yield
+
+
 def open_engine(
     bundle: Bundle,
     variant: str,
@@ -88,16 +100,26 @@ def open_engine(
 ) -> Engine:
     """The cached engine, or a newly built and checked one. Only with `must_keep` is an unwritable cache an error."""
     plan = plan_for(bundle, variant, batch_size, region_side)
-    path = entry_for(bundle, runtime, variant, plan.input_shape, "engine")
+    path = _engine_file(bundle, variant, runtime, plan)
     with suppress(OSError, UnavailableError):
         return Engine(runtime, plan, *_read(path))
-    kind = variant if region_side is None else f"dense {variant}"
-    progress.note(f"Building the {kind} engine for {runtime.name}. This happens once.")
+    with one_builder():
+        # Another process may have built it meanwhile.
+        with suppress(OSError, UnavailableError):
+            return Engine(runtime, plan, *_read(path))
+        kind = variant if region_side is None else f"dense {variant}"
+        progress.note(f"Building the {kind} engine for {runtime.name}. This happens once.")
+        return _build(bundle, variant, runtime, plan, progress, must_keep=must_keep)
+
+
+def _build(
+    bundle: Bundle, variant: str, runtime: Runtime, plan: EnginePlan, progress: Progress, *, must_keep: bool
+) -> Engine:
     built = runtime.build(plan)
     engine = Engine(runtime, plan, built)
     try:
         check_engine(engine, bundle, variant)
-        _write(path, built, engine.kernels())
+        _write(_engine_file(bundle, variant, runtime, plan), built, engine.kernels())
     except UnavailableError:
         engine.close()
         raise
@@ -106,6 +128,10 @@ def open_engine(
             raise
         progress.note(f"{error} Until then, the engine is built for every command.")
     return engine
+
+
+def _engine_file(bundle: Bundle, variant: str, runtime: Runtime, plan: EnginePlan) -> Path:
+    return entry_for(bundle, runtime, variant, plan.input_shape, "engine")
 
 
 def _read(path: Path) -> tuple[bytes, bytes]:

@@ -4,17 +4,18 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from sentinode.engine_options import EngineOptions
 from sentinode.errors import UnavailableError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle, bundle_folder
 from sentinode.progress import Progress
-from sentinode.serve.cache import open_engine, why_barred
+from sentinode.serve.cache import one_builder, open_engine, why_barred
 from sentinode.serve.engine import Engine
 from sentinode.serve.runtimes import Attempt, try_runtimes
 from sentinode.serve.runtimes.interface import Runtime
-from sentinode.serve.speeds import store_speeds, stored_speeds, time_variants
+from sentinode.serve.speeds import Shape, Speeds, best_first, store_speeds, stored_speeds, time_variants
 from sentinode.settings import Setting
 from sentinode.system.machine import CacheError, usable_cores
 from sentinode.system.nvidia import gpu_is_present
@@ -24,6 +25,24 @@ MAX_BATCH_SIZE = 4096
 #: The work for each patch that a runtime's own batch size suits.
 _USUAL_MULTIPLY_ADDS = 1e9
 _MAX_DOUBLINGS = 2
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What an engine is wanted for, which decides among the precisions that `auto` may take."""
+
+    #: The side of the squares in which a dense graph will do most of the work. None for patches.
+    region_side: int | None = None
+    #: That of the results which the new ones will join.
+    usual_precision: str | None = None
+
+
+PATCHES = Workload()
+
+
+def precision_of(variant: str) -> str:
+    """The one of `PRECISIONS` that a variant computes in."""
+    return variant.partition("-")[0]
 
 
 def find_bundle(bundle: str | Path | Bundle) -> Bundle:
@@ -101,6 +120,12 @@ def variants_for(bundle: Bundle, runtime: Runtime, precision: str) -> list[str]:
     return [variant]
 
 
+def is_barred(bundle: Bundle, precision: str, runtime: Runtime) -> bool:
+    """Whether `compile` has barred a variant of this precision."""
+    variants = [variant for variant in bundle.manifest.variants if precision_of(variant) == precision]
+    return any(why_barred(bundle, variant, runtime) for variant in variants)
+
+
 def batch_size_for(bundle: Bundle, runtime: Runtime, asked: int | None) -> int:
     """The runtime's own size, scaled to this bundle's work for each patch."""
     if asked is not None and not 1 <= asked <= MAX_BATCH_SIZE:
@@ -113,7 +138,7 @@ def batch_size_for(bundle: Bundle, runtime: Runtime, asked: int | None) -> int:
 
 
 def choose_engine(
-    bundle: Bundle, options: EngineOptions, batch_size: int | None, progress: Progress
+    bundle: Bundle, options: EngineOptions, batch_size: int | None, workload: Workload, progress: Progress
 ) -> tuple[str, Engine]:
     """The fastest variant and engine that work. It falls back to another only where the option is `auto`."""
     search = RuntimeSearch(options)
@@ -122,7 +147,7 @@ def choose_engine(
         variants = variants_for(bundle, candidate, options.precision)
         failures: list[str] = []
         if options.precision == "auto":
-            variants, failures = _fastest_first(bundle, variants, candidate, size, progress)
+            variants, failures = _in_order_of_choice(bundle, variants, candidate, size, workload, progress)
         for variant in variants:
             try:
                 engine = _open_unless_barred(bundle, variant, candidate, size, progress)
@@ -138,24 +163,40 @@ def choose_engine(
     raise UnavailableError(f"{search.reasons()} Try another {Setting('precision')} or {Setting('runtime')}.")
 
 
-def _fastest_first(
-    bundle: Bundle, variants: list[str], runtime: Runtime, batch_size: int, progress: Progress
+def _in_order_of_choice(
+    bundle: Bundle, variants: list[str], runtime: Runtime, batch_size: int, workload: Workload, progress: Progress
 ) -> tuple[list[str], list[str]]:
-    """The variants in the order of their measured speed, if that is known or needed; and why any did not run."""
-    speeds = stored_speeds(bundle, runtime, batch_size)
-    if speeds is not None:
-        remedy = "That was when it was timed; `sentinode compile` tries it again."
-        return speeds.fastest_first, [f"{failure} {remedy}" for failure in speeds.failures.values()]
-    if not runtime.needs_timing or len(variants) == 1:
+    """The variants that `auto` tries, and why any others did not run when they were timed."""
+    usual = [variant for variant in variants if precision_of(variant) == workload.usual_precision]
+    if usual:
+        return list(dict.fromkeys(usual + variants)), []
+    speeds = None
+    if workload.region_side is not None:
+        speeds = _speeds(bundle, variants, runtime, Shape(1, workload.region_side), progress)
+    # Where no dense engine runs, slides are scored as patches.
+    if speeds is None or not speeds.rates:
+        speeds = _speeds(bundle, variants, runtime, Shape(batch_size), progress)
+    if speeds is None:
         return variants, []
-    progress.note(f"Timing {', '.join(variants)} on {runtime.identity}. This happens once.")
-    speeds = time_variants(bundle, variants, runtime, batch_size, progress)
-    # Building the engines has already said that the cache cannot be written.
-    with suppress(CacheError):
-        store_speeds(bundle, runtime, batch_size, speeds)
-    for variant in speeds.fastest_first:
-        progress.note(f"{variant}: {speeds.patches_per_s[variant]:,.0f} patches a second.")
-    return speeds.fastest_first, list(speeds.failures.values())
+    remedy = "That was when it was timed; `sentinode compile` tries it again."
+    return best_first(speeds.rates), [f"{failure} {remedy}" for failure in speeds.failures.values()]
+
+
+def _speeds(bundle: Bundle, variants: list[str], runtime: Runtime, shape: Shape, progress: Progress) -> Speeds | None:
+    """The variants' speeds, if they are known or needed."""
+    speeds = stored_speeds(bundle, runtime, shape)
+    if speeds is not None or not runtime.needs_timing or len(variants) == 1:
+        return speeds
+    with one_builder():
+        # Another process may have timed them meanwhile, and the two must choose alike.
+        speeds = stored_speeds(bundle, runtime, shape)
+        if speeds is None:
+            progress.note(f"Timing {', '.join(variants)} on {runtime.identity}. This happens once.")
+            speeds = time_variants(bundle, variants, runtime, shape, progress)
+            # Building the engines has already said that the cache cannot be written.
+            with suppress(CacheError):
+                store_speeds(bundle, runtime, shape, speeds)
+    return speeds
 
 
 def _open_unless_barred(bundle: Bundle, variant: str, runtime: Runtime, batch_size: int, progress: Progress) -> Engine:

@@ -1,6 +1,6 @@
 """Building engines ahead of use, and rerunning the gate on a site's own patches and hardware."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
@@ -14,13 +14,14 @@ from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import InputError, UnavailableError
 from sentinode.formats.bundle import Bundle, GateFigures
 from sentinode.progress import SILENT, Progress
-from sentinode.serve.cache import ENGINES, open_engine, rejection_file, why_barred
+from sentinode.serve.cache import open_engine, rejection_file, why_barred
 from sentinode.serve.check import check_engine
 from sentinode.serve.choice import RuntimeSearch, batch_size_for, find_bundle, variants_for
 from sentinode.serve.engine import Engine
 from sentinode.serve.predictor import Predictor
-from sentinode.serve.runtimes.interface import Runtime
-from sentinode.serve.speeds import Speeds, store_speeds, time_engine
+from sentinode.serve.regions import DenseSides, dense_sides
+from sentinode.serve.runtimes.interface import ENGINES, Runtime
+from sentinode.serve.speeds import Shape, Speeds, store_speeds, time_engine, time_variants
 from sentinode.system.atomic import write_file
 from sentinode.system.machine import writing_to_cache
 
@@ -38,6 +39,8 @@ class Compiled:
     figures: GateFigures | None = None
     #: Of the engine alone. None if it did not run.
     patches_per_s: float | None = None
+    #: Of the dense engine, with which slides are scanned. None if there is none.
+    windows_per_s: float | None = None
 
 
 def compile_bundle(
@@ -51,7 +54,7 @@ def compile_bundle(
 ) -> list[Compiled]:
     """Build, check and time the engines that this request could use. One that fails the gate on `data` is barred.
 
-    From then on, `auto` takes the fastest of those that are usable.
+    From then on, `auto` goes by these timings.
     """
     bundle = find_bundle(bundle)
     options = EngineOptions(**engine)
@@ -62,9 +65,17 @@ def compile_bundle(
         size = batch_size_for(bundle, candidate, batch_size)
         variants = variants_for(bundle, candidate, options.precision)
         compiled = [_compile(bundle, variant, candidate, size, site, progress) for variant in variants]
+        speeds = {Shape(size): _speeds_of(compiled)}
+        sides = dense_sides(bundle.manifest)
+        if sides is not None:
+            running = [each.variant for each in compiled if each.patches_per_s]
+            dense = _compile_dense(bundle, running, candidate, sides, progress)
+            speeds[Shape(1, sides.whole)] = dense
+            compiled = [replace(each, windows_per_s=dense.rates.get(each.variant)) for each in compiled]
         results += compiled
         if options.precision == "auto":
-            store_speeds(bundle, candidate, size, _speeds_of(compiled))
+            for shape, timed in speeds.items():
+                store_speeds(bundle, candidate, shape, timed)
         failures = [each.failure for each in compiled if each.failure]
         any_is_usable = len(failures) < len(compiled)
         any_has_run = any(each.patches_per_s for each in compiled)
@@ -96,6 +107,22 @@ def _compile(
     return Compiled(runtime.name, runtime.device, variant, bar, figures, rate)
 
 
+def _compile_dense(
+    bundle: Bundle, variants: list[str], runtime: Runtime, sides: DenseSides, progress: Progress
+) -> Speeds:
+    """Build the engines that slides use, and time those for whole regions, which do most of the work."""
+    speeds = time_variants(bundle, variants, runtime, Shape(1, sides.whole), progress)
+    failures = list(speeds.failures.values())
+    for variant in speeds.rates:
+        try:
+            open_engine(bundle, variant, runtime, 1, progress, sides.quarter).close()
+        except UnavailableError as error:
+            failures.append(str(error))
+    for failure in failures:
+        progress.note(f"Slides cannot use one of the dense engines. {failure}")
+    return speeds
+
+
 def _record(judgement: gate.Judgement, variant: str, rejection: Path) -> None:
     """Bar a variant that failed on the site's patches, and lift the bar from one that passed."""
     with writing_to_cache(ENGINES):
@@ -109,7 +136,7 @@ def _record(judgement: gate.Judgement, variant: str, rejection: Path) -> None:
 def _speeds_of(compiled: list[Compiled]) -> Speeds:
     """A barred variant keeps its speed, for when the bar is lifted."""
     return Speeds(
-        patches_per_s={each.variant: each.patches_per_s for each in compiled if each.patches_per_s},
+        rates={each.variant: each.patches_per_s for each in compiled if each.patches_per_s},
         failures={each.variant: str(each.failure) for each in compiled if not each.patches_per_s},
     )
 

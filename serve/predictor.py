@@ -19,7 +19,7 @@ from sentinode.errors import Refusal, UsageError
 from sentinode.formats.bundle import Bundle
 from sentinode.progress import SILENT, Progress
 from sentinode.quality.judging import ColourDrift, describe, may_be_grey
-from sentinode.serve.choice import choose_engine, find_bundle
+from sentinode.serve.choice import PATCHES, Workload, choose_engine, find_bundle, precision_of
 from sentinode.serve.engine import Engine
 from sentinode.serve.inputs import Patches, Paths, open_patches
 from sentinode.serve.lifetimes import keep_in_forked_children
@@ -56,6 +56,7 @@ class Predictor:
         bundle: str | Path | Bundle,
         *,
         batch_size: int | None = None,
+        workload: Workload = PATCHES,
         progress: Progress = SILENT,
         **engine: Unpack[EngineKeywords],
     ) -> None:
@@ -63,7 +64,7 @@ class Predictor:
         self.manifest = self.bundle.manifest
         self.progress = progress
         self._process_id = os.getpid()
-        self.variant, self._engine = choose_engine(self.bundle, EngineOptions(**engine), batch_size, progress)
+        self.variant, self._engine = choose_engine(self.bundle, EngineOptions(**engine), batch_size, workload, progress)
         keep_in_forked_children(self._engine)
         progress.note("Running on {runtime} ({device}) in {precision}.".format(**self.made_with))
 
@@ -94,7 +95,7 @@ class Predictor:
             "model_sha256": self.manifest.sha256,
             "runtime": self.engine.runtime.name,
             "device": self.engine.runtime.device,
-            "precision": self.variant.partition("-")[0],
+            "precision": precision_of(self.variant),
             "engine": self.engine.runtime.identity,
             "sentinode": __version__,
         }

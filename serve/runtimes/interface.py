@@ -9,6 +9,9 @@ from typing import ClassVar
 
 from sentinode.arrays import Floats, Pixels
 
+#: The cache's folder for what runtimes build.
+ENGINES = "engines"
+
 
 @dataclass(frozen=True)
 class EnginePlan:
@@ -66,7 +69,7 @@ class Runtime(ABC):
     device: str
     #: The library's version and the hardware. An engine is valid only where this is the same.
     identity: str
-    #: The variants that `auto` chooses among. Until they have been timed, it takes them in this order.
+    #: The variants that `auto` chooses among. It takes the first, unless another has been timed as clearly faster.
     preferred: tuple[str, ...]
     #: Whether that order depends on the hardware so much that the first use must time them.
     needs_timing = False

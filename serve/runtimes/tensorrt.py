@@ -1,13 +1,19 @@
 """TensorRT 11 or TensorRT-RTX, through the same code. Precision comes from the graph."""
 
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from sentinode.errors import UnavailableError, require
 from sentinode.formats.bundle import INPUT
-from sentinode.serve.runtimes.interface import EnginePlan, Lane, Loaded, Runtime
+from sentinode.serve.runtimes.interface import ENGINES, EnginePlan, Lane, Loaded, Runtime
+from sentinode.system.atomic import write_file
+from sentinode.system.machine import cache_path
 from sentinode.system.nvidia import Card, find_gpu
 
 _RTX = "tensorrt_rtx"
@@ -36,10 +42,13 @@ def _is_rtx() -> bool:
     return bool(trt.__name__ == _RTX)
 
 
-def build_engine(plan: EnginePlan, *, target: str | None = None, describe_layers: bool = False) -> bytes:
+def build_engine(
+    plan: EnginePlan, *, target: str | None = None, timings: Path | None = None, describe_layers: bool = False
+) -> bytes:
     """A serialised engine for batches of 1 to the plan's.
 
     TensorRT-RTX needs no GPU for this. Its `target` is an architecture such as SM75, or else all from SM80 on.
+    TensorRT chooses kernels by timing them, and keeps what it learns in the file `timings`.
     With `describe_layers`, a verbose logger is told each layer's types.
     """
     trt, logger = library()
@@ -60,13 +69,31 @@ def build_engine(plan: EnginePlan, *, target: str | None = None, describe_layers
     profile = builder.create_optimization_profile()
     profile.set_shape(INPUT, (1, *plan.input_shape[1:]), plan.input_shape, plan.input_shape)
     _must(config.add_optimization_profile(profile) >= 0, "add the optimisation profile")
-    engine = builder.build_serialized_network(network, config)
+    with _keeping_timings(config, timings) if timings else nullcontext():
+        engine = builder.build_serialized_network(network, config)
     if engine is None and target == "SM75" and _has_fp32_matrix_product(network):
         raise UnavailableError(
             f"{plan.graph} has a matrix product in FP32, which TensorRT-RTX cannot run on an SM75 card such as a T4. "
             "If release 0.1.0 exported it, export it again. Or else: pip install '.[tensorrt]'"
         )
     return bytes(_must(engine, f"build an engine from {plan.graph}"))
+
+
+@contextmanager
+def _keeping_timings(config: Any, path: Path) -> Iterator[None]:
+    """Let a build start from the timings of earlier ones, and add its own. They only save time, so nothing fails."""
+    earlier = b""
+    with suppress(OSError):
+        earlier = path.read_bytes()
+    for content in (earlier, b""):
+        timings = config.create_timing_cache(content)
+        if timings is not None and config.set_timing_cache(timings, ignore_mismatch=False):
+            break
+    yield
+    timings = config.get_timing_cache()
+    if timings is not None:
+        with suppress(OSError):
+            write_file(path, bytes(timings.serialize()))
 
 
 def _has_fp32_matrix_product(network: Any) -> bool:
@@ -95,7 +122,7 @@ def caveat_for(card: Card) -> str:
 
 class TensorRt(Runtime):
     name = "tensorrt"
-    preferred = ("int8-symmetric", "fp16", "fp32")
+    preferred = ("fp16", "int8-symmetric", "fp32")
     needs_timing = True
     int8 = "int8-symmetric"
     batch_size = 256
@@ -133,7 +160,9 @@ class TensorRt(Runtime):
     def build(self, plan: EnginePlan) -> bytes:
         self._gpu.make_current()
         if not _is_rtx():
-            return build_engine(plan)
+            # Timings hold only for one library on one card.
+            name = hashlib.sha256(self.identity.encode()).hexdigest()[:16]
+            return build_engine(plan, timings=cache_path(ENGINES) / f"tensorrt-{name}.timings")
         if not self.caveat:
             return build_engine(plan, target=self._card.architecture)
         try:

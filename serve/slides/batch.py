@@ -14,11 +14,11 @@ from sentinode.errors import InputError, UsageError
 from sentinode.formats.slide import ScanSettings, SlideBatch, Summary
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.choice import find_bundle
+from sentinode.serve.regions import can_run_densely
 from sentinode.serve.slides.catalogue import Catalogue, WriteIndex
-from sentinode.serve.slides.dense import can_run_densely
 from sentinode.serve.slides.job import Outcome, SlideJob, refuse, run_job
 from sentinode.serve.slides.scanner import open_scanner
-from sentinode.serve.slides.settings import ScanRequest, lesion_class, lesion_rule, model_spacing
+from sentinode.serve.slides.settings import ScanRequest, lesion_class, lesion_rule, model_spacing, usual_precision
 from sentinode.serve.slides.watch import Watch, keep_scanning
 from sentinode.settings import Setting
 from sentinode.slides.reading.inputs import FoundSlide, find_some_slides, list_of_paths
@@ -81,6 +81,7 @@ def scan_slides(
     # On another machine, a shipped bundle is found by its name.
     bundle_name = str(Path(bundle).resolve() if Path(bundle).exists() else bundle)
     request = ScanRequest(bundle_name, settings, spacing_um, force_spacing, dense, options, overwrite, report)
+    request = replace(request, usual_precision=usual_precision(folder, settings.model_sha256))
     case_table = None if cases is None else read_cases(cases)
     inputs = [] if watch else find_some_slides(paths, progress, exclude=folder)
 

@@ -3,28 +3,20 @@
 import numpy as np
 
 from sentinode.arrays import Floats, Ints, Pixels
-from sentinode.formats.bundle import Manifest
 from sentinode.serve.cache import dense_shape, open_engine
 from sentinode.serve.predictor import Predictor
 from sentinode.slides.reading.readers.interface import WHITE
 
 
-def can_run_densely(manifest: Manifest, stride: int) -> bool:
-    """Whether the graph gives windows at this stride, and they overlap, so that there is work to share."""
-    if manifest.dense_stride is None or stride % manifest.dense_stride != 0:
-        return False
-    return stride < min(manifest.data.height, manifest.data.width)
-
-
 class DenseEngine:
-    """An engine of the predictor's variant, for squares of `span` by `span` windows."""
+    """An engine of the predictor's variant, for squares of `side` pixels."""
 
-    def __init__(self, predictor: Predictor, stride: int, span: int) -> None:
+    def __init__(self, predictor: Predictor, side: int) -> None:
         manifest = predictor.manifest
         assert manifest.dense_stride is not None
-        self.side = (span - 1) * stride + max(manifest.data.height, manifest.data.width)
+        self.side = side
         runtime = predictor.engine.runtime
-        self.engine = open_engine(predictor.bundle, predictor.variant, runtime, 1, predictor.progress, self.side)
+        self.engine = open_engine(predictor.bundle, predictor.variant, runtime, 1, predictor.progress, side)
         self._step = manifest.dense_stride
         self._map_shape = dense_shape(predictor.bundle, self.side)
 

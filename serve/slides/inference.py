@@ -1,7 +1,6 @@
 """Scoring the windows of a region on a predictor's runtime, in whichever way is quickest for how they lie."""
 
 import math
-import threading
 from typing import Any, Self
 
 import numpy as np
@@ -10,11 +9,10 @@ from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.causes import FileError
 from sentinode.errors import UnavailableError
 from sentinode.serve.predictor import Predictor
+from sentinode.serve.regions import REGION_STEP_PX, dense_sides, quarter_span
 from sentinode.serve.slides.dense import DenseEngine
 from sentinode.system.machine import usable_cores
 
-# How far one region lies from the next.
-_REGION_STEP_PX = 1024
 _MAX_SPAN = 64
 # A dense run costs about as much as separate windows with this many times its pixels.
 _DENSE_COST = 2
@@ -25,7 +23,7 @@ _READING_THREADS = 3
 class WindowScorer:
     """A predictor and, for a dense graph, engines for a whole region and for a quarter of one.
 
-    A whole region wastes the least work on its border. At the tissue's edge, quarters and single windows waste less.
+    They are all opened at once, since an engine that is built beside other work on its GPU gets poor kernels.
     """
 
     def __init__(self, predictor: Predictor, stride: int, *, dense: bool, threads: int | None = None) -> None:
@@ -35,14 +33,12 @@ class WindowScorer:
         #: How many regions are worked on at once.
         self.threads = max(predictor.engine.runtime.lanes + _READING_THREADS, threads or usable_cores())
         #: The windows along a region's side. A multiple of eight fills the engine's batches.
-        self.span = min(_MAX_SPAN, 8 * math.ceil(_REGION_STEP_PX / stride / 8))
-        quarter_span = max(2, _REGION_STEP_PX // 2 // stride)
-        self._quarter = self._open_dense(quarter_span) if dense else None
+        self.span = min(_MAX_SPAN, 8 * math.ceil(REGION_STEP_PX / stride / 8))
+        sides = dense_sides(predictor.manifest, stride) if dense else None
+        self._quarter = self._open_dense(sides.quarter) if sides else None
+        self._whole = self._open_dense(sides.whole) if sides and self._quarter else None
         if self._quarter is not None:
-            self.span = 2 * quarter_span
-        self._whole: DenseEngine | None = None
-        self._whole_was_tried = False
-        self._opening = threading.Lock()
+            self.span = 2 * quarter_span(stride)
 
     def __enter__(self) -> Self:
         return self
@@ -79,10 +75,8 @@ class WindowScorer:
         window_counts = np.bincount(quarter_numbers, minlength=4)
         windows_per_dense_run = _DENSE_COST * quarter.side**2 / (self.shape.height * self.shape.width)
         is_worth_a_dense_run = window_counts >= windows_per_dense_run
-        if is_worth_a_dense_run.all():
-            whole = self._whole_engine()
-            if whole is not None and whole.fits(region, tops, lefts):
-                return whole.logits(region, tops, lefts)
+        if is_worth_a_dense_run.all() and self._whole is not None and self._whole.fits(region, tops, lefts):
+            return self._whole.logits(region, tops, lefts)
 
         logits = np.empty((len(tops), len(self.predictor.manifest.data.classes)), np.float32)
         for number in np.flatnonzero(window_counts):
@@ -113,17 +107,9 @@ class WindowScorer:
                 parts.append(lane.run(len(batch)))
         return np.concatenate(parts)
 
-    def _whole_engine(self) -> DenseEngine | None:
-        """The engine for a whole region. It is opened on first use, since a small slide never needs it."""
-        with self._opening:
-            if not self._whole_was_tried:
-                self._whole_was_tried = True
-                self._whole = self._open_dense(self.span)
-            return self._whole
-
-    def _open_dense(self, span: int) -> DenseEngine | None:
+    def _open_dense(self, side: int) -> DenseEngine | None:
         try:
-            return DenseEngine(self.predictor, self.stride, span)
+            return DenseEngine(self.predictor, side)
         except UnavailableError as error:
             self.predictor.progress.note(f"{error} Scanning in smaller pieces, which is slower.")
             return None

@@ -177,7 +177,8 @@ def _output(stored: StoredSlide, request: ScanRequest, scanner: Scanner, slide: 
     """The result that is asked for, beside the one that is there."""
     result = stored.result
     spacing_um = stored.grid.spacing_um if slide is None else slide.spacing_um
-    wanted = _made_with(request.settings, scanner.engine, spacing_um)
+    engine = result.engine if scanner.accepts(result.engine["precision"]) else scanner.engine
+    wanted = _made_with(request.settings, engine, spacing_um)
     made_with = _made_with(stored.settings, result.engine, stored.grid.spacing_um)
     if not result.quality_checked:
         # Release 0.1.0 had another rule. Its default counts as today's, since the user did not ask for a change.

@@ -14,8 +14,9 @@ from sentinode.causes import Cause, FileError
 from sentinode.errors import InputError
 from sentinode.formats.slide import OVERVIEW, SCAN, Grid, ScanSettings
 from sentinode.progress import Progress
+from sentinode.serve.choice import Workload, find_bundle, is_barred
 from sentinode.serve.predictor import Predictor
-from sentinode.serve.slides.dense import can_run_densely
+from sentinode.serve.regions import can_run_densely, dense_sides
 from sentinode.serve.slides.filling import fill_in
 from sentinode.serve.slides.first_look import colour_warning, scan_windows
 from sentinode.serve.slides.inference import WindowScorer
@@ -56,6 +57,12 @@ class Scanner:
     def engine(self) -> dict[str, Any]:
         """What a result records of the engine."""
         return self._scorer.made_with
+
+    def accepts(self, precision: str) -> bool:
+        """Whether a stored result in this precision will do. `auto` takes any that `compile` has not barred."""
+        if self._settings.precision != "auto":
+            return precision == self._settings.precision
+        return not is_barred(self._predictor.bundle, precision, self._predictor.engine.runtime)
 
     def score(self, slide: Slide, stamp: str, name: str, folder: Path, earlier: Sequence[Path]) -> Scored:
         """Write `scan.npz` and `overview.jpg` into `folder`.
@@ -126,9 +133,12 @@ class Scanner:
 def open_scanner(request: ScanRequest, progress: Progress) -> Iterator[Scanner]:
     """Start the engines."""
     settings = request.settings
+    bundle = find_bundle(request.bundle)
+    if bundle.manifest.sha256 != settings.model_sha256:
+        raise InputError(f"On this machine, {request.bundle} is not the model that the scan was started with.")
+    sides = dense_sides(bundle.manifest) if settings.dense else None
+    workload = Workload(sides.whole if sides else None, request.usual_precision)
     with ExitStack() as stack:
-        predictor = Predictor(request.bundle, progress=progress, **request.engine.keywords())
+        predictor = Predictor(bundle, workload=workload, progress=progress, **request.engine.keywords())
         stack.enter_context(predictor)
-        if predictor.manifest.sha256 != settings.model_sha256:
-            raise InputError(f"On this machine, {request.bundle} is not the model that the scan was started with.")
         yield Scanner(predictor, request, stack)

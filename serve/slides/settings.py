@@ -1,7 +1,9 @@
 """From a user's options to the settings of a scan."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from scipy.special import expit, logit
@@ -10,7 +12,7 @@ from sentinode.engine_options import EngineOptions
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle
 from sentinode.formats.rule import read_rule
-from sentinode.formats.slide import LesionRule, ScanSettings
+from sentinode.formats.slide import SCAN, LesionRule, ScanSettings, SlideResult
 from sentinode.settings import Setting
 from sentinode.slides.reading.slide import check_spacing
 from sentinode.slides.results.stored import StoredSlide
@@ -20,6 +22,7 @@ from sentinode.slides.results.stored import StoredSlide
 _SHARE_OF_LOG_ODDS = 0.55
 # A threshold that rounds to 1 has no log-odds.
 _MAX_THRESHOLD = 0.9999
+_SLIDES_ASKED = 20
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,18 @@ class ScanRequest:
     engine: EngineOptions
     overwrite: bool
     report: Callable[[StoredSlide], None] | None
+    #: That of the results in the folder, which `auto` keeps to.
+    usual_precision: str | None = None
+
+
+def usual_precision(results: Path, model_sha256: str) -> str | None:
+    """The precision of a slide that this model has scanned into the folder. Only a few slides are asked."""
+    for scan in islice(results.glob(f"*/{SCAN}"), _SLIDES_ASKED):
+        with suppress(InputError, OSError):
+            engine = SlideResult.read(scan.parent).engine
+            if engine.get("model_sha256") == model_sha256:
+                return str(engine["precision"])
+    return None
 
 
 def model_spacing(bundle: Bundle, given: float | None) -> float:

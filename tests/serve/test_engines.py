@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -23,8 +24,11 @@ from sentinode.serve.runtimes import openvino
 from sentinode.serve.runtimes.interface import Loaded
 from sentinode.serve.runtimes.onnxruntime import cuda_provider
 from sentinode.serve.runtimes.openvino_input import normalise_before_transposing
+from sentinode.serve.slides import scan_slides
+from sentinode.serve.speeds import best_first
 from sentinode.system.machine import CacheError
 from tests.made import Notes, drawn, write_folders
+from tests.made_slides import node, write_slide
 
 
 def opened(bundle, **options):
@@ -72,6 +76,7 @@ def test_what_is_asked_for_by_name_never_falls_back(bundle):
 
 
 def test_a_variant_that_fails_a_sites_gate_is_barred_until_it_passes(bundle, folders, cache, monkeypatch):
+    monkeypatch.setattr("sentinode.serve.compile.dense_sides", lambda manifest: None)
     judge = Gate.judge
     with monkeypatch.context() as patched:
         patched.setattr(
@@ -169,15 +174,34 @@ def test_a_runtime_that_needs_timing_takes_the_fastest_variant_and_remembers(bun
     assert opened(bundle, batch_size=1, threads=1, precision="int8")[0] == "int8"
 
 
-def test_compile_prints_the_speeds_and_auto_follows_them(bundle, cache, monkeypatch):
-    with_lanes(monkeypatch, slow_int8)
+def test_compile_prints_the_speeds_and_auto_follows_them(bundle, cache, monkeypatch, tmp_path):
+    def int8_is_slow_on_patches_and_fp32_on_regions(plan, lane, run, logits):
+        time.sleep(0.1 if plan.exact == (plan.windows > 1) else 0)
+        return logits
+
+    with_lanes(monkeypatch, int8_is_slow_on_patches_and_fp32_on_regions)
     said = (
         CliRunner()
         .invoke(app, ["compile", str(bundle), *["--device", "cpu", "--batch-size", "1", "--threads", "1"]])
         .output
     )
-    assert re.search(r"Patches a second.*fp32 +openvino \(cpu\) +\d.*int8 +openvino.*auto takes fp32", said, re.DOTALL)
+    assert re.search(r"Dense windows a second.*int8 +openvino \(cpu\) +\d+ +\d.*fp32 +openvino", said, re.DOTALL)
+    assert "auto takes fp32 for patches, and int8 for slides" in said
     assert opened(bundle, batch_size=1, threads=1)[0] == "fp32"
+    slide, notes = write_slide(tmp_path / "node.tif", node()), Notes()
+    scan_slides(bundle, slide, tmp_path / "out", device="cpu", threads=1, progress=notes)
+    assert "in int8" in notes and "Building the dense" not in notes
+
+
+@pytest.mark.parametrize(("int8_rate", "chosen"), [(90, "fp16"), (101, "fp16"), (120, "fp16"), (130, "int8")])
+def test_only_a_clear_lead_displaces_the_preferred_variant(int8_rate, chosen):
+    assert best_first({"fp16": 100, "int8": int8_rate, "fp32": 50})[0] == chosen
+
+
+def test_an_engine_that_two_want_at_once_is_built_once(bundle, cache):
+    with ThreadPoolExecutor(2) as pool:
+        said = list(pool.map(lambda _: opened(bundle)[1], range(2)))
+    assert sorted("Building" in notes for notes in said) == [False, True]
 
 
 def test_a_variant_that_did_not_run_when_timed_is_named_at_every_start(bundle, cache, monkeypatch):
@@ -255,10 +279,11 @@ def test_on_a_gpu_every_variant_passes_the_gate_and_auto_takes_the_fastest(bundl
     assert len(results) >= 2 and [result.failure for result in results] == [None] * len(results)
     notes = Notes()
     with Predictor(bundle, runtime=runtime, progress=notes) as predictor:
-        assert predictor.variant == max(results, key=lambda result: result.patches_per_s).variant
+        assert predictor.variant == best_first({each.variant: each.patches_per_s for each in results})[0]
         assert "Building" not in notes and "Timing" not in notes
-        # Opening it checks it.
-        open_engine(predictor.bundle, predictor.variant, predictor.engine.runtime, 1, notes, 576).close()
+        keeps_timings = predictor.made_with["engine"].startswith("tensorrt ")
+    assert all(result.windows_per_s for result in results)
+    assert any(cache.rglob("*.timings")) == keeps_timings
 
 
 def test_a_signal_is_survived_after_engines_were_freed_out_of_order():

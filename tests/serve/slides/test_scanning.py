@@ -338,3 +338,13 @@ def test_whole_regions_quarters_and_single_windows_give_the_same_scores(predicto
         assert scorer._whole is not None
     singly = predictor.predict(cut(region, np.column_stack([lefts, tops])[::37] + 48)).logits
     np.testing.assert_allclose(whole[::37], singly, atol=1e-4)
+
+
+def test_auto_keeps_a_folders_precision_and_takes_a_result_in_any(bundle, tmp_path):
+    first, second, third = (write_slide(tmp_path / f"{rows}.tif", node(rows)) for rows in (7, 8, 9))
+    out = tmp_path / "out"
+    scan_slides(bundle, first, out, precision="fp32")
+    scan_slides(bundle, second, out)
+    scan_slides(bundle, third, out, precision="int8")
+    assert [row.status for row in scan_slides(bundle, [first, second, third], out)] == ["ok"] * 3
+    assert [SlideResult.read(out / name).engine["precision"] for name in "789"] == ["fp32", "fp32", "int8"]
