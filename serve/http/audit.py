@@ -1,10 +1,9 @@
-"""Writing the audit log. A write that could block goes to a thread, so that it cannot freeze the service."""
+"""Writing the audit log. Writes go to a thread, so that one that blocks cannot freeze the service."""
 
 import asyncio
 import errno
 import os
 import queue
-import stat
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +14,6 @@ from sentinode.errors import SentinodeError
 from sentinode.serve.http import limits
 
 _STANDARD_OUTPUT = 1
-_REMOTE_FILE_SYSTEMS = ("nfs", "cifs", "smb", "fuse", "9p", "virtiofs", "ceph", "lustre", "gpfs", "beegfs", "afs")
 _BLOCKED = "The audit log is blocked: whatever reads or stores it has stopped."
 _FAILED = "The audit log cannot be written. Restart the service."
 
@@ -34,22 +32,7 @@ class AuditFile:
             self._file = open(_STANDARD_OUTPUT, "wb", buffering=0, closefd=False)  # noqa: SIM115
         else:
             self._file = self._path.open("ab", buffering=0)
-        opened = os.fstat(self._file.fileno())
-        self._had_name = opened.st_nlink > 0
-        self._is_pipe = stat.S_ISFIFO(opened.st_mode)
-        self._is_local_file = stat.S_ISREG(opened.st_mode) and _is_local(opened.st_dev)
-
-    def write_at_once(self, line: str) -> bool:
-        """Append a line if that needs no waiting, and say whether it did. `write_lines` reports any error."""
-        with suppress(OSError):
-            if self._is_local_file:
-                self.write_lines([line])
-                return True
-            if self._is_pipe and hasattr(os, "RWF_NOWAIT"):
-                # A pipe takes so short a line whole, or not at all.
-                os.pwritev(self._file.fileno(), [f"{line}\n".encode()], -1, os.RWF_NOWAIT)
-                return True
-        return False
+        self._had_name = os.fstat(self._file.fileno()).st_nlink > 0
 
     def write_lines(self, lines: list[str]) -> None:
         """Append the lines, or raise."""
@@ -71,21 +54,6 @@ class AuditFile:
         reopened = self._path.open("ab", buffering=0)
         self._file.close()
         self._file = reopened
-
-
-def _is_local(device: int) -> bool:
-    """Whether a device is known to be no network share, which could stall."""
-    try:
-        mounts = Path("/proc/self/mountinfo").read_bytes().decode(errors="replace").splitlines()
-    except OSError:
-        return False
-    wanted_numbers = f"{os.major(device)}:{os.minor(device)}"
-    for mount in mounts:
-        _mount_id, _parent_id, device_numbers, *_ = mount.split()
-        _, _, file_system = mount.partition(" - ")
-        if device_numbers == wanted_numbers and file_system.startswith(_REMOTE_FILE_SYSTEMS):
-            return False
-    return True
 
 
 Audit = AuditFile | Callable[[str], None]
@@ -127,9 +95,6 @@ class AuditLog:
         if self._has_failed or len(self._waiting) >= limits.MAX_AUDIT_BACKLOG:
             self._count_lost(1)
             raise UnloggedError(self.why_unwritable() or _BLOCKED)
-        # Handing a line to the thread and back takes as long as a small model does.
-        if not self._writing and isinstance(self._audit, AuditFile) and self._audit.write_at_once(text):
-            return
         line = _Line(text, asyncio.get_running_loop().create_future())
         self._waiting.append(line)
         if self._is_blocked:

@@ -1,7 +1,5 @@
 """Image files in a request: from a form, which stays in memory, to patches and their rows in the reply."""
 
-import base64
-import io
 import logging
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +14,7 @@ from sentinode.arrays import Pixels
 from sentinode.causes import cause_of
 from sentinode.data.layouts.files import without_suffix
 from sentinode.data.sources import check_patch_file
+from sentinode.data_uris import image_uri
 from sentinode.errors import InputError
 from sentinode.images import PatchShape, decode_patch
 from sentinode.serve.http.limits import check_count
@@ -134,7 +133,8 @@ def results_for(uploads: list[Upload], scores: Scores, previews: Pixels | None) 
             # The scores' own id is only the patch's place in its request.
             result["id"] = id_
             if previews is not None:
-                result["preview"] = _data_url(previews[upload.row])
+                # Browsers cannot show TIFF.
+                result["preview"] = image_uri(Image.fromarray(previews[upload.row]), compress_level=1)
         results.append(result)
     return results
 
@@ -156,10 +156,3 @@ def unique_ids(names: list[str]) -> list[str]:
             last_numbers[stem] = 1
         ids.append(id_)
     return ids
-
-
-def _data_url(pixels: Pixels) -> str:
-    """Browsers cannot show TIFF."""
-    file = io.BytesIO()
-    Image.fromarray(pixels).save(file, "PNG", compress_level=1)
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

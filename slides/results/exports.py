@@ -8,8 +8,6 @@ from typing import Any
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
-from pydantic_core import to_json
 from shapely.geometry import mapping
 
 from sentinode.formats.slide import LESIONS, OUTLINES, SHAPES, SPOTS, WINDOWS, Grid, Lesion, Spot
@@ -62,24 +60,9 @@ def _write_windows(path: Path, scan: Scan, grid: Grid, positive: int) -> None:
             part = order[start : start + _ROWS_AT_ONCE]
             rows, columns = np.divmod(scan.cells[part], grid.columns)
             x, y = grid.to_level0(np.column_stack([columns, rows])).round().astype(int).T
-            file.write(_csv_lines([x, y, probabilities(scan.logits[part])[:, positive]]))
-
-
-def _csv_lines(columns: Sequence[NDArray[Any]]) -> bytearray:
-    """A line for each row of these columns of numbers.
-
-    JSON's numbers are CSV's too, and its encoder is several times as fast as the csv module.
-    """
-    width = len(columns)
-    numbers = [0] * (width * len(columns[0]))
-    for start, column in enumerate(columns):
-        numbers[start::width] = column.tolist()
-    text = bytearray(to_json(numbers).strip(b"[]") + b",")
-    characters = np.frombuffer(text, np.uint8)
-    commas = np.flatnonzero(characters == ord(","))
-    ends_of_rows = commas[width - 1 :: width]
-    characters[ends_of_rows] = ord("\n")
-    return text
+            chances = probabilities(scan.logits[part])[:, positive]
+            windows = zip(x.tolist(), y.tolist(), chances.tolist(), strict=True)
+            file.write("".join(f"{x},{y},{chance!r}\n" for x, y, chance in windows).encode())
 
 
 def _write_spots(path: Path, spots: Sequence[Spot]) -> None:
