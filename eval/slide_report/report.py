@@ -48,7 +48,7 @@ class _Quota(NamedTuple):
     spots: int
 
 
-_CLOSE_UPS = _Quota(lesions=6, spots=5)
+_CLOSE_UPS = _Quota(lesions=40, spots=5)
 _MARKERS = _Quota(lesions=40, spots=10)
 _TABLE_ROWS = _Quota(lesions=300, spots=100)
 

@@ -1,6 +1,7 @@
 import re
 import shutil
 import tarfile
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from PIL import Image
 
 from sentinode.causes import Cause
-from sentinode.eval.slide_report import write_index, write_report
+from sentinode.eval.slide_report import report, write_index, write_report
 from sentinode.quality.judging import Quality
 from sentinode.slides.results.stored import read_results
 from tests.made_results import scores_with, store_refused, store_slide
@@ -34,11 +35,21 @@ def crowded(tmp_path_factory):
     return slide
 
 
-def test_the_longest_lesion_and_the_first_spot_have_close_ups(crowded):
+def test_every_lesion_has_a_close_up(crowded):
     page = (crowded.folder / "report.html").read_text()
-    assert crowded.spots[0].lesion == 30
-    assert re.findall(r'<section id="(\w+)"', page) == ["L1", "L2", "L3", "L4", "L5", "L6", "L30", "S31"]
+    assert re.findall(r'<section id="(\w+)"', page) == [*(f"L{number}" for number in range(1, 31)), "S31"]
     assert set(re.findall(r'href="#(\w+)"', page)) <= set(re.findall(r' id="(\w+)"', page))
+    assert "no close-up" not in page
+
+
+def test_past_their_limit_the_page_says_so_and_the_first_spot_keeps_its_own(crowded, tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "_CLOSE_UPS", report._Quota(lesions=2, spots=5))
+    copy = replace(crowded, folder=shutil.copytree(crowded.folder, tmp_path / "copy"))
+    write_report(copy)
+    page = (copy.folder / "report.html").read_text()
+    assert crowded.spots[0].lesion == 30
+    assert re.findall(r'<section id="(\w+)"', page) == ["L1", "L2", "L30", "S31"]
+    assert "no close-up of 27 shorter lesions" in page
 
 
 def test_unjudged_tissue_and_a_single_hot_window_show_on_the_map(crowded):
@@ -53,7 +64,7 @@ def test_unjudged_tissue_and_a_single_hot_window_show_on_the_map(crowded):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_in_a_browser_no_number_covers_another_and_print_keeps_the_legend(crowded):
+def test_in_a_browser_no_number_covers_another_close_ups_enlarge_and_print_keeps_the_legend(crowded):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
@@ -61,6 +72,15 @@ def test_in_a_browser_no_number_covers_another_and_print_keeps_the_legend(crowde
         page.goto((crowded.folder / "report.html").as_uri())
         boxes = page.eval_on_selector_all("a.marker", "all => all.map(each => each.getBoundingClientRect().toJSON())")
         on_screen = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        picture = page.locator("#L20 .view").first
+        small = picture.bounding_box()["width"]
+        page.get_by_label("Enlarge L20").click()
+        assert picture.bounding_box()["width"] > 2 * small
+        scrolled_to = page.evaluate("scrollY")
+        page.get_by_role("checkbox", name="Heat map").click()
+        assert page.evaluate("scrollY") == scrolled_to and not picture.locator(".heat").is_visible()
+        page.get_by_label("Enlarge L20").click()
+        assert picture.bounding_box()["width"] == small
         page.emulate_media(media="print")
         on_paper = page.evaluate("getComputedStyle(document.body).backgroundColor")
         assert page.eval_on_selector(".ramp", "ramp => getComputedStyle(ramp).printColorAdjust") == "exact"
