@@ -172,6 +172,7 @@ WORDS: dict[str, Words | Callable[..., Words]] = {
         "To predict or evaluate, you can instead give its microns per pixel with {}, and its centre is scored.",
         (Setting("spacing_um"),),
     ),
+    "each_patch": Words("Each patch of {name} {because}"),
     # A scan that did not end in a result.
     "no_tissue_read": Words("is damaged: none of its tissue could be read. Copy it again."),
     "scores_not_finite": Words(

@@ -18,7 +18,7 @@ from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import Refusal, UsageError
 from sentinode.formats.bundle import Bundle
 from sentinode.progress import SILENT, Progress
-from sentinode.quality.judging import ColourDrift, describe, may_be_grey
+from sentinode.quality.judging import ColourDrift, describe
 from sentinode.serve.choice import PATCHES, Workload, choose_engine, find_bundle, precision_of
 from sentinode.serve.engine import Engine
 from sentinode.serve.inputs import Patches, Paths, open_patches
@@ -186,21 +186,13 @@ class Predictor:
                 alter(pixels)
             described = describe(pixels)
             logits = lane.run(len(batch))
-            reasons = self.reasons_to_refuse(pixels, logits)
-        for place, reason in reasons.items():
+        for place, reason in self.reasons_to_refuse(logits, described).items():
             refused.setdefault(place, Refusal(batch.name_of(place), reason))
         return Scores.of_batch(self.manifest, batch.ids, logits, described, refused, first)
 
-    def reasons_to_refuse(self, pixels: Pixels, logits: Floats) -> dict[int, str]:
+    def reasons_to_refuse(self, logits: Floats, described: Floats) -> dict[int, str]:
         """The places of the patches whose logits must not be given out, each with the rest of a sentence about it."""
-        reasons = {}
-        if not np.isfinite(logits).all():
-            for place in np.flatnonzero(~np.isfinite(logits).all(axis=1)).tolist():
-                reasons[place] = f"gets a score that is not finite in {self.variant}."
-        limits = self.manifest.quality
-        suspects = np.flatnonzero(may_be_grey(pixels))
-        if len(suspects) and not limits.knows_grey:
-            is_grey = limits.wrongly_grey(describe(pixels[suspects]))
-            for place in suspects[is_grey].tolist():
-                reasons[place] = "is grey, but the model takes colour patches."
-        return reasons
+        not_finite = np.flatnonzero(~np.isfinite(logits).all(axis=1)).tolist()
+        grey = np.flatnonzero(self.manifest.quality.wrongly_grey(described)).tolist()
+        reasons = dict.fromkeys(not_finite, f"gets a score that is not finite in {self.variant}.")
+        return reasons | dict.fromkeys(grey, "is grey, but the model takes colour patches.")

@@ -73,7 +73,9 @@ class Scores:
     @property
     def probability(self) -> Floats:
         """float64 [N] for the positive class or, with more than two classes, [N,classes]."""
-        return reported_probability(self.manifest, self.logits)
+        of_classes = probabilities(self.logits)
+        positive = self.manifest.data.positive
+        return of_classes if positive is None else of_classes[:, positive]
 
     @property
     def decided(self) -> Ints:
@@ -124,13 +126,6 @@ class Scores:
     def _columns(self) -> list[list[Any]]:
         probability_columns = np.atleast_2d(self.probability.T).tolist()
         return [self.ids.tolist(), *probability_columns, self.prediction, self.quality]
-
-
-def reported_probability(manifest: Manifest, logits: Floats) -> Floats:
-    """float64 [N] for the positive class or, where the model has none, [N,classes]."""
-    of_classes = probabilities(logits)
-    positive = manifest.data.positive
-    return of_classes if positive is None else of_classes[:, positive]
 
 
 def score_columns(manifest: Manifest) -> list[str]:

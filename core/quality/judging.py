@@ -1,6 +1,5 @@
 """Whether a model can judge a patch or a window: tissue at all, focus, stain and ink."""
 
-import math
 from enum import IntEnum
 
 import numpy as np
@@ -45,7 +44,6 @@ PATCHES_AT_ONCE = 64
 MIN_PATCHES_FOR_DRIFT = 32
 #: In standard deviations. A dense part of one of `pcam-small`'s own training slides reaches 2.2.
 _MAX_DRIFT = 2.5
-_GLANCES_ALONG_A_SIDE = 6
 
 
 def describe(pixels: Pixels) -> Floats:
@@ -72,21 +70,6 @@ def is_grey(look: Appearance) -> Mask:
     colourless = np.abs(look.red_hue) + np.abs(look.blue_hue) < 1e-5
     grey: Mask = colourless & (look.tissue > MIN_TISSUE_FOR_COLOUR) & (look.textured > 0)
     return grey
-
-
-def may_be_grey(pixels: Pixels) -> Mask:
-    """[N] for uint8 [N,H,W,3]: a glance at a few pixels, which clears most colour patches without `describe`.
-
-    Only most of them need be grey, since a grey picture may bear a coloured mark.
-    """
-    _, height, width, _ = pixels.shape
-    row_step = math.ceil(height / _GLANCES_ALONG_A_SIDE)
-    column_step = math.ceil(width / _GLANCES_ALONG_A_SIDE)
-    samples = pixels[:, ::row_step, ::column_step]
-    sample_count = samples.shape[1] * samples.shape[2]
-    red_equals_green = samples[..., 0] == samples[..., 1]
-    is_mostly_grey: Mask = red_equals_green.sum(axis=(1, 2)) > sample_count / 2
-    return is_mostly_grey
 
 
 class QualityLimits(Frozen):

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from sentinode.arrays import Ints, Pixels
+from sentinode.causes import FileError, cause_of
 from sentinode.errors import InputError, Refusal
 from sentinode.images import MAX_PATCH_BYTES, MAX_PATCH_SIDE, SLIDE_HINT, PatchShape, decode_patch, shape_of
 
@@ -159,7 +160,7 @@ class ArraySource(Source):
         try:
             check_stored_shape(stored, shape)
         except InputError as error:
-            raise InputError(f"Each patch of {self.name} {error}") from None
+            raise FileError("each_patch", name=self.name, because=cause_of(error)) from None
 
     def read(self, rows: Ints, out: Pixels, shape: PatchShape) -> dict[int, Refusal]:
         self.check(shape)

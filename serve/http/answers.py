@@ -8,9 +8,9 @@ import numpy as np
 from fastapi import Request
 from starlette.responses import JSONResponse, Response
 
-from sentinode.arrays import Floats, Pixels
+from sentinode.arrays import Pixels
 from sentinode.data import PatchSet
-from sentinode.errors import InputError, Refusal, some
+from sentinode.errors import InputError, Refusal
 from sentinode.formats.bundle import INPUT
 from sentinode.quality.judging import MIN_PATCHES_FOR_DRIFT, ColourDrift
 from sentinode.serve.http import protocol
@@ -24,8 +24,6 @@ from sentinode.web.limits import Rejected
 Result = TypeVar("Result")
 # Below this, handing work to a thread costs more than it frees the event loop of.
 _SMALL_BYTES = 64 << 10
-# Pixels that are already decoded take far less work for each byte.
-_SMALL_PIXEL_BYTES = 2 << 20
 
 
 class _Inference(NamedTuple):
@@ -48,15 +46,14 @@ async def answer_tensor(service: Service, request: Request) -> Response:
             pixels = await _off_loop_if_large(json_length, protocol.pixels_of, inference, binary)
             if service.manifest.data.shape.grey:
                 pixels = _as_grey(service, pixels)
-            # The reply has no place for a quality, so none is measured.
-            logits = await service.logits(pixels)
-            reasons = await _reasons_to_refuse(service, pixels, logits)
-    if reasons:
+            scores = await _score(service, pixels)
+    if scores.refused:
         log.refused = len(pixels)
-        places = sorted(reasons)
-        raise Rejected(422, f"Patch {places[0]} {reasons[places[0]]} Leave out: {some(places, len(places))}.")
+        first = scores.refused[0]
+        places = ", ".join(refusal.source for refusal in scores.refused)
+        raise Rejected(422, f"Patch {first.source} {first.reason} Leave out: {places}.")
     log.scored = len(pixels)
-    reply = protocol.reply_to(inference, service.manifest, logits)
+    reply = protocol.reply_to(inference, scores)
     if reply.json_length is None:
         return Response(reply.body, media_type="application/json")
     return Response(reply.body, 200, {protocol.JSON_LENGTH: str(reply.json_length)}, "application/octet-stream")
@@ -87,12 +84,6 @@ async def _read_inference(service: Service, request: Request, body: Body) -> _In
     return _Inference(inference, len(text), b"".join(binary_pieces))
 
 
-async def _reasons_to_refuse(service: Service, pixels: Pixels, logits: Floats) -> dict[int, str]:
-    if pixels.nbytes < _SMALL_PIXEL_BYTES:
-        return service.predictor.reasons_to_refuse(pixels, logits)
-    return await asyncio.to_thread(service.predictor.reasons_to_refuse, pixels, logits)
-
-
 def _as_grey(service: Service, pixels: Pixels) -> Pixels:
     """Three equal channels. It is checked here, since a batch must not fail for one request's sake."""
     patches = PatchSet.from_array(pixels)
@@ -116,7 +107,7 @@ async def answer_files(service: Service, request: Request, preview: bool) -> Res
         with service.queue.holding(len(uploads)):
             pixel_bytes = len(uploads) * shape.height * shape.width * 3
             pixels = await _off_loop_if_large(pixel_bytes, decode_uploads, uploads, shape)
-            scores = await _scores_with_quality(service, pixels)
+            scores = await _score(service, pixels)
             if preview:
                 results = await _off_loop_if_large(pixel_bytes, results_for, uploads, scores, pixels)
             else:
@@ -126,7 +117,7 @@ async def answer_files(service: Service, request: Request, preview: bool) -> Res
     return JSONResponse(service.predictor.made_with | _how_to_read(scores) | {"results": results})
 
 
-async def _scores_with_quality(service: Service, pixels: Pixels) -> Scores:
+async def _score(service: Service, pixels: Pixels) -> Scores:
     """Each patch's id is its place."""
     if not len(pixels):
         return Scores.joined(service.manifest, [])
@@ -134,7 +125,7 @@ async def _scores_with_quality(service: Service, pixels: Pixels) -> Scores:
     awaited_logits = service.logits(pixels)
     described = await service.describe(pixels)
     logits = await awaited_logits
-    reasons = await _reasons_to_refuse(service, pixels, logits)
+    reasons = service.predictor.reasons_to_refuse(logits, described)
     refused = {place: Refusal(str(place), reason) for place, reason in reasons.items()}
     return Scores.of_batch(service.manifest, np.arange(len(pixels)), logits, described, refused)
 

@@ -7,7 +7,7 @@ from typing import Any
 from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION, Manifest
 from sentinode.serve.http import limits
 from sentinode.serve.http.monitoring import Metrics
-from sentinode.serve.http.protocol import DATATYPES, PROBABILITY
+from sentinode.serve.http.protocol import DATATYPES, PROBABILITY, QUALITY
 
 _PLATFORM = "sentinode"
 
@@ -17,7 +17,7 @@ def model_metadata(manifest: Manifest, engine_facts: dict[str, str]) -> dict[str
     facts = manifest.data
     class_count = len(facts.classes)
     probability_shape = [-1, class_count] if facts.positive is None else [-1]
-    shapes = {OUTPUT: [-1, class_count], PROBABILITY: probability_shape}
+    shapes = {OUTPUT: [-1, class_count], PROBABILITY: probability_shape, QUALITY: [-1]}
     for_clients = {
         "max_patches": str(limits.max_patches(facts.shape)),
         "shown_classes": json.dumps(facts.shown_classes),
@@ -27,9 +27,7 @@ def model_metadata(manifest: Manifest, engine_facts: dict[str, str]) -> dict[str
         "versions": [VERSION],
         "platform": _PLATFORM,
         "inputs": [{"name": INPUT, "datatype": "UINT8", "shape": [-1, facts.height, facts.width, 3]}],
-        "outputs": [
-            {"name": name, "datatype": DATATYPES[name].in_protocol, "shape": shape} for name, shape in shapes.items()
-        ],
+        "outputs": [{"name": name, "datatype": DATATYPES[name], "shape": shape} for name, shape in shapes.items()],
         "parameters": manifest.parameters | engine_facts | for_clients,
     }
 
@@ -50,8 +48,9 @@ def model_config(manifest: Manifest, engine_facts: dict[str, str]) -> dict[str, 
 
 
 def _tensor_config(tensor: dict[str, Any]) -> dict[str, Any]:
+    data_type = "STRING" if tensor["datatype"] == "BYTES" else tensor["datatype"]
     # `dims` leaves the batch out.
-    return {"name": tensor["name"], "data_type": f"TYPE_{tensor['datatype']}", "dims": tensor["shape"][1:]}
+    return {"name": tensor["name"], "data_type": f"TYPE_{data_type}", "dims": tensor["shape"][1:]}
 
 
 def model_statistics(metrics: Metrics) -> dict[str, Any]:

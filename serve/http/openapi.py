@@ -28,7 +28,9 @@ def _operation(takes: dict[str, Any], gives: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-_TENSOR = _object(name=_TEXT, datatype=_TEXT, shape=_array({"type": "integer"}), data=_array({"type": "number"}))
+_VALUES = _array({"type": ["number", "string"]})
+_TENSOR = _object(name=_TEXT, datatype=_TEXT, shape=_array({"type": "integer"}), data=_VALUES)
+_PARAMETERS = _object(model_sha256=_TEXT, warning=_TEXT)
 _JSON_LENGTH_HEADER = {
     "name": JSON_LENGTH,
     "in": "header",
@@ -38,7 +40,9 @@ _JSON_LENGTH_HEADER = {
 INFER = _operation(
     {"application/json": {"$ref": f"{_SCHEMAS}InferenceRequest"}, "application/octet-stream": _FILE},
     {
-        "application/json": _object(model_name=_TEXT, model_version=_TEXT, id=_TEXT, outputs=_array(_TENSOR)),
+        "application/json": _object(
+            model_name=_TEXT, model_version=_TEXT, id=_TEXT, parameters=_PARAMETERS, outputs=_array(_TENSOR)
+        ),
         "application/octet-stream": _FILE,
     },
 )

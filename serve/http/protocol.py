@@ -6,37 +6,31 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from sentinode.arrays import Floats, Pixels
+from sentinode.arrays import Pixels
+from sentinode.causes import cause_of
 from sentinode.data.sources import MemoryArray
-from sentinode.errors import InputError
-from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION, Manifest
+from sentinode.errors import InputError, some
+from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION
 from sentinode.formats.stored import explain
 from sentinode.images import PatchShape
 from sentinode.serve.http import limits
-from sentinode.serve.scores import reported_probability
+from sentinode.serve.scores import Scores
 from sentinode.web.limits import MAX_BODY_BYTES, Rejected
 
 JSON_LENGTH = "Inference-Header-Content-Length"
-PROBABILITY = "probability"
+PROBABILITY, QUALITY = "probability", "quality"
+DATATYPES = {OUTPUT: "FP32", PROBABILITY: "FP64", QUALITY: "BYTES"}
+_NUMPY_TYPES = {"FP32": "<f4", "FP64": "<f8"}
 _ESCAPE = re.compile(rb"\\.", re.DOTALL)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 # As int8, an opening bracket becomes 1 and a closing one -1.
 _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-
-
-class Datatype(NamedTuple):
-    """The two names of a tensor's type."""
-
-    in_protocol: str
-    in_numpy: str
-
-
-DATATYPES = {OUTPUT: Datatype("FP32", "<f4"), PROBABILITY: Datatype("FP64", "<f8")}
 
 
 class _Strict(BaseModel):
@@ -64,7 +58,7 @@ class OutputParameters(_Strict):
 
 
 class Output(_Strict):
-    name: Literal["logits", "probability"]
+    name: Literal["logits", "probability", "quality"]
     parameters: OutputParameters = OutputParameters()
 
 
@@ -146,7 +140,7 @@ def _check_shape(sent: tuple[int, ...], shape: PatchShape) -> None:
     try:
         MemoryArray(np.broadcast_to(np.uint8(0), sent), INPUT).check(shape)
     except InputError as error:
-        raise Rejected(400, str(error)) from None
+        raise Rejected(400, cause_of(error).for_page()) from None
 
 
 def pixels_of(request: InferenceRequest, binary: bytes | bytearray) -> Pixels:
@@ -186,16 +180,17 @@ class Reply:
     json_length: int | None
 
 
-def reply_to(request: InferenceRequest, manifest: Manifest, logits: Floats) -> Reply:
+def reply_to(request: InferenceRequest, scores: Scores) -> Reply:
     """The outputs that were asked for, each in the form that was asked for."""
-    tensors = {OUTPUT: logits, PROBABILITY: reported_probability(manifest, logits)}
+    qualities = scores.quality
+    tensors = {OUTPUT: scores.logits, PROBABILITY: scores.probability, QUALITY: np.array(qualities)}
     outputs = []
     binaries = []
     for name, is_binary in _wanted_outputs(request).items():
         tensor = tensors[name]
-        output: dict[str, Any] = {"name": name, "datatype": DATATYPES[name].in_protocol, "shape": tensor.shape}
+        output: dict[str, Any] = {"name": name, "datatype": DATATYPES[name], "shape": tensor.shape}
         if is_binary:
-            binary = tensor.astype(DATATYPES[name].in_numpy).tobytes()
+            binary = _as_bytes(tensor, DATATYPES[name])
             binaries.append(binary)
             output["parameters"] = {"binary_data_size": len(binary)}
         else:
@@ -204,10 +199,25 @@ def reply_to(request: InferenceRequest, manifest: Manifest, logits: Floats) -> R
     content: dict[str, Any] = {"model_name": MODEL, "model_version": VERSION}
     if request.id is not None:
         content["id"] = request.id
-    content["parameters"] = {"model_sha256": manifest.sha256}
+    content["parameters"] = {"model_sha256": scores.manifest.sha256} | _warning(qualities)
     content["outputs"] = outputs
     text = json.dumps(content).encode()
     return Reply(b"".join([text, *binaries]), len(text) if binaries else None)
+
+
+def _as_bytes(tensor: NDArray[Any], datatype: str) -> bytes:
+    if datatype == "BYTES":
+        words = [word.encode() for word in tensor.tolist()]
+        return b"".join(len(word).to_bytes(4, "little") + word for word in words)
+    return tensor.astype(_NUMPY_TYPES[datatype]).tobytes()
+
+
+def _warning(qualities: list[str]) -> dict[str, str]:
+    """It goes with every reply that needs it, since a client may ask for the scores alone."""
+    unjudged = [f"{place} ({kind})" for place, kind in enumerate(qualities) if kind not in ("ok", "background")]
+    if not unjudged:
+        return {}
+    return {"warning": f"The model cannot judge these patches, so do not trust their scores: {some(unjudged)}."}
 
 
 def _wanted_outputs(request: InferenceRequest) -> dict[str, bool]:

@@ -12,6 +12,7 @@ from google.protobuf import json_format
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
+from scipy import ndimage
 from tritonclient.grpc import model_config_pb2, service_pb2
 
 from sentinode.images import PatchShape
@@ -75,12 +76,30 @@ def test_tritonclient_gets_the_predictors_scores(client, predictor, pixels, coun
         np.testing.assert_allclose(reply.as_numpy("probability"), wanted.probability, atol=1e-5)
 
 
+@pytest.mark.parametrize("binary", [True, False])
+def test_tritonclient_gets_each_quality_and_a_warning_that_it_did_not_ask_for(client, pixels, binary):
+    sent = pixels[:4].copy()
+    sent[1] = ndimage.gaussian_filter(sent[1], (3, 3, 0))
+    sent[2] = np.minimum(sent[2, ..., :1], 254) + np.array([0, 1, 0], np.uint8)
+    sent[3] = 245
+    reply = client.infer("sentinode", image_input(sent), outputs=[triton.InferRequestedOutput("quality", binary)])
+    assert reply.as_numpy("quality").astype(str).tolist() == ["ok", "blurred", "unusual_colour", "background"]
+
+    def parameters(patches):
+        outputs = [triton.InferRequestedOutput("probability", binary)]
+        return client.infer("sentinode", image_input(patches), outputs=outputs).get_response()["parameters"]
+
+    assert parameters(sent)["warning"].endswith("1 (blurred), 2 (unusual_colour).")
+    assert "warning" not in parameters(sent[[0, 3]])
+
+
 def test_tritonclient_is_told_why_not(client, pixels):
     grey = pixels[:3].copy()
     grey[2] = grey[2, ..., :1]
     for wrong, cause in ((grey, "Patch 2 is grey"), (pixels[:1, :64], "96 x 64 px, not 96 x 96 px")):
-        with pytest.raises(triton.InferenceServerException, match=cause):
+        with pytest.raises(triton.InferenceServerException, match=cause) as refusal:
             client.infer("sentinode", image_input(wrong))
+        assert "spacing_um" not in str(refusal.value)
 
 
 def test_requests_at_once_each_get_their_own_scores(service, predictor, pixels):

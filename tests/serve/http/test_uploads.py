@@ -9,8 +9,6 @@ from PIL import Image
 
 from sentinode.images import PatchShape
 from sentinode.serve.http.uploads import Upload, decode_uploads
-from sentinode.web.app import error_reply
-from sentinode.web.limits import Rejected
 
 
 def saved(image, kind="PNG"):
@@ -54,7 +52,6 @@ def test_a_client_is_told_of_no_setting():
     upload = Upload("small.png", saved(Image.new("RGB", (64, 64))))
     decode_uploads([upload], PatchShape(96, 96))
     assert upload.refused.startswith("is 64 x 64 px, not 96 x 96 px.") and upload.refused.endswith("cut it to size.")
-    assert error_reply(Rejected(400, "It is small. Pass `spacing_um=`.")).body == b'{"error":"It is small."}'
 
 
 def test_a_form_is_taken_whole_or_not_at_all(service):
