@@ -102,7 +102,7 @@ def write_bundle(
     for member, content in enumerate(weights):
         (draft / weights_file(member)).write_bytes(content)
     hashes = {path.name: sha256_of(path) for path in sorted(draft.iterdir())}
-    changes = {"files": hashes, "sketches": {}, "format_version": Manifest.newest_version()}
+    changes = {"files": hashes, "format_version": Manifest.newest_version()}
     manifest = manifest.model_copy(update=changes).sealed()
     manifest.write(draft)
     return manifest

@@ -12,6 +12,7 @@ from pydantic import Field, StringConstraints, ValidationError, field_validator
 
 from sentinode.arrays import Pixels
 from sentinode.errors import InputError
+from sentinode.formats import bundle_migration
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.run import TrainSettings
 from sentinode.formats.stored import Frozen, Record
@@ -129,8 +130,6 @@ class Manifest(Record, extra="ignore"):
     #: at this stride, row by row.
     dense_stride: int | None
     quality: QualityLimits
-    #: Release 0.1.0's hashes of some `train` and `valid` patches. Later bundles have them all, in `SEEN_PATCHES`.
-    sketches: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     variants: dict[FileName, Variant]
     left_out: dict[str, str]
     files: dict[FileName, str]
@@ -145,6 +144,11 @@ class Manifest(Record, extra="ignore"):
         if not (isinstance(data, dict) and isinstance(data.get("options"), dict)):
             return data
         return _known(data, DataFacts) | {"options": _known(data["options"], DataOptions)}
+
+    @field_validator("quality", mode="before")
+    @classmethod
+    def _with_todays_limits(cls, quality: Any) -> Any:
+        return bundle_migration.quality_limits(quality) if isinstance(quality, dict) else quality
 
     @property
     def parameters(self) -> dict[str, str]:

@@ -104,7 +104,7 @@ class TrainSettings(Frozen):
 
     @model_serializer(mode="wrap")
     def _without_unused_parts(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Records are compared as they are stored, and those of earlier releases lack these fields."""
+        """Bundles compare settings as they are stored, so a part that is not used must leave no trace."""
         content: dict[str, Any] = serialise(self)
         for name in ("timm", "input_size", "fold"):
             if content.get(name) is None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from sentinode.arrays import Ints, Mask
 from sentinode.errors import InputError
+from sentinode.formats import bundle_migration
 from sentinode.formats.bundle import SEEN_PATCHES, Manifest
 
 #: In a run's folder: the patches of its own split, and those that its starting weights and its teachers had seen.
@@ -19,8 +20,6 @@ INHERITED_PATCHES = "inherited-patches.npz"
 # With 48 bits, 32,768 new patches match one of 262,144 seen ones by chance in one evaluation of 30,000.
 _HASH_BITS = 48
 _LARGEST_HASH = (1 << _HASH_BITS) - 1
-# Release 0.1.0 kept only this many hashes of a split: the smallest.
-_SKETCH_LENGTH = 2048
 
 
 def _shortened(digests: Ints) -> Ints:
@@ -33,22 +32,14 @@ class PatchHashes:
 
     #: int64, sorted.
     hashes: Ints
-    #: No hash up to this value is missing. Some above it are, if the set goes back to a bundle of release 0.1.0.
+    #: No hash up to this value is missing. Some above it may be.
     complete_to: int = _LARGEST_HASH
 
     @classmethod
-    def of(cls, digests: Ints) -> Self:
-        """From the 64-bit digests of a survey."""
-        return cls(np.unique(_shortened(digests)))
-
-    @classmethod
-    def of_sketch(cls, sketch: tuple[str, ...]) -> Self:
-        """From the hexadecimal digests in a manifest of release 0.1.0."""
-        digests = np.array([int(digest, 16) for digest in sketch], np.uint64)
-        hashes = np.unique(_shortened(digests.view(np.int64)))
-        if len(sketch) < _SKETCH_LENGTH:
-            return cls(hashes)
-        return cls(hashes, complete_to=int(hashes[-1]))
+    def of(cls, digests: Ints, are_all: bool = True) -> Self:
+        """From the 64-bit digests of a survey: all of them, or only the smallest."""
+        hashes = np.unique(_shortened(digests))
+        return cls(hashes) if are_all else cls(hashes, complete_to=int(hashes[-1]))
 
     @property
     def is_complete(self) -> bool:
@@ -94,13 +85,13 @@ class SeenPatches:
         if SEEN_PATCHES in manifest.files:
             return cls._of_file(folder / SEEN_PATCHES)
         return cls(
-            train=PatchHashes.of_sketch(manifest.sketches.get("train", ())),
-            valid=PatchHashes.of_sketch(manifest.sketches.get("valid", ())),
+            train=PatchHashes.of(*bundle_migration.seen_digests(folder / Manifest.FILE, "train")),
+            valid=PatchHashes.of(*bundle_migration.seen_digests(folder / Manifest.FILE, "valid")),
         )
 
     @classmethod
     def in_split_of(cls, run_folder: Path) -> Self | None:
-        """Those of a run's own split. None for a run of release 0.1.0, which did not store them."""
+        """Those of a run's own split. None if it has not stored them."""
         path = run_folder / SPLIT_PATCHES
         return cls._of_file(path) if path.exists() else None
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sentinode.arrays import Floats, Mask, Pixels
 from sentinode.causes import Cause
 from sentinode.formats.stored import Frozen
-from sentinode.quality.appearance import CELL_PX, EOSIN_AXIS, Appearance, describe_patches
+from sentinode.quality.appearance import CELL_PX, Appearance, describe_patches
 
 Triple = tuple[float, float, float]
 
@@ -82,37 +82,11 @@ class QualityLimits(Frozen):
     max_colour_distance: float
     #: Whether any training patch was a grey picture.
     knows_grey: bool
-    #: None only in a bundle of release 0.1.0, which `in_force` gives limits.
-    min_focus: float | None = None
+    min_focus: float
     min_directional_focus: float = 0
     min_contrast: float = 0
     #: None where the model is not for H&E. It then has no check for ink or for other stains.
     min_eosin: float | None = None
-
-    # Release 0.1.0's percentiles of its training patches. They are kept because a bundle's hash covers them.
-    min_tissue: float | None = None
-    min_sharpness: float | None = None
-    min_purple: float | None = None
-
-    def in_force(self) -> "QualityLimits":
-        """These limits or, for a bundle of release 0.1.0, the defaults that suit its training patches."""
-        if self.min_focus is not None:
-            return self
-        # That release's sharpness is 0.25 for a smooth picture, and its limit 0.39 for patches as crisp as PCam's.
-        above_smooth = (self.min_sharpness or 0) - 0.25
-        crispness = min(max(above_smooth / 0.13, 0), 1)
-        red_hue, blue_hue, _ = self.colour_mean
-        green = (1 - red_hue - blue_hue) / 3
-        mean_eosin = EOSIN_AXIS @ (green + red_hue, green, green + blue_hue)
-        has_eosin = not self.knows_grey and mean_eosin > 0.015
-        defaults = {
-            "min_focus": DEFAULT_MIN_FOCUS * crispness**2,
-            "min_directional_focus": DEFAULT_MIN_DIRECTIONAL_FOCUS * crispness**2,
-            "min_contrast": DEFAULT_MIN_CONTRAST if has_eosin else 0,
-            "min_eosin": DEFAULT_MIN_EOSIN if has_eosin else None,
-            "max_colour_distance": max(self.max_colour_distance, DEFAULT_COLOUR_DISTANCE),
-        }
-        return self.model_copy(update=defaults)
 
     def offsets(self, look: Appearance) -> Floats:
         """[N,3] colour offsets from the training mean, in standard deviations."""
@@ -136,19 +110,18 @@ class QualityLimits(Frozen):
 
     def qualities(self, look: Appearance) -> NDArray[np.uint8]:
         """[N] values of `Quality`. Where there are several causes, the one that is set last below is given."""
-        limits = self.in_force()
-        blurred = (look.focus < (limits.min_focus or 0)) | (look.directional_focus < limits.min_directional_focus)
-        far = self.colour_distances(look) > limits.max_colour_distance
-        if limits.min_eosin is not None:
+        blurred = (look.focus < self.min_focus) | (look.directional_focus < self.min_directional_focus)
+        far = self.colour_distances(look) > self.max_colour_distance
+        if self.min_eosin is not None:
             # Blood is far from the mean colour, and belongs on any slide.
             far &= ~_is_red(look)
-        faded = (look.contrast < limits.min_contrast) & (look.textured > 0.5)
+        faded = (look.contrast < self.min_contrast) & (look.textured > 0.5)
 
         qualities = np.full(len(blurred), Quality.OK, np.uint8)
         qualities[faded | (far & (look.tissue > MIN_TISSUE_FOR_COLOUR))] = Quality.UNUSUAL_COLOUR
         qualities[blurred] = Quality.BLURRED
-        if limits.min_eosin is not None:
-            other_stain = _lacks_eosin(look, limits.min_eosin)
+        if self.min_eosin is not None:
+            other_stain = _lacks_eosin(look, self.min_eosin)
             qualities[other_stain] = Quality.UNUSUAL_COLOUR
             qualities[_is_ink(look, blurred, other_stain)] = Quality.INK
             qualities[_is_fluorescent(look)] = Quality.UNUSUAL_COLOUR

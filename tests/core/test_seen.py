@@ -1,3 +1,4 @@
+import json
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,7 +18,8 @@ def stored(seen, folder):
 
 def as_release_0_1_0_kept(digests, folder):
     sketch = tuple(f"{digest:016x}" for digest in sorted(digests.view("<u8").tolist())[:2048])
-    return SeenPatches.read(folder, SimpleNamespace(files={}, sketches={"train": sketch, "valid": ()}))
+    (folder / "manifest.json").write_text(json.dumps({"sketches": {"train": sketch, "valid": ()}}))
+    return SeenPatches.read(folder, SimpleNamespace(files={}))
 
 
 def test_every_patch_of_pcam_is_known_and_no_other_in_a_small_file(tmp_path):

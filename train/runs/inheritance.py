@@ -5,18 +5,17 @@ evaluated on those patches.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from sentinode.arrays import Ints
-from sentinode.data.splitting.splits import Split, split_again
+from sentinode.data.splitting.splits import Split
 from sentinode.errors import InputError
 from sentinode.formats.bundle import Manifest
-from sentinode.formats.data import DataRecord
 from sentinode.formats.seen import INHERITED_PATCHES, SPLIT_PATCHES, SeenPatches
 from sentinode.progress import SILENT, Progress
 from sentinode.system.atomic import write_file
 from sentinode.train.networks.checkpoints import TrainedModel
+from sentinode.train.runs import migration
 
 #: Official splits can share a few patches, and are still used as they are.
 MAX_TRAINED_SHARE = 0.1
@@ -30,7 +29,7 @@ def patches_seen_by(models: Sequence[TrainedModel], split: Split, progress: Prog
             seen |= SeenPatches.read(model.folder, model.record)
             continue
         seen |= SeenPatches.inherited_by(model.folder)
-        own = SeenPatches.in_split_of(model.folder) or _hashed_again(model.record.data, split)
+        own = SeenPatches.in_split_of(model.folder) or migration.seen_patches(model.record.data, split)
         if own is None:
             progress.note(f"The data of {model.folder} has moved or changed, so overlap with it cannot be checked.")
         else:
@@ -58,13 +57,3 @@ def record_seen_patches(run_folder: Path, split: Split, sources: Sequence[Traine
         write_file(run_folder / INHERITED_PATCHES, patches_seen_by(sources, split).to_bytes())
     else:
         (run_folder / INHERITED_PATCHES).unlink(missing_ok=True)
-
-
-def _hashed_again(recorded: DataRecord, split: Split) -> SeenPatches | None:
-    """A run of release 0.1.0 stored no hashes. Its patches may be where they were, or where those of `split` are."""
-    if recorded.facts.fingerprint == split.record.facts.fingerprint:
-        return split.seen
-    for path in (recorded.path, split.record.path):
-        with suppress(InputError, OSError):
-            return split_again(recorded.facts, path, recorded.groups, cache=True).seen
-    return None

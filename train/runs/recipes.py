@@ -13,7 +13,6 @@ from sentinode.settings import Setting
 from sentinode.system.atomic import sha256_of
 from sentinode.train.augmenting.augment import AUGMENTATIONS, COMPOSITES
 from sentinode.train.loop.optimizers import OPTIMIZERS
-from sentinode.train.loop.stopping import LONG_PATIENCE
 from sentinode.train.networks.backbones import BACKBONES, Backbone, backbone_of
 from sentinode.train.networks.checkpoints import Checkpoint, read_checkpoints
 from sentinode.train.networks.timm_names import PREFIX, describe_timm
@@ -30,8 +29,6 @@ _ROBUST = {
     "average_weights": True,
     "stopping": {"watch": "auc"},
 }
-# What `robust` stood for in release 0.1.0.
-_NARROW_ROBUST = (*GEOMETRY, "stain", "colour", "blur", "jpeg")
 # A network that has already learned the task needs smaller steps than one that has not.
 _FURTHER_RATE_FACTOR = 0.1
 # With all of a timm network frozen, there is nothing for a high rate to spoil.
@@ -146,16 +143,6 @@ def _timm_network(
     if network and any(item not in network.arguments.items() for item in arguments.items()):
         raise UsageError(f"{start.folder} was built with other backbone arguments, which it keeps. Leave them out.")
     return network
-
-
-def as_begun(wanted: TrainSettings, stored: TrainSettings) -> TrainSettings:
-    """`wanted`, with the defaults of release 0.1.0 where `stored` was begun under them."""
-    if stored.augmentations == _NARROW_ROBUST and wanted.augmentations == _ROBUST["augmentations"]:
-        wanted = wanted.model_copy(update={"augmentations": _NARROW_ROBUST})
-    if stored.stopping.patience == LONG_PATIENCE and wanted.stopping.patience is None:
-        stopping = wanted.stopping.model_copy(update={"patience": LONG_PATIENCE})
-        wanted = wanted.model_copy(update={"stopping": stopping})
-    return wanted
 
 
 def weights_path(weights: str | Path | None) -> Path | None:

@@ -27,7 +27,8 @@ from sentinode.train.networks.backbones import backbone_of
 from sentinode.train.networks.checkpoints import TrainedModel, start_checkpoints
 from sentinode.train.networks.network import starting_network, starting_weights
 from sentinode.train.runs.inheritance import check_not_trained_on, record_seen_patches
-from sentinode.train.runs.recipes import as_begun, resolve, weights_path
+from sentinode.train.runs.migration import as_begun
+from sentinode.train.runs.recipes import resolve, weights_path
 from sentinode.train.runs.teachers import teaching
 
 _RUN_FILES = (Run.FILE, RESUME_STATE, BEST_WEIGHTS)

@@ -8,7 +8,7 @@ from sentinode.formats.run import BEST_WEIGHTS, Run
 from sentinode.formats.sweep import LOGITS, REPORT, RESULTS, SUBMISSION, Cell, Sweep
 from sentinode.settings import Setting
 from sentinode.system.outputs import Output
-from sentinode.train.runs.recipes import as_begun
+from sentinode.train.runs.migration import as_begun
 from sentinode.train.runs.single import remove_run
 from sentinode.train.sweeps.study import Grid
 from sentinode.wording import count

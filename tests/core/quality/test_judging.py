@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from sentinode.formats import bundle_migration
 from sentinode.quality.appearance import Appearance
 from sentinode.quality.judging import QUALITIES, ColourDrift, Quality, QualityLimits, describe
 from tests import made_artefacts as made
@@ -20,7 +21,13 @@ STORED = {
     "min_purple": 0.113,
     "knows_grey": False,
 }
-LIMITS = QualityLimits(**STORED)
+
+
+def migrated(**changes):
+    return QualityLimits(**bundle_migration.quality_limits(STORED | changes))
+
+
+LIMITS = migrated()
 
 
 def qualities(pixels, limits=LIMITS):
@@ -100,8 +107,8 @@ def test_other_stains_are_unusual():
 def test_an_old_bundle_of_another_stain_or_of_soft_pictures_keeps_its_own_pictures():
     brown = made.as_ihc(TISSUE, 2)
     colour_mean = describe(brown)[:, 2:5].mean(axis=0).tolist()
-    assert kinds(brown, QualityLimits(**STORED | {"colour_mean": colour_mean})) == {Quality.OK}
-    assert kinds(made.gaussian_blur(TISSUE, 2), QualityLimits(**STORED | {"min_sharpness": 0.26})) == {Quality.OK}
+    assert kinds(brown, migrated(colour_mean=colour_mean)) == {Quality.OK}
+    assert kinds(made.gaussian_blur(TISSUE, 2), migrated(min_sharpness=0.26)) == {Quality.OK}
 
 
 def test_tinted_glass_does_not_switch_off_the_colour_warning():
@@ -112,7 +119,7 @@ def test_tinted_glass_does_not_switch_off_the_colour_warning():
         return drift.warning()
 
     assert warning(TISSUE) is None
-    assert "standard deviations" in warning(made.as_ihc(TISSUE, 0))
+    assert "standard deviations" in str(warning(made.as_ihc(TISSUE, 0)))
 
 
 @pytest.mark.parametrize("shape", [(0, 96, 96), (2, 1, 1), (2, 28, 28), (2, 20, 100), (70, 33, 47)])
