@@ -18,7 +18,7 @@ def work(job, progress):
 
 
 def test_results_notes_errors_and_deaths_all_come_back(monkeypatch, pytestconfig):
-    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep)
     notes = Notes()
     assert call_isolated(work, "live", notes) != os.getpid()
     assert notes.lines == ["got live"]
