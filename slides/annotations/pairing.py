@@ -13,7 +13,7 @@ from sentinode.progress import Progress
 from sentinode.settings import Setting
 from sentinode.slides.annotations.marks import SUFFIXES, UNCLASSIFIED, UNREADABLE_SUFFIXES, Drawing, Mark, read_drawing
 from sentinode.slides.reading.inputs import folded, slide_name
-from sentinode.slides.reading.readers.dicom_series import may_be_dicom
+from sentinode.slides.reading.readers.dicom.series import may_be_dicom
 
 # CAMELYON16 calls its tumour groups _0 and _1, and the healthy islands within them _2.
 _TUMOUR = re.compile(r"_[01]|tumou?rs?|(micro|macro)?[ -]?metasta(sis|ses)|isolated (tumou?r )?cells|itc|positive")

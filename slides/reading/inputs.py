@@ -22,7 +22,7 @@ from sentinode.slides.reading.readers import (
     is_dicom,
     is_tiff,
 )
-from sentinode.slides.reading.readers.dicom_series import (
+from sentinode.slides.reading.readers.dicom.series import (
     Identifiers,
     SeriesInFolder,
     identifiers_of,

@@ -13,7 +13,7 @@ from sentinode.errors import UsageError
 from sentinode.formats.slide import MAX_SPACING_UM, MIN_SPACING_UM
 from sentinode.settings import Setting
 from sentinode.slides.reading.readers import HEAD_BYTES, check_supported, reader_for
-from sentinode.slides.reading.readers.dicom_series import identifiers_of
+from sentinode.slides.reading.readers.dicom.series import identifiers_of
 from sentinode.slides.reading.readers.interface import Box, Pyramid, Spacing
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Slide:
         """What turns the file's colours into sRGB, or None if they need no turning."""
         if not self._icc_profile:
             return None
-        from sentinode.slides.reading.readers.profiles import transform_to_srgb
+        from sentinode.slides.reading.profiles import transform_to_srgb
 
         return transform_to_srgb(self._icc_profile)
 

@@ -68,11 +68,11 @@ def reader_for(path: Path, head: bytes) -> Callable[[Path, ExitStack], Pyramid]:
 
         return open_with_openslide
     if is_dicom(head):
-        from sentinode.slides.reading.readers.dicom import open_dicom
+        from sentinode.slides.reading.readers.dicom.pyramid import open_dicom
 
         return open_dicom
     if is_tiff(head):
-        from sentinode.slides.reading.readers.tiff import open_tiff
+        from sentinode.slides.reading.readers.tiff.opening import open_tiff
 
         return open_tiff
     if head.startswith(_FLAT_STARTS):

@@ -18,7 +18,8 @@ from sentinode.progress import SILENT
 from sentinode.slides.findings.tissue import Thumbnail
 from sentinode.slides.reading.inputs import find_slides
 from sentinode.slides.reading.plane import Plane
-from sentinode.slides.reading.readers import tiff_levels, tiles
+from sentinode.slides.reading.readers import tiles
+from sentinode.slides.reading.readers.tiff import levels as tiff_levels
 from sentinode.slides.reading.slide import Box, Slide
 from tests.made_slides import (
     GLASS,

@@ -8,8 +8,8 @@ import pydicom
 from pydicom.errors import BytesLengthException, InvalidDicomError
 
 from sentinode.causes import FileError
-from sentinode.slides.reading.readers.dicom_levels import DicomFile, DicomLevel
-from sentinode.slides.reading.readers.dicom_series import BAD_HEADER, read_instance, series_of
+from sentinode.slides.reading.readers.dicom.levels import DicomFile, DicomLevel
+from sentinode.slides.reading.readers.dicom.series import BAD_HEADER, read_instance, series_of
 from sentinode.slides.reading.readers.interface import Pyramid, Spacing, damaged, one_focal_plane, several_regions
 from sentinode.slides.reading.readers.scales import scaled_levels
 from sentinode.slides.reading.readers.stored_bytes import StoredBytes

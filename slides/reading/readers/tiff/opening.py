@@ -10,10 +10,10 @@ from xml.etree import ElementTree
 from tifffile import RESUNIT, TiffFile, TiffPage
 
 from sentinode.slides.reading.readers.interface import Pyramid, Spacing, damaged, one_focal_plane, several_regions
-from sentinode.slides.reading.readers.ome import Stack, imagej_stack, ome_stack
 from sentinode.slides.reading.readers.scales import is_smaller_copy, scaled_levels
 from sentinode.slides.reading.readers.stored_bytes import StoredBytes
-from sentinode.slides.reading.readers.tiff_levels import TiffLevel
+from sentinode.slides.reading.readers.tiff.levels import TiffLevel
+from sentinode.slides.reading.readers.tiff.ome import Stack, imagej_stack, ome_stack
 from sentinode.slides.reading.readers.tiles import TileCache
 
 # What tifffile would print of a damaged file reaches the user as a refusal, or as an unreadable area.

@@ -1,0 +1,1 @@
+"""DICOM whole-slide series, through pydicom."""

@@ -1,0 +1,1 @@
+"""TIFF and the scanners' formats that are built on it, through tifffile."""
