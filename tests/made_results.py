@@ -1,12 +1,14 @@
 """Stored results of slides that were never scanned, made from maps of scores."""
 
 import numpy as np
+from PIL import Image
 from scipy.special import logit
 
 from sentinode.cases.assignment import camelyon17_case
 from sentinode.causes import Cause
 from sentinode.formats.slide import SCAN, Grid, LesionRule, ScanSettings, SlideResult, Summary
 from sentinode.slides.findings.lesions import interpret
+from sentinode.slides.findings.nodes import TissueMap
 from sentinode.slides.findings.verdict import missed_by_cause, summarise
 from sentinode.slides.findings.window_scores import Scan
 from sentinode.slides.results.exports import write_outputs
@@ -37,7 +39,9 @@ def store_slide(out, name, probability, model_sha256="0" * 64, *, quality=0, rul
     scan = Scan(np.arange(probability.size), logits, np.full(probability.shape, quality, np.uint8).ravel(), key="")
     findings = interpret(scan.score_map(grid, 1), rule)
     origin = camelyon17_case(name)
-    cells = summarise(scan, grid, 32, findings) | (origin._asdict() if origin else {}) | row
+    node = Image.new("RGB", (columns, rows), (120, 80, 150))
+    tissue = TissueMap.of(node, (32, 32, 32 * columns + 32, 32 * rows + 32), scan, grid)
+    cells = summarise(scan, grid, 32, findings, tissue) | (origin._asdict() if origin else {}) | row
     settings = {"model_spacing_um": 1, "positive": 1, "stride": 32, "dense": True, "runtime": "", "precision": ""}
     result = SlideResult(
         summary=Summary(slide=name, source=f"/gone/{name}.tif", **cells),
@@ -48,6 +52,7 @@ def store_slide(out, name, probability, model_sha256="0" * 64, *, quality=0, rul
         grid=grid,
         lesions=findings.lesions,
         spots=findings.spots,
+        spots_found=findings.spots_found,
         missed_mm2=missed_by_cause(scan, grid),
     )
     folder = out / name

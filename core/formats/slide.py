@@ -40,6 +40,8 @@ CATEGORIES = {"isolated_cells": 0.2, "micrometastasis": 2.0, "macrometastasis": 
 
 Status = Literal["ok", "partial", "no_tissue", "refused", "pending"]
 Verdict = Literal["lesion", "suspicious", "clear", "incomplete"]
+#: The x and y of a polygon's corners, at level 0.
+NodeOutline = tuple[tuple[int, int], ...]
 
 
 def category_of(diameter_mm: float) -> str:
@@ -227,6 +229,10 @@ class SlideResult(Record):
     overview_level0: tuple[float, float, float, float] | None = None
     lesions: tuple[Lesion, ...] = ()
     spots: tuple[Spot, ...] = ()
+    #: How many suspicious spots the slide has. `spots` lists the likeliest. None where they were not counted.
+    spots_found: int | None = None
+    #: The lymph nodes that the tissue seems to hold, the largest first. None where they were not looked for.
+    nodes: tuple[NodeOutline, ...] | None = None
     #: `missed_mm2` by cause: `blurred`, `unusual_colour`, `ink` or `unreadable`.
     missed_mm2: dict[str, float] = Field(default_factory=dict)
     #: False for release 0.1.0's results, which have no quality, second look, spots or overview.

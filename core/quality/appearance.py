@@ -42,6 +42,8 @@ _MAX_NOISE = 150
 _DIRECTIONS = 8
 #: A cell with this much coarse detail has a texture. Glass has less, even as a poor JPEG.
 _MIN_TEXTURE = 60
+#: Tissue with a twentieth of its stain left still has this much.
+_MIN_GRAIN = 12
 #: Stained tissue has detail in proportion to its darkness. Without this, noise on a flat smear would pass as sharp.
 _DETAIL_PER_DARKNESS = 0.5
 _GLASS_LEVEL = 230
@@ -102,6 +104,8 @@ class Appearance(NamedTuple):
     blue_film: Floats
     #: The share of the stain that no mix of haematoxylin and DAB explains.
     eosin: Floats
+    #: 1 where the window is as pale as glass, but has the fine grain of tissue all over. Otherwise 0.
+    faded: Floats
 
 
 def describe_windows(image: Pixels, tops: Ints, lefts: Ints, height: int, width: int) -> Appearance:
@@ -220,11 +224,12 @@ def _pool(cells: Cells) -> Appearance:
     is_glass = is_speck | is_faint_smear
     if is_glass.any():
         is_glass &= _has_colour_of_glass(density, cells.density[_GREEN])
+    is_faded = is_glass & _has_grain_of_tissue(coarse, noise, density)
 
     red, green, blue = density
     red_film, green_film, blue_film = _median(cells.least_density)
     return Appearance(
-        tissue=np.where(is_glass, 0, np.maximum(stained, 0.01)),
+        tissue=np.where(is_glass & ~is_faded, 0, np.maximum(stained, 0.01)),
         focus=focus,
         red_hue=(red_stain - green_stain) / total_stain,
         blue_hue=(blue_stain - green_stain) / total_stain,
@@ -240,6 +245,7 @@ def _pool(cells: Cells) -> Appearance:
         green_film=green_film,
         blue_film=blue_film,
         eosin=_eosin(_mean(cells.stained_density), density, stained),
+        faded=is_faded.astype(np.float32),
     )
 
 
@@ -278,6 +284,17 @@ def _has_colour_of_glass(density: Floats, cell_greens: Floats) -> Mask:
     dim = (tint < 0.08) & (darkest_channel < 0.65)
     glass: Mask = white | (even & (tinted | dim))
     return glass
+
+
+def _has_grain_of_tissue(coarse: Floats, noise: Floats, density: Floats) -> Mask:
+    """Faded tissue is faintly pink, with about as much detail in every cell. Fat has detail only at its walls."""
+    ranked = np.sort(coarse, axis=0)
+    # One odd cell at each end is passed over.
+    spare = int(len(ranked) > 2)
+    least, most = ranked[spare], ranked[-1 - spare]
+    red, green, blue = density
+    grainy: Mask = (least > _MIN_GRAIN + noise) & (most < 8 * least) & (green > 1.09 * np.maximum(red, blue))
+    return grainy
 
 
 def _focus(cells: Cells, coarse: Floats, noise: Floats, is_textured: Mask) -> tuple[Floats, Floats]:

@@ -126,6 +126,7 @@ class QualityLimits(Frozen):
             qualities[_is_ink(look, blurred, other_stain)] = Quality.INK
             qualities[_is_fluorescent(look)] = Quality.UNUSUAL_COLOUR
             qualities[_is_dust(look) & other_stain] = Quality.BACKGROUND
+        qualities[look.faded > 0] = Quality.UNUSUAL_COLOUR
         qualities[look.tissue == 0] = Quality.BACKGROUND
         return qualities
 

@@ -20,7 +20,8 @@ from sentinode.eval.slide_evaluation.reference import DiagnosedSlide
 from sentinode.formats.slide import LesionRule
 from sentinode.progress import Progress
 from sentinode.slides.findings.heat_map import ScoreMap
-from sentinode.slides.findings.lesions import OUTLINE_LEVEL, interpret, slide_probability
+from sentinode.slides.findings.lesions import interpret, slide_probability
+from sentinode.slides.findings.regions import OUTLINE_LEVEL
 from sentinode.slides.findings.verdict import verdict_of
 
 FOLDS = 5

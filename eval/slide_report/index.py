@@ -7,7 +7,7 @@ from pathlib import Path
 from sentinode.cases.stages import NOT_ASSESSED, STAGE_ORDER, CaseStage, propose_stages
 from sentinode.eval.pages import VERDICT_ORDER, render
 from sentinode.formats.slide import INDEX, REPORT
-from sentinode.slides.findings.lesions import MAX_SUSPICIOUS_SPOTS
+from sentinode.slides.findings.spots import MAX_SUSPICIOUS_SPOTS
 from sentinode.slides.results.stored import StoredSlide, awaited_rows, read_results
 from sentinode.system.atomic import write_file
 

@@ -21,7 +21,7 @@ from sentinode.eval.pages import render
 from sentinode.eval.slide_report.markers import place_markers
 from sentinode.eval.slide_report.pictures import HEAT_RAMP, HeatMap, View, read_view
 from sentinode.formats.slide import HEAT_MAP, INDEX, REPORT, Lesion, Spot
-from sentinode.slides.findings.lesions import MAX_SUSPICIOUS_SPOTS
+from sentinode.slides.findings.spots import MAX_SUSPICIOUS_SPOTS
 from sentinode.slides.reading.slide import Slide
 from sentinode.slides.results.stored import StoredSlide
 from sentinode.system.atomic import write_file
@@ -107,6 +107,7 @@ def write_report(slide: StoredSlide) -> None:
         findings=listed,
         unlisted=len(findings) - len(listed),
         suspicious_spots=sum(spot.kind == "suspicious" for spot in slide.spots),
+        spots_found=slide.result.spots_found,
         most_spots=MAX_SUSPICIOUS_SPOTS,
         overview=_figure(slide, overview, layer, listed),
         markers=_markers(overview, listed),

@@ -12,7 +12,8 @@ from sentinode.serve.slides.first_look import beside_blur, score_windows
 from sentinode.serve.slides.inference import WindowScorer
 from sentinode.serve.slides.second_look import SHARE_OF_SCAN
 from sentinode.slides.findings.heat_map import MEASURING_STRIDE, ScoreMap
-from sentinode.slides.findings.lesions import MIN_SPOTS, Regions
+from sentinode.slides.findings.regions import Regions
+from sentinode.slides.findings.spots import MIN_SPOTS
 from sentinode.slides.reading.plane import Plane
 from sentinode.system.ordered import in_order
 

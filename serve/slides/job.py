@@ -12,6 +12,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+
 from sentinode.causes import Cause, FileError, cause_of
 from sentinode.errors import InputError, SentinodeError, UsageError
 from sentinode.formats.slide import (
@@ -28,6 +30,7 @@ from sentinode.formats.slide import (
 from sentinode.serve.slides.scanner import Scanner, Scored
 from sentinode.serve.slides.settings import ScanRequest, default_threshold
 from sentinode.slides.findings.lesions import interpret
+from sentinode.slides.findings.nodes import TissueMap, propose_nodes
 from sentinode.slides.findings.verdict import missed_by_cause, summarise
 from sentinode.slides.findings.window_scores import Scan
 from sentinode.slides.reading.content import hashed_content, stamped_content
@@ -286,7 +289,9 @@ def _interpret(job: SlideJob, settings: ScanSettings, content: Content, scored: 
     scan = Scan.read(draft / SCAN)
     findings = interpret(scan.score_map(grid, settings.positive), settings.rule)
     write_outputs(draft, job.stored.name, scan, grid, settings.positive, findings)
-    cells = summarise(scan, grid, settings.stride, findings)
+    with Image.open(draft / OVERVIEW) as overview:
+        tissue = TissueMap.of(overview, scored.overview_level0, scan, grid)
+    cells = summarise(scan, grid, settings.stride, findings, tissue)
     scanned_at = datetime.now().astimezone().isoformat(timespec="seconds")
     result = SlideResult(
         summary=_fresh_row(before.summary, **cells, model_sha256=settings.model_sha256, scanned_at=scanned_at),
@@ -300,6 +305,8 @@ def _interpret(job: SlideJob, settings: ScanSettings, content: Content, scored: 
         overview_level0=scored.overview_level0,
         lesions=findings.lesions,
         spots=findings.spots,
+        spots_found=findings.spots_found,
+        nodes=propose_nodes(tissue),
         missed_mm2=missed_by_cause(scan, grid),
     )
     return result.model_copy(update={"result_id": _identity(result)})

@@ -14,8 +14,9 @@ from sentinode.scores import log_odds
 from sentinode.serve.slides.inference import WindowScorer
 from sentinode.serve.slides.views import distinct_views
 from sentinode.slides.findings.heat_map import MEASURING_STRIDE, ScoreMap
-from sentinode.slides.findings.lesions import MIN_SPOTS, Regions
 from sentinode.slides.findings.outlines import farthest_points
+from sentinode.slides.findings.regions import Regions
+from sentinode.slides.findings.spots import MIN_SPOTS
 from sentinode.slides.reading.plane import Plane
 from sentinode.slides.reading.slide import Box
 from sentinode.system.ordered import in_order

@@ -21,6 +21,8 @@ _MAX_PIXELS = 24_000_000
 # Fixed limits, since one fitted to the slide (Otsu's) finds tissue in a blank slide's noise.
 _MIN_CHROMA = 10
 _GLASS_LEVEL = 200
+_FADED_DARKENING = 3
+_FADED_WIDTH_PX = 13
 # Some scanners store what they did not scan as black.
 _BLACK_LEVEL = 8
 # Smoothing spreads one stained pixel over nine, so this drops only the faintest specks.
@@ -109,7 +111,18 @@ def _stained(pixels: Pixels) -> Mask:
         # Beside black, glass is smoothed into grey.
         dark &= ~ndimage.maximum_filter(black, 5)
     coloured = most - least >= _MIN_CHROMA
-    return remove_small_regions(coloured | dark, _MIN_PIXELS, diagonals_touch=False)
+    red, green, _ = smoothed
+    return remove_small_regions(coloured | dark, _MIN_PIXELS, diagonals_touch=False) | _faded(red, green)
+
+
+def _faded(red: Pixels, green: Pixels) -> Mask:
+    """Solid areas that are a little darker and pinker than this slide's glass. Pale fat is too uneven to be one."""
+    pink = red.astype(np.int16) - green
+    sampled_green, sampled_pink = green[::8, ::8], pink[::8, ::8]
+    glass_green = np.percentile(sampled_green, 80, method="lower")
+    glass_pink = np.median(sampled_pink[sampled_green >= glass_green])
+    tinted = (green <= int(glass_green) - _FADED_DARKENING) & (pink > glass_pink)
+    return np.asarray(ndimage.grey_opening(tinted, _FADED_WIDTH_PX))
 
 
 def _smoothed(channel: Pixels) -> Pixels:

@@ -4,19 +4,15 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-from scipy import ndimage
-
 from sentinode.causes import Cause
 from sentinode.formats.slide import Grid, Status, Verdict
 from sentinode.slides.findings.heat_map import MEASURING_STRIDE
 from sentinode.slides.findings.lesions import Findings
-from sentinode.slides.findings.masks import TOUCHING
+from sentinode.slides.findings.nodes import TissueMap
+from sentinode.slides.findings.unjudged import could_hide_tumour
 from sentinode.slides.findings.window_scores import UNJUDGED, Scan
 
-#: A disc of 0.2 mm: unjudged tissue of this area, in one piece, could hide a micrometastasis.
-HIDING_AREA_MM2 = 0.03
-# Unjudged windows that are scattered break a lesion up long before they cover it.
+# Where so much is unjudged, the fault is the whole slide's, and its colours cannot be trusted to show the nodes.
 _MAX_UNJUDGED_SHARE = 0.25
 # Less than this, amid glass, is a speck of dust.
 _MIN_TISSUE_MM2 = 0.015
@@ -29,10 +25,10 @@ def missed_by_cause(scan: Scan, grid: Grid) -> dict[str, float]:
     return {cause: round(count * grid.cell_mm2, 6) for cause, count in counts.most_common() if count}
 
 
-def summarise(scan: Scan, grid: Grid, stride: int, findings: Findings) -> dict[str, Any]:
+def summarise(scan: Scan, grid: Grid, stride: int, findings: Findings, tissue: TissueMap) -> dict[str, Any]:
     """The cells of the slide's row that come from its scores."""
     missed = missed_by_cause(scan, grid)
-    status, cause = _status(scan, grid, missed, findings)
+    status, cause = _status(scan, grid, missed, findings, tissue)
     row: dict[str, Any] = {
         "status": status,
         "cause": cause,
@@ -61,7 +57,9 @@ def summarise(scan: Scan, grid: Grid, stride: int, findings: Findings) -> dict[s
     return row
 
 
-def _status(scan: Scan, grid: Grid, missed: Mapping[str, float], findings: Findings) -> tuple[Status, Cause | None]:
+def _status(
+    scan: Scan, grid: Grid, missed: Mapping[str, float], findings: Findings, tissue: TissueMap
+) -> tuple[Status, Cause | None]:
     judged_mm2 = int(scan.judged.sum()) * grid.cell_mm2
     missed_mm2 = sum(missed.values())
     slide_mm2 = grid.rows * grid.columns * grid.cell_mm2
@@ -70,17 +68,9 @@ def _status(scan: Scan, grid: Grid, missed: Mapping[str, float], findings: Findi
     if is_speck and all(spot.kind == "low" for spot in findings.spots):
         return "no_tissue", Cause("no_tissue" if slide_mm2 else "under_one_window")
     too_much = missed_mm2 > _MAX_UNJUDGED_SHARE * tissue_mm2
-    if "unreadable" in missed or too_much or _largest_unjudged_mm2(scan, grid) >= HIDING_AREA_MM2:
+    if "unreadable" in missed or too_much or could_hide_tumour(scan, grid, tissue):
         return "partial", Cause.of("partly_judged", **missed)
     return "ok", None
-
-
-def _largest_unjudged_mm2(scan: Scan, grid: Grid) -> float:
-    if not scan.causes.any():
-        return 0
-    unjudged = scan.unjudged_map(grid) > 0
-    numbers, _ = ndimage.label(unjudged, TOUCHING)
-    return int(np.bincount(numbers[unjudged]).max()) * grid.cell_mm2
 
 
 def verdict_of(status: Status, findings: Findings) -> Verdict:

@@ -33,7 +33,8 @@ from sentinode.formats.slide import (
     Spot,
     Summary,
 )
-from sentinode.slides.findings.lesions import Findings, interpret, spots_beside
+from sentinode.slides.findings.lesions import Findings, interpret
+from sentinode.slides.findings.spots import spot_outlines, spots_beside
 from sentinode.slides.findings.window_scores import Scan, WindowMaps
 from sentinode.slides.reading.content import is_at
 from sentinode.slides.reading.slide import Slide
@@ -110,6 +111,10 @@ class StoredSlide:
             return self.result.spots
         scores = self.scan.score_map(self.grid, self.settings.positive)
         return spots_beside(scores, self.result.lesions, self.outlines)
+
+    def spot_outlines(self) -> list[shapely.Geometry]:
+        """Each spot's shape at level 0, in the order of `spots`."""
+        return spot_outlines(self.scan.score_map(self.grid, self.settings.positive), self.spots)
 
     @cached_property
     def outlines(self) -> list[shapely.Geometry]:

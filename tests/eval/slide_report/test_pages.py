@@ -27,7 +27,7 @@ def crowded(tmp_path_factory):
     for number in range(30):
         row, column = 100 + 10 * number, 200 + 7 * (number % 3)
         scores[row : row + 3, column : column + 4 + 3 * number] = 0.995 - 0.002 * number
-    scores[900:903, 300:303] = 0.7
+    scores[900:904, 300:304] = 0.85
     quality = np.zeros(scores.shape, np.uint8)
     quality[1000:1200, 100:300] = Quality.BLURRED
     slide = store_slide(tmp_path_factory.mktemp("results"), "crowded", scores, quality=quality)

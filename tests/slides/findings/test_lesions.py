@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import shapely
 from hypothesis import given, settings
 from hypothesis.extra.numpy import arrays
 from hypothesis.strategies import sampled_from
@@ -9,8 +10,9 @@ from scipy.special import expit
 
 from sentinode.formats.slide import Grid, LesionRule
 from sentinode.slides.findings.heat_map import ScoreMap
-from sentinode.slides.findings.lesions import MIN_SPOTS, interpret
+from sentinode.slides.findings.lesions import interpret
 from sentinode.slides.findings.outlines import INSET_UM, outline_of
+from sentinode.slides.findings.spots import MAX_SUSPICIOUS_SPOTS, MIN_SPOTS, spot_outlines
 
 
 def score_map(odds, step=100):
@@ -64,6 +66,30 @@ def test_one_wild_window_is_no_lesion():
     assert not findings_in(odds, smoothing_um=50).lesions and not findings_in(odds, min_area_mm2=0.002).lesions
 
 
+def test_a_speck_is_no_spot_and_no_spot_is_of_no_size():
+    odds = np.full((30, 30), -1.0)
+    odds[5, 5] = 2
+    odds[20, 20:22] = 1
+    [spot] = [spot for spot in findings_in(odds).spots if spot.kind == "suspicious"]
+    assert spot.y_level0 == 2050 and spot.diameter_mm >= 0.04
+
+
+def test_near_neighbours_are_one_spot_with_the_size_of_the_largest():
+    odds = np.full((30, 30), -4.0)
+    odds[5:7, 5:7] = 2
+    odds[5:7, 9:11] = 1.8
+    odds[20:22, 20:22] = 1.9
+    found = findings_in(odds)
+    pair, single = found.spots[:2]
+    assert found.spots_found == 2 and pair.diameter_mm == pytest.approx(single.diameter_mm, abs=0.01)
+    assert [len(shapely.get_parts(shape)) for shape in spot_outlines(score_map(odds), found.spots)[:2]] == [2, 1]
+
+
+def test_spots_past_the_list_are_counted():
+    found = findings_in(np.tile(np.pad(np.full((2, 2), 2.0), 4, constant_values=-4), (12, 12)))
+    assert (found.spots_found, len(found.spots)) == (144, MAX_SUSPICIOUS_SPOTS)
+
+
 def test_sure_lymphocytes_among_tumour_do_not_hide_it():
     odds = np.full((20, 20), 2.0)
     odds[::3, ::3] = -30
@@ -71,7 +97,7 @@ def test_sure_lymphocytes_among_tumour_do_not_hide_it():
 
 
 def test_a_crumb_of_tissue_is_no_lesion():
-    found = findings_in(np.pad([[5.0]], 5, constant_values=np.nan), 0.75, smoothing_um=50)
+    found = findings_in(np.pad([[5.0, 5.0]], 5, constant_values=np.nan), 0.75, smoothing_um=50)
     assert not found.lesions and found.spots[0].kind == "suspicious"
 
 
