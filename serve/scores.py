@@ -130,7 +130,4 @@ class Scores:
 
 def score_columns(manifest: Manifest) -> list[str]:
     """The header of a scores file."""
-    probability_columns = ["probability"]
-    if manifest.data.positive is None:
-        probability_columns = [f"probability_{name}" for name in manifest.data.classes]
-    return ["id", *probability_columns, "prediction", "quality"]
+    return ["id", *manifest.data.probability_columns, "prediction", "quality"]

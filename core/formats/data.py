@@ -53,6 +53,13 @@ class DataFacts(Frozen):
         """The names to show for `classes`, in their order: `normal` and `tumour` for PCam's `0` and `1`."""
         return shown_classes(self.classes, self.positive, self.layout)
 
+    @property
+    def probability_columns(self) -> dict[str, int]:
+        """The columns of a table of scores, each with its class: the positive one or, where there is none, all."""
+        if self.positive is None:
+            return {f"probability_{name}": number for number, name in enumerate(self.classes)}
+        return {"probability": self.positive}
+
     def check_spacing(self, spacing_um: float | None, data: Path) -> None:
         """Raise if `data`, whose patches have this spacing, is known to be of another magnification."""
         if spacing_um and self.spacing_um and abs(spacing_um / self.spacing_um - 1) > SPACING_TOLERANCE:

@@ -17,6 +17,8 @@ from sentinode.formats.bundle import SEEN_PATCHES, Manifest
 #: In a run's folder: the patches of its own split, and those that its starting weights and its teachers had seen.
 SPLIT_PATCHES = "split-patches.npz"
 INHERITED_PATCHES = "inherited-patches.npz"
+#: Of the patches that a model is judged on. Official splits can share a few, and are still used as they are.
+MAX_TRAINED_SHARE = 0.1
 # With 48 bits, 32,768 new patches match one of 262,144 seen ones by chance in one evaluation of 30,000.
 _HASH_BITS = 48
 _LARGEST_HASH = (1 << _HASH_BITS) - 1

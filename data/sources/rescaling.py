@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from sentinode.arrays import Ints, Pixels
+from sentinode.causes import FileError, cause_of
 from sentinode.data.patches import PatchSet
 from sentinode.data.sources import ImageFiles, Source, check_stored_shape
 from sentinode.errors import InputError, Refusal, UsageError
@@ -119,7 +120,7 @@ class _RescaledArray(Source):
             self._whole = rescaling.whole_shape(stored.height, stored.width)
             check_stored_shape(stored, self._whole)
         except InputError as error:
-            raise InputError(f"Each patch of {getattr(source, 'name', 'the set')} {error}") from None
+            raise FileError("each_patch", name=getattr(source, "name", "the set"), because=cause_of(error)) from None
 
     @property
     def shape(self) -> PatchShape:

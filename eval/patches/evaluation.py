@@ -15,7 +15,7 @@ from sentinode.data.survey import survey
 from sentinode.errors import InputError, Refusal
 from sentinode.eval.patches.figures import patch_figures
 from sentinode.eval.patches.robustness import robustness
-from sentinode.formats.seen import SeenPatches
+from sentinode.formats.seen import MAX_TRAINED_SHARE, SeenPatches
 from sentinode.serve import Predictor, Scores
 from sentinode.serve.scores import score_columns
 from sentinode.system.atomic import write_file
@@ -23,8 +23,6 @@ from sentinode.system.outputs import recorded_files
 from sentinode.tables import stream_table
 
 METRICS, SCORES, REPORT = "metrics.json", "scores.csv", "report.html"
-# Official splits can share a few patches, and are still used as they are.
-_MAX_TRAINED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -127,7 +125,7 @@ def _overlaps(patches: PatchSet, predictors: list[Predictor], data: Path, split:
             if not hashes.is_complete:
                 how_many = f"about {how_many}"
             overlap = f"{_name_of(predictor)} was {use} on {how_many} of these {len(digests):,} patches"
-            if use == "trained" and share > _MAX_TRAINED_SHARE:
+            if use == "trained" and share > MAX_TRAINED_SHARE:
                 alternative = "" if split == "valid" else ", or on its validation split"
                 raise InputError(f"{data}: {overlap}. Evaluate it on other patches{alternative}.")
             warning = f"{overlap}, which flatters it."

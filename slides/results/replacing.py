@@ -7,13 +7,13 @@ import shutil
 from pathlib import Path
 
 from sentinode.formats.slide import SlideResult
-from sentinode.slides.results.stored import StoredSlide, staging_folder
+from sentinode.slides.results.stored import StoredSlide, waiting_folder
 from sentinode.system.atomic import sha256_of
 
 
 def new_draft(folder: Path) -> Path:
     """An empty hidden folder to make a result's files in."""
-    draft = staging_folder(folder, "draft")
+    draft = waiting_folder(folder, "draft")
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir()
     return draft
@@ -27,7 +27,7 @@ def commit(draft: Path, result: SlideResult, before: StoredSlide) -> StoredSlide
         if (folder / name).exists():
             shutil.copymode(folder / name, draft / name)
     result = result.model_copy(update={"files": result.files | hashes})
-    draft.replace(staging_folder(folder, result.result_id))
+    draft.replace(waiting_folder(folder, result.result_id))
     result.write(folder)
     stored = StoredSlide(folder, result)
     finish_commit(stored)
@@ -39,12 +39,12 @@ def commit(draft: Path, result: SlideResult, before: StoredSlide) -> StoredSlide
 
 def finish_commit(stored: StoredSlide) -> None:
     """Move in the files that the record commits, and delete those of results that were never committed."""
-    committed = staging_folder(stored.folder, stored.result.result_id)
-    for staged in stored.folder.glob(staging_folder(stored.folder, "*").name):
-        if staged == committed:
-            for path in list(staged.iterdir()):
+    committed = waiting_folder(stored.folder, stored.result.result_id)
+    for waiting in stored.folder.glob(waiting_folder(stored.folder, "*").name):
+        if waiting == committed:
+            for path in list(waiting.iterdir()):
                 path.replace(stored.folder / path.name)
-        shutil.rmtree(staged)
+        shutil.rmtree(waiting)
 
 
 def keep_a_copy(stored: StoredSlide) -> None:

@@ -46,7 +46,7 @@ Stamp = tuple[int, int, int, int]
 UNREADABLE_STAMP = (0, 0, 0, 0)
 
 
-def staging_folder(folder: Path, result_id: str | None) -> Path:
+def waiting_folder(folder: Path, result_id: str | None) -> Path:
     """Where a result's files wait until its record is written."""
     return folder / f".new-{result_id}"
 
@@ -87,9 +87,9 @@ class StoredSlide:
         return self.result.settings
 
     def path(self, name: str) -> Path:
-        """One of its files. A kill can leave it staged, until the next scan moves it in."""
-        staged = staging_folder(self.folder, self.result.result_id) / name
-        return staged if staged.exists() else self.folder / name
+        """One of its files. A kill can leave it waiting, until the next scan moves it in."""
+        waiting = waiting_folder(self.folder, self.result.result_id) / name
+        return waiting if waiting.exists() else self.folder / name
 
     @cached_property
     def scan(self) -> Scan:

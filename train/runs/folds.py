@@ -195,9 +195,6 @@ def _write_scores(path: Path, patches: PatchSet, fold_numbers: Ints, logits: Flo
         columns["slide"] = patches.slides.tolist()
     columns["label"] = [facts.classes[label] for label in patches.truth]
     by_class = probabilities(logits)
-    if facts.positive is None:
-        for label, name in enumerate(facts.classes):
-            columns[f"probability_{name}"] = by_class[:, label].tolist()
-    else:
-        columns["probability"] = by_class[:, facts.positive].tolist()
+    for name, label in facts.probability_columns.items():
+        columns[name] = by_class[:, label].tolist()
     write_table(path, list(columns), zip(*columns.values(), strict=True))

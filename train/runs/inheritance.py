@@ -11,14 +11,11 @@ from sentinode.arrays import Ints
 from sentinode.data.splitting.splits import Split
 from sentinode.errors import InputError
 from sentinode.formats.bundle import Manifest
-from sentinode.formats.seen import INHERITED_PATCHES, SPLIT_PATCHES, SeenPatches
+from sentinode.formats.seen import INHERITED_PATCHES, MAX_TRAINED_SHARE, SPLIT_PATCHES, SeenPatches
 from sentinode.progress import SILENT, Progress
 from sentinode.system.atomic import write_file
 from sentinode.train.networks.checkpoints import TrainedModel
 from sentinode.train.runs import migration
-
-#: Official splits can share a few patches, and are still used as they are.
-MAX_TRAINED_SHARE = 0.1
 
 
 def patches_seen_by(models: Sequence[TrainedModel], split: Split, progress: Progress = SILENT) -> SeenPatches:

@@ -15,10 +15,11 @@ from sentinode.formats.bundle import Manifest
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.imported import is_imported
 from sentinode.formats.run import Run
+from sentinode.formats.seen import MAX_TRAINED_SHARE
 from sentinode.progress import Progress
 from sentinode.settings import Setting
 from sentinode.train.networks.checkpoints import TrainedModel
-from sentinode.train.runs.inheritance import MAX_TRAINED_SHARE, check_not_trained_on, patches_seen_by
+from sentinode.train.runs.inheritance import check_not_trained_on, patches_seen_by
 from sentinode.wording import count
 
 
