@@ -293,7 +293,7 @@ def _has_grain_of_tissue(coarse: Floats, noise: Floats, density: Floats) -> Mask
     spare = int(len(ranked) > 2)
     least, most = ranked[spare], ranked[-1 - spare]
     red, green, blue = density
-    grainy: Mask = (least > _MIN_GRAIN + noise) & (most < 8 * least) & (green > 1.09 * np.maximum(red, blue))
+    grainy: Mask = (least > _MIN_GRAIN + noise) & (most < 8 * least) & (green > 1.11 * np.maximum(red, blue))
     return grainy
 
 
