@@ -1,5 +1,6 @@
 """Any of timm's networks as a base: building it, its input size, its blocks and its published weights."""
 
+import inspect
 import math
 import sys
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from sentinode.errors import InputError, UsageError, some
 from sentinode.formats.run import TimmNetwork
 from sentinode.settings import Setting
+from sentinode.train.networks.timm_arguments import TOKEN_AND_MEAN, as_built
 from sentinode.train.networks.weight_files import load_matching, missing_or_misshapen, read_weights
 
 Size = tuple[int, int]
@@ -22,6 +24,7 @@ Stage = Callable[[Tensor], Tensor]
 
 # What timm raises for an argument or an input size that a network cannot take.
 _TIMM_ERRORS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+_GO_TOGETHER = {"mlp_layer": "act_layer", "embed_dim": "num_heads"}
 
 
 class TimmBase(nn.Module):
@@ -32,7 +35,13 @@ class TimmBase(nn.Module):
         super().__init__()
         self.model: Any = _build(network).eval()
         if weights is not None:
-            _load(self.model, weights, network.architecture)
+            _check_nothing_is_left_open(self.model, network)
+            _load(self.model, weights, network)
+        self._joins_tokens = network.arguments.get("global_pool") == TOKEN_AND_MEAN
+        if self._joins_tokens and not hasattr(self.model, "num_prefix_tokens"):
+            raise UsageError(
+                f"global_pool={TOKEN_AND_MEAN} is for a ViT with a class token, not {network.architecture}."
+            )
         wanted_size = (input_side, input_side) if input_side else patch_size
         self.input_size = self._set_input_size(network, wanted_size)
         if input_side and self.input_size != wanted_size:
@@ -41,15 +50,22 @@ class TimmBase(nn.Module):
                 f"{network.architecture} cannot take {input_side} px. Use {Setting('input_size', usable_side)}."
             )
         with torch.no_grad():
-            pooled = self.model(self._probe())
+            pooled = self(self._probe())
         if not isinstance(pooled, Tensor) or pooled.ndim != 2:
             raise UsageError(f"{network.architecture} does not pool its features, so no head can be put on it.")
         self.features = int(pooled.shape[1])
         self._is_chain = False
 
     def forward(self, image: Tensor) -> Tensor:
-        pooled: Tensor = self.model(image)
+        pooled: Tensor = self._pool(self.model.forward_features(image)) if self._joins_tokens else self.model(image)
         return pooled
+
+    def _pool(self, tokens: Tensor) -> Tensor:
+        """A ViT's features. Register tokens stand between its class token and those of the patches."""
+        pooled: Tensor = self.model.forward_head(tokens)
+        if not self._joins_tokens:
+            return pooled
+        return torch.cat([pooled, tokens[:, self.model.num_prefix_tokens :].mean(1)], dim=1)
 
     def _set_input_size(self, network: TimmNetwork, wanted: Size) -> Size:
         """`wanted`, or the next size that fills a ViT's grid, or else the size that the network was made for."""
@@ -98,7 +114,7 @@ class TimmBase(nn.Module):
 
     def stages(self) -> list[Stage]:
         """Functions that give the network's output when applied in turn."""
-        return self._chain() if self._is_chain else [self.model]
+        return self._chain() if self._is_chain else [self]
 
     def find_frozen_stages(self) -> int:
         """How many of the first stages no gradient reaches. Call it in evaluation mode, once blocks are frozen."""
@@ -115,7 +131,7 @@ class TimmBase(nn.Module):
         model = self.model
         if isinstance(model, VisionTransformer):
             embedding: list[Stage] = [model.patch_embed, model._pos_embed, model.patch_drop, model.norm_pre]
-            return [*embedding, *model.blocks, model.norm, model.forward_head]
+            return [*embedding, *model.blocks, model.norm, self._pool]
         chain: list[Stage] = []
         for child in model.children():
             # A subclass of Sequential may have a `forward` of its own.
@@ -136,29 +152,20 @@ class TimmBase(nn.Module):
                     values = stage(values)
                     if not isinstance(values, Tensor) or len(values) != 1:
                         return False
-                return torch.equal(values, self.model(self._probe()))
+                return torch.equal(values, self(self._probe()))
         except _TIMM_ERRORS:
             return False
 
 
 def _build(network: TimmNetwork) -> Any:
-    arguments: dict[str, Any] = dict(network.arguments)
-    # The head is ours, and the graph has one input size.
-    for name in ("num_classes", "dynamic_img_size"):
-        arguments.pop(name, None)
-    if arguments.get("global_pool") == "":
-        del arguments["global_pool"]
     try:
-        if isinstance(arguments.get("mlp_layer"), str):
-            # timm takes the other layers by name, and this one only as a class.
-            arguments["mlp_layer"] = getattr(timm.layers, arguments["mlp_layer"])
         return timm.create_model(
             network.architecture,
             pretrained=False,
             pretrained_cfg_overlay={"input_size": (3, *network.trained_size)},
             checkpoint_path=None,
             num_classes=0,
-            **arguments,
+            **as_built(network.arguments),
         )
     except _TIMM_ERRORS as error:
         raise UsageError(
@@ -167,12 +174,27 @@ def _build(network: TimmNetwork) -> Any:
         ) from None
 
 
-def _load(model: Any, path: Path, name: str) -> None:
+def _check_nothing_is_left_open(model: Any, network: TimmNetwork) -> None:
+    """Weights show that they need the first of each pair. They fit, and compute nonsense, whatever the second is."""
+    takes = inspect.signature(type(model)).parameters
+    for shown, traceless in _GO_TOGETHER.items():
+        if shown in network.arguments and traceless in takes and traceless not in network.arguments:
+            raise UsageError(
+                f"With {shown}, {network.architecture} needs its {traceless} too, which its weights cannot show. "
+                f"Give every argument from the model's card as {Setting('backbone_args')}."
+            )
+
+
+def _load(model: Any, path: Path, network: TimmNetwork) -> None:
     """Load every weight or refuse. timm's own loader skips what does not fit, once the head is taken off."""
+    name = network.architecture
     given = read_weights(path)
     # Most of timm's modules have this function, which renames the weights of the network's first authors.
     convert = getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None)
     remedy = f"Check the backbone's name, and give the arguments from the model's card as {Setting('backbone_args')}."
+    # The conversion would resample the first layer to another size of token, and say nothing.
+    if "patch_size" not in network.arguments and _has_other_tokens(model, given):
+        raise InputError(f"{path} has another patch_size than timm's {name}. {remedy}")
     try:
         given = convert(given, model) if convert else given
     except _TIMM_ERRORS:
@@ -186,9 +208,15 @@ def _load(model: Any, path: Path, name: str) -> None:
     load_matching(model, given)
 
 
+def _has_other_tokens(model: Any, given: dict[str, Tensor]) -> bool:
+    key = "patch_embed.proj.weight"
+    ours, theirs = model.state_dict().get(key), given.get(key)
+    return ours is not None and theirs is not None and theirs.ndim == 4 and ours.shape[2:] != theirs.shape[2:]
+
+
 def _unused(model: Any, given: dict[str, Tensor]) -> list[str]:
     """The weights that belong in the network's body, such as layer scales, and that it was built without."""
     known = {*model.state_dict(), *dict(model.named_buffers())}
     body = {key.partition(".")[0] for key in known} - {"head"}
-    body.add("reg_token")
+    body |= {"cls_token", "reg_token", "register_tokens", "norm_pre"}
     return [key for key in given if key not in known and key.partition(".")[0] in body]

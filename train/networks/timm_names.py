@@ -12,6 +12,7 @@ from sentinode.formats.run import TimmNetwork
 from sentinode.formats.stored import explain
 from sentinode.settings import Setting
 from sentinode.train.networks.hub import hub_file
+from sentinode.train.networks.timm_arguments import as_stored
 
 PREFIX = "timm/"
 _HUB_PREFIXES = ("hf-hub:", "hf_hub:")
@@ -39,7 +40,7 @@ def describe_timm(backbone: str, weights: Path | None, arguments: dict[str, Any]
                     f"not for {backbone}. Name that backbone, or move the weights away from that file."
                 )
             described |= configured
-    described["arguments"] = described.get("arguments", {}) | arguments
+    described["arguments"] = described.get("arguments", {}) | as_stored(arguments)
     try:
         return TimmNetwork.model_validate(described)
     except ValidationError as error:
@@ -47,9 +48,11 @@ def describe_timm(backbone: str, weights: Path | None, arguments: dict[str, Any]
 
 
 def _config_beside(weights: Path | None) -> Path | None:
-    if weights is None or not weights.with_name(_CONFIG).is_file():
+    """Where `weights` is a link, it lies beside the real file or else, as in the hub's cache, beside the link."""
+    if weights is None:
         return None
-    return weights.with_name(_CONFIG)
+    places = (weights.resolve().with_name(_CONFIG), weights.with_name(_CONFIG))
+    return next((place for place in places if place.is_file()), None)
 
 
 def _from_registry(name: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ _PICKLED = (".pt", ".pth", ".bin", ".ckpt", ".tar", ".torch")
 def read_weights(path: Path) -> dict[str, Tensor]:
     """The state dict in a safetensors or PyTorch file."""
     try:
-        pickled = path.suffix.lower() in _PICKLED
+        pickled = any(name.suffix.lower() in _PICKLED for name in (path, path.resolve()))
         content = torch.load(path, map_location="cpu", weights_only=True) if pickled else load_file(path)
     except (SafetensorError, RuntimeError, EOFError, LookupError, ValueError, pickle.UnpicklingError):
         content = None

@@ -15,6 +15,7 @@ from sentinode.train.augmenting.augment import AUGMENTATIONS, COMPOSITES
 from sentinode.train.loop.optimizers import OPTIMIZERS
 from sentinode.train.networks.backbones import BACKBONES, Backbone, backbone_of
 from sentinode.train.networks.checkpoints import Checkpoint, read_checkpoints
+from sentinode.train.networks.timm_arguments import as_stored
 from sentinode.train.networks.timm_names import PREFIX, describe_timm
 
 _DEFAULT_BACKBONE = "resnet18"
@@ -140,7 +141,7 @@ def _timm_network(
     if not isinstance(start, Checkpoint):
         return describe_timm(values["backbone"], start, arguments)
     network = start.settings.timm
-    if network and any(item not in network.arguments.items() for item in arguments.items()):
+    if network and any(item not in network.arguments.items() for item in as_stored(arguments).items()):
         raise UsageError(f"{start.folder} was built with other backbone arguments, which it keeps. Leave them out.")
     return network
 
@@ -154,9 +155,12 @@ def weights_path(weights: str | Path | None) -> Path | None:
         raise InputError(
             f"{weights} does not exist. Give {Setting('weights')} a file, a run, a bundle, pretrained or none."
         )
-    path = path.resolve()
+    real = path.resolve()
     # A run's own file means the run, whose record says what the weights are.
-    return path.parent if path.name == BEST_WEIGHTS and Run.is_in(path.parent) else path
+    if real.name == BEST_WEIGHTS and Run.is_in(real.parent):
+        return real.parent
+    # In the hub's cache, only the link has the file's name, and its config.json beside it.
+    return real if real.is_dir() else path.absolute()
 
 
 def _only_checkpoint(folder: Path) -> Checkpoint:

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from sentinode.train.loop.hardware import Hardware
 from sentinode.train.loop.step import Step
 from sentinode.train.networks import timm_names
 from sentinode.train.networks.network import Network, load_run
-from sentinode.train.runs.recipes import resolve
+from sentinode.train.runs.recipes import resolve, weights_path
 from tests.forked import Forked
 from tests.made import drawn, write_pcam
 
@@ -112,6 +113,9 @@ def test_weights_that_do_not_all_fit_are_refused(tmp_path):
         ({"backbone": "efficientnet_b0"}, "timm/NAME"),
         ({"backbone": "resnet18", "input_size": 224}, "are for timm/NAME"),
         ({"backbone": "timm/test_vit", "backbone_args": {"colour": 1}}, "cannot build test_vit"),
+        ({"backbone": "timm/test_vit", "backbone_args": {"act_layer": "os.getcwd"}}, "names no layer"),
+        ({"backbone": "timm/test_vit", "backbone_args": {"act_layer": lambda: 1}}, "could not build it again"),
+        ({"backbone": "timm/test_resnet", "backbone_args": {"global_pool": "token+avg"}}, "test_resnet"),
         ({"backbone": "timm/test_vit", "train_blocks": 99}, "has 7 blocks"),
     ],
 )
@@ -144,6 +148,43 @@ def test_a_download_from_the_hub_is_built_and_fed_as_its_configuration_says(data
     run, network = load_run(tmp_path / "run")
     assert run.settings.timm.mean == local.timm.mean
     assert torch.equal(network.blocks.model.blocks[0].attn.q_norm.weight, model.blocks[0].attn.q_norm.weight)
+
+
+CARD = {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU, "mlp_ratio": 2.66667 * 2, "reg_tokens": 4}
+CARD |= {"norm_layer": partial(torch.nn.LayerNorm, eps=0.1), "embed_dim": 48, "num_heads": 3, "img_size": 80}
+AS_TYPED = {"mlp_layer": "SwiGLUPacked", "act_layer": "torch.nn.SiLU", "mlp_ratio": "2.66667*2", "pretrained": True}
+AS_TYPED |= {"norm_layer": "partial(nn.LayerNorm, eps=1e-1)"}
+
+
+@pytest.mark.parametrize("spelling", [{}, AS_TYPED, {"mlp_layer": "timm.layers.SwiGLUPacked", "act_layer": "silu"}])
+def test_a_cards_arguments_give_the_cards_embedding(spelling, tmp_path):
+    model = saved(file := tmp_path / "weights.safetensors", "test_vit", **CARD)
+    arguments = CARD | spelling | {"global_pool": "token+avg"}
+    network = network_of("test_vit", file, backbone_args=arguments, train_blocks=1)
+    tokens = model.forward_features(PIXELS.permute(0, 3, 1, 2) / 127.5 - 1)
+    expected = torch.cat([tokens[:, 0], tokens[:, 5:].mean(1)], dim=-1)
+    torch.testing.assert_close(network.feature_maps(PIXELS), expected, atol=1e-4, rtol=1e-4)
+    assert network.frozen_stages > 4
+    torch.testing.assert_close(network.from_frozen(network.through_frozen(PIXELS)), network(PIXELS))
+
+
+@pytest.mark.parametrize("left_out", [*sorted(CARD.keys() - {"norm_layer", "img_size"}), "patch_size", "pre_norm"])
+def test_a_card_with_an_argument_left_out_is_refused(left_out, tmp_path):
+    card = CARD | {"patch_size": 8, "pre_norm": True}
+    saved(file := tmp_path / "weights.safetensors", "test_vit", **card)
+    del card[left_out]
+    with pytest.raises((InputError, UsageError), match=r"from the model's card|Check its arguments"):
+        network_of("test_vit", file, backbone_args=card)
+
+
+def test_weights_in_the_hubs_cache_keep_their_configuration(tmp_path):
+    torch.save(timm.create_model("test_vit").state_dict(), tmp_path / "blob")
+    (snapshot := tmp_path / "snapshot").mkdir()
+    (weights := snapshot / "pytorch_model.bin").symlink_to("../blob")
+    config = {"architecture": "test_vit", "mean": [0.7] * 3, "std": [0.2] * 3, "input_size": [3, 160, 160]}
+    (snapshot / "config.json").write_text(json.dumps(config))
+    network = network_of("test_vit", weights_path(weights))
+    torch.testing.assert_close(network.shift.ravel(), torch.full((3,), -3.5))
 
 
 def test_offline_it_says_how_to_bring_the_weights(data, tmp_path, monkeypatch):
