@@ -9,6 +9,7 @@ import numpy as np
 from sentinode import metrics
 from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.data import PatchSet
+from sentinode.data.degradations import blurred, compressed
 from sentinode.formats.bundle import Manifest
 from sentinode.scores import decisions
 from sentinode.train.augmenting.scanner_effects import blur_kernel, sharpened, with_density
@@ -30,11 +31,6 @@ def _noisy(patch: Pixels, grey_levels: float) -> Pixels:
     return np.asarray((patch + grey_levels * noise).round().clip(0, 255), np.uint8)
 
 
-def _jpeg(patch: Pixels, quality: float) -> Pixels:
-    _, packed = cv2.imencode(".jpg", patch[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, int(quality)])
-    return np.asarray(cv2.imdecode(packed, cv2.IMREAD_COLOR_RGB))
-
-
 def _hue_turned(patch: Pixels, degrees: float) -> Pixels:
     rotation, _ = cv2.Rodrigues(np.full(3, np.radians(degrees) / np.sqrt(3)))
     return np.asarray(cv2.transform(patch, rotation))
@@ -54,13 +50,11 @@ class Degradation:
 
 
 DEGRADATIONS = {
-    "Gaussian blur, deviation in px": Degradation(
-        lambda patch, sigma_px: np.asarray(cv2.GaussianBlur(patch, (0, 0), sigma_px)), (1, 1.5, 2, 3, 5)
-    ),
+    "Gaussian blur, deviation in px": Degradation(blurred, (1, 1.5, 2, 3, 5)),
     "Disc blur, radius in px": Degradation(_disc_blur, (2, 3, 4, 6, 10)),
     "Sharpening, amount": Degradation(sharpened, (1, 3, 6, 12, 24)),
     "Noise, deviation in grey levels": Degradation(_noisy, (10, 20, 40, 80)),
-    "JPEG, quality": Degradation(_jpeg, (50, 25, 10, 5, 2)),
+    "JPEG, quality": Degradation(compressed, (50, 25, 10, 5, 2)),
     "Faded stain, times the density": Degradation(with_density, (0.5, 0.25, 0.12, 0.06)),
     "Strong stain, times the density": Degradation(with_density, (1.5, 2.5, 4, 8)),
     "Hue turned, degrees": Degradation(_hue_turned, (15, 30, 60, 120, 180), needs_colour=True),
