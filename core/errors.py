@@ -1,7 +1,9 @@
 """The errors that a user can act on. Each names the file, the cause and the remedy."""
 
+import re
 from collections.abc import Iterable
 from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -33,6 +35,16 @@ def require(extra: str, *modules: str) -> None:
     for name in modules:
         if find_spec(name) is None:
             raise UnavailableError(f"{name} is not installed. In the Sentinode checkout, run: pip install '.[{extra}]'")
+
+
+def local_path(name: str | Path) -> Path:
+    """`name` as a path. An address is refused: it would pass for a folder called `s3:`, and even be written to."""
+    path = Path(name)
+    scheme = re.match(r"([A-Za-z][\w+.-]+):/", str(path))
+    if scheme and not Path(path.parts[0]).exists():
+        # The rest of an address may hold a password.
+        raise InputError(f"{scheme[1]}:// addresses are not supported. Copy or mount the files, and give their path.")
+    return path
 
 
 def some(names: Iterable[object], shown: int = 5) -> str:

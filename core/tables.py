@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from sentinode.errors import InputError
+from sentinode.errors import InputError, local_path
 from sentinode.system.atomic import replacing
 
 MAX_TEXT_BYTES = 512 << 20
@@ -91,7 +91,7 @@ def read_headerless_table(path: Path, first_cell: str) -> list[list[str]]:
 
 def read_text(path: Path) -> str:
     """A UTF-8 file's text, with its line endings as they are."""
-    if not path.is_file():
+    if not local_path(path).is_file():
         raise InputError(f"{path} does not exist.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MB for a text file.")

@@ -15,7 +15,7 @@ from sentinode.cases.log import FILE, DecisionLog
 from sentinode.cases.reviewed_case import CaseKey, CaseReview
 from sentinode.cases.reviewed_slide import SlideReview, count_suspicious
 from sentinode.causes import cause_of
-from sentinode.errors import InputError, SentinodeError
+from sentinode.errors import InputError, SentinodeError, local_path
 from sentinode.formats.slide import SlideBatch, SlideResult, Spot
 from sentinode.review.worklist import WorklistRow, worklist_row
 from sentinode.slides.reading.inputs import folded
@@ -207,7 +207,7 @@ class Workstation:
 def _check_is_results(results: Path) -> None:
     """An empty folder will do, since a scan that starts at the same time may not have written yet."""
     remedy = "Name the folder that `sentinode slide` wrote"
-    if not results.is_dir():
+    if not local_path(results).is_dir():
         cause = "it is a file" if results.exists() else "it does not exist"
         raise InputError(f"{results} is not a {SlideBatch.KIND}: {cause}. {remedy}.")
     below = [path for path in results.iterdir() if may_be_slide(path.name)]

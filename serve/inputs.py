@@ -13,7 +13,7 @@ from sentinode.data.sources import ImageFiles
 from sentinode.data.sources.hdf5 import HDF5_SUFFIXES, Hdf5File
 from sentinode.data.sources.pictures import Picture, Pictures, is_one_patch
 from sentinode.data.sources.rescaling import Rescaling
-from sentinode.errors import InputError, Refusal, UsageError, some
+from sentinode.errors import InputError, Refusal, UsageError, local_path, some
 from sentinode.images import PatchShape
 
 Paths = str | Path | Iterable[str | Path]
@@ -88,7 +88,7 @@ def _find_files(paths: Sequence[str | Path]) -> tuple[list[str], list[str], list
     """The image files, the HDF5 files, and those HDF5 files that lie among a folder's images and may repeat them."""
     files: list[str] = []
     among_images: list[str] = []
-    for path in dict.fromkeys(Path(os.path.abspath(path)) for path in paths):  # noqa: PTH100 - keeps links' names
+    for path in dict.fromkeys(Path(os.path.abspath(local_path(path))) for path in paths):  # noqa: PTH100 - keeps links' names
         if not path.exists():
             raise InputError(f"{path} does not exist.")
         if len(paths) > 1 and (path.name.startswith("._") or path.name.lower().endswith(_NEVER_PATCHES)):

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from sentinode.errors import InputError, UsageError
+from sentinode.errors import InputError, UsageError, local_path
 from sentinode.system.atomic import write_file
 
 _MAX_RECORD_BYTES = 64 << 20
@@ -63,7 +63,7 @@ class Record(Frozen):
     @classmethod
     def read(cls, folder: Path) -> Self:
         """The record of `folder`."""
-        path = folder / cls.FILE
+        path = local_path(folder) / cls.FILE
         if not cls.is_in(folder):
             cause = f"it has no {cls.FILE}" if folder.exists() else "it does not exist"
             raise InputError(f"{folder} is not a {cls.KIND}: {cause}.")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
-from sentinode.errors import InputError, UsageError
+from sentinode.errors import InputError, UsageError, local_path
 from sentinode.settings import Setting
 
 _NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)
@@ -23,7 +23,7 @@ _NO_FOLDER_SYNC = (errno.EINVAL, errno.EOPNOTSUPP, errno.EACCES)
 
 def real_path(path: Path) -> Path:
     """Where `path` leads, once its links are followed. It need not exist."""
-    real = Path(os.path.realpath(path))
+    real = Path(os.path.realpath(local_path(path)))
     try:
         real.stat()
     except OSError as error:

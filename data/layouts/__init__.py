@@ -18,7 +18,7 @@ from sentinode.data.layouts.labels import SLIDE_COLUMN, in_class_order, read_gro
 from sentinode.data.patches import PatchSet
 from sentinode.data.sources import ImageFiles, MemoryArray
 from sentinode.data.sources.hdf5 import Hdf5File, open_labels
-from sentinode.errors import InputError, some
+from sentinode.errors import InputError, local_path, some
 from sentinode.formats.slide import GROUPS, Extraction
 from sentinode.tables import read_table
 
@@ -57,7 +57,7 @@ class DataSet:
 
 def open_data(path: str | Path, groups: str | Path | None = None) -> DataSet:
     """Open the data set at `path`. `groups` names an `id,wsi` table of slide ids."""
-    path = Path(path).resolve()
+    path = local_path(path).resolve()
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     data = _in_any_layout(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 import shapely
 
 from sentinode.data.layouts.files import walk
-from sentinode.errors import InputError, some
+from sentinode.errors import InputError, local_path, some
 from sentinode.progress import Progress
 from sentinode.settings import Setting
 from sentinode.slides.annotations.marks import SUFFIXES, UNCLASSIFIED, UNREADABLE_SUFFIXES, Drawing, Mark, read_drawing
@@ -29,7 +29,7 @@ class Annotations:
     """
 
     def __init__(self, path: str | Path, tumour: Sequence[str] = (), not_tumour: Sequence[str] = ()) -> None:
-        self.path = Path(path)
+        self.path = local_path(path)
         #: Whether each class that the user named is tumour.
         self._given = {folded(name): True for name in tumour}
         self._given |= {folded(name): False for name in not_tumour}

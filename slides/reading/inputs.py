@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sentinode.data.layouts.files import walk
-from sentinode.errors import InputError, some
+from sentinode.errors import InputError, local_path, some
 from sentinode.formats.slide import HEAT_MAP, OVERVIEW, SlideResult
 from sentinode.progress import SILENT, Progress
 from sentinode.slides.reading.readers import (
@@ -71,7 +71,7 @@ def find_slides(
     by_target: dict[str, FoundSlide] = {}
     real_folders: dict[Path, str] = {}
     for named_path in list_of_paths(paths):
-        path = Path(os.path.abspath(named_path))  # noqa: PTH100 - keeps links' names
+        path = Path(os.path.abspath(local_path(named_path)))  # noqa: PTH100 - keeps links' names
         is_folder = os.path.isdir(path) and path.suffix != ".zarr"  # noqa: PTH112 - a Path raises if it may not look
         slides = _slides_under(path, exclude, progress) if is_folder else [_named_slide(path)]
         for slide in slides:
