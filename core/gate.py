@@ -7,9 +7,11 @@ import numpy as np
 from sentinode import metrics
 from sentinode.arrays import Floats, Ints
 from sentinode.formats.bundle import GateFigures
-from sentinode.scores import decisions
+from sentinode.scores import decisions, probabilities
 
 MAX_FP32_LOGIT_ERROR = 1e-3
+#: A few of float32's steps near 1. A model that ends in a probability cannot have surer logits than that allows.
+MAX_FP32_PROBABILITY_ERROR = 1e-6
 MAX_AUC_LOSS = 0.002
 MAX_SENSITIVITY_LOSS = 0.01
 MIN_AGREEMENT = 0.98
@@ -62,13 +64,17 @@ class Gate:
             sensitivity=metrics.recall(self._labels, decided, self._positive),
             reference_sensitivity=metrics.recall(self._labels, self._decided, self._positive),
         )
-        return Judgement(figures, _inexactness(figures) if exact else _loss(figures))
+        if not exact:
+            return Judgement(figures, _loss(figures))
+        inexact = f"its logits are off by {figures.max_logit_error:.2g} (limit {MAX_FP32_LOGIT_ERROR})"
+        return Judgement(figures, None if is_exact(logits, self._reference) else inexact)
 
 
-def _inexactness(figures: GateFigures) -> str | None:
-    if not figures.max_logit_error <= MAX_FP32_LOGIT_ERROR:
-        return f"its logits are off by {figures.max_logit_error:.2g} (limit {MAX_FP32_LOGIT_ERROR})"
-    return None
+def is_exact(logits: Floats, reference: Floats) -> bool:
+    """Whether each patch has its reference's logits, or else its probabilities, as nearly as float32 can."""
+    logit_errors = np.abs(logits - reference).max(axis=1)
+    probability_errors = np.abs(probabilities(logits) - probabilities(reference)).max(axis=1)
+    return bool(np.all((logit_errors <= MAX_FP32_LOGIT_ERROR) | (probability_errors <= MAX_FP32_PROBABILITY_ERROR)))
 
 
 def _loss(figures: GateFigures) -> str | None:

@@ -12,7 +12,7 @@ from sentinode.data import PatchSet
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.export import fitting
 from sentinode.export.assembly import SourceModel, assemble
-from sentinode.export.graph import MAX_GRAPH_BYTES, multiply_adds, to_onnx
+from sentinode.export.graph import multiply_adds, to_onnx
 from sentinode.export.request import BundleRequest
 from sentinode.export.variants import VARIANTS, variant_names
 from sentinode.export.writing import replacing_bundle, sole_bundle_writer, write_bundle
@@ -59,7 +59,6 @@ def export(
     if spacing_um is not None:
         facts = facts.model_copy(update={"spacing_um": DataOptions.checked(spacing_um=spacing_um).spacing_um})
     _check_request(facts, views, sensitivity)
-    _check_size(checkpoints)
     members = tuple(map(_member, checkpoints))
     request = BundleRequest(members, facts, views, sensitivity, variant_names(precisions), notes)
     with sole_bundle_writer(folder):
@@ -132,15 +131,6 @@ def _check_request(facts: DataFacts, views: int, sensitivity: float | None) -> N
     if views == 8 and facts.height != facts.width:
         raise UsageError(f"Eight views need square patches, and these are {facts.shape}.")
     fitting.check_sensitivity(sensitivity, facts.positive)
-
-
-def _check_size(checkpoints: Sequence[Checkpoint]) -> None:
-    size = sum(len(checkpoint.weights) for checkpoint in checkpoints)
-    if size > MAX_GRAPH_BYTES:
-        raise UsageError(
-            f"The weights come to {size / 1e9:.1f} GB, and an ONNX graph holds {MAX_GRAPH_BYTES / 1e9:g}. "
-            "Export fewer runs, or distil them and export the student."
-        )
 
 
 def _member(checkpoint: Checkpoint) -> Member:

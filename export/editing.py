@@ -62,9 +62,13 @@ class EditableGraph:
             if needed.intersection(node.output):
                 kept.append(node)
                 needed.update(node.input)
-        constants = [numpy_helper.from_array(value, name) for name, value in self.constants.items() if name in needed]
-        graph = helper.make_graph(kept[::-1], source.name, list(source.input), outputs, constants)
-        return helper.make_model(graph, opset_imports=self._model.opset_import, ir_version=self._model.ir_version)
+        graph = helper.make_graph(kept[::-1], source.name, list(source.input), outputs)
+        model = helper.make_model(graph, opset_imports=self._model.opset_import, ir_version=self._model.ir_version)
+        # The weights come last, since each helper copies what it is given.
+        for name, value in self.constants.items():
+            if name in needed:
+                model.graph.initializer.add().CopyFrom(numpy_helper.from_array(value, name))
+        return model
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:

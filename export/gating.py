@@ -10,6 +10,7 @@ from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.data import PatchSet
 from sentinode.data.synthetic import draw_patch
 from sentinode.errors import SentinodeError
+from sentinode.export.onnx_files import load_graph
 from sentinode.export.reference import Reference, in_chunks
 from sentinode.export.variants import Outcome, Passed, Variants
 from sentinode.formats.bundle import Bundle, Variant, graph_file
@@ -37,7 +38,7 @@ class Graphs:
     def of(cls, bundle: Bundle) -> "Graphs":
         """The graphs that a bundle holds."""
         passed = {
-            name: Passed(onnx.load_from_string((bundle.folder / graph_file(name)).read_bytes()), variant)
+            name: Passed(load_graph(bundle.folder / graph_file(name)), variant)
             for name, variant in bundle.manifest.variants.items()
         }
         return cls(passed, bundle.manifest.left_out, bundle.probes())

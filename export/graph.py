@@ -15,8 +15,6 @@ from sentinode.images import PatchShape
 from sentinode.train.networks.network import Ensemble, Network
 
 OPSET = 20
-#: What one ONNX file can hold.
-MAX_GRAPH_BYTES = 2 * 10**9
 
 
 class _Dense(nn.Module):
@@ -71,17 +69,24 @@ def to_onnx(ensemble: Ensemble, shape: PatchShape, *, dense: bool) -> onnx.Model
         [network] = ensemble.members
         assert isinstance(network, Network)
         module = _Dense(network, ensemble.temperature, example).eval()
+    model = traced(module, example, torch.export.Dim("batch"), input_names=[INPUT], output_names=[OUTPUT])
+    graph = model.graph
+    batch, height, width, _ = graph.input[0].type.tensor_type.shape.dim
+    rows, _ = graph.output[0].type.tensor_type.shape.dim
+    batch.dim_param = "batch"
+    rows.dim_param = "windows" if dense else "batch"
+    if dense:
+        height.dim_param = "height"
+        width.dim_param = "width"
+    return model
+
+
+def traced(module: nn.Module, example: Tensor, batch: Any, **names: Any) -> onnx.ModelProto:
+    """The graph of any network, with `batch` as its input's first dimension."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            module,
-            (example,),
-            input_names=[INPUT],
-            output_names=[OUTPUT],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
-            opset_version=OPSET,
-            dynamo=True,
-            verbose=False,
+            module, (example,), dynamic_shapes=({0: batch},), opset_version=OPSET, dynamo=True, verbose=False, **names
         )
     assert program is not None
     model: onnx.ModelProto = program.model_proto
@@ -92,11 +97,4 @@ def to_onnx(ensemble: Ensemble, shape: PatchShape, *, dense: bool) -> onnx.Model
     for part in parts:
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
-    batch, height, width, _ = graph.input[0].type.tensor_type.shape.dim
-    rows, _ = graph.output[0].type.tensor_type.shape.dim
-    batch.dim_param = "batch"
-    rows.dim_param = "windows" if dense else "batch"
-    if dense:
-        height.dim_param = "height"
-        width.dim_param = "width"
     return model

@@ -5,6 +5,7 @@ import onnx
 from onnx import NodeProto, TensorProto, helper
 
 from sentinode.export.editing import EditableGraph, attribute
+from sentinode.export.onnx_files import tensor_types
 
 # After the last layer, one of these begins the head. A head with no pooling begins with its product's Unsqueeze.
 _BEGINS_HEAD = ("ReduceMean", "AveragePool", "GlobalAveragePool", "Unsqueeze")
@@ -69,10 +70,9 @@ def _round_results(node: NodeProto, floats: set[str]) -> list[NodeProto]:
 
 def _float_tensors(model: onnx.ModelProto) -> set[str]:
     """The names of the FP32 constants and results."""
-    graph = onnx.shape_inference.infer_shapes(model).graph
-    constants = {tensor.name for tensor in graph.initializer if tensor.data_type == TensorProto.FLOAT}
-    values = [*graph.input, *graph.value_info, *graph.output]
-    return constants | {value.name for value in values if value.type.tensor_type.elem_type == TensorProto.FLOAT}
+    constants = {tensor.name for tensor in model.graph.initializer if tensor.data_type == TensorProto.FLOAT}
+    types = tensor_types(model)
+    return constants | {name for name in types if types[name].tensor_type.elem_type == TensorProto.FLOAT}
 
 
 def _head_tensors(graph: EditableGraph) -> set[str]:

@@ -10,6 +10,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
+from sentinode.export.onnx_files import as_file
 from sentinode.formats.bundle import INPUT
 from sentinode.progress import Progress
 from sentinode.serve.runtimes.openvino import cpu_config, shared_core
@@ -53,7 +54,8 @@ def reference_session(model: onnx.ModelProto, threads: int) -> Any:
     # Its errors are raised, so they need not be logged too.
     options.log_severity_level = 4
     options.add_session_config_entry("session.disable_quant_qdq", "1")
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    with as_file(model) as path:
+        return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
 
 class Reference:
@@ -74,7 +76,8 @@ class Reference:
 
     def _compile(self, pixels: Pixels) -> Any:
         core = shared_core()
-        model = core.read_model(self._model.SerializeToString())
+        with as_file(self._model) as path:
+            model = core.read_model(path)
         model.reshape([_BATCH, *pixels.shape[1:]])
         return core.compile_model(model, "CPU", cpu_config(self._threads))
 

@@ -12,6 +12,7 @@ from sentinode.errors import check_choice
 from sentinode.export.half import to_half
 from sentinode.export.head import without_gemm_head
 from sentinode.export.int8.search import Int8Search
+from sentinode.export.onnx_files import tensor_types
 from sentinode.export.reference import GRAPH_ERRORS, Reference, first_line, in_chunks
 from sentinode.formats.bundle import Variant
 from sentinode.gate import MAX_FP32_LOGIT_ERROR, Gate
@@ -123,5 +124,5 @@ class Variants:
         model = without_gemm_head(model)
         half = to_half(model)
         # Only the emulation runs here, so the graph's own types are checked.
-        onnx.shape_inference.infer_shapes(half, check_type=True, strict_mode=True)
+        tensor_types(half, strict=True)
         return _Attempt(half, Reference(to_half(model, emulated=True), self._threads), float_layers)

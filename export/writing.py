@@ -13,8 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from sentinode.export.gating import Graphs
+from sentinode.export.onnx_files import save_graph
 from sentinode.export.variants import VARIANTS
 from sentinode.formats.bundle import (
+    EXTERNAL_DATA,
     INCOMING,
     MODEL_CARD,
     PROBES,
@@ -34,8 +36,8 @@ _DRAFT = ".sentinode-draft"
 
 def bundle_files(folder: Path) -> list[str]:
     """The names in `folder` that writing a bundle would replace or remove."""
-    names = [Manifest.FILE, PROBES, MODEL_CARD, SEEN_PATCHES]
-    names += [graph_file(variant) for variants in VARIANTS.values() for variant in variants]
+    graphs = [graph_file(variant) for variants in VARIANTS.values() for variant in variants]
+    names = [Manifest.FILE, PROBES, MODEL_CARD, SEEN_PATCHES, *graphs, *(name + EXTERNAL_DATA for name in graphs)]
     members = 0
     while (folder / weights_file(members)).exists():
         members += 1
@@ -98,7 +100,7 @@ def write_bundle(
     (draft / MODEL_CARD).write_bytes(card.encode())
     (draft / SEEN_PATCHES).write_bytes(seen.to_bytes())
     for name, passed in graphs.passed.items():
-        (draft / graph_file(name)).write_bytes(passed.model.SerializeToString())
+        save_graph(passed.model, draft / graph_file(name))
     for member, content in enumerate(weights):
         (draft / weights_file(member)).write_bytes(content)
     hashes = {path.name: sha256_of(path) for path in sorted(draft.iterdir())}

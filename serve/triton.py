@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sentinode.errors import InputError
-from sentinode.formats.bundle import INPUT, MODEL, OUTPUT, VERSION, Bundle, Manifest, graph_file
+from sentinode.formats.bundle import EXTERNAL_DATA, INPUT, MODEL, OUTPUT, VERSION, Bundle, Manifest, graph_file
 from sentinode.serve.choice import find_bundle
 from sentinode.settings import Setting
 from sentinode.system.atomic import locked, write_file
@@ -16,10 +16,11 @@ def write_repository(bundle: str | Path | Bundle, repository: str | Path, *, ove
     bundle = find_bundle(bundle)
     folder = Path(repository) / MODEL
     config = folder / "config.pbtxt"
-    files = {
-        folder / VERSION / "model.onnx": (bundle.folder / graph_file("fp32")).read_bytes(),
-        config: _config(bundle.manifest).encode(),
-    }
+    files = {folder / VERSION / "model.onnx": (bundle.folder / graph_file("fp32")).read_bytes()}
+    weights = graph_file("fp32") + EXTERNAL_DATA
+    if weights in bundle.manifest.files:
+        files[folder / VERSION / weights] = (bundle.folder / weights).read_bytes()
+    files[config] = _config(bundle.manifest).encode()
     with locked(folder / ".lock", folder):
         for path, content in files.items():
             if not overwrite and path.exists() and path.read_bytes() != content:

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field, StringConstraints, ValidationError, field_validator
 
 from sentinode.arrays import Pixels
-from sentinode.errors import InputError
+from sentinode.errors import InputError, local_path
 from sentinode.formats import bundle_migration
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.run import TrainSettings
@@ -25,6 +25,8 @@ MODEL, VERSION = "sentinode", "1"
 PROBES = "probes.npy"
 SEEN_PATCHES = "seen-patches.npz"
 MODEL_CARD = "model-card.md"
+#: A graph of over 2 GB has its weights in a file of its own name, with this after it.
+EXTERNAL_DATA = ".data"
 #: A folder inside a bundle's. While it is there it holds the bundle, whose files are being put in place.
 INCOMING = ".sentinode-incoming"
 
@@ -49,7 +51,7 @@ def bundle_folder(name: str | Path) -> Path:
         for shipped in Path(serve.origin).parent.glob("bundles/*"):
             if shipped.name == str(name):
                 return shipped
-    return _whole(Path(name))
+    return _whole(local_path(name))
 
 
 def _whole(folder: Path) -> Path:

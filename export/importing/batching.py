@@ -12,9 +12,8 @@ import onnx
 from onnx import NodeProto, TypeProto, helper, numpy_helper
 
 from sentinode.export.editing import EditableGraph, attribute
+from sentinode.export.onnx_files import MOST_SHAPE_VALUES, tensor_types
 
-# Larger constants are weights, whose values decide no shape.
-_MOST_SHAPE_VALUES = 64
 # Which input of a Resize holds its target's sizes.
 _RESIZE_SIZES = 3
 
@@ -37,10 +36,8 @@ class _Rewriter:
     def __init__(self, model: onnx.ModelProto) -> None:
         self._graph = EditableGraph(model)
         self._opset = model.opset_import[0].version
-        inferred = onnx.shape_inference.infer_shapes(model).graph
-        tensors = [*inferred.input, *inferred.value_info, *inferred.output]
         #: Each tensor's shape at the exported batch size.
-        self._exported = {tensor.name: _shape(tensor.type) for tensor in tensors}
+        self._exported = {name: _shape(tensor) for name, tensor in tensor_types(model).items()}
         #: Each tensor's type and shape at twice that size.
         self._doubled: dict[str, TypeProto] = {}
         #: Attention merges axes: [tokens,batch,C] becomes [tokens*batch,C]. For such a tensor this holds `tokens`,
@@ -90,7 +87,7 @@ class _Rewriter:
                 types[name] = self._doubled[name]
                 continue
             types[name] = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(constant.dtype), constant.shape)
-            if constant.size <= _MOST_SHAPE_VALUES:
+            if constant.size <= MOST_SHAPE_VALUES:
                 values[name] = numpy_helper.from_array(constant, name)
         schema = onnx.defs.get_schema(node.op_type, self._opset)
         self._doubled |= onnx.shape_inference.infer_node_outputs(schema, node, types, values)

@@ -1,11 +1,8 @@
 """A classifier that was made elsewhere: reading it, learning what it takes and gives, and running it as it is."""
 
 import copy
-import logging
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -16,7 +13,9 @@ from torch.nn import functional
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import InputError, some
-from sentinode.export.graph import MAX_GRAPH_BYTES, OPSET
+from sentinode.export.editing import attribute
+from sentinode.export.graph import traced
+from sentinode.export.onnx_files import load_graph
 from sentinode.export.reference import GRAPH_ERRORS, first_line, reference_session
 from sentinode.formats.imported import Preprocessing
 from sentinode.images import PatchShape
@@ -26,6 +25,9 @@ from sentinode.system.ordered import in_order
 _BATCH = 8
 _ONLY_RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _FINAL_ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")
+_FULL_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE)
+# A mean of probabilities may be rounded this far past 0 or 1.
+_ROUNDING = 1e-5
 _QUANTISING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 
@@ -37,28 +39,21 @@ def read_onnx(path: Path) -> onnx.ModelProto:
         f"{path} is not an ONNX model, or is cut short. Export the model to ONNX or, for PyTorch, "
         "give the network itself to sentinode.export.import_model."
     )
-    if path.stat().st_size > MAX_GRAPH_BYTES:
+    # No protobuf file is larger, so this one need not be read.
+    if path.stat().st_size >= 2**31:
         raise not_onnx
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except DecodeError:
+        model = load_graph(path)
+    except (DecodeError, ValueError, KeyError):
         raise not_onnx from None
     if not model.graph.node or not model.graph.output:
         raise not_onnx
-    _check_size(4 * sum(int(np.prod(tensor.dims)) for tensor in model.graph.initializer), str(path))
-    try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise InputError(
-            f"{path} keeps its weights in another file, which must lie whole beside it: {first_line(error)}"
-        ) from None
     return model
 
 
 def module_to_onnx(module: torch.nn.Module, height: int, width: int) -> onnx.ModelProto:
     """The graph of a network that takes float [N,3,H,W], in evaluation mode. The network itself is left as it is."""
     name = type(module).__name__
-    _check_size(4 * sum(parameter.numel() for parameter in module.parameters()), name)
     if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
         module = module.module
     network = copy.deepcopy(module).cpu().float().eval()
@@ -71,31 +66,10 @@ def module_to_onnx(module: torch.nn.Module, height: int, width: int) -> onnx.Mod
             f"{name} does not take float images of shape {list(example.shape)}: {first_line(error)} "
             f"If it was trained on resized patches, give their side with {Setting('resize_px')}."
         ) from None
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                network,
-                (example,),
-                dynamic_shapes=({0: torch.export.Dim.AUTO},),
-                opset_version=OPSET,
-                dynamo=True,
-                verbose=False,
-            )
+        return traced(network, example, torch.export.Dim.AUTO)
     except torch.onnx.OnnxExporterError as error:
         raise InputError(f"PyTorch cannot export {name} to ONNX: {first_line(error.__cause__ or error)}") from error
-    assert program is not None
-    model: onnx.ModelProto = program.model_proto
-    # The exporter records source lines and local paths, which would make one network two models.
-    parts: list[Any] = [model.graph, *model.graph.node]
-    for part in parts:
-        part.ClearField("metadata_props")
-    return model
-
-
-def _check_size(weight_bytes: int, name: str) -> None:
-    if weight_bytes > MAX_GRAPH_BYTES:
-        raise InputError(f"{name} has {weight_bytes / 1e9:.1f} GB of weights, and a bundle's graph holds 2 GB at most.")
 
 
 @dataclass(frozen=True)
@@ -184,6 +158,14 @@ class ForeignModel:
             return bool(np.allclose(self._run(images), alone, rtol=1e-4, atol=1e-4))
         except GRAPH_ERRORS:
             return False
+
+    def stays_in_unit_range(self, outputs: Floats) -> bool:
+        """Whether its `outputs` lie from 0 to 1, and stay there for wild inputs, as a timid logit would not."""
+        rng = np.random.default_rng(0)
+        shape = (self._batch, *self.input.patch_dimensions)
+        wild = [self._run(scale * rng.random(shape, np.float32)) for scale in (-1000, -10, 10, 1000)]
+        values = np.concatenate([outputs, *wild])
+        return not np.any((values < -_ROUNDING) | (values > 1 + _ROUNDING))
 
     def _run(self, images: Floats) -> Floats:
         [answer] = self._session.run(None, {self.input.name: images})
@@ -277,10 +259,14 @@ def _before_activation(model: onnx.ModelProto, tensor: str) -> tuple[str | None,
         node = makers.pop(tensor)
         if node.op_type in _FINAL_ACTIVATIONS and activation is None:
             activation = node.op_type
-        elif node.op_type not in _ONLY_RESHAPING:
+        elif node.op_type not in _ONLY_RESHAPING and not _is_cast_to_float(node):
             break
         tensor = node.input[0]
     return activation, tensor
+
+
+def _is_cast_to_float(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Cast" and attribute(node, "to") in _FULL_FLOATS
 
 
 def _with_only_output(model: onnx.ModelProto, tensor: str) -> onnx.ModelProto:

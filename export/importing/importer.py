@@ -14,12 +14,13 @@ from sentinode import gate
 from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
 from sentinode.data.splitting.splits import Split, split_data
-from sentinode.errors import InputError, UsageError, some
+from sentinode.errors import InputError, UsageError, local_path, some
 from sentinode.export import fitting
 from sentinode.export.assembly import SourceModel, assemble
 from sentinode.export.importing.foreign import ForeignModel, module_to_onnx, read_onnx
 from sentinode.export.importing.label_check import check_against_labels
 from sentinode.export.importing.wrapping import Readout, bundle_graph, graph_multiply_adds
+from sentinode.export.onnx_files import as_file
 from sentinode.export.reference import in_chunks
 from sentinode.export.request import BundleRequest
 from sentinode.export.variants import VARIANTS, variant_names
@@ -92,7 +93,7 @@ def import_model(
     )
     member = Member(
         settings=RecordedSettings.model_validate(settings.model_dump(mode="json")),
-        weights_sha256=hashlib.sha256(source.SerializeToString()).hexdigest(),
+        weights_sha256=_sha256(source),
         best_epoch=0,
     )
     valid_is_learned = not split.flat and facts.split_by != "official"
@@ -127,6 +128,15 @@ def import_model(
         with replacing_bundle(folder) as draft:
             write_bundle(draft, parts.manifest, parts.graphs, [], parts.card, _seen(split))
         return Bundle.open(folder)
+
+
+def _sha256(model: onnx.ModelProto) -> str:
+    """Of the graph's file, and then of its external data if it has any."""
+    digest = hashlib.sha256()
+    with as_file(model) as path:
+        for file in sorted(path.parent.iterdir()):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
 
 
 def _source_model(
@@ -184,14 +194,14 @@ def _preprocessing(
 def _read_file(model: str | Path, folder: Path) -> onnx.ModelProto:
     if not isinstance(model, str | Path):
         raise UsageError(f"The model must be an ONNX file's path or an nn.Module, not a {type(model).__name__}.")
-    path = Path(model)
+    path = local_path(model)
     if real_path(path) in [real_path(folder / name) for name in bundle_files(folder)]:
         raise UsageError(f"The bundle would replace {path}. Name another folder with {Setting('out')}.")
     return read_onnx(path)
 
 
 def _output_classes(given: Sequence[str] | None, foreign: ForeignModel, facts: DataFacts) -> tuple[str, ...]:
-    """The class of each output. A single logit rises with the second of two, by default the positive one."""
+    """The class of each output. A single output rises with the second of two, by default the positive one."""
     if given is None:
         positive_is_first = facts.positive == 0
         return facts.classes[::-1] if foreign.width == 1 and positive_is_first else facts.classes
@@ -204,21 +214,18 @@ def _output_classes(given: Sequence[str] | None, foreign: ForeignModel, facts: D
 def _readout(foreign: ForeignModel, settings: ImportSettings, facts: DataFacts, pixels: Pixels) -> Readout:
     columns = [settings.output_classes.index(name) for name in facts.classes]
     outputs = foreign.outputs(pixels, settings.preprocessing)
-    in_unit_range = foreign.activation is None and bool(((outputs >= 0) & (outputs <= 1)).all())
+    gives_probabilities = foreign.activation is None and foreign.stays_in_unit_range(outputs)
+    if foreign.width == 1 and gives_probabilities:
+        return Readout(columns, [1.0, 1.0], of_probabilities=True)
     if foreign.width == 1:
-        if in_unit_range:
-            raise InputError(
-                f"{foreign.name} gives only values from 0 to 1, and does not end in a sigmoid. If those are "
-                "probabilities, export it with its logit as the output. If not, check its normalisation."
-            )
         # The second of the model's classes gets the logit, and the first gets 0.
         return Readout(columns=[0, 0], factors=columns)
     if foreign.activation == "Sigmoid":
         # Each class has a probability of its own, and the positive one's is the score.
         assert facts.positive is not None
         return Readout(columns=[columns[facts.positive]] * 2, factors=[1 - facts.positive, facts.positive])
-    are_probabilities = in_unit_range and np.allclose(outputs.sum(axis=1), 1, atol=1e-3)
-    return Readout(columns, [1.0] * len(columns), of_probabilities=are_probabilities)
+    add_up_to_one = gives_probabilities and np.allclose(outputs.sum(axis=1), 1, atol=1e-3)
+    return Readout(columns, [1.0] * len(columns), of_probabilities=add_up_to_one)
 
 
 def _check(

@@ -1,11 +1,9 @@
 """From a foreign graph to a bundle's FP32 graph: uint8 patches in, a logit for each class out, and any batch size."""
 
 import math
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,17 +18,20 @@ from sentinode.export.editing import EditableGraph
 from sentinode.export.graph import OPSET
 from sentinode.export.importing.batching import with_free_batch
 from sentinode.export.importing.foreign import ForeignModel, ImageInput
+from sentinode.export.onnx_files import as_file, load_graph, weights_of, without_weights
 from sentinode.export.reference import GRAPH_ERRORS, Reference, first_line, reference_session
 from sentinode.formats.bundle import INPUT, OUTPUT
 from sentinode.formats.imported import Preprocessing
-from sentinode.gate import MAX_FP32_LOGIT_ERROR
+from sentinode.gate import is_exact
 from sentinode.images import PatchShape
 
 _IR_VERSION = 10
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 # A shape that could not be inferred shows as a failed look-up.
 _REWRITING_ERRORS: tuple[type[Exception], ...] = (*GRAPH_ERRORS, LookupError)
-_SMALLEST_PROBABILITY = np.float32(1e-30)
+# Near 0 and 1, float32 leaves a probability so few digits that two runtimes would disagree on its logarithm.
+# So the classes share this much more, which keeps the scores' order and moves none by more than this.
+_PROBABILITY_MARGIN = 1e-4
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,18 @@ class Readout:
     columns: Sequence[int]
     factors: Sequence[float]
     #: The outputs are probabilities, such as an ensemble's mean, so their logarithm is taken first.
+    #: A lone probability is that of column 1, and column 0 is the rest.
     of_probabilities: bool = False
+
+    @property
+    def margin(self) -> np.float32:
+        """What is added to each probability."""
+        return np.float32(_PROBABILITY_MARGIN / len(self.columns))
 
     def __call__(self, outputs: Floats) -> Floats:
         if self.of_probabilities:
-            outputs = np.log(np.maximum(outputs, _SMALLEST_PROBABILITY))
+            shares = np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
+            outputs = np.log(np.maximum(shares, 0) + self.margin)
         return outputs[:, self.columns] * np.array(self.factors, np.float32)
 
 
@@ -72,7 +80,7 @@ def _gives(model: onnx.ModelProto, pixels: Pixels, expected: Floats) -> bool:
         logits = Reference(model, 1)(pixels)
     except GRAPH_ERRORS:
         return False
-    return logits.shape == expected.shape and np.allclose(logits, expected, rtol=0, atol=MAX_FP32_LOGIT_ERROR)
+    return logits.shape == expected.shape and is_exact(logits, expected)
 
 
 def _networks_for_any_batch(foreign: ForeignModel) -> Iterator[onnx.ModelProto]:
@@ -85,15 +93,14 @@ def _networks_for_any_batch(foreign: ForeignModel) -> Iterator[onnx.ModelProto]:
 
 def _at_our_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy with no opset older than ours, and no shapes but its input's."""
-    converted = onnx.ModelProto()
-    converted.CopyFrom(model)
-    del converted.graph.value_info[:]
+    converted = without_weights(model)
     converted.ir_version = max(converted.ir_version, _IR_VERSION)
     converted = onnx.inliner.inline_local_functions(converted) if converted.functions else converted
     if _standard_opset(converted).version < OPSET:
         converted = version_converter.convert_version(converted, OPSET)
     del converted.graph.value_info[:]
     converted.graph.output[0].ClearField("type")
+    converted.graph.initializer.extend(weights_of(model))
     return converted
 
 
@@ -111,10 +118,12 @@ def _simplified(model: onnx.ModelProto, foreign: ForeignModel, batch: int | str)
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    with tempfile.TemporaryDirectory() as scratch:
-        options.optimized_model_filepath = str(Path(scratch) / "simplified.onnx")
-        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        simplified = onnx.load(options.optimized_model_filepath)
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "simplified.data")
+    with as_file(model) as path:
+        simplified_path = path.with_name("simplified.onnx")
+        options.optimized_model_filepath = str(simplified_path)
+        onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        simplified = load_graph(simplified_path)
     unusable = {
         node.op_type
         for node in simplified.graph.node
@@ -218,7 +227,12 @@ def _readout_nodes(graph: EditableGraph, outputs: str, width: int, readout: Read
     chain = _Chain(graph, outputs, "readout")
     chain.add("Reshape", np.array([-1, width], np.int64))
     if readout.of_probabilities:
-        chain.add("Max", _SMALLEST_PROBABILITY)
+        if width == 1:
+            chain.add("Mul", np.array([[-1, 1]], np.float32))
+            chain.add("Add", np.array([[1, 0]], np.float32))
+            width = 2
+        chain.add("Max", np.float32(0))
+        chain.add("Add", readout.margin)
         chain.add("Log")
     if list(readout.columns) != list(range(width)):
         chain.add("Gather", np.array(readout.columns, np.int64), axis=1)

@@ -68,7 +68,7 @@ class OpenVino(Runtime):
         part_count = math.ceil(plan.batch_size / _MAX_PART_SIZE)
         part_size = math.ceil(plan.batch_size / part_count)
         try:
-            model = self._core.read_model(plan.graph.read_bytes())
+            model = self._core.read_model(plan.graph)
             model.reshape([part_size, plan.height, plan.width, 3])
             normalise_before_transposing(model)
             engine: bytes = self._core.compile_model(model, "CPU", self._config).export_model().getvalue()

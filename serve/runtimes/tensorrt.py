@@ -1,6 +1,7 @@
 """TensorRT 11 or TensorRT-RTX, through the same code. Precision comes from the graph."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
@@ -55,7 +56,7 @@ def build_engine(
     builder = trt.Builder(logger)
     network = builder.create_network(0)
     parser = trt.OnnxParser(network, logger)
-    if not parser.parse(plan.graph.read_bytes()):
+    if not parser.parse_from_file(os.fsencode(plan.graph)):
         errors = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
         raise UnavailableError(f"TensorRT cannot read {plan.graph}: {errors}")
     config = builder.create_builder_config()

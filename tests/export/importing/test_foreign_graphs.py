@@ -150,6 +150,23 @@ def test_files_that_are_no_whole_model_are_refused(tmp_path):
         read_onnx(path)
 
 
+def test_weights_are_found_behind_links_but_not_outside_the_models_folder(tmp_path):
+    network = small_resnet()
+    path = write_onnx(network, tmp_path / "graph", (1, 3, SIDE, SIDE))
+    onnx.save(onnx.load(path), path, save_as_external_data=True, location="model.data")
+    (snapshot := tmp_path / "snapshot").mkdir()
+    (link := snapshot / "model.onnx").symlink_to(path)
+    check_gives(graph_of(link), network, normalised(PIXELS))
+    (snapshot / "model.data").symlink_to((tmp_path / "model.data").rename(tmp_path / "blob"))
+    check_gives(graph_of(link), network, normalised(PIXELS))
+
+    model = onnx.load(path, load_external_data=False)
+    next(each for each in model.graph.initializer if each.external_data).external_data[0].value = "../blob"
+    (snapshot / "outside.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="beside it"):
+        read_onnx(snapshot / "outside.onnx")
+
+
 def test_the_work_is_what_pytorch_counts(tmp_path):
     network = small_resnet()
     model = graph_of(write_onnx(network, tmp_path / "model.onnx", (1, 3, SIDE, SIDE)))

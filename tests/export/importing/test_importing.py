@@ -21,6 +21,7 @@ from sentinode.formats.seen import SeenPatches
 from sentinode.progress import SILENT
 from sentinode.scores import probabilities
 from sentinode.serve import Predictor
+from sentinode.serve.triton import write_repository
 from sentinode.settings import Setting
 from sentinode.train import distill
 from sentinode.train.loop.hardware import Hardware
@@ -165,13 +166,55 @@ def margin(logits):
         (lambda logits: logits.flip(1).softmax(1), None),
         (lambda logits: (logits.softmax(1) + logits.softmax(1)) / 2, ["normal", "cancer"]),
         (lambda logits: torch.stack([logits[:, 0], margin(logits)], 1).sigmoid(), ["normal", "cancer"]),
+        (lambda logits: margin(logits).sigmoid().double(), None),
+        (lambda logits: (logits.softmax(1)[:, 1] + margin(logits).sigmoid()) / 2, None),
+        (lambda logits: 1 / (1 + margin(logits).exp()), ["cancer", "normal"]),
     ],
-    ids=["one logit", "sigmoid", "logit of normal", "softmax", "mean of softmaxes", "two sigmoids"],
+    ids=[
+        "one logit",
+        "sigmoid",
+        "logit of normal",
+        "softmax",
+        "mean of softmaxes",
+        "two sigmoids",
+        "cast",
+        "mean",
+        "by hand",
+    ],
 )
 def test_each_ending_gives_the_models_probability(foreign, few, ending, classes, tmp_path):
     path = write_onnx(Around(foreign.network, after=ending), tmp_path / "model.onnx")
     bundle = import_model(path, few, tmp_path / "bundle", classes=classes, **RIGHT)
     np.testing.assert_allclose(tumour_probabilities(bundle), expit(margin(foreign.logits)), atol=1e-4)
+
+
+@pytest.mark.parametrize("runtime", ["openvino", "onnxruntime"])
+def test_probabilities_that_float32_rounds_to_0_or_1_keep_their_scores(foreign, few, runtime, tmp_path):
+    scale = 25 / np.abs(margin(foreign.logits)).max().item()
+    sure = Around(foreign.network, after=lambda logits: (scale * margin(logits)).sigmoid().clamp(0, 1))
+    bundle = import_model(write_onnx(sure, tmp_path / "model.onnx"), few, tmp_path / "bundle", **RIGHT)
+    scores = probabilities(logits_of(bundle, runtime=runtime))[:, bundle.manifest.data.positive]
+    np.testing.assert_allclose(scores, expit(scale * margin(foreign.logits)), atol=1e-4)
+
+
+def test_a_logit_that_happens_to_lie_from_0_to_1_is_no_probability(foreign, few, tmp_path):
+    timid = Around(foreign.network, after=lambda logits: margin(logits) / 200 + 0.5)
+    bundle = import_model(write_onnx(timid, tmp_path / "model.onnx"), few, tmp_path / "bundle", **RIGHT)
+    np.testing.assert_allclose(tumour_probabilities(bundle), expit(margin(foreign.logits) / 200 + 0.5), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_graph_too_large_for_one_file_has_external_data(foreign, folders, imported, tmp_path, monkeypatch):
+    monkeypatch.setattr("sentinode.export.onnx_files.MAX_FILE_BYTES", 1000)
+    bundle = import_model(foreign.path, folders, tmp_path / "bundle", mean=MEAN, std=STD, threads=1)
+    assert bundle.manifest.variants == imported.manifest.variants
+    assert {f"model.{name}.onnx.data" for name in bundle.manifest.variants} < set(bundle.manifest.files)
+    for runtime in ("openvino", "onnxruntime"):
+        np.testing.assert_allclose(logits_of(bundle, runtime=runtime), foreign.logits, atol=1e-4)
+    onnx.load(write_repository(bundle, tmp_path / "triton") / "1/model.onnx")
+    monkeypatch.undo()
+    import_model(foreign.path, folders, bundle.folder, overwrite=True, **RIGHT)
+    assert not list(bundle.folder.glob("*.data"))
 
 
 def test_only_calibration_changes_the_scores(foreign, folders, tmp_path):
