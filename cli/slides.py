@@ -44,6 +44,9 @@ def slide(
     smoothing_um: Annotated[float | None, Option(help="How far scores are averaged for that. [default: 50]")] = None,
     min_area_mm2: Annotated[float | None, Option(help="The least area at the threshold. [default: 0]")] = None,
     dense: Annotated[bool, Option(help="Score whole regions at once, where the model allows it.")] = True,
+    jobs: Annotated[
+        int | None, Option(help="Slides to scan at once, each in a process. [default: what suits the machine]")
+    ] = None,
     cluster: Annotated[str | None, Option(help="A Ray cluster's address, or local.")] = None,
     engine: EngineOptions = FASTEST_ENGINE,
     overwrite: options.Overwrite = False,
@@ -72,6 +75,7 @@ def slide(
         smoothing_um=smoothing_um,
         min_area_mm2=min_area_mm2,
         dense=dense,
+        jobs=jobs,
         cluster=cluster,
         overwrite=overwrite,
         watch=Watch(on_rows=_log_rows) if watch else None,

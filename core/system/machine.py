@@ -1,4 +1,4 @@
-"""What this machine offers: cores, instruction sets and a place for caches."""
+"""What this machine offers: cores, memory, instruction sets and a place for caches."""
 
 import math
 import os
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from platformdirs import user_cache_path
 
@@ -18,6 +19,14 @@ from sentinode.errors import SentinodeError, UsageError
 
 class CacheError(SentinodeError):
     """The cache cannot be written."""
+
+
+class Share(NamedTuple):
+    """A machine, or one GPU's part of a machine."""
+
+    cores: int
+    memory_bytes: int
+    has_gpu: bool
 
 
 def cache_path(name: str) -> Path:
@@ -54,6 +63,18 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             if quota.isdigit():
                 cores = min(cores, math.ceil(int(quota) / int(period)))
     return cores
+
+
+def usable_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The machine's bytes of memory, or its container's limit."""
+    import psutil
+
+    limits: list[int] = [psutil.virtual_memory().total]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        limit = (cgroup / name).read_text().strip() if (cgroup / name).is_file() else ""
+        if limit.isdigit():
+            limits.append(int(limit))
+    return min(limits)
 
 
 @cache

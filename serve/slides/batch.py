@@ -1,7 +1,6 @@
 """Many slides, here or on a Ray cluster, with a row for every one."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -11,24 +10,20 @@ from sentinode.cases.assignment import Cases, read_cases
 from sentinode.causes import Cause
 from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import InputError, UsageError
-from sentinode.formats.slide import ScanSettings, SlideBatch, Summary
+from sentinode.formats.slide import ScanSettings, Summary
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.choice import find_bundle
 from sentinode.serve.regions import can_run_densely
 from sentinode.serve.slides.catalogue import Catalogue, WriteIndex
-from sentinode.serve.slides.job import Outcome, SlideJob, refuse, run_job
-from sentinode.serve.slides.scanner import open_scanner
+from sentinode.serve.slides.job import Outcome, SlideJob
+from sentinode.serve.slides.processes import RunJobs, check_jobs, on_cluster, on_this_machine
 from sentinode.serve.slides.settings import ScanRequest, lesion_class, lesion_rule, model_spacing, usual_precision
 from sentinode.serve.slides.watch import Watch, keep_scanning
 from sentinode.settings import Setting
 from sentinode.slides.reading.inputs import FoundSlide, find_some_slides, list_of_paths
 from sentinode.slides.reading.slide import check_spacing
-from sentinode.slides.results.stored import RecordCache, StoredSlide, read_slide
+from sentinode.slides.results.stored import RecordCache, StoredSlide
 from sentinode.system.atomic import real_path, sole_writer
-from sentinode.system.isolation import JobFailed
-
-#: Does the jobs, and gives each with its outcome, in any order.
-RunJobs = Callable[[Sequence[SlideJob]], Iterable[tuple[SlideJob, Outcome]]]
 
 
 def scan_slides(
@@ -47,6 +42,7 @@ def scan_slides(
     smoothing_um: float | None = None,
     min_area_mm2: float | None = None,
     dense: bool = True,
+    jobs: int | None = 1,
     cluster: str | None = None,
     overwrite: bool = False,
     watch: Watch | None = None,
@@ -58,13 +54,15 @@ def scan_slides(
     """Scan slide files, or folders of them, into `out`, and return their rows.
 
     `report` is called for each slide, and `index` whenever the tables are rebuilt. With `watch`, it goes on scanning
-    what arrives, and returns no rows when it is stopped.
+    what arrives, and returns no rows when it is stopped. `jobs` slides are scanned at once, or with None as many as
+    suit the machine. `report` then runs in their processes.
     """
     model = find_bundle(bundle)
     options = EngineOptions(**engine)
     folder = real_path(Path(out))
     paths = list_of_paths(slides)
     check_spacing("spacing_um", spacing_um)
+    check_jobs(jobs)
     if force_spacing and spacing_um is None:
         raise UsageError(f"{Setting('force_spacing', True)} needs {Setting('spacing_um')}.")
     label = lesion_class(model, positive)
@@ -85,8 +83,8 @@ def scan_slides(
     case_table = None if cases is None else read_cases(cases)
     inputs = [] if watch else find_some_slides(paths, progress, exclude=folder)
 
-    workers = _on_cluster(request, cluster, progress) if cluster else _on_this_machine(request, progress)
-    with workers as run_jobs:
+    place = partial(on_cluster, cluster) if cluster else on_this_machine
+    with place(request, model, jobs, progress) as run_jobs:
         batches = _Batches(folder, request, run_jobs, index, progress)
         if watch:
             keep_scanning(watch, paths, folder, cases, batches.rows_of, progress)
@@ -144,57 +142,3 @@ class _Batches:
 def _lost_folder(folder: FoundSlide) -> Summary:
     """The row for a folder that is no longer there. The tables do not get it."""
     return Summary(slide=folder.name, status="refused", cause=Cause("folder_out_of_reach"), source=str(folder.path))
-
-
-@contextmanager
-def _on_this_machine(request: ScanRequest, progress: Progress) -> Iterator[RunJobs]:
-    with open_scanner(request, progress) as scanner:
-        yield lambda jobs: ((job, run_job(job, request, scanner)) for job in jobs)
-
-
-@contextmanager
-def _on_cluster(request: ScanRequest, address: str, progress: Progress) -> Iterator[RunJobs]:
-    from sentinode.system.cluster import Cluster
-
-    with Cluster(address, use_gpus=request.engine.device != "cpu", threads=request.engine.threads) as ray:
-        on_a_worker = replace(request.engine, threads=ray.threads)
-        work = partial(_scan_alone, replace(request, engine=on_a_worker))
-        notes_shown: set[str] = set()
-
-        def run_jobs(jobs: Sequence[SlideJob]) -> Iterator[tuple[SlideJob, Outcome]]:
-            for job, answer in ray.map(work, jobs):
-                if isinstance(answer, JobFailed):
-                    yield job, refuse(_as_stored_now(job), Cause.of("worker_failed", detail=answer))
-                    continue
-                outcome, notes = answer
-                # Every worker says what it runs on, and why not on its GPU.
-                for note in notes:
-                    if note not in notes_shown:
-                        progress.note(note)
-                notes_shown.update(notes)
-                yield job, outcome
-
-        yield run_jobs
-
-
-class _KeptNotes(Progress):
-    def __init__(self) -> None:
-        self.notes: list[str] = []
-
-    def note(self, text: str) -> None:
-        self.notes.append(text)
-
-
-def _scan_alone(request: ScanRequest, job: SlideJob, _: Progress) -> tuple[Outcome, list[str]]:
-    """On a worker: the job's outcome, and the notes for the user."""
-    progress = _KeptNotes()
-    results = job.stored.folder.parent
-    if not SlideBatch.is_in(results):
-        raise InputError(f"{results} is not there. Put {Setting('out')} on storage that all the machines share.")
-    with open_scanner(request, progress) as scanner:
-        return run_job(_as_stored_now(job), request, scanner), progress.notes
-
-
-def _as_stored_now(job: SlideJob) -> SlideJob:
-    """The job with its record read again. A worker that died may have written it."""
-    return replace(job, stored=read_slide(job.stored.folder))

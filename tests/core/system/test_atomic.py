@@ -7,7 +7,7 @@ import pytest
 
 from sentinode.errors import InputError, UsageError
 from sentinode.system.atomic import replacing, sole_writer, write_file
-from sentinode.system.machine import usable_cores
+from sentinode.system.machine import usable_cores, usable_memory
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_scratch(tmp_path):
@@ -88,3 +88,10 @@ def test_a_containers_cpu_quota_is_honoured(tmp_path, monkeypatch, files):
     for name, text in files.items():
         write_file(tmp_path / name, text)
     assert usable_cores(tmp_path) == 1
+
+
+def test_memory_is_that_of_the_container(tmp_path):
+    (tmp_path / "memory.max").write_text("max\n")
+    assert usable_memory(tmp_path) == os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    (tmp_path / "memory.max").write_text("1000000\n")
+    assert usable_memory(tmp_path) == 1_000_000
