@@ -71,17 +71,21 @@ def evaluate(
     groups: options.Groups = None,
     positive: options.Positive = None,
     mpp: PatchSpacing = None,
-    against: Annotated[Path | None, Option(help="A second bundle to compare with, on the same patches.")] = None,
+    against: Annotated[
+        Path | None, Option(help="A second bundle to compare with or, for slides, its folder of results.")
+    ] = None,
     degrade: Annotated[bool, Option(help="Also measure AUC under blur, JPEG and a colour shift.")] = True,
     labels: slide_evaluation.Labels = None,
     annotations: slide_evaluation.Annotations = None,
     tumour: slides.Tumour = None,
     not_tumour: slides.NotTumour = None,
+    unannotated_are_normal: slide_evaluation.UnannotatedAreNormal = False,
     ignore_unmatched_annotations: slide_evaluation.IgnoreUnmatched = False,
     exclude: slide_evaluation.Exclude = None,
     exclude_from_froc: slide_evaluation.ExcludeFromFroc = None,
     refit: slide_evaluation.Refit = False,
     specificity: slide_evaluation.Specificity = 0.95,
+    sensitivity: slide_evaluation.Sensitivity = 0.99,
     engine: EngineOptions = FASTEST_ENGINE,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -89,11 +93,11 @@ def evaluate(
     from sentinode.eval import evaluate
     from sentinode.formats.slide import SlideBatch
 
+    if not refit and (specificity, sensitivity) != (0.95, 0.99):
+        raise UsageError("--specificity and --sensitivity are targets for a new rule. Add --refit.")
     if labels or annotations:
-        if against or groups or positive or mpp is not None or split != "test":
-            raise UsageError(
-                "--against, --groups, --mpp, --positive and --split are for patches. Leave them out for slides."
-            )
+        if groups or positive or mpp is not None or split != "test":
+            raise UsageError("--groups, --mpp, --positive and --split are for patches. Leave them out for slides.")
         require("slide", "openslide", "scipy", "shapely")
         from sentinode.eval.slide_evaluation import evaluate_slides
 
@@ -105,12 +109,16 @@ def evaluate(
             labels=labels,
             tumour=tumour or (),
             not_tumour=not_tumour or (),
+            unannotated_are_normal=unannotated_are_normal,
             ignore_unmatched_annotations=ignore_unmatched_annotations,
             exclude=exclude or (),
             exclude_from_froc=exclude_from_froc or (),
+            against=against,
             refit_specificity=specificity if refit else None,
+            sensitivity=sensitivity,
             overwrite=overwrite,
             progress=TERMINAL,
+            **engine.keywords(),
         )
         slide_evaluation.show(result)
         return

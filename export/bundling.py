@@ -19,6 +19,7 @@ from sentinode.export.writing import replacing_bundle, sole_bundle_writer, write
 from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.seen import SeenPatches
+from sentinode.formats.slide import Extraction
 from sentinode.formats.sweep import Sweep, folder_name
 from sentinode.progress import SILENT, Progress
 from sentinode.settings import Setting
@@ -75,6 +76,7 @@ def export(
         valid = replace(valid, labels=model_classes[valid.truth])
         hardware = Hardware.choose(device, threads, progress=progress).exact()
         model = _source_model(checkpoints, request, valid, hardware, progress)
+        model = replace(model, fitted_on=_fitted_slides(checkpoints, Path(split.record.path)))
         seen = _seen_by(checkpoints, split.seen)
         is_leaked = leaked_validation(split, checkpoints)
         if is_leaked.any():
@@ -122,8 +124,16 @@ def _source_model(
         lesion_threshold=fitting.lesion_threshold(logits, valid.truth, facts.positive),
         dense_stride=dense_stride,
         adapted_from=manifests[0].adapted_from if manifests else (),
-        fitted_on=tuple(sorted({slide for manifest in manifests for slide in manifest.fitted_on})),
     )
+
+
+def _fitted_slides(checkpoints: Sequence[Checkpoint], data: Path) -> tuple[str, ...]:
+    """The slides that `data` was cut from, and those that the bundles among the checkpoints were fitted on."""
+    slides = set(Extraction.read(data).fingerprints if Extraction.is_in(data) else ())
+    for checkpoint in checkpoints:
+        if isinstance(checkpoint.record, Manifest):
+            slides.update(checkpoint.record.fitted_on)
+    return tuple(sorted(slides))
 
 
 def _check_request(facts: DataFacts, views: int, sensitivity: float | None) -> None:

@@ -4,24 +4,28 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from sentinode.errors import InputError
+from sentinode.errors import InputError, UsageError
 from sentinode.formats.slide import LesionRule
 from sentinode.formats.stored import Record, explain
+from sentinode.settings import Setting
 from sentinode.tables import read_text
 
 
 class FittedRule(Record):
-    """A rule, and the model whose scores it was fitted to."""
+    """A rule, and the model and slides whose scores it was fitted to."""
 
     FILE = "rule.json"
     KIND = "fitted rule"
 
+    format_version: int = 2
     model_sha256: str
     rule: LesionRule
+    #: As in a bundle's manifest. Version 1 did not record them.
+    fitted_on: tuple[str, ...] = ()
 
 
-def read_rule(path: str | Path, model_sha256: str) -> LesionRule:
-    """The rule in a `rule.json` of any name, or in a folder that has one. It must have been fitted to this model."""
+def read_rule(path: str | Path, model_sha256: str, stride: int) -> FittedRule:
+    """A `rule.json` of any name, or that of a folder. It must have been fitted to scores like those of this scan."""
     path = Path(path)
     if path.is_dir():
         path = path / FittedRule.FILE
@@ -35,4 +39,10 @@ def read_rule(path: str | Path, model_sha256: str) -> LesionRule:
         raise InputError(
             f"{path} was fitted to another model, whose scores differ. Scan with that model, or refit for this one."
         )
-    return fitted.rule
+    clear = fitted.rule.clear
+    if clear is not None and clear.stride != stride:
+        raise UsageError(
+            f"{path} calibrates `clear` at a stride of {clear.stride}, and its bound holds at no other. "
+            f"Pass {Setting('stride', clear.stride)}, or refit at this stride."
+        )
+    return fitted

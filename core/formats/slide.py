@@ -40,6 +40,7 @@ CATEGORIES = {"isolated_cells": 0.2, "micrometastasis": 2.0, "macrometastasis": 
 
 Status = Literal["ok", "partial", "no_tissue", "refused", "pending"]
 Verdict = Literal["lesion", "suspicious", "clear", "incomplete"]
+Fitted = Literal["model", "rule"]
 #: The x and y of a polygon's corners, at level 0.
 NodeOutline = tuple[tuple[int, int], ...]
 
@@ -57,6 +58,17 @@ def size_text(diameter_mm: float | None) -> str:
     return f"{diameter_mm:.2f} mm" if keeps_class else f"{diameter_mm:g} mm"
 
 
+class ClearLimit(Frozen):
+    """A calibrated `clear`: a slide with no lesion is clear if none of its spots reaches `limit`."""
+
+    limit: float = Field(gt=0, le=1)
+    #: With 95% confidence, at least this share of cases with tumour has no tumour slide that is clear.
+    sensitivity: float = Field(gt=0, lt=1)
+    #: How many cases with tumour it was set on, and the stride of their scans.
+    cases: int
+    stride: int
+
+
 class LesionRule(Frozen):
     """How window scores become lesions and a slide's score."""
 
@@ -65,6 +77,8 @@ class LesionRule(Frozen):
     smoothing_um: float = Field(50.0, ge=0, le=500)
     #: The least connected area in which that mean must reach the threshold.
     min_area_mm2: float = Field(0.0, ge=0, le=100)
+    #: Without it, a slide is clear if nothing on it scores over a half.
+    clear: ClearLimit | None = None
 
 
 class ScanSettings(Frozen):
@@ -222,6 +236,8 @@ class SlideResult(Record):
     #: Changes whenever the slide, the settings or the findings do. A review names the result that it judged by it.
     result_id: str | None = None
     settings: ScanSettings | None = None
+    #: Which of those was fitted on this very slide, so that the result is no evidence of its accuracy.
+    fitted: Fitted | None = None
     engine: dict[str, Any] = Field(default_factory=dict)
     grid: Grid | None = None
     level: int | None = None
@@ -287,3 +303,5 @@ class Extraction(Record):
     made_with: dict[str, Any]
     spacing_um: float
     slides: tuple[str, ...]
+    #: The `Content.sha256` of each slide that gave patches, for the `fitted_on` of a bundle that learns from them.
+    fingerprints: tuple[str, ...] = ()

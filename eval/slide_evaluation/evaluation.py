@@ -3,30 +3,27 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from sentinode.cases.assignment import camelyon17_case
+from sentinode.engine_options import EngineKeywords
 from sentinode.errors import InputError, Refusal, UsageError, some
 from sentinode.eval.patches.evaluation import METRICS, REPORT, SCORES, Evaluation
+from sentinode.eval.slide_evaluation.case_figures import case_figures, cases_of_slides
+from sentinode.eval.slide_evaluation.comparison import comparison_figures, read_rival, results_of
 from sentinode.eval.slide_evaluation.figures import Outcome, slide_figures
-from sentinode.eval.slide_evaluation.labels import NORMAL, read_slide_labels
-from sentinode.eval.slide_evaluation.reference import DiagnosedSlide, Reference, look_up
-from sentinode.eval.slide_evaluation.refit import FOLDS, Refit, refit_rule
-from sentinode.eval.slide_evaluation.report import slide_evaluation_report
-from sentinode.eval.slide_evaluation.stage_agreement import stage_figures
+from sentinode.eval.slide_evaluation.reference import DiagnosedSlide, Reference
+from sentinode.eval.slide_evaluation.refit import refit_rule
+from sentinode.eval.slide_evaluation.report import write_report, write_scores
+from sentinode.eval.slide_evaluation.selection import check_model, first_of_alike, fitted_slides, named_slides
 from sentinode.formats.rule import FittedRule
-from sentinode.formats.slide import Summary
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.choice import find_bundle
 from sentinode.settings import Setting
+from sentinode.slides.annotations.diagnoses import Diagnoses, match_diagnoses, read_diagnoses, shows_tumour
 from sentinode.slides.annotations.pairing import Annotations
-from sentinode.slides.results.stored import StoredSlide, awaited_rows, read_results
-from sentinode.system.atomic import sha256_of, write_file
+from sentinode.slides.results.stored import StoredSlide, read_results
+from sentinode.system.atomic import sha256_of
 from sentinode.system.outputs import recorded_files, write_json
-from sentinode.tables import stream_table
-from sentinode.wording import count
-
-_COLUMNS = ("slide", "probability", "label", "lesions", "found", "false_positives", "diagnosis", "verdict", "status")
 
 
 def evaluate_slides(
@@ -38,214 +35,154 @@ def evaluate_slides(
     labels: str | Path | None = None,
     tumour: Sequence[str] = (),
     not_tumour: Sequence[str] = (),
+    unannotated_are_normal: bool = False,
     ignore_unmatched_annotations: bool = False,
     exclude: Sequence[str] = (),
     exclude_from_froc: Sequence[str] = (),
+    against: str | Path | None = None,
     refit_specificity: float | None = None,
+    sensitivity: float = 0.99,
     overwrite: bool = False,
     progress: Progress = SILENT,
+    **engine: Unpack[EngineKeywords],
 ) -> Evaluation:
     """Write `metrics.json`, `scores.csv` and `report.html`, from a table of `labels`, `annotations` or both.
 
-    With `refit_specificity`, also write `rule.json`: the rule that leaves that share of normal slides with no lesion.
+    `against` is another folder of results, or a bundle that is to scan the same slides. With `refit_specificity`, also
+    write `rule.json`: the rule that leaves that share of normal slides with no lesion, and keeps `sensitivity` of the
+    cases with tumour out of `clear`.
     """
+    _check_request(labels, annotations, unannotated_are_normal, refit_specificity, sensitivity)
+    folder = Path(out)
+    every_slide = read_results(results)
+    excluded = named_slides(exclude, every_slide, progress)
+    slides = [slide for slide in every_slide if slide.name not in excluded]
+    manifest = find_bundle(bundle).manifest
+    check_model(slides, manifest, results, bundle)
+    first_scanned = first_of_alike(slides, results)
+
+    diagnoses = _diagnoses(labels, every_slide, progress)
+    marks = None if annotations is None else Annotations(annotations, tumour, not_tumour)
+    # A misnamed annotation does harm only where it makes its slide a normal one.
+    is_lenient = ignore_unmatched_annotations or not unannotated_are_normal
+    sources = {slide.name: Path(slide.result.summary.source) for slide in every_slide}
+    files, unmatched_files = marks.match(sources, progress, ignore_unmatched=is_lenient) if marks else ({}, [])
+    partly_annotated = named_slides(exclude_from_froc, every_slide, progress)
+    reference = Reference(diagnoses, marks, files, unmatched_files, partly_annotated, unannotated_are_normal)
+
+    fitted = fitted_slides({slide.name: slide for slide in every_slide}, diagnoses.case_of, manifest)
+    diagnosed, refused = reference.diagnose([slide for slide in slides if slide.name not in fitted])
+    refused += diagnoses.refused
+    by_case = case_figures(results, every_slide, diagnoses, excluded, fitted)
+    refit = None
+    if refit_specificity is not None:
+        # A new rule owes nothing to the last one, so it may use that one's slides again.
+        again, _ = reference.diagnose([slide for slide in slides if fitted.get(slide.name) == "rule"])
+        refit = refit_rule(diagnosed + again, refit_specificity, sensitivity, progress)
+    elif not any(by_case.values()) and all(slide.summary.probability is None for slide in diagnosed):
+        raise _nothing_to_measure(results, fitted)
+    rival = None
+    if against is not None:
+        other_results = results_of(against, diagnosed, folder, engine, overwrite, progress)
+        rival = read_rival(other_results, diagnosed, diagnoses.case_of)
+        refused += rival.refused
+
+    compared = [slide.stored for slide in rival.slides.values()] if rival else []
+    made_with = first_scanned.settings.model_dump() | {
+        "inputs_sha256": _inputs_sha256([*slides, *compared], reference, [tumour, not_tumour, excluded]),
+        "refit_specificity": refit_specificity,
+        "sensitivity": sensitivity if refit else None,
+    }
+    names = [SCORES, REPORT, FittedRule.FILE] if refit else [SCORES, REPORT]
+    with recorded_files(folder / METRICS, names, made_with, overwrite) as (scratches, record):
+        by_name = {slide.stored.name: slide for slide in diagnosed}
+        outcomes = _outcomes(diagnosed, progress)
+        record |= slide_figures(list(outcomes.values())) | by_case | _lists(diagnosed, reference, refused)
+        record |= {
+            "rule": first_scanned.settings.rule.model_dump(),
+            "excluded": excluded,
+            "fitted_on": fitted,
+            "comparison": comparison_figures(by_name, outcomes, rival) if rival else None,
+            "refit": refit.figures if refit else None,
+        }
+        if refit:
+            write_json(scratches[FittedRule.FILE], refit.fitted.model_dump())
+        write_scores(scratches[SCORES], diagnosed, outcomes)
+        write_report(scratches[REPORT], record, diagnosed, outcomes, is_current=first_scanned.result.quality_checked)
+    return Evaluation(record, folder / REPORT, tuple(refused))
+
+
+def _check_request(
+    labels: str | Path | None,
+    annotations: str | Path | None,
+    unannotated_are_normal: bool,
+    specificity: float | None,
+    sensitivity: float,
+) -> None:
     if labels is None and annotations is None:
         raise UsageError(
             f"Slides are evaluated against diagnoses or annotations. "
             f"Give {Setting('labels')}, {Setting('annotations')} or both."
         )
-    if refit_specificity is not None and not 0 < refit_specificity <= 1:
+    if unannotated_are_normal and annotations is None:
+        raise UsageError(f"{Setting('unannotated_are_normal', True)} needs {Setting('annotations')}.")
+    if specificity is not None and not 0 < specificity <= 1:
         raise UsageError("The specificity is a share, above 0 and at most 1, such as 0.95.")
-    every_slide = read_results(results)
-    excluded = _slides_to_exclude(exclude, every_slide, progress)
-    partly_annotated = _slides_to_exclude(exclude_from_froc, every_slide, progress)
-    slides = [slide for slide in every_slide if slide.name not in excluded]
-    first_scanned = _check_alike(slides, results, bundle)
-    settings = first_scanned.settings
-    reference = Reference(
-        every_slide,
-        None if labels is None else read_slide_labels(labels),
-        None if annotations is None else Annotations(annotations, tumour, not_tumour),
-        ignore_unmatched_annotations,
-        progress,
-    )
-    diagnosed, refused = _diagnose(slides, reference, partly_annotated)
-    scored = [slide for slide in diagnosed if slide.summary.probability is not None]
-    unscored = [slide for slide in diagnosed if slide.summary.probability is None]
-    unscored_tumour = [slide.stored.name for slide in unscored if slide.has_tumour]
-    stages = _stages(results, every_slide, excluded, reference)
-    if not scored and not stages:
-        raise InputError(f"No slide or case in {results} has both a result and a diagnosis. See its slides.csv.")
-
-    choices = [tumour, not_tumour, excluded, partly_annotated]
-    made_with = settings.model_dump() | {
-        "inputs_sha256": _inputs_sha256(slides, reference, choices),
-        "refit_specificity": refit_specificity,
-    }
-    folder = Path(out)
-    files = [SCORES, REPORT] if refit_specificity is None else [SCORES, REPORT, FittedRule.FILE]
-    with recorded_files(folder / METRICS, files, made_with, overwrite) as (scratches, record):
-        record["refit"] = None
-        if refit_specificity is not None:
-            refit = refit_rule(scored, refit_specificity, progress)
-            fitted = FittedRule(model_sha256=settings.model_sha256, rule=refit.rule)
-            write_json(scratches[FittedRule.FILE], fitted.model_dump())
-            record["refit"] = _refit_figures(refit, len(unscored_tumour))
-        outcomes = _outcomes(scored, progress)
-        partly_scanned = [slide.stored.name for slide in scored if slide.summary.status == "partial"]
-        outside_froc = [slide.stored.name for slide in scored if slide.tumour is None]
-        record |= slide_figures(list(outcomes.values()), len(unscored_tumour))
-        record |= {
-            "rule": settings.rule.model_dump(),
-            "stages": stages,
-            "unscored_tumour_slides": unscored_tumour,
-            "partly_scanned": partly_scanned,
-            "excluded": excluded,
-            "excluded_from_froc": outside_froc if annotations else [],
-            **_unmatched(reference),
-            "refused": [refusal._asdict() for refusal in refused],
-        }
-        rows = [_score_row(slide, outcomes.get(slide.stored.name)) for slide in diagnosed]
-        stream_table(scratches[SCORES], _COLUMNS, ([row[column] for column in _COLUMNS] for row in rows))
-        is_current = first_scanned.result.quality_checked
-        report = slide_evaluation_report(record, rows, list(outcomes.values()), is_current=is_current)
-        write_file(scratches[REPORT], report)
-    return Evaluation(record, folder / REPORT, tuple(refused))
+    if not 0 < sensitivity < 1:
+        raise UsageError("The sensitivity is a share, above 0 and below 1, such as 0.99. No study can show 1.")
 
 
-def _slides_to_exclude(written_names: Sequence[str], slides: Sequence[StoredSlide], progress: Progress) -> list[str]:
-    """The names in the results of the slides to exclude."""
-    names = look_up(written_names, slides, "The slides to exclude")
-    absent = [written for written in written_names if written not in names]
-    if absent:
-        progress.note(f"The results have no slide to exclude that is named {some(absent)}.")
-    return sorted(set(names.values()))
+def _diagnoses(labels: str | Path | None, slides: Sequence[StoredSlide], progress: Progress) -> Diagnoses:
+    case_of = cases_of_slides(slides)
+    if labels is None:
+        return Diagnoses(slides={}, cases={}, case_of=case_of, unmatched={}, refused=())
+    diagnoses = match_diagnoses(read_diagnoses(labels), slides, case_of)
+    if diagnoses.unmatched and not diagnoses.refused:
+        progress.note(f"{labels} also has slides that the results lack: {some(diagnoses.unmatched)}.")
+    return diagnoses
 
 
-def _check_alike(slides: Sequence[StoredSlide], results: str | Path, bundle: str | Path) -> StoredSlide:
-    """Raise unless the bundle scanned all the slides in one way. Returns the first that was scanned."""
-    scanned = [slide for slide in slides if slide.result.is_scanned]
-    if not any(slide.result.summary.probability is not None for slide in scanned):
-        raise InputError(f"No slide in {results} has a score. Its slides.csv says why.")
-    model_sha256 = find_bundle(bundle).manifest.sha256
-    by_other_models = [slide.name for slide in scanned if slide.settings.model_sha256 != model_sha256]
-    if by_other_models:
-        raise InputError(
-            f"{results} has {count(len(by_other_models), 'slide')} scanned with another model than {bundle}: "
-            f"{some(by_other_models)}. Name the bundle that scanned them, scan them again, or exclude them."
+def _nothing_to_measure(results: str | Path, fitted: dict[str, Any]) -> InputError:
+    if fitted:
+        return InputError(
+            f"The model or the rule was fitted on {some(fitted)}, or on their cases, and {results} has no other slide "
+            "with a score and a diagnosis. Measure on slides of other cases."
         )
-    first = _how_scanned(scanned[0])
-    for slide in scanned:
-        differences = [name for name, value in _how_scanned(slide).items() if value != first[name]]
-        if differences:
-            raise InputError(
-                f"{scanned[0].name} and {slide.name} were scanned with a different {' and '.join(differences)}, so "
-                "their figures cannot be put together. Scan all the slides with the same settings, or exclude some."
-            )
-    return scanned[0]
-
-
-def _how_scanned(slide: StoredSlide) -> dict[str, object]:
-    return {
-        "release": slide.result.quality_checked,
-        "lesion rule": slide.settings.rule,
-        "stride": slide.settings.stride,
-        "positive class": slide.settings.positive,
-        "model spacing": slide.settings.model_spacing_um,
-    }
-
-
-def _diagnose(
-    slides: Sequence[StoredSlide], reference: Reference, partly_annotated: Sequence[str]
-) -> tuple[list[DiagnosedSlide], list[Refusal]]:
-    """The slides that have a diagnosis, and why some slides are not in the figures."""
-    diagnosed, refused = [], []
-    for stored in slides:
-        row = stored.result.summary
-        slide = reference.diagnose(stored, partly_annotated)
-        if slide:
-            diagnosed.append(slide)
-        if row.probability is None:
-            cause = "is a tumour slide that was not scored" if slide and slide.has_tumour else "has no score"
-            status = row.status.replace("_", " ")
-            reason = f"{cause} ({status})."
-            if row.cause:
-                reason += f" It {row.cause.for_page()}"
-            refused.append(Refusal(row.source or row.slide, reason))
-        elif slide is None and reference.diagnoses:
-            refused.append(Refusal(row.source, "has no label, so it is in none of the slides' figures."))
-    return diagnosed, refused
-
-
-def _stages(
-    results: str | Path, slides: Sequence[StoredSlide], excluded: Sequence[str], reference: Reference
-) -> dict[str, Any] | None:
-    if reference.labels is None:
-        return None
-    rows = [_row_with_case(slide) for slide in slides]
-    absent = [row for row in rows if row.slide in excluded]
-    absent += awaited_rows(results, rows)
-    cases_lacking = {row.case for row in absent if row.case}
-    for written in reference.unmatched_labels:
-        origin = camelyon17_case(Path(written).stem)
-        if origin:
-            cases_lacking.add(origin.case)
-    return stage_figures(rows, reference.diagnoses, reference.labels.stages, cases_lacking)
-
-
-def _row_with_case(slide: StoredSlide) -> Summary:
-    """Release 0.1.0 stored no cases, so those of its slides are taken from their names."""
-    row = slide.result.summary
-    origin = camelyon17_case(slide.result.file_name)
-    if row.case is None and origin:
-        return row.model_copy(update=origin._asdict())
-    return row
+    return InputError(f"No slide or case in {results} has both a result and a diagnosis. See its slides.csv.")
 
 
 def _inputs_sha256(slides: Sequence[StoredSlide], reference: Reference, choices: Sequence[Sequence[str]]) -> str:
-    results = [(slide.result.result_id, slide.result.summary.model_dump(exclude={"source"})) for slide in slides]
-    annotations = sorted((name, sha256_of(file)) for name, file in reference.annotation_files.items())
-    labels = None
-    if reference.labels is not None:
-        labels = (sorted(reference.labels.slides.items()), sorted(reference.labels.stages.items()))
-    inputs = [results, annotations, labels, [sorted(choice) for choice in choices]]
+    diagnoses = reference.diagnoses
+    inputs = [
+        [(slide.result.result_id, slide.result.summary.model_dump(exclude={"source"})) for slide in slides],
+        sorted((name, sha256_of(file)) for name, file in reference.annotation_files.items()),
+        [sorted(part.items()) for part in (diagnoses.slides, diagnoses.cases, diagnoses.case_of, diagnoses.unmatched)],
+        [sorted(choice) for choice in (*choices, reference.partly_annotated)],
+        reference.unannotated_are_normal,
+    ]
     return hashlib.sha256(ascii(inputs).encode()).hexdigest()
 
 
-def _outcomes(scored: Sequence[DiagnosedSlide], progress: Progress) -> dict[str, Outcome]:
+def _outcomes(slides: Sequence[DiagnosedSlide], progress: Progress) -> dict[str, Outcome]:
     outcomes = {}
-    for slide in scored:
-        row = slide.summary
-        hits = slide.hits(slide.stored.result.lesions)
-        outcomes[row.slide] = Outcome(slide.diagnosis, row.probability or 0, row.verdict, hits)
-        progress.update("Matching lesions", len(outcomes), len(scored))
+    for slide in slides:
+        outcomes[slide.stored.name] = slide.outcome()
+        progress.update("Matching lesions", len(outcomes), len(slides))
     return outcomes
 
 
-def _refit_figures(refit: Refit, unscored_tumour_slides: int) -> dict[str, Any]:
-    rule = refit.rule.model_dump()
-    options = " ".join(f"{Setting(name).as_flag()} {value!r}" for name, value in rule.items())
-    return slide_figures(refit.held_out, unscored_tumour_slides) | {"folds": FOLDS, "rule": rule, "options": options}
-
-
-def _unmatched(reference: Reference) -> dict[str, list[str]]:
-    """The labels and annotations that name none of the slides."""
-    labels = reference.unmatched_labels
+def _lists(slides: Sequence[DiagnosedSlide], reference: Reference, refused: Sequence[Refusal]) -> dict[str, Any]:
+    """The slides, labels and annotations that a reader of the figures must know about."""
+    with_tumour = [slide.summary for slide in slides if slide.has_tumour]
+    unmatched = reference.diagnoses.unmatched
+    outside_froc = [slide.stored.name for slide in slides if slide.tumour is None]
     return {
-        "unmatched_labels": list(labels),
-        "unmatched_tumour_labels": [name for name, label in labels.items() if label != NORMAL],
+        "missed_tumour_slides": [row.slide for row in with_tumour if row.verdict != "lesion"],
+        "unscored_tumour_slides": [row.slide for row in with_tumour if row.probability is None],
+        "partly_scanned": [slide.stored.name for slide in slides if slide.summary.status == "partial"],
+        "excluded_from_froc": outside_froc if reference.annotations else [],
+        "unmatched_labels": list(unmatched),
+        "unmatched_tumour_labels": [name for name, label in unmatched.items() if shows_tumour(label)],
         "unmatched_annotations": [file.name for file in reference.unmatched_annotations],
-    }
-
-
-def _score_row(slide: DiagnosedSlide, outcome: Outcome | None) -> dict[str, Any]:
-    """A row of `scores.csv`."""
-    row = slide.summary.model_dump(include={"slide", "probability", "verdict", "status"})
-    hits = outcome.hits if outcome else None
-    return row | {
-        "label": int(slide.has_tumour),
-        "diagnosis": "normal" if slide.diagnosis == NORMAL else slide.diagnosis,
-        "lesions": len(hits.lesions) if hits else None,
-        "found": hits.detected if hits else None,
-        "false_positives": len(hits.false_positives) if hits else None,
+        "refused": [refusal._asdict() for refusal in refused],
     }

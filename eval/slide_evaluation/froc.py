@@ -8,11 +8,15 @@ import shapely
 from scipy import ndimage
 
 from sentinode.arrays import Floats, Ints, Mask
-from sentinode.formats.slide import Lesion
+from sentinode.formats.slide import Lesion, Spot
 
 FALSE_POSITIVE_RATES = (0.25, 0.5, 1, 2, 4, 8)
+#: The challenge takes this for both its scanners, though one has 0.226, so its limits are fixed numbers of pixels.
+CHALLENGE_SPACING_UM = (0.243, 0.243)
+# Slides within this share of that spacing are treated likewise. Others are brought to its scale.
+_SAME_MAGNIFICATION = 0.1
 #: A pixel of the challenge's level-5 masks.
-_MASK_UM = 0.243 * 32
+_MASK_UM = 32 * CHALLENGE_SPACING_UM[0]
 _GROWTH_UM = 37.5
 _ISOLATED_CELLS_UM = 275
 #: Pixels that share a corner belong together.
@@ -37,6 +41,8 @@ class TrueLesions:
 
     def __init__(self, tumour: shapely.Geometry, spacing_um: tuple[float, float]) -> None:
         """`tumour` is at level 0, which has `spacing_um`."""
+        if np.allclose(spacing_um, CHALLENGE_SPACING_UM, rtol=_SAME_MAGNIFICATION):
+            spacing_um = CHALLENGE_SPACING_UM
         self._step_level0 = _MASK_UM / np.array(spacing_um)
         growth_px = _GROWTH_UM / _MASK_UM
         margin_px = int(growth_px) + 2
@@ -70,14 +76,14 @@ class TrueLesions:
         y_level0 = (rows + self._corner[1] + 0.5) * self._step_level0[1]
         mask[top : bottom + 1, left : right + 1] |= shapely.contains_xy(part, x_level0, y_level0)
 
-    def _lesion_under(self, detection: Lesion) -> int:
+    def _lesion_under(self, detection: Lesion | Spot) -> int:
         """Its number, or 0 if there is none."""
         pixel = np.floor((detection.x_level0, detection.y_level0) / self._step_level0) - self._corner
         column, row = pixel.astype(int)
         height, width = self._numbers.shape
         return int(self._numbers[row, column]) if 0 <= row < height and 0 <= column < width else 0
 
-    def hits(self, detections: Sequence[Lesion]) -> Hits:
+    def hits(self, detections: Sequence[Lesion | Spot]) -> Hits:
         """Each lesion keeps its best detection. Repeats, and detections on isolated cells, count neither way."""
         best = dict.fromkeys(self._counted, -np.inf)
         false_positives = []

@@ -1,20 +1,22 @@
 """The reference standard: what pathologists found on each scanned slide, from diagnoses, annotations or both."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import shapely
 
-from sentinode.cases.lookup import SlideNames, look_up_slides
-from sentinode.errors import InputError, some
-from sentinode.eval.slide_evaluation.froc import Hits, TrueLesions
-from sentinode.eval.slide_evaluation.labels import NORMAL, TUMOUR, Labels, add_label
-from sentinode.formats.slide import Lesion, Summary
-from sentinode.progress import Progress
+from sentinode.errors import InputError, Refusal
+from sentinode.eval.slide_evaluation.figures import Outcome
+from sentinode.eval.slide_evaluation.froc import CHALLENGE_SPACING_UM, TrueLesions
+from sentinode.eval.slide_evaluation.selection import fingerprint
+from sentinode.formats.slide import Summary
+from sentinode.settings import Setting
+from sentinode.slides.annotations.diagnoses import NORMAL, TUMOUR, Diagnoses
 from sentinode.slides.annotations.pairing import Annotations
+from sentinode.slides.findings.lesions import Findings
+from sentinode.slides.findings.verdict import verdict_of
 from sentinode.slides.results.stored import StoredSlide
-from sentinode.wording import count
 
 # A slide that could not be opened has no known bounds.
 _ANYWHERE = (0, 0, 2**31, 2**31)
@@ -25,7 +27,8 @@ class DiagnosedSlide:
     """A slide's results, beside what pathologists found on it."""
 
     stored: StoredSlide
-    #: As in `Labels`.
+    #: The same for slides that are not independent: those of one case, or copies of one file.
+    group: str
     diagnosis: str
     #: All its tumour at level 0. A slide of which that is not known has None, and does not count towards FROC.
     tumour: shapely.Geometry | None
@@ -40,85 +43,76 @@ class DiagnosedSlide:
         """Whether it has tumour of any size."""
         return self.diagnosis != NORMAL
 
-    def hits(self, lesions: Sequence[Lesion]) -> Hits | None:
-        """Which of these lesions lie on its tumour."""
-        if self.tumour is None:
-            return None
-        return TrueLesions(self.tumour, self.stored.grid.spacing_um).hits(lesions)
+    def outcome(self, findings: Findings | None = None) -> Outcome:
+        """What the scan made of it, or what another rule's `findings` do."""
+        result = self.stored.result
+        if findings is None:
+            probability, verdict = self.summary.probability, self.summary.verdict
+            lesions, spots = result.lesions, self.stored.spots if result.is_scanned else ()
+        else:
+            probability, verdict = findings.probability, verdict_of(self.summary.status, findings)
+            lesions, spots = findings.lesions, findings.spots
+        outcome = Outcome(self.group, self.diagnosis, probability, verdict)
+        # With no score, a tumour slide's lesions are missed. A normal slide would only thin out the false positives.
+        if self.tumour is None or (probability is None and not self.has_tumour):
+            return outcome
+        truth = TrueLesions(self.tumour, result.grid.spacing_um if result.grid else CHALLENGE_SPACING_UM)
+        return outcome._replace(lesion_hits=truth.hits(lesions), spot_hits=truth.hits(spots))
 
 
-def look_up(written_names: Iterable[str], slides: Sequence[StoredSlide], where: Path | str) -> dict[str, str]:
-    """`look_up_slides`, among stored slides."""
-    names = [SlideNames(slide.name, slide.result.file_name, slide.result.summary.source) for slide in slides]
-    return look_up_slides(written_names, names, where)
-
-
+@dataclass(frozen=True)
 class Reference:
-    """Diagnoses and annotations, matched to the slides of a folder of results."""
+    """Diagnoses and annotations, by the names of the slides in a folder of results."""
 
-    def __init__(
-        self,
-        slides: Sequence[StoredSlide],
-        labels: Labels | None,
-        annotations: Annotations | None,
-        ignore_unmatched_annotations: bool,
-        progress: Progress,
-    ) -> None:
-        self.labels = labels
-        self._annotations = annotations
-        #: By the slide's name in the results.
-        self.diagnoses: dict[str, str] = {}
-        self.annotation_files: dict[str, Path] = {}
-        #: What names none of the slides.
-        self.unmatched_labels: dict[str, str] = {}
-        self.unmatched_annotations: list[Path] = []
-        if labels and labels.slides:
-            self._match_labels(labels, slides, progress)
-        if annotations:
-            sources = {slide.name: Path(slide.result.summary.source) for slide in slides}
-            # With diagnoses, a misnamed annotation cannot make its slide a normal one.
-            lenient = ignore_unmatched_annotations or bool(self.diagnoses)
-            self.annotation_files, self.unmatched_annotations = annotations.match(
-                sources, progress, ignore_unmatched=lenient
-            )
+    diagnoses: Diagnoses
+    annotations: Annotations | None
+    annotation_files: dict[str, Path]
+    unmatched_annotations: list[Path]
+    partly_annotated: Collection[str]
+    unannotated_are_normal: bool
 
-    def _match_labels(self, labels: Labels, slides: Sequence[StoredSlide], progress: Progress) -> None:
-        names = look_up(labels.slides, slides, labels.path)
-        if not names:
-            raise InputError(
-                f"{labels.path} names none of the slides. It has {some(labels.slides)}, "
-                f"and the results have {some(slide.name for slide in slides)}."
-            )
-        for written, label in labels.slides.items():
-            if written in names:
-                add_label(self.diagnoses, names[written], label, labels.path)
-            else:
-                self.unmatched_labels[written] = label
-        if self.unmatched_labels:
-            absent = count(len(self.unmatched_labels), "slide")
-            progress.note(f"{labels.path} names {absent} that the results lack: {some(self.unmatched_labels)}.")
+    def diagnose(self, slides: Sequence[StoredSlide]) -> tuple[list[DiagnosedSlide], list[Refusal]]:
+        """The slides that have a diagnosis, and why some slides are not in the figures."""
+        diagnosed, refused = [], []
+        for stored in slides:
+            row = stored.result.summary
+            slide = self._diagnosed(stored)
+            if slide:
+                diagnosed.append(slide)
+            if row.probability is None:
+                cause = "is a tumour slide that was not scored" if slide and slide.has_tumour else "has no score"
+                reason = f"{cause} ({row.status.replace('_', ' ')})."
+                if row.cause:
+                    reason += f" It {row.cause.for_page()}"
+                refused.append(Refusal(row.source or row.slide, reason))
+            elif slide is None and self.diagnoses.case_of.get(row.slide) not in self.diagnoses.cases:
+                refused.append(Refusal(row.source, self._why_undiagnosed()))
+        return diagnosed, refused
 
-    def diagnose(self, slide: StoredSlide, partly_annotated: Collection[str]) -> DiagnosedSlide | None:
-        """What was found on the slide, or None if nothing says.
+    def _why_undiagnosed(self) -> str:
+        if self.annotations is None:
+            return "has no label, so it is in none of the figures."
+        remedy = f"If it is normal, label it so, or pass {Setting('unannotated_are_normal', True)}."
+        return f"has no label and no marked tumour, so it is in none of the figures. {remedy}"
 
-        Where there are annotations and no diagnoses, a slide with no annotation is normal, as in CAMELYON16.
-        """
-        diagnosis = self.diagnoses.get(slide.name)
-        if self._annotations is None:
-            return DiagnosedSlide(slide, diagnosis, tumour=None) if diagnosis else None
-
+    def _diagnosed(self, slide: StoredSlide) -> DiagnosedSlide | None:
+        """What was found on the slide, or None if nothing says."""
         tumour = shapely.Polygon()
-        if slide.name in self.annotation_files:
+        if self.annotations and slide.name in self.annotation_files:
             bounds = slide.grid.bounds_level0 if slide.result.is_scanned else _ANYWHERE
-            tumour = self._annotations.tumour(self.annotation_files[slide.name], bounds)
+            tumour = self.annotations.tumour(self.annotation_files[slide.name], bounds)
         is_marked = not tumour.is_empty
+
+        diagnosis = self.diagnoses.slides.get(slide.name)
         if diagnosis == NORMAL and is_marked:
             raise InputError(f"{slide.name} is labelled normal, and its annotation marks tumour. Correct one of them.")
         if diagnosis is None:
-            if self.diagnoses and not is_marked:
+            if not is_marked and not self.unannotated_are_normal:
                 return None
             diagnosis = TUMOUR if is_marked else NORMAL
+
+        case = self.diagnoses.case_of.get(slide.name)
+        group = f"case {case}" if case else f"slide {fingerprint(slide) or slide.name}"
         lacks_marks = diagnosis != NORMAL and not is_marked
-        if lacks_marks or slide.name in partly_annotated:
-            return DiagnosedSlide(slide, diagnosis, tumour=None)
-        return DiagnosedSlide(slide, diagnosis, tumour)
+        is_outlined = self.annotations is not None and not lacks_marks and slide.name not in self.partly_annotated
+        return DiagnosedSlide(slide, group, diagnosis, tumour if is_outlined else None)

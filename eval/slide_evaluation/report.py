@@ -1,29 +1,73 @@
-"""The report of an evaluation on diagnosed slides."""
+"""What an evaluation on diagnosed slides writes for people: its page, and its table of slides."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-from sentinode.arrays import Floats, Ints
+from sentinode.arrays import Floats
 from sentinode.eval.curves import threshold_curves
 from sentinode.eval.pages import render
 from sentinode.eval.plots import ACCENT, plot_uri, plotting
-from sentinode.eval.slide_evaluation.figures import Outcome, scores_and_labels
+from sentinode.eval.slide_evaluation.figures import Outcome, ranking
 from sentinode.eval.slide_evaluation.froc import FALSE_POSITIVE_RATES, froc_curve, sensitivities
+from sentinode.eval.slide_evaluation.reference import DiagnosedSlide
+from sentinode.formats.slide import REPORT
+from sentinode.system.atomic import real_path, write_file
+from sentinode.tables import stream_table
+
+_COLUMNS = ("slide", "probability", "label", "lesions", "found", "false_positives", "diagnosis", "verdict", "status")
 
 
-def slide_evaluation_report(
-    figures: dict[str, Any], rows: list[dict[str, Any]], outcomes: Sequence[Outcome], *, is_current: bool
-) -> str:
-    """One self-contained page. `rows` are those of `scores.csv`. Release 0.1.0's results are not current."""
+def write_scores(path: Path, slides: Sequence[DiagnosedSlide], outcomes: Mapping[str, Outcome]) -> None:
+    """Write `scores.csv`."""
+    rows = [_row(slide, outcomes[slide.stored.name]) for slide in slides]
+    stream_table(path, _COLUMNS, ([row[column] for column in _COLUMNS] for row in rows))
+
+
+def write_report(
+    path: Path,
+    figures: dict[str, Any],
+    slides: Sequence[DiagnosedSlide],
+    outcomes: Mapping[str, Outcome],
+    *,
+    is_current: bool,
+) -> None:
+    """Write one page, with its plots inside it. Release 0.1.0's results are not current."""
     plots = {}
     if figures["auc"] is not None:
-        plots["ROC"] = _roc_plot(*scores_and_labels(outcomes))
-    curve = froc_curve([outcome.hits for outcome in outcomes if outcome.hits is not None])
+        plots["ROC"] = _roc_plot([outcome for outcome in outcomes.values() if outcome.is_scored])
+    curve = froc_curve([outcome.spot_hits for outcome in outcomes.values() if outcome.spot_hits])
     if curve:
         plots["FROC"] = _froc_plot(curve)
-    return render(
-        "slide_evaluation.html", figures=figures, rows=_errors_first(rows), plots=plots, is_current=is_current
-    )
+    rows = _errors_first([_row(slide, outcomes[slide.stored.name]) for slide in slides])
+    pages = {slide.stored.name: slide.stored.folder / REPORT for slide in slides}
+    links = {name: _link(page, path.parent) for name, page in pages.items() if page.is_file()}
+    page = render("slide_evaluation.html", figures=figures, rows=rows, plots=plots, links=links, is_current=is_current)
+    write_file(path, page)
+
+
+def _link(page: Path, folder: Path) -> str:
+    """Relative, so that it holds when both folders are moved, or opened over a share."""
+    try:
+        relative = Path(os.path.relpath(real_path(page), real_path(folder)))
+    except ValueError:
+        # They are on different drives.
+        return real_path(page).as_uri()
+    return "./" + quote(os.fsencode(relative.as_posix()))
+
+
+def _row(slide: DiagnosedSlide, outcome: Outcome) -> dict[str, Any]:
+    row = slide.summary.model_dump(include={"slide", "probability", "verdict", "status"})
+    hits = outcome.lesion_hits
+    return row | {
+        "label": int(slide.has_tumour),
+        "diagnosis": slide.diagnosis if slide.has_tumour else "normal",
+        "lesions": len(hits.lesions) if hits else None,
+        "found": hits.detected if hits else None,
+        "false_positives": len(hits.false_positives) if hits else None,
+    }
 
 
 def _errors_first(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -35,8 +79,9 @@ def _errors_first(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return tumour + normal
 
 
-def _roc_plot(scores: Floats, labels: Ints) -> str:
-    curves = threshold_curves(scores, labels == 1)
+def _roc_plot(scored: Sequence[Outcome]) -> str:
+    logits, labels, _ = ranking(scored)
+    curves = threshold_curves(logits[:, 1], labels == 1)
     with plotting() as axes:
         axes.plot(curves.false_alarm_rate, curves.sensitivity, color=ACCENT)
         axes.plot([0, 1], [0, 1], ":", color="grey")

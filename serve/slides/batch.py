@@ -10,6 +10,7 @@ from sentinode.cases.assignment import Cases, read_cases
 from sentinode.causes import Cause
 from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import InputError, UsageError
+from sentinode.formats.rule import read_rule
 from sentinode.formats.slide import ScanSettings, Summary
 from sentinode.progress import SILENT, Progress
 from sentinode.serve.choice import find_bundle
@@ -17,7 +18,14 @@ from sentinode.serve.regions import can_run_densely
 from sentinode.serve.slides.catalogue import Catalogue, WriteIndex
 from sentinode.serve.slides.job import Outcome, SlideJob
 from sentinode.serve.slides.processes import RunJobs, check_jobs, on_cluster, on_this_machine
-from sentinode.serve.slides.settings import ScanRequest, lesion_class, lesion_rule, model_spacing, usual_precision
+from sentinode.serve.slides.settings import (
+    ScanRequest,
+    fitted_slides,
+    lesion_class,
+    lesion_rule,
+    model_spacing,
+    usual_precision,
+)
 from sentinode.serve.slides.watch import Watch, keep_scanning
 from sentinode.settings import Setting
 from sentinode.slides.reading.inputs import FoundSlide, find_some_slides, list_of_paths
@@ -66,6 +74,7 @@ def scan_slides(
     if force_spacing and spacing_um is None:
         raise UsageError(f"{Setting('force_spacing', True)} needs {Setting('spacing_um')}.")
     label = lesion_class(model, positive)
+    saved = None if rule is None else read_rule(rule, model.manifest.sha256, stride)
     settings = ScanSettings.checked(
         model_sha256=model.manifest.sha256,
         model_spacing_um=model_spacing(model, model_spacing_um),
@@ -74,11 +83,14 @@ def scan_slides(
         dense=dense and can_run_densely(model.manifest, stride),
         runtime=options.runtime,
         precision=options.precision,
-        rule=lesion_rule(model, label, rule, threshold=threshold, smoothing_um=smoothing_um, min_area_mm2=min_area_mm2),
+        rule=lesion_rule(
+            model, label, saved, threshold=threshold, smoothing_um=smoothing_um, min_area_mm2=min_area_mm2
+        ),
     )
     # On another machine, a shipped bundle is found by its name.
     bundle_name = str(Path(bundle).resolve() if Path(bundle).exists() else bundle)
-    request = ScanRequest(bundle_name, settings, spacing_um, force_spacing, dense, options, overwrite, report)
+    fitted = fitted_slides(model, saved)
+    request = ScanRequest(bundle_name, settings, spacing_um, force_spacing, dense, options, overwrite, report, fitted)
     request = replace(request, usual_precision=usual_precision(folder, settings.model_sha256))
     case_table = None if cases is None else read_cases(cases)
     inputs = [] if watch else find_some_slides(paths, progress, exclude=folder)

@@ -217,7 +217,7 @@ def _make_result(
         content, scored = _stored_scores(stored, draft)
     else:
         content, scored = _new_scores(job, scanner, slide, draft)
-    result = _interpret(job, request.settings, content, scored, draft)
+    result = _interpret(job, request, content, scored, draft)
     is_same_result = keep_files and _identity(result) == _identity(stored.result)
     if is_same_result:
         result = stored.result
@@ -282,9 +282,10 @@ def _new_scores(job: SlideJob, scanner: Scanner, slide: Slide, draft: Path) -> t
     return content, scored
 
 
-def _interpret(job: SlideJob, settings: ScanSettings, content: Content, scored: Scored, draft: Path) -> SlideResult:
+def _interpret(job: SlideJob, request: ScanRequest, content: Content, scored: Scored, draft: Path) -> SlideResult:
     """The record for the scores in `draft`, whose tables are written there."""
     before = job.stored.result
+    settings = request.settings
     grid = scored.grid
     scan = Scan.read(draft / SCAN)
     findings = interpret(scan.score_map(grid, settings.positive), settings.rule)
@@ -299,6 +300,7 @@ def _interpret(job: SlideJob, settings: ScanSettings, content: Content, scored: 
         position=before.position,
         content=content,
         settings=settings,
+        fitted=request.fitted.get(content.sha256),
         engine=scored.engine,
         grid=grid,
         level=scored.level,

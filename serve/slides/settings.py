@@ -11,8 +11,8 @@ from scipy.special import expit, logit
 from sentinode.engine_options import EngineOptions
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle
-from sentinode.formats.rule import read_rule
-from sentinode.formats.slide import SCAN, LesionRule, ScanSettings, SlideResult
+from sentinode.formats.rule import FittedRule
+from sentinode.formats.slide import SCAN, Fitted, LesionRule, ScanSettings, SlideResult
 from sentinode.settings import Setting
 from sentinode.slides.reading.slide import check_spacing
 from sentinode.slides.results.stored import StoredSlide
@@ -39,6 +39,8 @@ class ScanRequest:
     engine: EngineOptions
     overwrite: bool
     report: Callable[[StoredSlide], None] | None
+    #: By a slide's `Content.sha256`.
+    fitted: dict[str | None, Fitted]
     #: That of the results in the folder, which `auto` keeps to.
     usual_precision: str | None = None
 
@@ -86,10 +88,10 @@ def lesion_class(bundle: Bundle, positive: str | None) -> int:
     return facts.positive
 
 
-def lesion_rule(bundle: Bundle, label: int, rule_file: str | Path | None, **given: float | None) -> LesionRule:
-    """The rule: what is `given`, then what the file has, then the defaults."""
+def lesion_rule(bundle: Bundle, label: int, saved: FittedRule | None, **given: float | None) -> LesionRule:
+    """The rule: what is `given`, then what was `saved`, then the defaults."""
     manifest = bundle.manifest
-    values = {} if rule_file is None else read_rule(rule_file, manifest.sha256).model_dump()
+    values = {} if saved is None else saved.rule.model_dump()
     values |= {name: value for name, value in given.items() if value is not None}
     if "threshold" not in values:
         if label != manifest.data.positive or manifest.lesion_threshold is None:
@@ -97,6 +99,13 @@ def lesion_rule(bundle: Bundle, label: int, rule_file: str | Path | None, **give
             raise UsageError(f"{bundle.folder} has no lesion threshold for {name!r}. Give {Setting('threshold')}.")
         values["threshold"] = default_threshold(manifest.lesion_threshold)
     return LesionRule.checked(**values)
+
+
+def fitted_slides(bundle: Bundle, saved: FittedRule | None) -> dict[str | None, Fitted]:
+    """The slides that the rule or the model was fitted on."""
+    fitted: dict[str | None, Fitted] = dict.fromkeys(saved.fitted_on if saved else (), "rule")
+    fitted.update(dict.fromkeys(bundle.manifest.fitted_on, "model"))
+    return fitted
 
 
 def default_threshold(patch_threshold: float) -> float:

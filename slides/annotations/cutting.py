@@ -20,6 +20,7 @@ from sentinode.images import MAX_PATCH_SIDE, PatchShape
 from sentinode.progress import Progress
 from sentinode.slides.annotations.patch_files import delete_unfinished, write_patches
 from sentinode.slides.findings.tissue import Thumbnail
+from sentinode.slides.reading.content import fingerprint_at
 from sentinode.slides.reading.plane import Plane
 from sentinode.slides.reading.slide import Box, Slide
 from sentinode.system.atomic import sole_writer
@@ -101,6 +102,8 @@ def cut_slides(
                 continue
             counts[name] = tuple(len(ids) for ids in ids_by_class)
             groups += [(id_, name) for ids in ids_by_class for id_ in ids]
+        fingerprints = {fingerprint_at(Path(slides[name].source)) for name in counts}
+        record.model_copy(update={"fingerprints": tuple(sorted(filter(None, fingerprints)))}).write(out)
         write_table(out / GROUPS, ("id", "wsi"), groups)
     return Extracted(counts, tuple(refused))
 

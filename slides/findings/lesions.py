@@ -17,7 +17,7 @@ from sentinode.slides.findings.heat_map import ScoreMap
 from sentinode.slides.findings.masks import TOUCHING, remove_small_regions
 from sentinode.slides.findings.outlines import area_mm2, diameter_mm
 from sentinode.slides.findings.regions import Regions, cells_in, highest_cells
-from sentinode.slides.findings.spots import ranked_spots
+from sentinode.slides.findings.spots import ranked_spots, under_limit
 
 
 class Findings(NamedTuple):
@@ -50,6 +50,8 @@ def interpret(scores: ScoreMap, rule: LesionRule) -> Findings:
     measured.sort(key=lambda each: -each.lesion.diameter_mm)
     lesions = tuple(each.lesion for each in measured)
     spots, spots_found = ranked_spots(regions, lesions, [each.peak for each in measured])
+    if rule.clear is not None:
+        spots, spots_found = under_limit(spots, spots_found, rule.clear.limit)
     return Findings(
         lesions=lesions,
         outlines=[each.outline for each in measured],

@@ -1,6 +1,7 @@
 """The places that a reviewer is asked to look at: each lesion's peak, suspicious spots, and a few low ones."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import shapely
@@ -32,6 +33,17 @@ def ranked_spots(regions: Regions, lesions: Sequence[Lesion], lesion_peaks: list
     for peak in regions.low_peaks(MIN_SPOTS - len(spots), lesion_peaks):
         spots.append(Spot(**regions.describe(peak), kind="low"))
     return tuple(sorted(spots, key=lambda spot: -spot.probability)), len(groups)
+
+
+def under_limit(spots: Sequence[Spot], found: int, limit: float) -> tuple[tuple[Spot, ...], int]:
+    """What `ranked_spots` gave, where `clear` is calibrated.
+
+    The limit's bound is for whole slides, so it never hides a spot on a slide that is not clear.
+    """
+    if all(spot.kind != "lesion" and spot.probability < limit for spot in spots):
+        return tuple(replace(spot, kind="low") for spot in spots[:MIN_SPOTS]), 0
+    raised = [spot for spot in spots if spot.kind == "low" and spot.probability >= limit]
+    return tuple(replace(spot, kind="suspicious") if spot in raised else spot for spot in spots), found + len(raised)
 
 
 def spots_beside(scores: ScoreMap, lesions: Sequence[Lesion], outlines: Sequence[shapely.Geometry]) -> tuple[Spot, ...]:

@@ -42,6 +42,13 @@ def hashed_content(slide: FoundSlide) -> Content | None:
         return None
 
 
+def fingerprint_at(path: Path) -> str | None:
+    """The `Content.sha256` of the slide whose file this is, or None if it cannot be read."""
+    [slide] = find_slides(path)
+    content = hashed_content(slide)
+    return None if content is None else content.sha256
+
+
 def _hash_of(path: Path) -> str:
     """XXH3, since SHA-256 would take a tenth as long as the whole scan."""
     with path.open("rb") as file:

@@ -33,7 +33,7 @@ def output_files(name: str) -> list[str]:
 
 
 def write_outputs(folder: Path, name: str, scan: Scan, grid: Grid, positive: int, findings: Findings) -> None:
-    """Write the windows and the spots, and the lesions as a table, as QuPath's GeoJSON and as CAMELYON's detections."""
+    """Write the windows; the spots, also as CAMELYON's detections; and the lesions, also as QuPath's GeoJSON."""
     _write_windows(folder / WINDOWS, scan, grid, positive)
     _write_spots(folder / SPOTS, findings.spots)
     numbered = list(enumerate(findings.lesions, 1))
@@ -47,7 +47,7 @@ def write_outputs(folder: Path, name: str, scan: Scan, grid: Grid, positive: int
     write_file(folder / SHAPES, f"[{shapes}]\n")
     features = [_feature(number, lesion, outlines[number - 1], grid) for number, lesion in numbered]
     write_file(folder / OUTLINES, json.dumps({"type": "FeatureCollection", "features": features}) + "\n")
-    detections = (f"{lesion.probability!r},{lesion.x_level0},{lesion.y_level0}\n" for lesion in findings.lesions)
+    detections = (f"{spot.probability!r},{spot.x_level0},{spot.y_level0}\n" for spot in findings.spots)
     write_file(folder / detections_file(name), "".join(detections))
 
 

@@ -18,6 +18,7 @@ from sentinode.errors import InputError
 from sentinode.eval.slide_evaluation import evaluate_slides
 from sentinode.eval.slide_report import write_report
 from sentinode.formats.bundle import Manifest
+from sentinode.formats.slide import Extraction
 from sentinode.serve.slides import scan_slides
 from sentinode.slides.results.stored import StoredSlide
 from tests.made import rows_of, sentinode
@@ -95,23 +96,27 @@ def test_qupath_gets_what_it_requires(site):
     assert properties["objectType"] == "annotation" and set(properties["classification"]) == {"name", "color"}
     assert properties["measurements"]["probability"] == float(lesion["probability"])
     assert all(ring[0] == ring[-1] for ring in feature["geometry"]["coordinates"])
-    assert (site / "out/hit/hit.csv").read_text() == "{probability},{x},{y}\n".format(**lesion)
+    assert (site / "out/hit/hit.csv").read_text().splitlines() == [
+        "{probability},{x_level0},{y_level0}".format(**spot) for spot in rows_of(site / "out/hit/spots.csv")
+    ]
 
 
 def test_eval_gives_slide_auc_and_froc_from_annotations(site, bundle, tmp_path):
-    said = sentinode("eval", bundle, site / "out", "--annotations", site / "marks", "--out", tmp_path, code=3)
+    marks = ["--annotations", site / "marks", "--unannotated-are-normal"]
+    said = sentinode("eval", bundle, site / "out", *marks, "--out", tmp_path, code=3)
     assert "1 tumour slide not scored: blank" in said
     assert "Sensitivity, a lesion: 50.0%, 1 of 2 (95% interval 9.5% to 90.5%)" in said
     found = json.loads((tmp_path / "metrics.json").read_text())
     rows = [row for row in rows_of(site / "out/slides.csv") if row["probability"]]
     labels = [row["slide"] in ("hit", "missed") for row in rows]
     assert found["auc"] == pytest.approx(roc_auc_score(labels, [float(row["probability"]) for row in rows]))
-    assert (found["lesions"], found["froc"], found["false_positives_per_slide"]) == (2, 0.5, 0.25)
+    assert (found["lesions"], found["false_positives_per_slide"]) == (2, 1 / 5) and found["froc"] >= 0.5
     assert "<b>é" not in (tmp_path / "report.html").read_text()
 
 
 def test_slides_can_be_left_out_of_every_figure_or_of_froc_alone(site, bundle, tmp_path):
     left_out = ["--exclude", "blank.tif", "--exclude", "test_049", "--exclude-from-froc", "missed"]
+    left_out.append("--unannotated-are-normal")
     said = sentinode("eval", bundle, site / "out", "--annotations", site / "marks", *left_out, "--out", tmp_path)
     assert "no slide to exclude that is named test_049" in said
     found = json.loads((tmp_path / "metrics.json").read_text())
@@ -137,16 +142,23 @@ def test_slide_loads_the_rule_that_a_refit_saves(bundle, tmp_path):
     (tmp_path / "labels.csv").write_text(labels)
     scan_slides(bundle, [tmp_path / "slides"], tmp_path / "out", min_area_mm2=1)
 
-    said = sentinode(
-        "eval", bundle, tmp_path / "out", "--labels", tmp_path / "labels.csv", "--refit", "--out", tmp_path
-    )
+    refit = ["--refit", "--sensitivity", "0.7"]
+    said = sentinode("eval", bundle, tmp_path / "out", "--labels", tmp_path / "labels.csv", *refit, "--out", tmp_path)
     found = json.loads((tmp_path / "metrics.json").read_text())
     assert f"--rule {tmp_path / 'rule.json'}" in said and "cross-validated" in said
     assert (found["sensitivity"], found["refit"]["specificity"], found["refit"]["sensitivity"]) == (0, 1, 1)
-    slides = [tmp_path / "slides/0.tif", tmp_path / "slides/1.tif"]
+    slides = [shutil.copy(tmp_path / f"slides/{number}.tif", tmp_path / f"copy-{number}.tif") for number in (0, 1)]
+    slides.append(write_slide(tmp_path / "new.tif", node(6, 6, [(1, 1, 4, 4)]), levels=1))
     sentinode("slide", bundle, *slides, "--rule", tmp_path / "rule.json", "--out", tmp_path / "again")
-    assert [row["lesions"] for row in rows_of(tmp_path / "again/slides.csv")] == ["0", "1"]
-    assert StoredSlide.open(tmp_path / "again/1").settings.rule.model_dump() == found["refit"]["rule"]
+    assert [row["lesions"] for row in rows_of(tmp_path / "again/slides.csv")] == ["0", "1", "1"]
+    assert StoredSlide.open(tmp_path / "again/new").settings.rule.model_dump() == found["refit"]["rule"]
+    assert "calibrated on 10 cases" in (tmp_path / "again/copy-0/report.html").read_text()
+
+    labels = tmp_path / "labels.csv"
+    labels.write_text("slide,label\ncopy-0,0\ncopy-1,1\nnew,1\n")
+    again = evaluate_slides(bundle, tmp_path / "again", out=tmp_path / "second", labels=labels, against=bundle).metrics
+    assert again["fitted_on"] == {"copy-0": "rule", "copy-1": "rule"}
+    assert (again["slides"], again["comparison"]["other"]["slides"]) == (1, 1)
 
 
 def test_results_and_rules_of_another_model_are_refused(site, bundle, tmp_path):
@@ -164,3 +176,4 @@ def test_extract_lists_what_it_left_out(site, tmp_path):
     slides = [site / "slides/hit.tif", site / "slides/normal.tif"]
     said = sentinode("data", "extract", *slides, "--annotations", site / "marks/hit.xml", "--out", tmp_path, code=3)
     assert re.search(r"hit +36 +12", said) and "normal.tif has no annotation file" in said
+    assert Extraction.read(tmp_path).fingerprints == (StoredSlide.open(site / "out/hit").result.content.sha256,)

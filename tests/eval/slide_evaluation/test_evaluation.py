@@ -1,67 +1,21 @@
-import numpy as np
+import re
+import shutil
+from urllib.parse import unquote
+
 import pytest
+import typer
 from sklearn.metrics import cohen_kappa_score
 
+from sentinode.cli.slide_evaluation import show
 from sentinode.errors import InputError
-from sentinode.eval.slide_evaluation import evaluate_slides
-from sentinode.eval.slide_evaluation.labels import read_slide_labels
-from sentinode.eval.slide_evaluation.refit import assign_folds
-from sentinode.serve.choice import find_bundle
+from sentinode.formats.bundle import Manifest, bundle_folder
+from sentinode.formats.slide import SlideBatch
 from tests.made import rows_of
-from tests.made_results import RULE, scores_with, store_refused, store_slide
+from tests.made_results import RULE, scores_with, store_refused
 from tests.made_slides import rectangle, write_asap
 
 MACRO, MICRO, NOTHING = scores_with(0.99, 2.5), scores_with(0.99, 0.5), scores_with()
-
-
-class Site:
-    def __init__(self, folder):
-        self.folder, self.results = folder, folder / "results"
-
-    def store(self, slides, **options):
-        for name, scores in slides.items():
-            store_slide(self.results, name, scores, find_bundle("pcam-small").manifest.sha256, **options)
-
-    def evaluate(self, labels, annotations=None, **options):
-        (self.folder / "labels.csv").write_text(labels)
-        options["labels"] = self.folder / "labels.csv"
-        return evaluate_slides("pcam-small", self.results, annotations, self.folder / "out", **options)
-
-
-@pytest.fixture
-def site(tmp_path):
-    return Site(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("text", "tumour"),
-    [
-        ("slide,label\ntest_001,1\ntest_002,0\n", "tumour"),
-        ("\ufeffOur slides;;\r\nLabel;Slide;Note\r\n1,0;test_001;x\r\n0,0;test_002;\r\n", "tumour"),
-        ("slide,diagnosis\ntest_001,Isolated tumour cells\ntest_002,No tumour\n", "isolated_cells"),
-        ("image,type,class,center\ntest_001,tumor,micro,0\ntest_002,normal,negative,1\n", "micrometastasis"),
-        ("test_001,Tumor,IDC,Macro\ntest_002,Normal,DCIS,None\n", "macrometastasis"),
-        ("test_001;Tumor;IDC;Macro;\r\n\r\ntest_002;Normal\r\n", "macrometastasis"),
-    ],
-)
-def test_diagnoses_as_sites_and_camelyon16_have_them(tmp_path, text, tumour):
-    (tmp_path / "labels.csv").write_bytes(text.encode())
-    assert read_slide_labels(tmp_path / "labels.csv").slides == {"test_001": tumour, "test_002": "none"}
-
-
-@pytest.mark.parametrize(
-    ("labels", "cause"),
-    [
-        ("slide,label\na,2\n", "no diagnosis: '2' for a"),
-        ("slide,label\na,tumour\na.tif,normal\n", "two labels"),
-        ("slide,label\nb,tumour\n", "names none of the slides"),
-        ("a,tumour\n", "no header row"),
-    ],
-)
-def test_diagnoses_that_cannot_be_right_name_the_cause(site, labels, cause):
-    site.store({"a": MICRO})
-    with pytest.raises(InputError, match=cause):
-        site.evaluate(labels)
+OUTLINE = ("Tumor", rectangle(90, 60, 620, 170))
 
 
 def test_diagnoses_alone_give_both_sensitivities_and_show_what_was_not_scored(site):
@@ -74,7 +28,8 @@ def test_diagnoses_alone_give_both_sensitivities_and_show_what_was_not_scored(si
     assert (figures["not_clear"]["sensitivity_counts"], figures["not_clear"]["specificity_counts"]) == ((2, 3), (1, 2))
     assert (figures["unscored_tumour_slides"], figures["sensitivity_with_unscored"]) == (["broken"], 0.25)
     assert (figures["unmatched_tumour_labels"], figures["froc"]) == (["absent"], None)
-    assert [refusal.source for refusal in result.refused] == ["/gone/broken.tif", "/gone/unlabelled.tif"]
+    assert [refusal.source for refusal in result.refused] == ["/gone/broken.tif", "/gone/unlabelled.tif", "absent"]
+    assert figures["verdicts"]["tumour"] == {"lesion": 1, "suspicious": 1, "incomplete": 0, "clear": 1, "not_scored": 1}
     [broken] = [row for row in rows_of(site.folder / "out/scores.csv") if row["slide"] == "broken"]
     assert (broken["label"], broken["probability"], broken["status"]) == ("1", "", "refused")
     assert "Tumour slides that were not scored: broken" in result.report.read_text()
@@ -86,12 +41,12 @@ def test_a_few_slides_with_no_error_get_no_interval_of_zero_width(site):
     result = site.evaluate("slide,label\npatient_000_node_0,micro\npatient_001_node_0,0\npatient_002_node_0,0\n")
     assert (result.metrics["auc"], result.metrics["auc_interval"]) == (1, None)
     assert (result.metrics["stages"]["kappa"], result.metrics["stages"]["kappa_interval"]) == (1, None)
-    assert result.report.read_text().count("too few errors for an interval") == 2
+    assert re.findall(r"too few (\w+) for an interval", result.report.read_text()) == ["slides", "cases"]
 
 
 def test_a_tumour_slide_with_no_annotation_is_not_taken_for_normal(site):
     site.store({"marked": MICRO, "unmarked": MICRO, "normal": NOTHING})
-    marks = write_asap(site.folder / "marked.xml", ("Tumor", rectangle(90, 60, 620, 170)))
+    marks = write_asap(site.folder / "marked.xml", OUTLINE)
     figures = site.evaluate("slide,label\nmarked,1\nunmarked,1\nnormal,0\n", marks).metrics
     assert (figures["tumour_slides"], figures["excluded_from_froc"]) == (2, ["unmarked"])
     assert (figures["froc"], figures["false_positives_per_slide"]) == (1, 0)
@@ -133,19 +88,81 @@ def test_slides_of_different_rules_are_not_put_together(site):
     assert site.evaluate("slide,label\na,1\nb,0\nc,1\n", exclude=["c"]).metrics["slides"] == 2
 
 
-def test_a_refit_reports_what_held_out_slides_got(site):
-    """One normal slide scores just under the tumour. Only a rule that has seen it spares it."""
-    site.store({f"tumour-{number}": scores_with(0.99) for number in range(10)})
-    site.store({f"normal-{number}": scores_with(0.98 if number == 0 else 0.6) for number in range(10)})
-    labels = "".join(f"{kind}-{number},{kind}\n" for kind in ("tumour", "normal") for number in range(10))
-    refit = site.evaluate("slide,label\n" + labels, refit_specificity=1).metrics["refit"]
-    assert 0.98 < refit["rule"]["threshold"] < 0.99
-    assert (refit["sensitivity"], refit["specificity"]) == (1, 0.9)
+def test_a_laboratorys_categories_are_read_and_a_mistyped_case_is_listed(site, capsys):
+    for number, scores in enumerate([MACRO, MACRO, NOTHING, MICRO]):
+        site.store({f"slide-{number}": scores}, case=f"S27-010{number}", node="A1")
+    result = site.evaluate("case,stage\nS27-0100,pN1a(sn)\ns27-0101,ypN1a\nS27-0102,pN0(i-)\nS27-0130,pN1mi\n")
+    assert (result.metrics["stages"]["exact"], result.metrics["stages"]["cases"]) == (3, 3)
+    assert (result.metrics["tumour_cases"]["sensitivity_counts"], result.metrics["slides"]) == ((2, 2), 1)
+    with pytest.raises(typer.Exit) as ended:
+        show(result)
+    assert ended.value.exit_code == 3
+    assert "S27-0130 in labels.csv is none of the cases" in capsys.readouterr().err
+    assert [refusal.source for refusal in result.refused] == ["/gone/slide-3.tif", "S27-0130"]
 
 
-def test_a_case_stays_in_one_fold_and_every_fold_has_both_kinds():
-    cases = np.repeat(list("abcdefghij"), 3)
-    labels = np.array([0, 0, 0, 1, 0, 1] * 5)
-    folds = assign_folds(cases.tolist(), labels)
-    assert len(set(zip(cases, folds, strict=True))) == 10
-    assert all(set(labels[folds == fold]) == {0, 1} for fold in range(5))
+def test_a_slide_is_normal_only_when_someone_says_so(site):
+    site.store({"marked": MICRO, "forgotten": MICRO, "empty": NOTHING})
+    write_asap(site.folder / "marks/marked.xml", OUTLINE)
+    write_asap(site.folder / "marks/empty.xml")
+    result = site.evaluate(None, site.folder / "marks")
+    assert (result.metrics["slides"], len(result.refused)) == (1, 2)
+    assert site.evaluate(None, site.folder / "marks", unannotated_are_normal=True).metrics["specificity"] == 0.5
+
+
+def test_froc_ranks_all_the_spots_and_misses_the_lesions_of_unscored_slides(site):
+    site.store({"faint": scores_with(0.7), "normal": scores_with(0.6)})
+    store_refused(site.results, "broken")
+    write_asap(site.folder / "marks/faint.xml", OUTLINE)
+    write_asap(site.folder / "marks/broken.xml", ("Tumor", rectangle(0, 0, 3000, 3000)))
+    figures = site.evaluate("slide,label\nnormal,0\n", site.folder / "marks").metrics
+    assert (figures["sensitivity"], figures["false_positives_per_slide"]) == (0, 0)
+    assert (figures["lesions"], figures["froc"]) == (2, 0.5)
+
+
+def test_the_report_says_what_was_missed_and_links_each_slide(site):
+    site.store({"found": MICRO, "<lost> #1": NOTHING, "normal": NOTHING})
+    (site.results / "<lost> #1/report.html").write_text("the slide's page")
+    report = site.evaluate("slide,label\nfound,1\n<lost> #1,1\nnormal,0\n").report
+    page = report.read_text()
+    [link] = set(re.findall(r'href="([^"]+)"', page))
+    assert (report.parent / unquote(link)).read_text() == "the slide's page"
+    assert page.count("<b>Missed</b>") == 1 and "<lost>" not in page
+
+
+def test_what_the_model_was_fitted_on_is_left_out_under_any_name_with_its_case(site):
+    learned = site.store({"first-name": MICRO}, into="learning", file="glass")
+    site.bundle = shutil.copytree(bundle_folder("pcam-small"), site.folder / "adapted")
+    Manifest.read(site.bundle).model_copy(update={"fitted_on": (learned,)}).sealed().write(site.bundle)
+    site.store({"renamed": MICRO}, file="glass", case="A", node="1")
+    site.store({"next-level": MICRO}, case="A", node="1")
+    labels = "slide,label\nrenamed,micro\nnext-level,micro\nfirst-name,micro\n"
+    with pytest.raises(InputError, match="was fitted on next-level, renamed"):
+        site.evaluate(labels)
+    site.store({"first-name": NOTHING}, file="other glass", case="B", node="1")
+    result = site.evaluate(labels)
+    assert result.metrics["fitted_on"] == {"next-level": "model", "renamed": "model"}
+    assert (result.metrics["sensitivity_counts"], result.metrics["stages"]["cases"]) == ((0, 1), 1)
+    assert "the model was fitted on them or on their cases: next-level, renamed" in result.report.read_text()
+
+
+def test_two_models_are_compared_on_the_slides_that_neither_was_fitted_on(site, capsys):
+    site.store({"a": MICRO, "b": MACRO, "c": NOTHING, "d": NOTHING, "learned": MICRO, "new": NOTHING})
+    site.store({"a": MICRO, "b": scores_with(0.6), "d": NOTHING}, into="theirs")
+    site.store({"c-renamed": MICRO}, into="theirs", file="c")
+    site.store({"learned": MICRO}, into="theirs", fitted="model")
+    site.store({"new": MICRO}, into="theirs", file="a namesake")
+    SlideBatch().write(site.folder / "theirs")
+    result = site.evaluate("slide,label\na,1\nb,1\nc,0\nd,0\nlearned,1\nnew,0\n", against=site.folder / "theirs")
+    compared = result.metrics["comparison"]
+    assert [(row["slide"], row["this"], row["other"]) for row in compared["differences"]] == [
+        ("b", "macrometastasis", "suspicious"),
+        ("c", "clear", "micrometastasis"),
+    ]
+    # Of the other's four pairs of a tumour and a normal slide, two are in order and one is a tie.
+    assert (compared["this"]["slides"], compared["other"]["auc"], compared["lead"]) == (4, 0.625, 0.375)
+    assert (compared["fitted_on"], [refusal.source for refusal in result.refused]) == (["learned"], ["/gone/new.tif"])
+    with pytest.raises(typer.Exit):
+        show(result)
+    assert "They differ on 2 slides" in capsys.readouterr().out
+    assert "They differ on 2 slides" in result.report.read_text()

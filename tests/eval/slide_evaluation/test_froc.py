@@ -37,6 +37,13 @@ def test_isolated_cells_count_neither_way():
     assert hits(disc(1000, 220), (0.9, 1000, 1000)) == ([0.9], [])
 
 
+@pytest.mark.parametrize("spacing_um", [0.226, 0.243])
+def test_the_limit_for_isolated_cells_is_as_many_pixels_on_both_of_the_challenges_scanners(spacing_um):
+    """It is 35.4 pixels of level 5, or 1,132 of level 0, after some 280 of growth."""
+    for diameter_px, counted in ((820, []), (880, [MISSED])):
+        assert TrueLesions(disc(1000, diameter_px), (spacing_um, spacing_um)).hits([]).lesions == counted
+
+
 def test_on_a_normal_slide_every_detection_is_false():
     assert hits(shapely.Polygon(), (0.9, 0, 0), (0.3, 700, 700)) == ([], [0.9, 0.3])
 
