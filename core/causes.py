@@ -99,9 +99,15 @@ def _partly_judged(**missed_mm2: float) -> Words:
 
 
 _CONVERT = "Convert it to an RGB OME-TIFF with JPEG tiles, with the scanner's software or QuPath's convert-ome."
+_COPY_OR_CONVERT = (
+    "Copy it anew if the scanner's own software cannot open it either. Otherwise convert it to an RGB OME-TIFF."
+)
 _NEEDS_COLOUR = "The model needs a brightfield scan in 8-bit colour."
 _NOT_A_NEGATIVE = "That is not a negative: look at the slide."
 _GIVE_SPACING = ("Give the scanner's figure with {}.", (Setting("spacing_um"),))
+
+#: A slide with one of these cautions is `partial`, although all the tissue that it shows was judged.
+DOUBTS = ("focal_planes_missing", "gaps_unchecked")
 
 #: Results store these codes and their values' names, so those stay. The words may change.
 WORDS: dict[str, Words | Callable[..., Words]] = {
@@ -117,17 +123,18 @@ WORDS: dict[str, Words | Callable[..., Words]] = {
     "empty": Words("is empty. Copy it again."),
     "packed": Words("is packed. Unpack it first."),
     "name_not_utf8": Words("has a name that is not UTF-8, which OpenSlide cannot open. Rename it."),
-    "unknown_format": Words(
-        "is not a slide in a known format, or its start is damaged. Copy it again, or convert it to OME-TIFF."
-    ),
+    "unknown_format": Words("is not a slide in a known format. " + _COPY_OR_CONVERT),
     "unknown_to_openslide": Words(
-        "is not a slide that OpenSlide reads, or is cut short. Copy it again with any files that belong to it, or "
-        "convert it to OME-TIFF."
+        "is not a slide that OpenSlide reads, or lacks a file that belongs to it. " + _COPY_OR_CONVERT
     ),
     "damaged": Words("is damaged or cut short ({detail}). Copy it again."),
-    "decoder_failed": Words("could not be read ({detail}). It may be damaged."),
+    "decoder_failed": Words("could not be read ({detail}). " + _COPY_OR_CONVERT),
     # A file that is no slide, or not one that can be read.
     "unsupported_format": Words("is in the {format} format, which is not supported. " + _CONVERT),
+    "isyntax": Words(
+        "is in Philips's iSyntax format, which is not supported. Convert it to TIFF or DICOM with Philips's software, "
+        "or to OME-TIFF with isyntax2raw and raw2ometiff."
+    ),
     "unsupported_compression": Words("is compressed with {compression}, which is not supported. " + _CONVERT),
     "unsupported_by_openslide": Words("is of a kind that OpenSlide does not read ({detail}). " + _CONVERT),
     "frames_off_grid": Words("has frames that do not lie on a grid, which is not supported. " + _CONVERT),
@@ -174,7 +181,7 @@ WORDS: dict[str, Words | Callable[..., Words]] = {
     ),
     "each_patch": Words("Each patch of {name} {because}"),
     # A scan that did not end in a result.
-    "no_tissue_read": Words("is damaged: none of its tissue could be read. Copy it again."),
+    "no_tissue_read": Words("has no tissue that could be read. " + _COPY_OR_CONVERT),
     "scores_not_finite": Words(
         "gets scores that are not finite in {precision}.", "Try {}.", (Setting("precision", "fp32"),)
     ),
@@ -197,8 +204,18 @@ WORDS: dict[str, Words | Callable[..., Words]] = {
     "no_tissue": Words("shows no tissue. " + _NOT_A_NEGATIVE),
     "under_one_window": Words("is smaller than one window. " + _NOT_A_NEGATIVE),
     "partly_judged": _partly_judged,
+    "may_not_be_whole": Words("may not be whole. {because}"),
     # Cautions, which are whole sentences.
-    "one_focal_plane": Words("The file has {count} focal planes, and only one was read."),
+    "one_focal_plane": Words("The file has {count} focal planes, and only one was read. It may not be the sharpest."),
+    "sharpest_focal_plane": Words(
+        "The file has {count} focal planes, and only the sharpest, number {number}, was read."
+    ),
+    "focal_planes_missing": Words(
+        "Only {found} of its {count} focal planes could be read, and the sharpest may be missing. Copy all its files."
+    ),
+    "gaps_unchecked": Words(
+        "Some of its tiles are missing, and no other level shows whether they were glass. Copy all its files."
+    ),
     "spacing_forced": Words(
         "The file records {recorded_um:.4g} µm per pixel, and was read as {given_um:g}. "
         "If the file is right, this result is wrong."

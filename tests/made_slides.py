@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 import tifffile
-from PIL import Image
+from PIL import Image, ImageFilter
 from shapely.geometry import shape
 
 from sentinode.data.synthetic import draw_patch
@@ -65,6 +65,10 @@ def padded(pixels):
     """Filled out with glass to whole tiles."""
     height, width, _ = pixels.shape
     return np.pad(pixels, ((0, -height % TILE), (0, -width % TILE), (0, 0)), constant_values=GLASS)
+
+
+def blurred(pixels, radius=2):
+    return np.asarray(Image.fromarray(pixels).filter(ImageFilter.GaussianBlur(radius)))
 
 
 def pyramid(pixels, factors):

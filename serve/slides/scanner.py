@@ -73,6 +73,7 @@ class Scanner:
         plane = Plane(slide, self._settings.model_spacing_um)
         grid = plane.grid(self._scorer.shape, self._settings.stride)
         thumbnail = Thumbnail(plane, self._scorer.threads, self.progress)
+        plane = thumbnail.detail
         made_with = [stamp, slide.spacing_um, self._settings.model_dump(exclude={"rule"}), self.engine]
         key = json.dumps(made_with, sort_keys=True)
         scan = scan_windows(self._scorer, plane, thumbnail.windows_on_tissue(grid), key, earlier, name)
@@ -80,7 +81,7 @@ class Scanner:
             raise FileError("no_tissue_read")
 
         second_look, size_warning = self._look_again(plane, scan, grid)
-        warnings = list(slide.warnings)
+        warnings = [*slide.warnings, *thumbnail.warnings]
         for warning in (colour_warning(self._scorer, plane, scan, grid), size_warning):
             if warning is not None:
                 warnings.append(warning)

@@ -137,7 +137,8 @@ def _cut(slide: Slide, labels: Labels, cutting: Cutting, folders: list[Path], pr
     threads = usable_cores()
     plane = Plane(slide, cutting.patch_spacing_um)
     grid = plane.grid(PatchShape(size, size), stride)
-    on_tissue = Thumbnail(plane, threads, progress).windows_on_tissue(grid)
+    thumbnail = Thumbnail(plane, threads, progress)
+    on_tissue = thumbnail.windows_on_tissue(grid)
     rows, columns = np.nonzero(on_tissue)
     if not len(rows):
         raise InputError("shows no tissue.")
@@ -149,7 +150,7 @@ def _cut(slide: Slide, labels: Labels, cutting: Cutting, folders: list[Path], pr
             x, y = centres[number].round().astype(int)
             path = folder / f"{folder.name}_x{x}_y{y}.png"
             boxes[path] = Box(int(columns[number]) * stride, int(rows[number]) * stride, size, size)
-        return [path.stem for path in write_patches(plane, boxes)]
+        return [path.stem for path in write_patches(thumbnail.detail, boxes)]
 
     ids_by_class = []
     candidates = _candidates(centres, plane.step_level0 * size, labels)

@@ -1,6 +1,5 @@
 """Telling tissue from glass on a thumbnail. What is in doubt is tissue."""
 
-import math
 from functools import reduce
 
 import numpy as np
@@ -12,12 +11,8 @@ from sentinode.formats.slide import Grid
 from sentinode.progress import Progress
 from sentinode.slides.findings.masks import remove_small_regions
 from sentinode.slides.reading.plane import Plane
-from sentinode.slides.reading.slide import Box, Slide
-from sentinode.slides.reading.zeros import is_zero, zeros_amid_scan
-from sentinode.system.ordered import in_order
+from sentinode.slides.reading.survey import CheckedPlane, Survey
 
-_SPACING_UM = 16 * 0.972
-_MAX_PIXELS = 24_000_000
 # Fixed limits, since one fitted to the slide (Otsu's) finds tissue in a blank slide's noise.
 _MIN_CHROMA = 10
 _GLASS_LEVEL = 200
@@ -30,41 +25,21 @@ _MIN_PIXELS = 6
 # Even a solid lymph node is far brighter than this, in its brightest channel.
 _DARK_FIELD_LEVEL = 50
 _MIN_GLASS_SHARE = 0.01
-# Small enough to keep every thread busy on a slide with no coarse level.
-_PIECE_PX = 256
 
 
 class Thumbnail:
     """The whole slide at about 16 um per pixel, and where its tissue is."""
 
     def __init__(self, detail: Plane, threads: int, progress: Progress) -> None:
-        """`detail` is the plane that will be scanned. It stands in where the thumbnail's level is corrupt."""
-        plane = Plane(detail.slide, _spacing_um(detail.slide))
-        self.plane = plane
-        self._from_detail = Plane(detail.slide, plane.spacing_um, detail.level)
-        self.pixels: Pixels = np.empty((plane.height, plane.width, 3), np.uint8)
-        self._unreadable = np.zeros((plane.height, plane.width), bool)
-        side = min(plane.block, _PIECE_PX)
-        pieces = list(Box(0, 0, plane.width, plane.height).tiles(side, side))
-        for done, _ in enumerate(in_order(self._fill, pieces, threads), 1):
-            progress.update("Finding tissue", done, len(pieces))
-        _check_brightfield(self.pixels)
-        if detail.is_uncompressed:
-            self._unreadable |= zeros_amid_scan(self.pixels)
-        self.tissue: Mask = _stained(self.pixels) | self._unreadable
-
-    def _fill(self, piece: Box) -> None:
-        pixels, holes = self.plane.read(piece)
-        self.pixels[piece.slices] = pixels
-        doubtful = [hole.moved(piece.x, piece.y) for hole in holes]
-        has_finer_level = self._from_detail.level != self.plane.level
-        if self.plane.is_uncompressed and has_finer_level and is_zero(pixels).any():
-            doubtful = [piece]
-        for box in doubtful:
-            pixels, holes = self._from_detail.read(box)
-            self.pixels[box.slices] = pixels
-            for hole in holes:
-                self._unreadable[hole.moved(box.x, box.y).slices] = True
+        """`detail` is the plane that will be scanned."""
+        survey = Survey(detail, threads, progress)
+        _check_brightfield(survey.pixels)
+        self.plane = survey.plane
+        self.pixels = survey.pixels
+        self.warnings = survey.warnings
+        self.tissue: Mask = _stained(survey.pixels) | survey.unreadable
+        #: To be read in place of the plane that was given. It knows tissue that its level has lost from glass.
+        self.detail: Plane = CheckedPlane(detail, survey)
 
     def windows_on_tissue(self, grid: Grid) -> Mask:
         """[rows,columns]: the windows whose cell is on tissue, or within a thumbnail's pixel of it."""
@@ -80,14 +55,6 @@ class Thumbnail:
         rows = y[: grid.rows].clip(0, self.plane.height - 1)
         wanted: Mask = near[np.ix_(rows, columns)]
         return wanted
-
-
-def _spacing_um(slide: Slide) -> float:
-    area_um2 = math.prod(slide.bounds.size) * math.prod(slide.spacing_um)
-    wanted = max(_SPACING_UM, math.sqrt(area_um2 / _MAX_PIXELS))
-    # A whole multiple of a level's spacing is the quickest to read.
-    level_um = max(slide.spacing_um) * slide.downsamples[slide.level_for(wanted)]
-    return level_um * max(1, round(wanted / level_um))
 
 
 def _check_brightfield(pixels: Pixels) -> None:

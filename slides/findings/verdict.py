@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from sentinode.causes import Cause
+from sentinode.causes import DOUBTS, Cause
 from sentinode.formats.slide import Grid, Status, Verdict
 from sentinode.slides.findings.heat_map import MEASURING_STRIDE
 from sentinode.slides.findings.lesions import Findings
@@ -33,7 +33,7 @@ def summarise(scan: Scan, grid: Grid, stride: int, findings: Findings, tissue: T
         "status": status,
         "cause": cause,
         "verdict": verdict_of(status, findings),
-        "cautions": scan.warnings,
+        "cautions": tuple(each for each in scan.warnings if not cause or each not in cause.values.values()),
         "windows": int((~scan.unread).sum()),
     }
     if status == "no_tissue":
@@ -70,6 +70,9 @@ def _status(
     too_much = missed_mm2 > _MAX_UNJUDGED_SHARE * tissue_mm2
     if "unreadable" in missed or too_much or could_hide_tumour(scan, grid, tissue):
         return "partial", Cause.of("partly_judged", **missed)
+    for warning in scan.warnings:
+        if warning.code in DOUBTS:
+            return "partial", Cause.of("may_not_be_whole", because=warning)
     return "ok", None
 
 

@@ -12,6 +12,7 @@ from sentinode.causes import Cause, FileError
 from sentinode.errors import UsageError
 from sentinode.formats.slide import MAX_SPACING_UM, MIN_SPACING_UM
 from sentinode.settings import Setting
+from sentinode.slides.reading.focus import in_sharpest_plane
 from sentinode.slides.reading.readers import HEAD_BYTES, check_supported, reader_for
 from sentinode.slides.reading.readers.dicom.series import identifiers_of
 from sentinode.slides.reading.readers.interface import Box, Pyramid, Spacing
@@ -48,13 +49,14 @@ class Slide:
             pyramid = _open(path, resources)
             #: Of level 0, in x and y.
             self.spacing_um, spacing_warnings = _choose_spacing(pyramid.spacing_um, given, force_spacing)
+            #: Of the sharpest focal plane, finest first.
+            self.levels, focus_warnings = in_sharpest_plane(pyramid.stacks, max(self.spacing_um))
             self._resources = resources.pop_all()
-        self.levels = pyramid.levels
         self.sizes = tuple(level.size for level in self.levels)
         self.downsamples = tuple(level.downsample for level in self.levels)
         #: The part that was scanned, at level 0. Its corner may be negative.
         self.bounds = pyramid.bounds or Box(0, 0, *self.sizes[0])
-        self.warnings: tuple[Cause, ...] = pyramid.warnings + spacing_warnings
+        self.warnings: tuple[Cause, ...] = tuple(dict.fromkeys(pyramid.warnings + focus_warnings + spacing_warnings))
         #: The volume levels' files, finest first. Empty unless the slide is DICOM.
         self.dicom_files = pyramid.dicom_files
         self.identifiers = identifiers_of(path)

@@ -8,16 +8,16 @@ from sentinode.causes import FileError
 from sentinode.slides.reading.readers.interface import Pyramid
 
 #: Formats that are spread over several files, or that only OpenSlide puts together rightly.
-OPENSLIDE_SUFFIXES = (".ndpi", ".mrxs", ".scn", ".vms", ".vmu", ".bif", ".svslide", ".czi", ".avs")
-TIFF_SUFFIXES = (".svs", ".tif", ".tiff", ".btf", ".tf2", ".tf8", ".ptif", ".qptiff")
-PYRAMID_SUFFIXES = OPENSLIDE_SUFFIXES + TIFF_SUFFIXES
+OPENSLIDE_SUFFIXES = (".mrxs", ".vms", ".vmu", ".svslide", ".avs")
+TIFF_SUFFIXES = (".svs", ".ndpi", ".scn", ".bif", ".tif", ".tiff", ".btf", ".tf2", ".tf8", ".ptif", ".qptiff")
+PYRAMID_SUFFIXES = (*OPENSLIDE_SUFFIXES, *TIFF_SUFFIXES, ".czi")
 DICOM_SUFFIXES = (".dcm", ".dicom")
 FLAT_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".webp")
 PACKED_SUFFIXES = (".gz", ".zip", ".7z")
+_ISYNTAX_SUFFIXES = (".isyntax", ".i2syntax")
 #: These count as slides, so that each gets a refused row and is not passed over.
 UNSUPPORTED_FORMATS = {
-    ".isyntax": "Philips iSyntax",
-    ".i2syntax": "Philips iSyntax",
+    **dict.fromkeys(_ISYNTAX_SUFFIXES, "Philips iSyntax"),
     ".vsi": "Olympus VSI",
     ".kfb": "KFBIO",
     ".sdpc": "Sqray SDPC",
@@ -36,6 +36,7 @@ UNSUPPORTED_FORMATS = {
 }
 HEAD_BYTES = 132
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_CZI_START = b"ZISRAWFILE"
 _FLAT_STARTS = (b"\x89PNG", b"\xff\xd8\xff", b"BM", b"RIFF")
 
 
@@ -54,6 +55,8 @@ def check_supported(path: Path) -> None:
     suffix = path.suffix.lower()
     if suffix in PACKED_SUFFIXES:
         raise FileError("packed")
+    if suffix in _ISYNTAX_SUFFIXES:
+        raise FileError("isyntax")
     if suffix in UNSUPPORTED_FORMATS:
         raise FileError("unsupported_format", format=UNSUPPORTED_FORMATS[suffix])
 
@@ -75,6 +78,10 @@ def reader_for(path: Path, head: bytes) -> Callable[[Path, ExitStack], Pyramid]:
         from sentinode.slides.reading.readers.tiff.opening import open_tiff
 
         return open_tiff
+    if head.startswith(_CZI_START):
+        from sentinode.slides.reading.readers.czi import open_czi
+
+        return open_czi
     if head.startswith(_FLAT_STARTS):
         from sentinode.slides.reading.readers.flat import open_flat
 

@@ -11,7 +11,7 @@ from PIL import Image
 from sentinode.arrays import Pixels
 from sentinode.causes import FileError
 from sentinode.images import COLOUR_MODES, GREY_MODES, to_rgb
-from sentinode.slides.reading.readers.interface import Pyramid, damaged
+from sentinode.slides.reading.readers.interface import Pyramid, damaged, not_understood
 from sentinode.slides.reading.readers.samples import Samples, decode_jpeg
 from sentinode.slides.reading.readers.stored_bytes import ends_in_zeros
 from sentinode.slides.reading.readers.tiles import MAX_TILE_PIXELS, TileCache, TiledLevel, check_decodable
@@ -29,7 +29,7 @@ class FlatLevel(TiledLevel):
         self.is_uncompressed = is_uncompressed
 
     def stored_sizes(self) -> Sequence[int]:
-        return [1] * (self.columns * self.rows)
+        return [3 * _TILE_PX**2] * (self.columns * self.rows)
 
     def decode(self, number: int, reduction: int) -> Samples:
         row, column = divmod(number, self.columns)
@@ -41,7 +41,7 @@ def open_flat(path: Path, resources: ExitStack) -> Pyramid:
     """The picture as a slide of one level."""
     try:
         if ends_in_zeros(path):
-            raise ValueError("it ends in zeros")
+            raise damaged("it ends in zeros")
         # Our own limit is lower than the one that Pillow warns of.
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(path, formats=("PNG", "JPEG", "BMP", "WEBP"))
@@ -57,7 +57,8 @@ def open_flat(path: Path, resources: ExitStack) -> Pyramid:
     except Image.DecompressionBombError:
         raise FileError("picture_too_large", limit=MAX_TILE_PIXELS) from None
     except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
-        raise damaged(error) from None
+        raise not_understood(error) from None
     cache = TileCache()
     resources.callback(cache.clear)
-    return Pyramid([FlatLevel(pixels, cache, is_uncompressed=image.format == "BMP")], None, icc_profile=profile)
+    level = FlatLevel(pixels, cache, is_uncompressed=image.format == "BMP")
+    return Pyramid([[level]], None, icc_profile=profile)

@@ -1,16 +1,20 @@
 """What every reader returns: a pyramid of levels that give 8-bit RGB pixels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
 from pathlib import Path
 from typing import NamedTuple
 
-from sentinode.arrays import Pixels
+import numpy as np
+
+from sentinode.arrays import Floats, Ints, Mask, Pixels
 from sentinode.causes import Cause, FileError
 
 WHITE = 255
+# A blank JPEG tile takes less room than this, and one of tissue ten times as much.
+_BLANK_BYTES_PER_PIXEL = 1 / 24
 #: A width and a height.
 Size = tuple[int, int]
 #: Microns per pixel, in x and y.
@@ -61,13 +65,19 @@ class Box(NamedTuple):
             yield Box(left, top, right - left, bottom - top)
 
 
+def box_around(boxes: Iterable[Box]) -> Box:
+    """The smallest box that holds them all."""
+    lefts, tops, rights, bottoms = zip(*((x, y, x + width, y + height) for x, y, width, height in boxes), strict=True)
+    return Box(min(lefts), min(tops), max(rights) - min(lefts), max(bottoms) - min(tops))
+
+
 def _cuts(start: int, length: int, step: int) -> list[int]:
     first_multiple = (start // step + 1) * step
     return [start, *range(first_multiple, start + length, step), start + length]
 
 
 class Level(ABC):
-    """The slide at one magnification. Threads may share it."""
+    """One focal plane of the slide at one magnification. Threads may share it."""
 
     size: Size
     #: The level-0 pixels along one of this level's.
@@ -75,6 +85,8 @@ class Level(ABC):
     #: The factors, in rising order, by which it can shrink its pixels as it decodes them.
     reductions: tuple[int, ...] = (1,)
     is_uncompressed = False
+    #: Whether it comes in files that do not say how many there are, so that its gaps may be a lost one's tiles.
+    may_lack_files = False
 
     @abstractmethod
     def read(self, box: Box, reduction: int) -> tuple[Pixels, list[Box]]:
@@ -83,13 +95,26 @@ class Level(ABC):
         Boxes count in the level's pixels divided by `reduction`. What was never scanned is white too.
         """
 
+    @abstractmethod
+    def bytes_per_pixel(self, xs: Ints, ys: Ints) -> Floats:
+        """[len(ys),len(xs)]: the room that the tile at each point of a rising grid takes. Nothing is decoded.
+
+        It is 0 where the file has no tile, and NaN beyond the image.
+        """
+
+
+def likely_tissue(bytes_per_pixel: Floats) -> Mask:
+    """Which tiles of a level take too much room to be bare glass. In an uncompressed level, all do."""
+    most = np.fmax.reduce(bytes_per_pixel, axis=None, initial=0)
+    return np.asarray(bytes_per_pixel > max(_BLANK_BYTES_PER_PIXEL, most / 4))
+
 
 @dataclass(frozen=True)
 class Pyramid:
     """A slide as its file describes it."""
 
-    #: Finest first.
-    levels: Sequence[Level]
+    #: For each magnification, finest first: its focal planes, in the order of their depths.
+    stacks: Sequence[Sequence[Level]]
     #: Of level 0, as recorded. It may be absurd.
     spacing_um: Spacing | None
     #: The part that was scanned, at level 0. None means all of it.
@@ -100,8 +125,13 @@ class Pyramid:
 
 
 def damaged(cause: object) -> FileError:
-    """The refusal of a file whose structure cannot be read."""
+    """The refusal of a file that is known to have lost data."""
     return FileError("damaged", detail=cause)
+
+
+def not_understood(cause: object) -> FileError:
+    """The refusal of a file that may be damaged, or may be a sound one of a kind that is not known here."""
+    return FileError("decoder_failed", detail=cause)
 
 
 def unsupported_compression(name: str) -> FileError:
@@ -112,8 +142,3 @@ def unsupported_compression(name: str) -> FileError:
 def several_regions(count: int) -> FileError:
     """The refusal of a file with several scanned images. Reading only one would leave tissue out."""
     return FileError("several_images", count=count)
-
-
-def one_focal_plane(count: int) -> tuple[Cause, ...]:
-    """The warning, if any, for a file with `count` focal planes."""
-    return (Cause.of("one_focal_plane", count=count),) if count > 1 else ()

@@ -15,7 +15,7 @@ from sentinode.slides.reading.readers.interface import WHITE
 Samples = NDArray[Any]
 
 _JPEG_START = b"\xff\xd8"
-_JPEG_END = b"\xff\xd9"
+JPEG_END = b"\xff\xd9"
 # Adobe's marker for "these samples are not YCbCr". A marker of the tile's own overrules it.
 _JPEG_IS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _NEUTRAL_CHROMA = 128
@@ -30,7 +30,7 @@ def decode_jpeg(content: bytes, reduction: int, *, tables: bytes | None = None, 
     if not content.startswith(_JPEG_START):
         raise ValueError("the tile is not a JPEG")
     if tables:
-        content = tables[: -len(_JPEG_END)] + content.removeprefix(_JPEG_START)
+        content = tables[: -len(JPEG_END)] + content.removeprefix(_JPEG_START)
     height, width, colours, subsampling = simplejpeg.decode_jpeg_header(content)
     # Only YCbCr is ever subsampled, whatever the header claims.
     if rgb and subsampling == "444":

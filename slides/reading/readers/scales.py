@@ -18,24 +18,25 @@ _POWERS_OF_TWO = [2**power for power in range(1, 13)]
 AnyLevel = TypeVar("AnyLevel", bound=TiledLevel)
 
 
-def scaled_levels(levels: Sequence[AnyLevel], spacings: Sequence[Spacing | None]) -> list[AnyLevel]:
-    """The first level, and those after it whose scale is certain, each with its `downsample` and unpadded `size`.
+def scaled_stacks(stacks: Sequence[Sequence[AnyLevel]], spacings: Sequence[Spacing | None]) -> list[Sequence[AnyLevel]]:
+    """The first stack, and those after it whose scale is certain. Their levels get a `downsample` and unpadded `size`.
 
     Leaving a level out costs only time, since a finer one is read in its place.
     """
-    base = levels[0]
+    base = stacks[0][0]
     base_spacing = spacings[0]
-    kept = [base]
-    for level, spacing in zip(levels[1:], spacings[1:], strict=True):
+    kept = [stacks[0]]
+    for stack, spacing in zip(stacks[1:], spacings[1:], strict=True):
         recorded = spacing[0] / base_spacing[0] if spacing and base_spacing else None
-        factor = _from_spacing(base, level, recorded) or _from_size(base, level)
-        if factor is None or factor <= kept[-1].downsample:
+        factor = _from_spacing(base, stack[0], recorded) or _from_size(base, stack[0])
+        if factor is None or factor <= kept[-1][0].downsample:
             continue
-        level.downsample = factor
-        if not _is_scaled_by(base.size, level.size, factor):
-            width, height = (math.ceil(side / factor) for side in base.size)
-            level.size = min(width, level.size[0]), min(height, level.size[1])
-        kept.append(level)
+        for level in stack:
+            level.downsample = factor
+            if not _is_scaled_by(base.size, level.size, factor):
+                width, height = (math.ceil(side / factor) for side in base.size)
+                level.size = min(width, level.size[0]), min(height, level.size[1])
+        kept.append(stack)
     return kept
 
 

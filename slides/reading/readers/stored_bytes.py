@@ -23,7 +23,7 @@ class StoredBytes:
 
     def read(self, offset: int, length: int, padding: int = 0) -> bytes:
         """The bytes, whose last `padding` may rightly be zeros. Raises `ValueError` if they are not all there."""
-        if offset + length > self.size:
+        if min(offset, length) < 0 or offset + length > self.size:
             raise ValueError("the file ends early")
         content = os.pread(self._file.fileno(), length, offset)
         if len(content) < length or self.is_lost(offset + length - padding):

@@ -3,15 +3,15 @@
 import math
 import threading
 from abc import abstractmethod
-from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
+from cachetools import LRUCache
 from PIL import Image
 
-from sentinode.arrays import Pixels
+from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.causes import FileError
 from sentinode.slides.reading.readers.interface import WHITE, Box, Level, Size
 from sentinode.slides.reading.readers.samples import Samples, from_ycbcr, looks_like_ycbcr, on_white, shrunk, to_8_bits
@@ -34,8 +34,7 @@ class TileCache:
     """A slide's decoded tiles. Those that were used longest ago are dropped."""
 
     def __init__(self) -> None:
-        self._tiles: OrderedDict[Hashable, Pixels] = OrderedDict()
-        self._bytes = 0
+        self._tiles: LRUCache[Hashable, Pixels] = LRUCache(CACHE_BYTES, _counted_bytes)
         self._lock = threading.Lock()
         self._decoding = [threading.Lock() for _ in range(_DECODING_LOCKS)]
 
@@ -46,24 +45,21 @@ class TileCache:
     def get(self, key: Hashable) -> Pixels | None:
         """The tile, if it is here."""
         with self._lock:
-            if key in self._tiles:
-                self._tiles.move_to_end(key)
             return self._tiles.get(key)
 
     def add(self, key: Hashable, tile: Pixels) -> None:
         """Keep a tile that is not here yet."""
         with self._lock:
             self._tiles[key] = tile
-            self._bytes += tile.nbytes
-            while self._bytes > CACHE_BYTES and len(self._tiles) > _MIN_CACHED_TILES:
-                _, oldest = self._tiles.popitem(last=False)
-                self._bytes -= oldest.nbytes
 
     def clear(self) -> None:
         """Free the memory."""
         with self._lock:
             self._tiles.clear()
-            self._bytes = 0
+
+
+def _counted_bytes(tile: Pixels) -> int:
+    return min(tile.nbytes, CACHE_BYTES // _MIN_CACHED_TILES)
 
 
 class TiledLevel(Level):
@@ -94,7 +90,22 @@ class TiledLevel(Level):
 
     @abstractmethod
     def stored_sizes(self) -> Sequence[int]:
-        """The bytes that each tile takes in the file."""
+        """The bytes that each tile takes in the file: 0 for one that was left out, and 1 where that is not known."""
+
+    @cached_property
+    def _stored_sizes(self) -> Ints:
+        return np.asarray(self.stored_sizes(), np.int64)
+
+    def bytes_per_pixel(self, xs: Ints, ys: Ints) -> Floats:
+        width, height = self.size
+        tile_width, tile_height = self.tile
+        columns = xs.clip(0, width - 1) // tile_width
+        rows = ys.clip(0, height - 1) // tile_height
+        sizes = self._stored_sizes.reshape(self.rows, self.columns)[rows][:, columns]
+        room = sizes.astype(np.float32) / (tile_width * tile_height)
+        room[(ys < 0) | (ys >= height)] = np.nan
+        room[:, (xs < 0) | (xs >= width)] = np.nan
+        return room
 
     def used_size(self, number: int) -> Size:
         """The part of a tile that lies on the image. The rest is padding."""
@@ -172,7 +183,7 @@ class TiledLevel(Level):
 
     def _sample(self, tiles: int) -> Samples:
         """[N,3] samples from the readable tiles that take most room, since those show tissue."""
-        sizes = np.asarray(self.stored_sizes())
+        sizes = self._stored_sizes
         # Uncompressed tiles are all of one size, and a shuffle spreads the choice among them.
         shuffled = np.random.default_rng(0).permutation(len(sizes))
         largest_first = shuffled[np.argsort(sizes[shuffled], kind="stable")[::-1]]

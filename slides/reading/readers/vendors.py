@@ -1,31 +1,32 @@
-"""Hamamatsu, MIRAX, Leica, Ventana, Zeiss and other scanners' own formats, through OpenSlide."""
+"""MIRAX, Hamamatsu VMS, Sakura, Trestle and other scanners' own formats, through OpenSlide."""
 
-import math
 import queue
 import re
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-import numpy as np
 import openslide
 
-from sentinode.arrays import Pixels
-from sentinode.causes import FileError
+from sentinode.causes import Cause, FileError
 from sentinode.slides.reading.readers.interface import (
-    WHITE,
     Box,
-    Level,
     Pyramid,
     Spacing,
     damaged,
+    not_understood,
     unsupported_compression,
 )
-from sentinode.slides.reading.readers.samples import on_white
+from sentinode.slides.reading.readers.samples import Samples, on_white
 from sentinode.slides.reading.readers.stored_bytes import ends_in_zeros
-from sentinode.slides.reading.readers.tiles import CACHE_BYTES
+from sentinode.slides.reading.readers.tiles import TileCache, TiledLevel
 
-_USUAL_TILE_PX = 256
-_MIN_TILE_PX = 64
+_TILE_PX = 256
+# For the file's own tiles, which need not lie on our grid.
+_CACHE_BYTES = 64 << 20
+_MIN_LOST_PIXELS = 64
+# A level of up to this many tiles is quick to look through.
+_FEW_TILES = 400
 _COMPRESSION = re.compile(r"(.+) compression is not supported|Unsupported (TIFF compression: \d+)")
 _UNSUPPORTED = re.compile(r"unsupported|not supported|can(no|')t handle", re.IGNORECASE)
 
@@ -35,7 +36,9 @@ class Handles:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._tiles = openslide.OpenSlideCache(CACHE_BYTES)
+        #: Whether the file ends in zeros, as a copy that stalled does.
+        self.stalled = ends_in_zeros(path)
+        self._tiles = openslide.OpenSlideCache(_CACHE_BYTES)
         self._idle: queue.LifoQueue[openslide.OpenSlide] = queue.LifoQueue()
 
     def borrow(self) -> openslide.OpenSlide:
@@ -50,7 +53,7 @@ class Handles:
             raise FileError("unknown_to_openslide") from None
         except openslide.OpenSlideError as error:
             _check_supported(error)
-            raise damaged(error) from None
+            raise (damaged("it ends in zeros") if self.stalled else not_understood(error)) from None
         handle.set_cache(self._tiles)
         return handle
 
@@ -64,66 +67,64 @@ class Handles:
             self._idle.get_nowait().close()
 
 
-class OpenSlideLevel(Level):
-    """A level that OpenSlide decodes at full size."""
+class OpenSlideLevel(TiledLevel):
+    """A level that OpenSlide decodes at full size, in tiles of our own choosing."""
 
-    def __init__(self, handles: Handles, handle: openslide.OpenSlide, number: int, stalled: bool) -> None:
+    def __init__(self, handles: Handles, handle: openslide.OpenSlide, number: int, cache: TileCache) -> None:
+        super().__init__(handle.level_dimensions[number], (_TILE_PX, _TILE_PX), cache)
         self._handles = handles
         self._number = number
-        #: Whether the file ends in zeros, as a copy that stalled does.
-        self._stalled = stalled
-        self.size = handle.level_dimensions[number]
         self.downsample = handle.level_downsamples[number]
-        self._tile = [_tile_side(handle, number, side) for side in ("width", "height")]
 
-    def read(self, box: Box, reduction: int) -> tuple[Pixels, list[Box]]:
-        if not self._stalled:
-            with suppress(openslide.OpenSlideError):
-                return self._read(box), []
-        pixels = np.full((box.height, box.width, 3), WHITE, np.uint8)
-        holes = []
-        for piece in box.tiles(*self._tile):
-            try:
-                part = self._read(piece)
-            except openslide.OpenSlideError as error:
-                _check_supported(error)
-                holes.append(piece)
-                continue
-            # An uncompressed tile that the copy never reached is pure black.
-            if self._stalled and (part.max(axis=2) == 0).sum() >= _MIN_TILE_PX:
-                holes.append(piece)
-            else:
-                pixels[piece.moved(-box.x, -box.y).slices] = part
-        return pixels, holes
+    def stored_sizes(self) -> Sequence[int]:
+        # OpenSlide does not tell. A small level counts as uncompressed, so that all of it is compared with the others.
+        count = self.columns * self.rows
+        return [3 * _TILE_PX**2 if count <= _FEW_TILES else 1] * count
 
-    def _read(self, box: Box) -> Pixels:
+    def decode(self, number: int, reduction: int) -> Samples:
+        row, column = divmod(number, self.columns)
+        corner_level0 = (round(column * _TILE_PX * self.downsample), round(row * _TILE_PX * self.downsample))
         handle = self._handles.borrow()
-        corner_level0 = (round(box.x * self.downsample), round(box.y * self.downsample))
         try:
-            image = handle.read_region(corner_level0, self._number, (box.width, box.height))
-        except openslide.OpenSlideError:
+            image = handle.read_region(corner_level0, self._number, self.used_size(number))
+        except openslide.OpenSlideError as error:
             handle.close()
-            raise
+            _check_supported(error)
+            raise ValueError(error) from None
         self._handles.give_back(handle)
-        return on_white(image)
+        pixels = on_white(image)
+        # An uncompressed tile that the copy never reached is pure black.
+        if self._handles.stalled and (pixels.max(axis=2) == 0).sum() >= _MIN_LOST_PIXELS:
+            raise ValueError("the tile is zeros")
+        return pixels
 
 
 def open_with_openslide(path: Path, resources: ExitStack) -> Pyramid:
     """The slide in a scanner's own format."""
-    stalled = ends_in_zeros(path)
     handles = resources.enter_context(closing(Handles(path)))
     handle = handles.borrow()
     handles.give_back(handle)
-    levels = [OpenSlideLevel(handles, handle, number, stalled) for number in range(handle.level_count)]
+    cache = TileCache()
+    resources.callback(cache.clear)
+    stacks = [[OpenSlideLevel(handles, handle, number, cache)] for number in range(handle.level_count)]
     profile = None
     with suppress(OSError):
         profile = handle.color_profile
-    return Pyramid(levels, _spacing(handle), _bounds(handle), profile.tobytes() if profile else None)
+    planes = _focal_planes(handle.properties)
+    warnings = (Cause.of("one_focal_plane", count=planes),) if planes > 1 else ()
+    return Pyramid(stacks, _spacing(handle), _bounds(handle), profile.tobytes() if profile else None, warnings)
 
 
-def _tile_side(handle: openslide.OpenSlide, level: int, side: str) -> int:
-    recorded = handle.properties.get(f"openslide.level[{level}].tile-{side}") or _USUAL_TILE_PX
-    return max(_MIN_TILE_PX, math.ceil(float(recorded)))
+def _focal_planes(properties: Mapping[str, str]) -> int:
+    """OpenSlide reads one plane, and only the scanners' own fields say that there are more."""
+    with suppress(ValueError, KeyError):
+        if "argos.MaxZ" in properties:
+            return int(properties["argos.MaxZ"]) - int(properties["argos.MinZ"]) + 1
+        for name in properties:
+            if name.startswith("mirax.HIERARCHICAL.") and properties[name] == "Microscope focus level":
+                return int(properties[name.replace("_NAME", "_COUNT")])
+        return int(properties["hamamatsu.NoLayers"])
+    return 1
 
 
 def _bounds(handle: openslide.OpenSlide) -> Box:

@@ -25,6 +25,7 @@ from tests.made_slides import (
     GLASS,
     SPACING_UM,
     TILE,
+    blurred,
     node,
     padded,
     pyramid,
@@ -128,6 +129,7 @@ LOSSLESS = {
     "dicom-fragments": partial(dicom, codec="jpeg-2000", fragments=3),
     "dicom-fragments-no-table": partial(dicom, codec="jpeg-2000", table=False, fragments=2),
     "dicom-rgb-called-ycbcr": partial(dicom, codec="jpeg-2000", PhotometricInterpretation="YBR_ICT"),
+    "czi-jpeg-xr": lambda path, pixels: write_czi(path.with_suffix(".czi"), pixels, jpeg_xr=True),
     "czi": lambda path, pixels: write_czi(path.with_suffix(".czi"), pixels),
 }
 LOSSY = {
@@ -260,7 +262,6 @@ def written(path, content):
         (lambda path: write_ome(path, PIXELS, channels={"Name": ["DAPI", "FITC", "Cy5"]}), "fluorescence"),
         (lambda path: write_ome(path, PIXELS[..., [0, 1, 2, 0, 1]], channels={}), "5 channels"),
         (lambda path: write_ome(path, 255 - PIXELS.clip(200), channels={}), "fluorescence"),
-        (lambda path: write_czi(path.with_suffix(".czi"), PIXELS, jpeg_xr=True), "JPEG XR.*Convert"),
         (lambda path: with_compression(path, 34661), "JBIG.*Convert"),
         (lambda path: with_compression(path, 6), "old-style JPEG.*Convert"),
         (partial(dicom, codec="video"), "MPEG-4.*Convert"),
@@ -364,7 +365,7 @@ def test_a_damaged_header_is_refused_and_never_a_traceback(tmp_path):
 
 
 def test_a_dicom_level_may_be_spread_over_files_and_hold_several_focal_planes(tmp_path):
-    planes = np.concatenate([padded(255 - PIXELS), padded(PIXELS), padded(PIXELS // 2)])
+    planes = np.concatenate([padded(blurred(PIXELS)), padded(PIXELS), padded(blurred(PIXELS))])
     shared = {"TotalPixelMatrixRows": 576, "TotalPixelMatrixColumns": 672, "TotalPixelMatrixFocalPlanes": 3}
     shared |= {"SeriesInstanceUID": "1.2", "ConcatenationUID": "1.3", "codec": "raw"}
     first = dicom(tmp_path / "a", planes[: 4 * TILE], ConcatenationFrameOffsetNumber=0, **shared)
@@ -374,6 +375,8 @@ def test_a_dicom_level_may_be_spread_over_files_and_hold_several_focal_planes(tm
         assert slide.dicom_files == (first, second) and "3 focal planes" in str(slide.warnings[0])
     second.unlink()
     assert min(hole.y for hole in read_all(first)[1]) == TILE
+    with Slide(first) as slide:
+        assert "Only 2 of its 3 focal planes" in str(slide.warnings[0])
 
 
 def test_a_dicom_slide_says_whose_it_is(tmp_path):

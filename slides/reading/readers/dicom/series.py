@@ -6,15 +6,17 @@ import time
 import warnings
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from sentinode.data.layouts.files import is_clutter
 from sentinode.slides.reading.readers import DICOM_SUFFIXES, HEAD_BYTES, PYRAMID_SUFFIXES, is_dicom
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 # pydicom warns of each value that bends the standard, and would print patients' details as it does.
 warnings.filterwarnings("ignore", module="pydicom")
@@ -22,7 +24,7 @@ warnings.filterwarnings("ignore", module="pydicom")
 WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
 #: What pydicom raises for a header that is damaged. It parses a value only when that is asked for.
 BAD_HEADER = (ValueError, LookupError, TypeError, AttributeError, EOFError, RuntimeError, struct.error, zlib.error)
-_MATRIX_ROWS_TAG = 0x00480007
+_LABEL_IN_IMAGE_TAG = 0x00480010
 _IDENTIFIERS = ("AccessionNumber", "ContainerIdentifier", "PatientID")
 # A folder's time of change is this coarse on some file systems.
 _SETTLED_NS = 2_000_000_000
@@ -157,21 +159,26 @@ def _read_instance(path: Path, *_version: int) -> Instance | None:
 
         file.seek(0)
         try:
-            header = read_partial(file, stop_when=lambda tag, *_: tag > _MATRIX_ROWS_TAG)
+            header = read_partial(file, stop_when=lambda tag, *_: tag > _LABEL_IN_IMAGE_TAG)
             kind = header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID
             is_microscopy = kind == WHOLE_SLIDE_CLASS or header.get("Modality") in ("SM", "GM")
             if not is_microscopy:
                 return Instance("", False, 0, Identifiers())
-            width = int(header.get("TotalPixelMatrixColumns") or 0) if is_volume(header.get("ImageType")) else 0
+            width = int(header.get("TotalPixelMatrixColumns") or 0) if is_volume(header) else 0
             identifiers = (str(header.get(name) or "").strip() or None for name in _IDENTIFIERS)
             return Instance(str(header.SeriesInstanceUID), True, width, Identifiers(*identifiers))
         except (*BAD_HEADER, BytesLengthException, InvalidDicomError):
             return None
 
 
-def is_volume(image_type: Sequence[str] | None) -> bool:
-    """Whether DICOM's Image Type is that of a level of the scan."""
-    return image_type is not None and "VOLUME" in image_type
+def is_volume(header: "Dataset") -> bool:
+    """Whether an instance is a level of the scan, and not a photograph of the label or of the glass."""
+    image_type = header.get("ImageType") or ()
+    if "VOLUME" in image_type:
+        return True
+    # Its third value names the kind. Orthanc's converter can leave it out.
+    is_unsaid = isinstance(image_type, str) or len(image_type) < 3
+    return is_unsaid and header.get("SpecimenLabelInImage") != "YES"
 
 
 def _without_links(files: list[Path]) -> tuple[Path, ...]:

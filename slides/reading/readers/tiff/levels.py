@@ -19,15 +19,15 @@ _JPEG_2000 = (
     COMPRESSION.JPEG2000,
 )
 # These decoders return RGB, whatever was stored.
-_IMAGE_CODECS = (COMPRESSION.JPEG, COMPRESSION.WEBP, COMPRESSION.JPEGXL, COMPRESSION.JPEGXR)
+_IMAGE_CODECS = (COMPRESSION.JPEG, COMPRESSION.WEBP, COMPRESSION.JPEGXL, COMPRESSION.JPEGXR, COMPRESSION.JPEGXR_NDPI)
 # Thin strips are decoded in bands of about this height.
 _BAND_ROWS = 64
 
 
 class TiffLevel(TiledLevel):
-    """One page in colour, or three grey ones in the order red, green, blue."""
+    """One page in colour, or three grey ones in the order red, green, blue. `depth` counts the planes in a page."""
 
-    def __init__(self, pages: Sequence[TiffPage], file: StoredBytes, cache: TileCache) -> None:
+    def __init__(self, pages: Sequence[TiffPage], file: StoredBytes, cache: TileCache, depth: int = 0) -> None:
         self._pages = pages
         self._file = file
         layout = pages[0]
@@ -41,6 +41,8 @@ class TiffLevel(TiledLevel):
         size = (layout.imagewidth, layout.imagelength)
         super().__init__(size, self._tile_size(), cache)
         self._segments_per_plane = math.prod(layout.chunked) // self._planes
+        layer, self._depth_in_segment = divmod(depth, layout.tiledepth)
+        self._first_segment = layer * self._segments_per_plane // math.ceil(layout.imagedepth / layout.tiledepth)
         for page in pages:
             if min(len(page.dataoffsets), len(page.databytecounts)) < math.prod(layout.chunked):
                 raise ValueError("its list of tiles is incomplete")
@@ -66,14 +68,14 @@ class TiffLevel(TiledLevel):
     def stored_sizes(self) -> Sequence[int]:
         count = self.columns * self.rows
         if not self._layout.is_tiled:
-            return [1] * count
-        return self._layout.databytecounts[:count]
+            return [sum(self._layout.databytecounts) // count or 1] * count
+        return self._layout.databytecounts[self._first_segment : self._first_segment + count]
 
     def decode(self, number: int, reduction: int) -> Samples | None:
         channels = []
         for page in self._pages:
             for plane in range(self._planes):
-                first = plane * self._segments_per_plane
+                first = plane * self._segments_per_plane + self._first_segment
                 if not self._layout.is_tiled:
                     channels.append(self._band(page, first, number))
                 elif page.databytecounts[first + number]:
@@ -130,8 +132,13 @@ class TiffLevel(TiledLevel):
             return decode_jpeg(content, reduction, tables=page.jpegtables, rgb=is_rgb)
         samples, _, _ = self._layout.decode(content, segment, jpegtables=page.jpegtables)
         assert samples is not None
-        first_plane: Samples = samples[0]
-        return first_plane
+        at_depth: Samples = samples[self._depth_in_segment]
+        return at_depth
+
+
+def planes_of(pages: Sequence[TiffPage], file: StoredBytes, cache: TileCache) -> list[TiffLevel]:
+    """The focal planes of an image. Aperio and Ventana can keep several in one page."""
+    return [TiffLevel(pages, file, cache, depth) for depth in range(pages[0].imagedepth)]
 
 
 def _offset(page: TiffPage, segment: int) -> int:

@@ -24,15 +24,18 @@ _COLOUR_CODES = {0xFF0000: 0, 0x00FF00: 1, 0x0000FF: 2}
 _PHOTOGRAPH_COARSENESS = 4
 
 
+#: One page in colour, or the red, green and blue ones.
+Picture = list[TiffPage]
+
+
 @dataclass(frozen=True)
-class Stack:
+class Contents:
     """The slide's pages in a TIFF."""
 
-    #: For each level, finest first: one page in colour, or the red, green and blue ones.
-    levels: list[list[TiffPage]]
+    #: For each level, finest first: the picture of each focal plane.
+    stacks: list[list[Picture]]
     #: From the file's description, which outranks its resolution tags.
     spacing_um: Spacing | None = None
-    focal_planes: int = 1
 
 
 class _OmeImage(NamedTuple):
@@ -40,7 +43,7 @@ class _OmeImage(NamedTuple):
     description: ElementTree.Element
 
 
-def ome_stack(tiff: TiffFile) -> Stack:
+def ome_contents(tiff: TiffFile) -> Contents:
     """The one scanned image among those that the OME-XML lists."""
     images = ElementTree.fromstring(tiff.ome_metadata or "").findall("{*}Image")
     if len(images) != len(tiff.series) or tiff.series[0].kind != "ome":
@@ -67,16 +70,16 @@ def ome_stack(tiff: TiffFile) -> Stack:
     if regions > 1:
         raise several_regions(regions)
     order = _colour_order(description.findall("{*}Pixels/{*}Channel"))
-    return Stack([_pages(level, order) for level in levels], spacing, main.sizes.get("depth", 1))
+    return Contents([_planes(level, order) for level in levels], spacing)
 
 
-def imagej_stack(tiff: TiffFile) -> Stack:
+def imagej_contents(tiff: TiffFile) -> Contents:
     """ImageJ counts its resolution tags in a unit that only its description names."""
     series = tiff.series[0]
     unit_um = MICRONS_IN.get((tiff.imagej_metadata or {}).get("unit", ""))
     across, down = series.keyframe.resolution
     spacing = (unit_um / across, unit_um / down) if unit_um and across and down else None
-    return Stack([_pages(series, [0, 1, 2])], spacing, series.sizes.get("depth", 1))
+    return Contents([_planes(series, [0, 1, 2])], spacing)
 
 
 def _size(series: TiffPageSeries) -> Size:
@@ -129,8 +132,8 @@ def _colour_code(channel: ElementTree.Element) -> int:
     return (rgba >> 8) & 0xFFFFFF
 
 
-def _pages(series: TiffPageSeries, colour_order: list[int]) -> list[TiffPage]:
-    """The pages of the middle focal plane."""
+def _planes(series: TiffPageSeries, colour_order: list[int]) -> list[Picture]:
+    """The picture of each focal plane."""
     counts = {axis: count for axis, count in zip(series.axes, series.shape, strict=True) if axis not in "YXS"}
     channels = counts.get("C", 1)
     if channels not in (1, 3):
@@ -142,9 +145,15 @@ def _pages(series: TiffPageSeries, colour_order: list[int]) -> list[TiffPage]:
     if series.keyframe.samplesperpixel == channels:
         counts.pop("C", None)
     page_numbers = np.arange(len(series)).reshape(list(counts.values()))
-    index = tuple(colour_order if axis == "C" else count // 2 for axis, count in counts.items())
-    chosen = page_numbers[index]
-    pages = [series[number] for number in np.atleast_1d(chosen).tolist()]
+    pictures = []
+    for depth in range(counts.get("Z", 1)):
+        index = tuple({"C": colour_order, "Z": depth}.get(axis, 0) for axis in counts)
+        pictures.append(_picture(series, np.atleast_1d(page_numbers[index]).tolist()))
+    return pictures
+
+
+def _picture(series: TiffPageSeries, page_numbers: list[int]) -> Picture:
+    pages = [series[number] for number in page_numbers]
     if any(page is None for page in pages):
         raise FileError("missing_pages")
     # A frame borrows the first page's JPEG tables, which need not be its own.

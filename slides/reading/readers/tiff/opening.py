@@ -1,4 +1,4 @@
-"""TIFF slides through tifffile: Aperio, Philips, OME-TIFF, plain pyramids, and regions in strips."""
+"""Which scanner wrote a TIFF, and the slide in one of Aperio's, Philips's, OME's or a plain one."""
 
 import logging
 import re
@@ -7,113 +7,109 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from xml.etree import ElementTree
 
-from tifffile import RESUNIT, TiffFile, TiffPage
+from tifffile import TiffFile, TiffPage
 
-from sentinode.slides.reading.readers.interface import Pyramid, Spacing, damaged, one_focal_plane, several_regions
-from sentinode.slides.reading.readers.scales import is_smaller_copy, scaled_levels
+from sentinode.slides.reading.readers.interface import Pyramid, Spacing, damaged, not_understood, several_regions
+from sentinode.slides.reading.readers.scales import is_smaller_copy, scaled_stacks
 from sentinode.slides.reading.readers.stored_bytes import StoredBytes
-from sentinode.slides.reading.readers.tiff.levels import TiffLevel
-from sentinode.slides.reading.readers.tiff.ome import Stack, imagej_stack, ome_stack
+from sentinode.slides.reading.readers.tiff.hamamatsu import open_hamamatsu
+from sentinode.slides.reading.readers.tiff.leica import open_leica
+from sentinode.slides.reading.readers.tiff.levels import planes_of
+from sentinode.slides.reading.readers.tiff.ome import Contents, imagej_contents, ome_contents
+from sentinode.slides.reading.readers.tiff.pages import all_pages, by_size, tagged_spacing
+from sentinode.slides.reading.readers.tiff.ventana import is_ventana, open_ventana
 from sentinode.slides.reading.readers.tiles import TileCache
 
 # What tifffile would print of a damaged file reaches the user as a refusal, or as an unreadable area.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
-_MICRONS_IN = {RESUNIT.INCH: 25_400, RESUNIT.CENTIMETER: 10_000, RESUNIT.MILLIMETER: 1000, RESUNIT.MICROMETER: 1}
 _BAD_STRUCTURE = (ValueError, LookupError, TypeError, RuntimeError, ArithmeticError, SyntaxError, struct.error)
 _PHOTOGRAPH = re.compile(r"^(label|macro|thumbnail)\b|<ImageType>(label|overview|thumbnail)", re.I | re.MULTILINE)
-_XMP = 700
 _ARGOS_METADATA = 65000
+_PHILIPS_SPACING = "/*[@Name='DICOM_PIXEL_SPACING']"
 
 
 def open_tiff(path: Path, resources: ExitStack) -> Pyramid:
     """The slide in a TIFF."""
     file = resources.enter_context(closing(StoredBytes(path)))
+    cache = TileCache()
+    resources.callback(cache.clear)
     try:
         # An OME-XML can name other files. Only this one is read.
         tiff = resources.enter_context(TiffFile(path, _multifile=False))
         if not tiff.pages or not tiff.pages.first.shape:
-            raise ValueError("it has no image")
+            raise damaged("it has no image")
         if _needs_openslide(tiff):
             from sentinode.slides.reading.readers.vendors import open_with_openslide
 
             return open_with_openslide(path, resources)
-        return _pyramid(tiff, file, resources)
+        if tiff.is_ndpi:
+            return open_hamamatsu(tiff, file, cache)
+        if tiff.is_scn:
+            return open_leica(tiff, file, cache)
+        if is_ventana(tiff):
+            return open_ventana(tiff, file, cache)
+        return _pyramid(tiff, file, cache)
     except _BAD_STRUCTURE as error:
-        raise damaged(error) from None
+        raise (damaged("it ends in zeros") if file.is_lost(file.size) else not_understood(error)) from None
 
 
 def _needs_openslide(tiff: TiffFile) -> bool:
     """Whether a scanner wrote it whose tiles overlap, or are placed or scaled by its own metadata."""
     first = tiff.pages.first
     if first.is_svs and not first.is_ome:
-        # Aperio can leave tiles out of a coarse level. OpenSlide fills them from the level below.
-        return any(0 in page.databytecounts for page in _pages(tiff)[1:] if page.is_tiled)
+        # Aperio can leave tiles out of a coarse level. OpenSlide fills them from the level below, in one focal plane.
+        base, *coarser = by_size(page for page in all_pages(tiff) if page.is_tiled) or [[first]]
+        has_one_plane = len(base) == 1 and first.imagedepth == 1
+        return has_one_plane and any(0 in pages[0].databytecounts for pages in coarser)
     return (
-        first.is_ndpi
-        or first.is_scn
-        or first.software.startswith("MedScan")
-        or "iScan" in str(first.tags.valueof(_XMP))
+        first.software.startswith("MedScan")
         or "Argos" in str(first.tags.valueof(_ARGOS_METADATA))
         or "Huron" in str(first.tags.valueof("Make"))
     )
 
 
-def _pyramid(tiff: TiffFile, file: StoredBytes, resources: ExitStack) -> Pyramid:
+def _pyramid(tiff: TiffFile, file: StoredBytes, cache: TileCache) -> Pyramid:
     first = tiff.pages.first
     if first.is_ome:
-        stack = ome_stack(tiff)
+        contents = ome_contents(tiff)
     elif first.is_imagej and not first.is_tiled:
-        stack = imagej_stack(tiff)
+        contents = imagej_contents(tiff)
     else:
-        stack = _plain_stack(tiff)
-    cache = TileCache()
-    resources.callback(cache.clear)
-    base = stack.levels[0][0]
+        contents = _plain_contents(tiff)
+    base = contents.stacks[0][0][0]
     if _tile_list_is_lost(base, file):
-        raise ValueError("it ends in zeros")
-    stored = [pages for pages in stack.levels if _is_like(pages[0], base, file)]
-    levels = [TiffLevel(pages, file, cache) for pages in stored]
-    spacings = [_tagged_spacing(pages[0]) for pages in stored]
-    spacing = stack.spacing_um or spacings[0]
+        raise damaged("it ends in zeros")
+    stacks, spacings = [], []
+    for pictures in contents.stacks:
+        if not stacks or all(_is_like(pages[0], base, file) for pages in pictures):
+            stacks.append([level for pages in pictures for level in planes_of(pages, file, cache)])
+            spacings.append(tagged_spacing(pictures[0][0]))
+    spacing = contents.spacing_um or spacings[0]
     if first.is_philips:
-        listed = dict(enumerate(_philips_spacings(first.description)))
-        spacings = [listed.get(number) for number in range(len(levels))]
-        spacing = spacings[0] or spacing
+        own, listed = _philips_spacings(first.description)
+        spacings = [listed[number] if number < len(listed) else None for number in range(len(stacks))]
+        spacing = own or spacings[0] or spacing
     if base.bitspersample == 16:
-        levels[0].check_16_bit_range()
-    return Pyramid(
-        scaled_levels(levels, spacings),
-        spacing,
-        icc_profile=base.iccprofile,
-        warnings=one_focal_plane(stack.focal_planes),
-    )
+        stacks[0][0].check_16_bit_range()
+    return Pyramid(scaled_stacks(stacks, spacings), spacing, icc_profile=base.iccprofile)
 
 
-def _pages(tiff: TiffFile) -> list[TiffPage]:
-    """Every page that has an image, with those in the first one's sub-directories."""
-    pages = [page.aspage() for page in (*tiff.pages, *(tiff.pages.first.pages or ()))]
-    return [page for page in pages if page.shape]
-
-
-def _plain_stack(tiff: TiffFile) -> Stack:
-    first, *others = _pages(tiff)
+def _plain_contents(tiff: TiffFile) -> Contents:
+    first, *others = all_pages(tiff)
     scans = [first]
     scans += [page for page in others if not _PHOTOGRAPH.search(page.description) and not page.is_mask]
-    tiled = [page for page in scans if page.is_tiled]
-    scans = sorted(tiled or scans, key=lambda page: page.imagewidth * page.imagelength, reverse=True)
-    base = scans[0]
-    size = (base.imagewidth, base.imagelength)
-    copies = [page for page in scans if (page.imagewidth, page.imagelength) == size and not page.is_reduced]
-    smaller = [page for page in scans[1:] if page not in copies]
-    levels = [[page] for page in (base, *smaller)]
+    groups = by_size([page for page in scans if page.is_tiled] or scans)
     if first.is_svs:
-        return Stack(levels, _aperio_spacing(first.description), focal_planes=len(copies))
-    regions = len(copies) + sum(_is_another_region(page, base) for page in smaller)
+        return Contents([[[page] for page in pages] for pages in groups], _aperio_spacing(first.description))
+    base, *others = (page for pages in groups for page in pages)
+    copies = [page for page in groups[0][1:] if not page.is_reduced]
+    smaller = [page for page in others if page not in copies]
+    regions = 1 + len(copies) + sum(_is_another_region(page, base) for page in smaller)
     # Several grey pages are channels, and are refused as such.
     if regions > 1 and base.samplesperpixel > 1:
         raise several_regions(regions)
-    return Stack(levels)
+    return Contents([[[page]] for page in (base, *smaller)])
 
 
 def _aperio_spacing(description: str) -> Spacing | None:
@@ -147,22 +143,15 @@ def _tile_list_is_lost(page: TiffPage, file: StoredBytes) -> bool:
     return lengths is not None and file.is_lost(min(file.size, lengths.valueoffset + lengths.valuebytecount))
 
 
-def _tagged_spacing(page: TiffPage) -> Spacing | None:
-    across, down = page.resolution
-    unit_um = _MICRONS_IN.get(RESUNIT(page.resolutionunit))
-    if unit_um is None or not across or not down:
-        return None
-    # Writers put 1 where they have no figure. Only in microns could that be a real one.
-    if unit_um != 1 and min(across, down) <= 1:
-        return None
-    return unit_um / across, unit_um / down
-
-
-def _philips_spacings(description: str) -> list[Spacing]:
-    """Each level's spacing. Philips pads its levels, and gives their true scales only in its XML."""
+def _philips_spacings(description: str) -> tuple[Spacing | None, list[Spacing]]:
+    """The image's own spacing, and each level's. The levels' are rounded, and serve only as scales."""
     root = ElementTree.fromstring(description)
-    spacings = []
-    for value in root.iterfind(".//*[@ObjectType='PixelDataRepresentation']/*[@Name='DICOM_PIXEL_SPACING']"):
-        down_mm, across_mm = (float(side.strip('"')) for side in (value.text or "").split())
-        spacings.append((across_mm * 1000, down_mm * 1000))
-    return spacings
+    scan = ".//*[@Name='PIIM_PIXEL_DATA_REPRESENTATION_SEQUENCE']/.."
+    own = [_philips_spacing(value) for value in root.iterfind(scan + _PHILIPS_SPACING)]
+    levels = root.iterfind(".//*[@ObjectType='PixelDataRepresentation']" + _PHILIPS_SPACING)
+    return own[0] if own else None, [_philips_spacing(value) for value in levels]
+
+
+def _philips_spacing(value: ElementTree.Element) -> Spacing:
+    down_mm, across_mm = (float(side.strip('"')) for side in (value.text or "").split())
+    return across_mm * 1000, down_mm * 1000
