@@ -60,7 +60,7 @@ def plan_for(bundle: Bundle, variant: str, batch_size: int, region_side: int | N
     if region_side is not None:
         assert stride is not None
         rows, columns = dense_shape(bundle, region_side)
-        # The input ends where its last windows do. Given a margin, release 0.1.0's graphs can add a row or a column.
+        # The input ends where its last windows do. Given a margin, some graphs add a row or a column.
         height += (rows - 1) * stride
         width += (columns - 1) * stride
         windows = rows * columns

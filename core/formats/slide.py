@@ -286,7 +286,7 @@ class SlideBatch(Record):
     tables: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     #: Slides that a table of cases lists, and that have not come. Their cases are not complete.
     awaited: tuple[Summary, ...] = ()
-    #: Release 0.1.0 kept its rows here, and gave a refused slide no folder.
+    #: Slides that a migration found with no folder. The next scan gives them one.
     earlier_rows: tuple[Summary, ...] = ()
 
     @classmethod

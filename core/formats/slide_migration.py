@@ -7,13 +7,17 @@ import csv
 import hashlib
 import io
 import json
+from dataclasses import asdict
 from pathlib import PurePath
 from typing import Any
+
+import numpy as np
 
 from sentinode.causes import Cause
 from sentinode.settings import Setting
 
 _VERSION_1_FILES = ("scan.npz", "windows.csv", "lesions.csv", "lesions.geojson", "heatmap.png", "report.html")
+_JUDGED, _UNREADABLE = 0, 5
 #: The settings that version 2's sentences can name.
 _SETTINGS = (
     Setting("force_spacing", True),
@@ -60,8 +64,22 @@ def batch(old: dict[str, Any]) -> dict[str, Any]:
     """`slides.json`."""
     if old["format_version"] == 1:
         old = _batch_as_version_2(old)
-    rows = {name: [_summary(row) for row in old.get(name, ())] for name in ("awaited", "earlier_rows")}
+    # Version 1 gave no folder to a slide that it refused or never reached.
+    without_folder = [row for row in old.get("earlier_rows", ()) if row["status"] in ("refused", "pending")]
+    rows = {"awaited": list(map(_summary, old.get("awaited", ()))), "earlier_rows": list(map(_summary, without_folder))}
     return old | rows | {"format_version": 3}
+
+
+def scan(arrays: dict[str, Any]) -> dict[str, Any]:
+    """`scan.npz`, which has no version of its own."""
+    if "quality" not in arrays:
+        # Version 1 knew only whether a window could be read.
+        is_unread = np.isnan(arrays["logits"]).any(axis=1)
+        arrays = arrays | {"quality": np.where(is_unread, _UNREADABLE, _JUDGED).astype(np.uint8)}
+    if "cautions" not in arrays:
+        cautions = [asdict(cause(str(words))) for words in arrays.get("warnings", ())]
+        arrays = arrays | {"cautions": json.dumps(cautions)}
+    return arrays
 
 
 def cause(sentences: str) -> Cause:

@@ -75,7 +75,7 @@ def build_engine(
     if engine is None and target == "SM75" and _has_fp32_matrix_product(network):
         raise UnavailableError(
             f"{plan.graph} has a matrix product in FP32, which TensorRT-RTX cannot run on an SM75 card such as a T4. "
-            "If release 0.1.0 exported it, export it again. Or else: pip install '.[tensorrt]'"
+            "If an earlier release exported it, export it again. Or else: pip install '.[tensorrt]'"
         )
     return bytes(_must(engine, f"build an engine from {plan.graph}"))
 

@@ -46,16 +46,6 @@ def under_limit(spots: Sequence[Spot], found: int, limit: float) -> tuple[tuple[
     return tuple(replace(spot, kind="suspicious") if spot in raised else spot for spot in spots), found + len(raised)
 
 
-def spots_beside(scores: ScoreMap, lesions: Sequence[Lesion], outlines: Sequence[shapely.Geometry]) -> tuple[Spot, ...]:
-    """The spots of a slide whose lesions another rule has outlined."""
-    regions = Regions(scores)
-    peaks = regions.peaks()
-    points = shapely.points(regions.centres_level0(peaks))
-    within, _ = shapely.STRtree(outlines).query(points, predicate="intersects")
-    spots, _ = ranked_spots(regions, lesions, peaks[within].tolist())
-    return spots
-
-
 def spot_outlines(scores: ScoreMap, spots: Sequence[Spot]) -> list[shapely.Geometry]:
     """Each spot's shape at level 0: all the regions that it stands for or, with none, its own cell."""
     regions = Regions(scores)

@@ -74,21 +74,13 @@ class Scan:
         """The scan in a `scan.npz`."""
         try:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                arrays = dict(archive)
-            logits = arrays["logits"]
-            if "quality" not in arrays:
-                # Format version 1 knew only whether a window could be read.
-                is_unread = np.isnan(logits).any(axis=1)
-                arrays["quality"] = np.where(is_unread, UNREADABLE, Quality.OK).astype(np.uint8)
+                arrays = slide_migration.scan(dict(archive))
             second_look = None
             if "look_grid" in arrays:
                 grid = Grid.model_validate_json(str(arrays["look_grid"]))
                 second_look = SecondLook(grid, arrays["look_cells"], arrays["look_odds"])
-            if "cautions" in arrays:
-                warnings = _CAUSES.validate_json(str(arrays["cautions"]))
-            else:
-                warnings = tuple(slide_migration.cause(str(words)) for words in arrays.get("warnings", ()))
-            return cls(arrays["cells"], logits, arrays["quality"], str(arrays["key"]), second_look, warnings)
+            warnings = _CAUSES.validate_json(str(arrays["cautions"]))
+            return cls(arrays["cells"], arrays["logits"], arrays["quality"], str(arrays["key"]), second_look, warnings)
         except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, KeyError):
             raise InputError(f"{path} is missing or damaged. Scan the slide again.") from None
 

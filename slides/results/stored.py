@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 import shapely
 from PIL import Image
-from shapely.affinity import translate
 from shapely.geometry import shape
 
 from sentinode.arrays import Floats
@@ -34,10 +33,11 @@ from sentinode.formats.slide import (
     Summary,
 )
 from sentinode.slides.findings.lesions import Findings, interpret
-from sentinode.slides.findings.spots import spot_outlines, spots_beside
+from sentinode.slides.findings.spots import spot_outlines
 from sentinode.slides.findings.window_scores import Scan, WindowMaps
 from sentinode.slides.reading.content import is_at
 from sentinode.slides.reading.slide import Slide
+from sentinode.slides.results import version_1
 from sentinode.tables import unescape
 
 #: A file's inode, size and times.
@@ -106,11 +106,11 @@ class StoredSlide:
 
     @cached_property
     def spots(self) -> tuple[Spot, ...]:
-        """The ranked spots. Release 0.1.0 stored none, so they are found in its scores."""
+        """The ranked spots."""
         if self.result.quality_checked:
             return self.result.spots
         scores = self.scan.score_map(self.grid, self.settings.positive)
-        return spots_beside(scores, self.result.lesions, self.outlines)
+        return version_1.spots(scores, self.result.lesions, self.outlines)
 
     def spot_outlines(self) -> list[shapely.Geometry]:
         """Each spot's shape at level 0, in the order of `spots`."""
@@ -120,30 +120,12 @@ class StoredSlide:
     def outlines(self) -> list[shapely.Geometry]:
         """Each lesion's shape at level 0, in the order of `result.lesions`."""
         if not self.result.quality_checked:
-            return self._outlines_for_qupath()
+            return version_1.outlines(self.path(OUTLINES), self.result.lesions, self.grid)
         path = self.path(SHAPES)
         try:
             return [shape(geometry) for geometry in json.loads(path.read_bytes())]
         except (OSError, ValueError):
             raise InputError(f"{path} is missing or damaged. Scan the slide again.") from None
-
-    def _outlines_for_qupath(self) -> list[shapely.Geometry]:
-        """Release 0.1.0 kept outlines only in the file that users edit. A lesion that it lacks gets a disc."""
-        by_name = {}
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            for feature in json.loads(self.path(OUTLINES).read_bytes())["features"]:
-                by_name[feature["properties"].get("name")] = shape(feature["geometry"])
-        bounds_x, bounds_y, _, _ = self.grid.bounds_level0
-        outlines = []
-        for number, lesion in enumerate(self.result.lesions, 1):
-            outline = by_name.get(f"Lesion {number}")
-            if outline is not None:
-                outlines.append(translate(outline, bounds_x, bounds_y))
-            else:
-                radius_um = 1000 * lesion.diameter_mm / 2
-                radius_level0 = radius_um / max(self.grid.spacing_um)
-                outlines.append(shapely.Point(lesion.x_level0, lesion.y_level0).buffer(radius_level0))
-        return outlines
 
     def overview(self) -> tuple[Image.Image, Floats] | None:
         """A picture of all the tissue, and its [2,2] top left and bottom right at level 0, if one was stored."""
@@ -192,11 +174,11 @@ def _listed_case(folder: Path) -> dict[str, str | None]:
 
 
 def earlier_slides(out: str | Path) -> list[StoredSlide]:
-    """The slides that release 0.1.0 refused or never reached, and so gave a row but no folder."""
+    """The slides that have a row in the folder's own record, and no folder yet."""
     folder = Path(out)
     slides = []
     for row in read_batch(folder).earlier_rows:
-        if row.status in ("refused", "pending") and not SlideResult.is_in(folder / row.slide):
+        if not SlideResult.is_in(folder / row.slide):
             slides.append(StoredSlide(folder / row.slide, SlideResult(summary=row, file_name=Path(row.source).stem)))
     return slides
 

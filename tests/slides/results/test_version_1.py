@@ -6,12 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from shapely.affinity import translate
 
 from sentinode.errors import InputError
 from sentinode.eval.slide_report import write_index, write_report
 from sentinode.formats.bundle import Manifest
 from sentinode.serve.slides import read_results, scan_slides
 from sentinode.serve.slides.settings import default_threshold
+from sentinode.slides.findings.outlines import diameter_mm
+from sentinode.slides.results.stored import StoredSlide
 from tests.made import rows_of
 from tests.made_slides import node, outlines_of, windows_of, write_slide
 
@@ -41,6 +44,19 @@ def test_they_open_whole_and_opening_changes_nothing(results):
     scores = tumour.maps().probability
     np.testing.assert_allclose(scores[~np.isnan(scores)], windows_of(results / "tumour")[:, 2], atol=1e-6)
     assert contents(results) == before
+
+
+def test_an_outline_counts_from_the_slides_origin_and_one_that_was_deleted_is_a_disc(results):
+    [drawn] = outlines_of(results / "tumour")
+    record = json.loads((results / "tumour/slide.json").read_text())
+    record["grid"]["bounds_level0"][:2] = 1000, 500
+    (results / "tumour/slide.json").write_text(json.dumps(record))
+    assert StoredSlide.open(results / "tumour").outlines == [translate(drawn, 1000, 500)]
+
+    (results / "tumour/lesions.geojson").unlink()
+    slide = StoredSlide.open(results / "tumour")
+    [lesion], [disc] = slide.result.lesions, slide.outlines
+    assert diameter_mm(disc, slide.grid) == pytest.approx(lesion.diameter_mm, abs=0.001)
 
 
 def test_their_pages_are_drawn_again_with_no_slide(results):
