@@ -6,10 +6,12 @@ import shapely
 from scipy.special import ndtr
 
 from sentinode.formats.slide import Grid, LesionRule
+from sentinode.serve.slides import second_look
 from sentinode.slides.annotations.pairing import Annotations
 from sentinode.slides.findings.heat_map import ScoreMap
 from sentinode.slides.findings.lesions import interpret
 from sentinode.slides.findings.outlines import INSET_UM
+from sentinode.slides.findings.regions import Regions
 from sentinode.slides.findings.spots import spot_outlines
 from tests.made_slides import rectangle, write_qupath
 
@@ -63,6 +65,12 @@ def test_spots_in_one_field_are_one_with_the_largest_size_and_every_outline():
     assert pair.diameter_mm == pytest.approx(0.12, abs=0.02)
     for spot, outline in zip(found.spots, spot_outlines(scores, found.spots), strict=True):
         assert outline.contains(shapely.Point(spot.x_level0, spot.y_level0))
+
+
+def test_the_second_look_goes_to_both_ends_of_a_lesion():
+    targets = list(second_look._targets(Regions(scores_of(capsule(1500, 900, width_um=60, length_um=2100)))))
+    one_end, other_end = sorted(targets[1:3], key=lambda row_and_column: row_and_column[1])
+    np.testing.assert_allclose([one_end, other_end], [(30, 21), (30, 129)], atol=1)
 
 
 def test_an_annotation_counts_from_the_bounds_and_ends_with_the_slide(tmp_path):

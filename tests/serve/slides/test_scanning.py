@@ -294,6 +294,8 @@ def test_outlines_count_from_the_bounds_and_tables_from_the_origin(bundle, tmp_p
     scan_slides(bundle, slides, tmp_path)
     assert SlideResult.read(tmp_path / "leica").grid.bounds_level0 == (1000, 500, 960, 768)
     assert outlines_of(tmp_path / "leica") == outlines_of(tmp_path / "plain") != []
+    leica, plain = (SlideResult.read(tmp_path / name).overview_level0 for name in ("leica", "plain"))
+    np.testing.assert_allclose(np.subtract(leica, plain), (1000, 500, 1000, 500), atol=1e-6)
     np.testing.assert_allclose(
         windows_of(tmp_path / "leica"), np.add(windows_of(tmp_path / "plain"), (1000, 500, 0)), atol=1e-6
     )
