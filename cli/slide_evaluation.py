@@ -107,8 +107,9 @@ def _show_refit(refit: dict[str, Any]) -> None:
     clear = refit["clear"]
     if refit["rule"]["clear"] is None:
         TERMINAL.say(
-            f"`clear` stays uncalibrated. A sensitivity of {clear['sensitivity']:g} takes tumour slides from "
-            f"{clear['cases_needed']:,} cases, and these {clear['cases']:,} can show {clear['sensitivity_in_reach']:g}."
+            f"`clear` stays uncalibrated. A sensitivity of {clear['sensitivity']:g} takes {clear['cases_needed']:,} "
+            f"cases with a tumour slide that was judged whole. These {clear['cases']:,} can show "
+            f"{clear['sensitivity_in_reach']:g}."
         )
         return
     TERMINAL.say(

@@ -19,7 +19,6 @@ from sentinode.export.writing import replacing_bundle, sole_bundle_writer, write
 from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.seen import SeenPatches
-from sentinode.formats.slide import Extraction
 from sentinode.formats.sweep import Sweep, folder_name
 from sentinode.progress import SILENT, Progress
 from sentinode.settings import Setting
@@ -76,8 +75,8 @@ def export(
         valid = replace(valid, labels=model_classes[valid.truth])
         hardware = Hardware.choose(device, threads, progress=progress).exact()
         model = _source_model(checkpoints, request, valid, hardware, progress)
-        model = replace(model, fitted_on=_fitted_slides(checkpoints, Path(split.record.path)))
         seen = _seen_by(checkpoints, split.seen)
+        model = replace(model, fitted_on=tuple(sorted(seen.slides)))
         is_leaked = leaked_validation(split, checkpoints)
         if is_leaked.any():
             model = replace(model, warnings=[leak_warning(is_leaked)])
@@ -127,15 +126,6 @@ def _source_model(
     )
 
 
-def _fitted_slides(checkpoints: Sequence[Checkpoint], data: Path) -> tuple[str, ...]:
-    """The slides that `data` was cut from, and those that the bundles among the checkpoints were fitted on."""
-    slides = set(Extraction.read(data).fingerprints if Extraction.is_in(data) else ())
-    for checkpoint in checkpoints:
-        if isinstance(checkpoint.record, Manifest):
-            slides.update(checkpoint.record.fitted_on)
-    return tuple(sorted(slides))
-
-
 def _check_request(facts: DataFacts, views: int, sensitivity: float | None) -> None:
     check_choice("number of views", str(views), ("1", "8"))
     if views == 8 and facts.height != facts.width:
@@ -157,7 +147,7 @@ def _check_fitted_on(bundle: Bundle, wanted: SeenPatches) -> None:
 
 def _seen_by(checkpoints: Sequence[Checkpoint], split: SeenPatches) -> SeenPatches:
     """What the members have seen: the runs saw the split, and the bundles their own data."""
-    seen = SeenPatches(valid=split.valid)
+    seen = SeenPatches(valid=split.valid, slides=split.slides)
     for checkpoint in checkpoints:
         if isinstance(checkpoint.record, Manifest):
             seen |= SeenPatches.read(checkpoint.folder, checkpoint.record)

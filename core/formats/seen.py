@@ -3,7 +3,7 @@
 import io
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -80,12 +80,14 @@ class SeenPatches:
 
     train: PatchHashes = NO_PATCHES
     valid: PatchHashes = NO_PATCHES
+    #: The slides that they were cut from, where that is known, as in a manifest's `fitted_on`.
+    slides: frozenset[str] = frozenset()
 
     @classmethod
     def read(cls, folder: Path, manifest: Manifest) -> Self:
         """Those of the bundle in `folder`."""
         if SEEN_PATCHES in manifest.files:
-            return cls._of_file(folder / SEEN_PATCHES)
+            return replace(cls._of_file(folder / SEEN_PATCHES), slides=frozenset(manifest.fitted_on))
         return cls(
             train=PatchHashes.of(*bundle_migration.seen_digests(folder / Manifest.FILE, "train")),
             valid=PatchHashes.of(*bundle_migration.seen_digests(folder / Manifest.FILE, "valid")),
@@ -111,12 +113,13 @@ class SeenPatches:
                 return cls(
                     train=PatchHashes(np.cumsum(stored["train_gaps"]), train_complete_to),
                     valid=PatchHashes(np.cumsum(stored["valid_gaps"]), valid_complete_to),
+                    slides=frozenset(map(str, stored.get("slides", ()))),
                 )
         except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, KeyError):
             raise InputError(f"{path} is damaged. Restore it from a copy.") from None
 
     def __or__(self, other: Self) -> Self:
-        return type(self)(self.train | other.train, self.valid | other.valid)
+        return type(self)(self.train | other.train, self.valid | other.valid, self.slides | other.slides)
 
     def to_bytes(self) -> bytes:
         """The content of a bundle's or a run's file. The gaps between sorted hashes compress better than the hashes."""
@@ -126,5 +129,6 @@ class SeenPatches:
             train_gaps=np.diff(self.train.hashes, prepend=0),
             valid_gaps=np.diff(self.valid.hashes, prepend=0),
             complete_to=[self.train.complete_to, self.valid.complete_to],
+            slides=np.array(sorted(self.slides), str),
         )
         return file.getvalue()

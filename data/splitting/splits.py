@@ -17,6 +17,7 @@ from sentinode.data.survey import Survey, survey
 from sentinode.errors import InputError, Refusal, some
 from sentinode.formats.data import DataFacts, DataOptions, DataRecord
 from sentinode.formats.seen import PatchHashes, SeenPatches
+from sentinode.formats.slide import Extraction
 from sentinode.images import PatchShape
 from sentinode.progress import SILENT, Progress
 from sentinode.settings import Setting
@@ -94,6 +95,7 @@ def split_data(
         fingerprint=hashlib.sha256((train.fingerprint() + valid.fingerprint()).encode()).hexdigest(),
         given_train_fingerprint=given_train.fingerprint(),
     )
+    cut_from = Extraction.read(data.path).fingerprints if Extraction.is_in(data.path) else ()
     groups_path = str(Path(groups).resolve()) if groups else None
     return Split(
         train=train.patches,
@@ -101,7 +103,7 @@ def split_data(
         test=parts["test"].patches if "test" in parts else None,
         record=DataRecord(path=str(data.path), groups=groups_path, facts=facts),
         refused=refused,
-        seen=SeenPatches(PatchHashes.of(train.digests), PatchHashes.of(valid.digests)),
+        seen=SeenPatches(PatchHashes.of(train.digests), PatchHashes.of(valid.digests), frozenset(cut_from)),
         train_digests=train.digests,
         valid_digests=valid.digests,
         flat=data.flat,

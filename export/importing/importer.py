@@ -120,6 +120,7 @@ def import_model(
         source_model = replace(_source_model(foreign, settings, readout, facts, valid, progress), warnings=doubts)
         if valid_is_learned:
             source_model = _with_cautious_lesion_threshold(source_model, progress)
+        source_model = replace(source_model, fitted_on=tuple(sorted(split.seen.slides)))
         parts = assemble(request, source_model, train, valid, threads, progress)
         if facts.spacing_um is None:
             progress.note(

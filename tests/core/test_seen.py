@@ -13,7 +13,7 @@ TRAIN, VALID, TEST = np.split(DIGESTS, [262_144, 294_912])
 
 def stored(seen, folder):
     (folder / SEEN_PATCHES).write_bytes(seen.to_bytes())
-    return SeenPatches.read(folder, SimpleNamespace(files={SEEN_PATCHES: ""}))
+    return SeenPatches.read(folder, SimpleNamespace(files={SEEN_PATCHES: ""}, fitted_on=()))
 
 
 def as_release_0_1_0_kept(digests, folder):

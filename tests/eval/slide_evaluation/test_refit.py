@@ -28,7 +28,7 @@ def test_a_refit_reports_what_held_out_slides_got_and_what_clear_would_take(site
     # The rule that scanned them was fitted on them, so they count only towards the new one.
     assert (result.metrics["slides"], len(FittedRule.read(site.folder / "out").fitted_on)) == (0, 20)
     show(result)
-    assert "from 299 cases, and these 10 can show 0.741" in capsys.readouterr().out
+    assert "299 cases with a tumour slide that was judged whole. These 10 can show 0.741" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("faintest", "cleared"), [(0.3, 4), (0.8, 8)])

@@ -12,6 +12,7 @@ from sentinode.eval import evaluate
 from sentinode.export import export
 from sentinode.formats.run import Run
 from sentinode.formats.seen import INHERITED_PATCHES, SPLIT_PATCHES, SeenPatches
+from sentinode.formats.slide import Extraction
 from sentinode.progress import SILENT
 from sentinode.serve import Predictor
 from sentinode.train import distill, plan_sweep, run_sweep, train, train_folds
@@ -84,6 +85,16 @@ def test_a_student_inherits_from_all_its_teachers_and_from_theirs(student, elsew
     assert not (tmp_path / "unrelated" / INHERITED_PATCHES).exists()
     distill([tmp_path / "unrelated", student], tmp_path / "next", **QUICK)
     assert_inherits_from_the_fixtures(tmp_path / "next")
+
+
+@pytest.mark.slow
+def test_a_bundle_knows_the_slides_that_its_starts_patches_were_cut_from(folders, elsewhere, tmp_path):
+    cut = shutil.copytree(folders, tmp_path / "cut")
+    Extraction(made_with={}, spacing_um=0.972, slides=("node",), fingerprints=("f1",)).write(cut)
+    (cut / "groups.csv").write_text("id,wsi\n" + "".join(f"{id_.stem},{id_.stem}\n" for id_ in cut.glob("*/*/*")))
+    train(cut, tmp_path / "start", **QUICK)
+    train(elsewhere, tmp_path / "tuned", weights=tmp_path / "start", **QUICK)
+    assert export(tmp_path / "tuned", tmp_path / "bundle", precisions=["fp32"]).manifest.fitted_on == ("f1",)
 
 
 def test_export_is_given_no_validation_patch_that_a_teacher_learned(student):
