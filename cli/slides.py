@@ -30,6 +30,9 @@ def slide(
     out: options.OutFolder,
     cases: Annotated[Path | None, Option(help="A CSV of slide,case,node, for each case's stage.")] = None,
     watch: Annotated[bool, Option("--watch", help="Go on scanning what arrives, until stopped.")] = False,
+    screen: Annotated[
+        str | None, Option(help="A small bundle that scans all the tissue. BUNDLE judges what it cannot clear.")
+    ] = None,
     stride: Annotated[int, Option(help="The distance between windows, in the model's pixels.")] = 32,
     spacing_um: SlideSpacing = None,
     force_spacing: ForceSpacing = False,
@@ -65,6 +68,7 @@ def slide(
         slides,
         out,
         cases=cases,
+        screen=screen,
         stride=stride,
         spacing_um=spacing_um,
         force_spacing=force_spacing,

@@ -230,6 +230,9 @@ WORDS: dict[str, Words | Callable[..., Words]] = {
     ),
     "wide_stride": Words("Windows were {gap_mm:.2f} mm apart, and a smaller lesion can lie between them."),
     "approximate_sizes": Words("At this stride not every finding was measured, so some sizes are approximate."),
+    "screen_missed": Words(
+        "The screen cleared tissue in which the model then found tumour, so the model probed all the tissue."
+    ),
     "synthetic_model": Words("This model learned from drawn, synthetic patches. Its results say nothing about tissue."),
     "quality_unchecked": Words(
         "Release 0.1.0 scanned this slide, and did not check its focus, ink or stain. It cannot be called clear."

@@ -24,7 +24,7 @@ class FittedRule(Record):
     fitted_on: tuple[str, ...] = ()
 
 
-def read_rule(path: str | Path, model_sha256: str, stride: int) -> FittedRule:
+def read_rule(path: str | Path, model_sha256: str, stride: int, screen_sha256: str | None = None) -> FittedRule:
     """A `rule.json` of any name, or that of a folder. It must have been fitted to scores like those of this scan."""
     path = Path(path)
     if path.is_dir():
@@ -44,5 +44,10 @@ def read_rule(path: str | Path, model_sha256: str, stride: int) -> FittedRule:
         raise UsageError(
             f"{path} calibrates `clear` at a stride of {clear.stride}, and its bound holds at no other. "
             f"Pass {Setting('stride', clear.stride)}, or refit at this stride."
+        )
+    if clear is not None and clear.screen_sha256 != screen_sha256:
+        raise UsageError(
+            f"{path} calibrates `clear` for scans with another {Setting('screen')}, or with none, and its bound holds "
+            "for no others. Scan as it was fitted, or refit."
         )
     return fitted

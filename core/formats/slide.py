@@ -64,9 +64,10 @@ class ClearLimit(Frozen):
     limit: float = Field(gt=0, le=1)
     #: With 95% confidence, at least this share of cases with tumour has no tumour slide that is clear.
     sensitivity: float = Field(gt=0, lt=1)
-    #: How many cases with tumour it was set on, and the stride of their scans.
+    #: How many cases with tumour it was set on, and the stride and the screen of their scans.
     cases: int
     stride: int
+    screen_sha256: str | None = None
 
 
 class LesionRule(Frozen):
@@ -79,6 +80,15 @@ class LesionRule(Frozen):
     min_area_mm2: float = Field(0.0, ge=0, le=100)
     #: Without it, a slide is clear if nothing on it scores over a half.
     clear: ClearLimit | None = None
+
+
+class ScreenSettings(Frozen):
+    """The small model that scans all the tissue first."""
+
+    model_sha256: str
+    model_spacing_um: float = Field(ge=MIN_SPACING_UM, le=MAX_SPACING_UM)
+    positive: int
+    stride: int
 
 
 class ScanSettings(Frozen):
@@ -94,6 +104,12 @@ class ScanSettings(Frozen):
     runtime: str
     precision: str
     rule: LesionRule
+    screen: ScreenSettings | None = None
+
+    @property
+    def screen_sha256(self) -> str | None:
+        """The screen's hash, if there is one."""
+        return None if self.screen is None else self.screen.model_sha256
 
 
 class Grid(Frozen):
@@ -249,6 +265,8 @@ class SlideResult(Record):
     spots_found: int | None = None
     #: The lymph nodes that the tissue seems to hold, the largest first. None where they were not looked for.
     nodes: tuple[NodeOutline, ...] | None = None
+    #: Behind a screen, how many windows were judged by the `screen`, by the `model` and by `interpolation`.
+    judged_by: dict[str, int] = Field(default_factory=dict)
     #: `missed_mm2` by cause: `blurred`, `unusual_colour`, `ink` or `unreadable`.
     missed_mm2: dict[str, float] = Field(default_factory=dict)
     #: False for release 0.1.0's results, which have no quality, second look, spots or overview.

@@ -144,8 +144,14 @@ def _clear_limit(slides: Sequence[DiagnosedSlide], rank: int, sensitivity: float
     lowest = scores[:rank]
     if not lowest:
         return None
-    stride = slides[0].stored.settings.stride
-    return ClearLimit(limit=lowest[-1], sensitivity=sensitivity, cases=len(scores), stride=stride)
+    settings = slides[0].stored.settings
+    return ClearLimit(
+        limit=lowest[-1],
+        sensitivity=sensitivity,
+        cases=len(scores),
+        stride=settings.stride,
+        screen_sha256=settings.screen_sha256,
+    )
 
 
 def _check_enough(slides: Sequence[DiagnosedSlide]) -> None:

@@ -75,6 +75,7 @@ def _how_scanned(slide: StoredSlide) -> dict[str, object]:
         "release": slide.result.quality_checked,
         "model": slide.settings.model_sha256,
         "lesion rule": slide.settings.rule,
+        "screen": slide.settings.screen_sha256,
         "stride": slide.settings.stride,
         "positive class": slide.settings.positive,
         "model spacing": slide.settings.model_spacing_um,

@@ -24,6 +24,8 @@ from sentinode.serve.slides.settings import (
     lesion_class,
     lesion_rule,
     model_spacing,
+    portable_name,
+    screen_settings,
     usual_precision,
 )
 from sentinode.serve.slides.watch import Watch, keep_scanning
@@ -40,6 +42,7 @@ def scan_slides(
     out: str | Path,
     *,
     cases: str | Path | None = None,
+    screen: str | Path | None = None,
     stride: int = 32,
     spacing_um: float | None = None,
     force_spacing: bool = False,
@@ -66,6 +69,7 @@ def scan_slides(
     suit the machine. `report` then runs in their processes.
     """
     model = find_bundle(bundle)
+    small = None if screen is None else find_bundle(screen)
     options = EngineOptions(**engine)
     folder = real_path(Path(out))
     paths = list_of_paths(slides)
@@ -74,7 +78,8 @@ def scan_slides(
     if force_spacing and spacing_um is None:
         raise UsageError(f"{Setting('force_spacing', True)} needs {Setting('spacing_um')}.")
     label = lesion_class(model, positive)
-    saved = None if rule is None else read_rule(rule, model.manifest.sha256, stride)
+    screen_sha256 = None if small is None else small.manifest.sha256
+    saved = None if rule is None else read_rule(rule, model.manifest.sha256, stride, screen_sha256)
     settings = ScanSettings.checked(
         model_sha256=model.manifest.sha256,
         model_spacing_um=model_spacing(model, model_spacing_um),
@@ -87,11 +92,21 @@ def scan_slides(
             model, label, saved, threshold=threshold, smoothing_um=smoothing_um, min_area_mm2=min_area_mm2
         ),
     )
-    # On another machine, a shipped bundle is found by its name.
-    bundle_name = str(Path(bundle).resolve() if Path(bundle).exists() else bundle)
-    fitted = fitted_slides(model, saved)
-    request = ScanRequest(bundle_name, settings, spacing_um, force_spacing, dense, options, overwrite, report, fitted)
-    request = replace(request, usual_precision=usual_precision(folder, settings.model_sha256))
+    if small is not None:
+        settings = settings.model_copy(update={"screen": screen_settings(small, model, settings)})
+    request = ScanRequest(
+        bundle=portable_name(bundle),
+        screen=None if screen is None else portable_name(screen),
+        settings=settings,
+        spacing_um=spacing_um,
+        force_spacing=force_spacing,
+        allow_dense=dense,
+        engine=options,
+        overwrite=overwrite,
+        report=report,
+        fitted=fitted_slides(model, small, saved),
+        usual_precision=usual_precision(folder, settings.model_sha256),
+    )
     case_table = None if cases is None else read_cases(cases)
     inputs = [] if watch else find_some_slides(paths, progress, exclude=folder)
 

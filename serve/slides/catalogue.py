@@ -11,8 +11,9 @@ from sentinode.cases.tables import write_tables
 from sentinode.errors import InputError
 from sentinode.formats.slide import INDEX, STAGES, SUPERSEDED, TABLE, SlideBatch, SlideResult, Summary
 from sentinode.progress import Pace, Progress
-from sentinode.serve.slides.job import UNFINISHED_SCAN, SlideJob, result_files
+from sentinode.serve.slides.job import SlideJob, result_files
 from sentinode.serve.slides.matching import Match, Matcher
+from sentinode.serve.slides.scanner import UNFINISHED_FILES
 from sentinode.serve.slides.settings import ScanRequest
 from sentinode.settings import Setting
 from sentinode.slides.reading.content import stamped_content
@@ -182,7 +183,7 @@ def _read_own_batch(folder: Path) -> SlideBatch:
 
 
 def _delete_record(stored: StoredSlide) -> None:
-    for name in (SlideResult.FILE, UNFINISHED_SCAN):
+    for name in (SlideResult.FILE, *UNFINISHED_FILES):
         (stored.folder / name).unlink(missing_ok=True)
     with suppress(OSError):
         stored.folder.rmdir()

@@ -5,15 +5,17 @@ from contextlib import suppress
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from sentinode.arrays import Floats, Ints, Mask
+from sentinode.arrays import Floats, Ints, Mask, Pixels
 from sentinode.causes import Cause
 from sentinode.errors import InputError
 from sentinode.formats.slide import Grid
+from sentinode.images import PatchShape
 from sentinode.progress import Pace
 from sentinode.quality.judging import ColourDrift, Quality, describe
 from sentinode.serve.slides.inference import WindowScorer
@@ -38,9 +40,7 @@ def scan_windows(
     progress = scorer.predictor.progress
     cells, edges = _by_region(wanted, scorer.span)
     unfinished_file = earlier[0]
-    scan = _resumed(earlier, cells, key)
-    if scan is None:
-        scan = _unscored(cells, len(scorer.predictor.manifest.data.classes), key)
+    scan = resumed(earlier, cells, key) or unscored(cells, scorer, key)
     # What could not be read before is tried again: the fault may have been the network's.
     unread = scan.unread
     regions = [slice(start, end) for start, end in pairwise(edges.tolist()) if unread[start:end].any()]
@@ -63,11 +63,16 @@ def scan_windows(
     except (KeyboardInterrupt, SystemExit):
         scan.write(unfinished_file)
         raise
-    if (scan.quality == Quality.BLURRED).any():
-        quality = np.full(wanted.shape, Quality.BACKGROUND, np.uint8)
-        quality.flat[cells] = scan.quality
-        scan.quality[beside_blur(quality, scorer).flat[cells]] = BESIDE_BLUR
+    mark_beside_blur(scan, wanted.shape, scorer)
     return scan
+
+
+def mark_beside_blur(scan: Scan, grid_shape: tuple[int, ...], scorer: WindowScorer) -> None:
+    """Change the quality of the windows that are `beside_blur`."""
+    if (scan.quality == Quality.BLURRED).any():
+        quality = np.full(grid_shape, Quality.BACKGROUND, np.uint8)
+        quality.flat[scan.cells] = scan.quality
+        scan.quality[beside_blur(quality, scorer).flat[scan.cells]] = BESIDE_BLUR
 
 
 def beside_blur(quality: NDArray[np.uint8], scorer: WindowScorer) -> Mask:
@@ -81,23 +86,38 @@ def beside_blur(quality: NDArray[np.uint8], scorer: WindowScorer) -> Mask:
     return np.asarray(ndimage.maximum_filter(areas, 2 * reach + 1) & (quality == Quality.OK))
 
 
-def score_windows(scorer: WindowScorer, plane: Plane, tops: Ints, lefts: Ints) -> tuple[Floats, NDArray[np.uint8]]:
-    """[N,classes] logits and [N] qualities of neighbouring windows, by their corners on the plane."""
-    height, width, _ = scorer.shape
+class ReadWindows(NamedTuple):
+    """The part of a plane that N neighbouring windows cover."""
+
+    pixels: Pixels
+    #: [N] each: the windows' corners in `pixels`, and whether any of their pixels could not be read.
+    tops: Ints
+    lefts: Ints
+    unreadable: Mask
+
+
+def read_windows(plane: Plane, tops: Ints, lefts: Ints, shape: PatchShape) -> ReadWindows:
+    """Read neighbouring windows, by their corners on the plane."""
+    height, width, _ = shape
     top, left = int(tops.min()), int(lefts.min())
     tops = tops - top
     lefts = lefts - left
     pixels, holes = plane.read(Box(left, top, int(lefts.max()) + width, int(tops.max()) + height))
-    logits = scorer.logits(pixels, tops, lefts)
-    quality = judge_windows(pixels, tops, lefts, scorer.shape, scorer.predictor.manifest.quality)
-
     unreadable = np.zeros(len(tops), bool)
     if plane.is_uncompressed:
-        unreadable = windows_on_zeros(pixels, tops, lefts, scorer.shape)
+        unreadable = windows_on_zeros(pixels, tops, lefts, shape)
     for hole in holes:
         overlaps_in_x = (lefts < hole.x + hole.width) & (lefts + width > hole.x)
         overlaps_in_y = (tops < hole.y + hole.height) & (tops + height > hole.y)
         unreadable |= overlaps_in_x & overlaps_in_y
+    return ReadWindows(pixels, tops, lefts, unreadable)
+
+
+def score_windows(scorer: WindowScorer, plane: Plane, tops: Ints, lefts: Ints) -> tuple[Floats, NDArray[np.uint8]]:
+    """[N,classes] logits and [N] qualities of neighbouring windows, by their corners on the plane."""
+    pixels, tops, lefts, unreadable = read_windows(plane, tops, lefts, scorer.shape)
+    logits = scorer.logits(pixels, tops, lefts)
+    quality = judge_windows(pixels, tops, lefts, scorer.shape, scorer.predictor.manifest.quality)
     logits[unreadable] = np.nan
     quality[unreadable] = UNREADABLE
     return logits, quality
@@ -121,7 +141,8 @@ def colour_warning(scorer: WindowScorer, plane: Plane, scan: Scan, grid: Grid) -
     return drift.warning()
 
 
-def _resumed(paths: Sequence[Path], cells: Ints, key: str) -> Scan | None:
+def resumed(paths: Sequence[Path], cells: Ints, key: str) -> Scan | None:
+    """The scores in the first of these files that has the same windows and key."""
     for path in paths:
         with suppress(InputError):
             stored = Scan.read(path)
@@ -130,7 +151,9 @@ def _resumed(paths: Sequence[Path], cells: Ints, key: str) -> Scan | None:
     return None
 
 
-def _unscored(cells: Ints, classes: int, key: str) -> Scan:
+def unscored(cells: Ints, scorer: WindowScorer, key: str) -> Scan:
+    """A scan that has not begun."""
+    classes = len(scorer.predictor.manifest.data.classes)
     logits = np.full((len(cells), classes), np.nan, np.float32)
     return Scan(cells, logits, np.full(len(cells), UNREADABLE, np.uint8), key)
 

@@ -64,6 +64,15 @@ class WindowScorer:
             logits = self._one_by_one(region, tops, lefts)
         else:
             logits = self._densely(self._quarter, region, tops, lefts)
+        return self._checked(logits)
+
+    def logits_of_patches(self, patches: Pixels) -> Floats:
+        """float32 [N,classes] for uint8 [N,H,W,3] windows that lie far apart."""
+        count, height, width, _ = patches.shape
+        one_under_another = patches.reshape(count * height, width, 3)
+        return self._checked(self._one_by_one(one_under_another, np.arange(count) * height, np.zeros(count, int)))
+
+    def _checked(self, logits: Floats) -> Floats:
         if not np.isfinite(logits).all():
             raise FileError("scores_not_finite", precision=self.predictor.variant)
         return logits

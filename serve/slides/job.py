@@ -27,7 +27,7 @@ from sentinode.formats.slide import (
     SlideResult,
     Summary,
 )
-from sentinode.serve.slides.scanner import Scanner, Scored
+from sentinode.serve.slides.scanner import UNFINISHED_FILES, Scanner, Scored
 from sentinode.serve.slides.settings import ScanRequest, default_threshold
 from sentinode.slides.findings.lesions import interpret
 from sentinode.slides.findings.nodes import TissueMap, propose_nodes
@@ -42,8 +42,6 @@ from sentinode.slides.results.stored import StoredSlide
 from sentinode.system.atomic import sole_writer
 from sentinode.system.outputs import Claim, Output
 
-#: The scores so far of a scan that has not ended.
-UNFINISHED_SCAN = ".scanning.npz"
 # A worker that has just lost its cluster takes a moment to let go of its slide.
 _LOCK_WAIT_S = 30
 
@@ -192,7 +190,8 @@ def _output(stored: StoredSlide, request: ScanRequest, scanner: Scanner, slide: 
 
 def _made_with(settings: ScanSettings, engine: dict[str, Any], spacing_um: tuple[float, float]) -> dict[str, Any]:
     """What decides a result. The precision is the one that ran, whatever was asked for."""
-    return {
+    screen = {} if settings.screen is None else {"screen": settings.screen.model_dump()}
+    return screen | {
         "model": [settings.model_sha256, settings.model_spacing_um, settings.positive],
         "stride": settings.stride,
         "dense": settings.dense,
@@ -233,7 +232,8 @@ def _make_result(
     if job.replaces and stored.result.is_scanned:
         keep_a_copy(stored)
     committed = commit(draft, result, stored)
-    (stored.folder / UNFINISHED_SCAN).unlink(missing_ok=True)
+    for name in UNFINISHED_FILES:
+        (stored.folder / name).unlink(missing_ok=True)
     for warning in result.summary.warnings:
         scanner.progress.note(f"{stored.name}: {warning}")
     return committed
@@ -264,11 +264,10 @@ def _new_scores(job: SlideJob, scanner: Scanner, slide: Slide, draft: Path) -> t
     before = stamped_content(job.input)
     if before is None:
         raise FileError("out_of_reach")
-    earlier = [stored.folder / UNFINISHED_SCAN, stored.folder / SCAN]
     # Hashing mostly waits for the disk, so it runs beside the scan.
     with ThreadPoolExecutor(1) as pool, _decoder_errors_as_refusals():
         hashing = pool.submit(hashed_content, job.input)
-        scored = scanner.score(slide, before.stamp, stored.name, draft, earlier)
+        scored = scanner.score(slide, before.stamp, stored, draft)
     content = hashing.result()
     if content is None:
         raise FileError("unreadable_to_end")
@@ -309,6 +308,7 @@ def _interpret(job: SlideJob, request: ScanRequest, content: Content, scored: Sc
         spots=findings.spots,
         spots_found=findings.spots_found,
         nodes=propose_nodes(tissue),
+        judged_by=scan.judged_by,
         missed_mm2=missed_by_cause(scan, grid),
     )
     return result.model_copy(update={"result_id": _identity(result)})

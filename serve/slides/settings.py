@@ -12,8 +12,9 @@ from sentinode.engine_options import EngineOptions
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle
 from sentinode.formats.rule import FittedRule
-from sentinode.formats.slide import SCAN, Fitted, LesionRule, ScanSettings, SlideResult
+from sentinode.formats.slide import SCAN, Fitted, LesionRule, ScanSettings, ScreenSettings, SlideResult
 from sentinode.settings import Setting
+from sentinode.slides.findings.heat_map import MEASURING_STRIDE
 from sentinode.slides.reading.slide import check_spacing
 from sentinode.slides.results.stored import StoredSlide
 
@@ -42,7 +43,39 @@ class ScanRequest:
     #: By a slide's `Content.sha256`.
     fitted: dict[str | None, Fitted]
     #: That of the results in the folder, which `auto` keeps to.
-    usual_precision: str | None = None
+    usual_precision: str | None
+    #: The bundle that `settings.screen` describes.
+    screen: str | None
+
+
+def portable_name(bundle: str | Path) -> str:
+    """What finds the bundle in another process. On another machine, a shipped bundle is found by its name."""
+    return str(Path(bundle).resolve() if Path(bundle).exists() else bundle)
+
+
+def screen_settings(screen: Bundle, model: Bundle, settings: ScanSettings) -> ScreenSettings:
+    """How `screen` scans for `model`. It looks for its positive class or, with none, for the model's by name."""
+    facts = screen.manifest.data
+    if screen.manifest.sha256 == model.manifest.sha256:
+        raise UsageError(f"A model cannot be its own screen. Leave out {Setting('screen')}, or name a smaller model.")
+    wanted = model.manifest.data.classes[settings.positive]
+    # Two models' classes may have the same names, such as 0 and 1, and other meanings.
+    is_usual_class = model.manifest.data.positive in (None, settings.positive)
+    if is_usual_class and facts.positive is not None:
+        positive = facts.positive
+    elif facts.positive is None and wanted in facts.classes:
+        positive = facts.classes.index(wanted)
+    else:
+        raise UsageError(f"{screen.folder} does not look for {wanted!r}, so it cannot screen for it.")
+    if facts.spacing_um is None:
+        raise InputError(f"{screen.folder} does not record its microns per pixel. Export it again with them.")
+    spacing_um = model_spacing(screen, None)
+    # Its windows lie no further apart than the model's, or else just near enough to cover all the tissue.
+    steps = int(round(settings.stride * settings.model_spacing_um / spacing_um) / MEASURING_STRIDE)
+    stride = max(1, steps) * MEASURING_STRIDE
+    return ScreenSettings(
+        model_sha256=screen.manifest.sha256, model_spacing_um=spacing_um, positive=positive, stride=stride
+    )
 
 
 def usual_precision(results: Path, model_sha256: str) -> str | None:
@@ -101,10 +134,11 @@ def lesion_rule(bundle: Bundle, label: int, saved: FittedRule | None, **given: f
     return LesionRule.checked(**values)
 
 
-def fitted_slides(bundle: Bundle, saved: FittedRule | None) -> dict[str | None, Fitted]:
-    """The slides that the rule or the model was fitted on."""
+def fitted_slides(bundle: Bundle, screen: Bundle | None, saved: FittedRule | None) -> dict[str | None, Fitted]:
+    """The slides that the rule, the model or its screen was fitted on."""
     fitted: dict[str | None, Fitted] = dict.fromkeys(saved.fitted_on if saved else (), "rule")
-    fitted.update(dict.fromkeys(bundle.manifest.fitted_on, "model"))
+    for model in filter(None, (bundle, screen)):
+        fitted.update(dict.fromkeys(model.manifest.fitted_on, "model"))
     return fitted
 
 

@@ -11,8 +11,8 @@ from sentinode.formats.slide import Grid
 
 #: Lesions are measured on windows this far apart, whatever the scan's stride.
 MEASURING_STRIDE = 32
-# Without a limit, one extreme window would outweigh all its neighbours.
-_MAX_LOG_ODDS = 6
+#: Without a limit, one extreme window would outweigh all its neighbours.
+MAX_LOG_ODDS = 6
 _OUTLINE_SMOOTHING_UM = 22
 # Glass is left out of a field's mean, up to this share. Beyond it, glass counts as zero, so a crumb makes no lesion.
 _LEAST_TISSUE_SHARE = 0.5
@@ -66,7 +66,7 @@ class ScoreMap(NamedTuple):
         return ScoreMap(grid, total)
 
     def _limited(self) -> Floats:
-        limited: Floats = self.odds.clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS)
+        limited: Floats = self.odds.clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
         limited[np.isnan(limited)] = 0
         return limited
 

@@ -2,6 +2,7 @@
 
 import zipfile
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +35,15 @@ UNJUDGED = {
 _CAUSES = TypeAdapter(tuple[Cause, ...], config=ConfigDict(defer_build=True))
 
 
+class Judge(IntEnum):
+    """Behind a screen, whose word a window's score is."""
+
+    SCREEN = 0
+    MODEL = 1
+    #: It was estimated from the model's scores of the windows around it.
+    INTERPOLATION = 2
+
+
 class WindowMaps(NamedTuple):
     """A slide's windows, each as [rows,columns]."""
 
@@ -59,7 +69,7 @@ class Scan:
 
     #: [N] indices into the flattened grid, region by region.
     cells: Ints
-    #: float32 [N,classes], with NaN where the window is `UNREADABLE`.
+    #: float32 [N,classes], with NaN where the window has no score.
     logits: Floats
     #: uint8 [N]: a `Quality`, `UNREADABLE` or `BESIDE_BLUR`.
     quality: NDArray[np.uint8]
@@ -68,6 +78,8 @@ class Scan:
     second_look: SecondLook | None = None
     #: What scoring noticed about the slide as a whole.
     warnings: tuple[Cause, ...] = ()
+    #: uint8 [N]: a `Judge`. None if there was no screen.
+    judges: NDArray[np.uint8] | None = None
 
     @classmethod
     def read(cls, path: Path) -> "Scan":
@@ -80,7 +92,8 @@ class Scan:
                 grid = Grid.model_validate_json(str(arrays["look_grid"]))
                 second_look = SecondLook(grid, arrays["look_cells"], arrays["look_odds"])
             warnings = _CAUSES.validate_json(str(arrays["cautions"]))
-            return cls(arrays["cells"], arrays["logits"], arrays["quality"], str(arrays["key"]), second_look, warnings)
+            key, judges = str(arrays["key"]), arrays.get("judges")
+            return cls(arrays["cells"], arrays["logits"], arrays["quality"], key, second_look, warnings, judges)
         except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError, KeyError):
             raise InputError(f"{path} is missing or damaged. Scan the slide again.") from None
 
@@ -90,6 +103,8 @@ class Scan:
         if self.second_look is not None:
             grid, cells, odds = self.second_look
             arrays |= {"look_grid": grid.model_dump_json(), "look_cells": cells, "look_odds": odds}
+        if self.judges is not None:
+            arrays["judges"] = self.judges
         write_arrays(path, key=self.key, cautions=_CAUSES.dump_json(self.warnings).decode(), **arrays)
 
     @property
@@ -101,6 +116,13 @@ class Scan:
     def judged(self) -> Mask:
         """[N]: the windows of tissue whose scores count."""
         return np.asarray(self.quality == Quality.OK)
+
+    @property
+    def judged_by(self) -> dict[str, int]:
+        """How many of the judged windows each `Judge` has, by name. It is empty if there was no screen."""
+        if self.judges is None:
+            return {}
+        return {judge.name.lower(): int(np.sum(self.judges[self.judged] == judge)) for judge in Judge}
 
     @property
     def causes(self) -> NDArray[np.uint8]:

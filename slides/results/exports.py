@@ -13,13 +13,14 @@ from shapely.geometry import mapping
 from sentinode.formats.slide import LESIONS, OUTLINES, SHAPES, SPOTS, WINDOWS, Grid, Lesion, Spot
 from sentinode.scores import probabilities
 from sentinode.slides.findings.lesions import Findings
-from sentinode.slides.findings.window_scores import Scan
+from sentinode.slides.findings.window_scores import Judge, Scan
 from sentinode.system.atomic import replacing, write_file
 from sentinode.tables import write_table
 
 #: Colours that H&E does not have.
 COLOURS = {"isolated_cells": (0, 170, 255), "micrometastasis": (0, 200, 80), "macrometastasis": (255, 170, 0)}
 _ROWS_AT_ONCE = 65536
+_JUDGE_CELLS = np.array([f",{judge.name.lower()}" for judge in Judge])
 
 
 def detections_file(name: str) -> str:
@@ -53,16 +54,17 @@ def write_outputs(folder: Path, name: str, scan: Scan, grid: Grid, positive: int
 
 def _write_windows(path: Path, scan: Scan, grid: Grid, positive: int) -> None:
     order = np.argsort(scan.cells)
-    order = order[~scan.unread[order]]
+    order = order[np.isfinite(scan.logits[order, positive])]
     with replacing(path) as scratch, scratch.open("wb") as file:
-        file.write(b"x,y,probability\n")
+        file.write(b"x,y,probability\n" if scan.judges is None else b"x,y,probability,judge\n")
         for start in range(0, len(order), _ROWS_AT_ONCE):
             part = order[start : start + _ROWS_AT_ONCE]
             rows, columns = np.divmod(scan.cells[part], grid.columns)
             x, y = grid.to_level0(np.column_stack([columns, rows])).round().astype(int).T
             chances = probabilities(scan.logits[part])[:, positive]
-            windows = zip(x.tolist(), y.tolist(), chances.tolist(), strict=True)
-            file.write("".join(f"{x},{y},{chance!r}\n" for x, y, chance in windows).encode())
+            judges = [""] * len(part) if scan.judges is None else _JUDGE_CELLS[scan.judges[part]].tolist()
+            windows = zip(x.tolist(), y.tolist(), chances.tolist(), judges, strict=True)
+            file.write("".join(f"{x},{y},{chance!r}{judge}\n" for x, y, chance, judge in windows).encode())
 
 
 def _write_spots(path: Path, spots: Sequence[Spot]) -> None:
