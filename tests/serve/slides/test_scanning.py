@@ -300,7 +300,7 @@ def test_outlines_count_from_the_bounds_and_tables_from_the_origin(bundle, tmp_p
         windows_of(tmp_path / "leica"), np.add(windows_of(tmp_path / "plain"), (1000, 500, 0)), atol=1e-6
     )
     leica, plain = (np.loadtxt(tmp_path / name / f"{name}.csv", delimiter=",") for name in ("leica", "plain"))
-    np.testing.assert_allclose(leica - plain, (0, 1000, 500), atol=1e-6)
+    np.testing.assert_allclose(leica, np.add(plain, (0, 1000, 500)), atol=1e-6)
 
 
 def test_a_strange_stain_is_warned_of(bundle, tmp_path):
