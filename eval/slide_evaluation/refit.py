@@ -73,7 +73,8 @@ def refit_rule(
     unscored = [slide.outcome() for slide in diagnosed if slide.summary.probability is None]
 
     rule = rule_from(np.ones(len(slides), bool))
-    figures = slide_figures(held_out + unscored) | {"folds": FOLDS, "rule": rule.model_dump()}
+    figures = slide_figures(held_out + unscored)
+    figures |= {"folds": FOLDS, "rule": rule.model_dump()}
     figures["clear"] = {
         "sensitivity": sensitivity,
         "confidence": clear.CONFIDENCE,
