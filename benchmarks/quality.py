@@ -13,9 +13,9 @@ import numpy as np
 from PIL import Image
 
 from sentinode.arrays import Pixels
+from sentinode.logits import decisions
 from sentinode.quality.appearance import Appearance
 from sentinode.quality.judging import Quality, describe
-from sentinode.scores import decisions
 from sentinode.serve import Predictor
 from sentinode.serve.slides.window_quality import judge_windows
 from tests import made_artefacts as made

@@ -17,10 +17,10 @@ import numpy as np
 import onnx
 
 from sentinode.data import open_data
+from sentinode.export.graphs.reference import Reference
 from sentinode.export.int8.quantising import Quantiser
-from sentinode.export.reference import Reference
 from sentinode.formats.bundle import INPUT
-from sentinode.scores import probabilities
+from sentinode.logits import probabilities
 
 # Importing Sentinode has switched off the sender that NNCF uses. With this, NNCF does not even start it.
 os.environ["NNCF_CI"] = "1"

@@ -25,7 +25,7 @@ def fetch(
     mirror: Annotated[str | None, typer.Option(help="Another base URL that holds the same files.")] = None,
 ) -> None:
     """Download a public data set and check it. Run again, it continues."""
-    from sentinode.data.fetch import fetch
+    from sentinode.data.fetching.fetch import fetch
 
     ready = fetch(name, out, slides=slide_names or (), mirror=mirror, progress=TERMINAL)
     TERMINAL.say(f"Ready: {ready}")

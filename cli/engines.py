@@ -80,7 +80,7 @@ def compile_engines(
 ) -> None:
     """Build, check and time this machine's engines ahead of use."""
     from sentinode.serve import compile_bundle
-    from sentinode.serve.speeds import best_first
+    from sentinode.serve.engines.speeds import best_first
 
     results = compile_bundle(
         bundle, data, positive=positive, batch_size=batch_size, progress=TERMINAL, **engine.keywords()

@@ -37,7 +37,7 @@ def import_model(
     """Make a bundle of a model that was trained elsewhere."""
     mean_values, std_values = _numbers("--mean", mean), _numbers("--std", std)
     from sentinode.export import import_model
-    from sentinode.export.variants import VARIANTS
+    from sentinode.export.graphs.variants import VARIANTS
 
     imported = import_model(
         model,

@@ -7,7 +7,7 @@ import numpy as np
 from sentinode import metrics
 from sentinode.arrays import Floats, Ints
 from sentinode.formats.bundle import GateFigures
-from sentinode.scores import decisions, probabilities
+from sentinode.logits import decisions, probabilities
 
 MAX_FP32_LOGIT_ERROR = 1e-3
 #: A few of float32's steps near 1. A model that ends in a probability cannot have surer logits than that allows.

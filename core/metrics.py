@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sentinode.arrays import Floats, Ints, Mask
-from sentinode.scores import log_odds, log_probabilities, probabilities
+from sentinode.logits import log_odds, log_probabilities, probabilities
 
 _CALIBRATION_BINS = 15
 _MOST_RESAMPLES = 2000

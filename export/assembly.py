@@ -10,9 +10,9 @@ from sentinode.arrays import Floats
 from sentinode.data import PatchSet
 from sentinode.export import fitting
 from sentinode.export.card import model_card
-from sentinode.export.degradations import measure_robustness
-from sentinode.export.gating import Graphs, gate_graphs
-from sentinode.export.quality_limits import fit_limits_on_samples
+from sentinode.export.fitting.quality_limits import fit_limits_on_samples
+from sentinode.export.fitting.robustness import measure_robustness
+from sentinode.export.graphs.gating import Graphs, gate_graphs
 from sentinode.export.request import BundleRequest
 from sentinode.formats.bundle import Manifest
 from sentinode.progress import Progress

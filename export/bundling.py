@@ -12,9 +12,9 @@ from sentinode.data import PatchSet
 from sentinode.errors import InputError, UsageError, check_choice
 from sentinode.export import fitting
 from sentinode.export.assembly import SourceModel, assemble
-from sentinode.export.graph import multiply_adds, to_onnx
+from sentinode.export.graphs.from_networks import multiply_adds, to_onnx
+from sentinode.export.graphs.variants import VARIANTS, variant_names
 from sentinode.export.request import BundleRequest
-from sentinode.export.variants import VARIANTS, variant_names
 from sentinode.export.writing import replacing_bundle, sole_bundle_writer, write_bundle
 from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings
 from sentinode.formats.data import DataFacts, DataOptions

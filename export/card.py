@@ -6,9 +6,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sentinode import NOTICE, metrics
 from sentinode.arrays import Floats, Ints
-from sentinode.export.degradations import FAILING_LOSS, Robustness
+from sentinode.export.fitting.robustness import FAILING_LOSS, Robustness
 from sentinode.formats.bundle import Manifest
-from sentinode.scores import decisions
+from sentinode.logits import decisions
 from sentinode.wording import figure
 
 

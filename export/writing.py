@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from sentinode.export.gating import Graphs
-from sentinode.export.onnx_files import save_graph
-from sentinode.export.variants import VARIANTS
+from sentinode.export.graphs.gating import Graphs
+from sentinode.export.graphs.onnx_files import save_graph
+from sentinode.export.graphs.variants import VARIANTS
 from sentinode.formats.bundle import (
     EXTERNAL_DATA,
     INCOMING,

@@ -9,19 +9,19 @@ import numpy as np
 from sentinode import gate
 from sentinode.arrays import Floats
 from sentinode.data import PatchSet, open_data
-from sentinode.data.splitting.matching import with_model_classes
+from sentinode.data.splitting.labelled import with_model_classes
 from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import InputError, UnavailableError
 from sentinode.formats.bundle import Bundle, GateFigures
 from sentinode.progress import SILENT, Progress
-from sentinode.serve.cache import open_engine, rejection_file, why_barred
-from sentinode.serve.check import check_engine
-from sentinode.serve.choice import RuntimeSearch, batch_size_for, find_bundle, variants_for
-from sentinode.serve.engine import Engine
+from sentinode.serve.engines.cache import open_engine, rejection_file, why_barred
+from sentinode.serve.engines.check import check_engine
+from sentinode.serve.engines.choice import RuntimeSearch, batch_size_for, find_bundle, variants_for
+from sentinode.serve.engines.engine import Engine
+from sentinode.serve.engines.regions import DenseSides, dense_sides
+from sentinode.serve.engines.speeds import Shape, Speeds, store_speeds, time_engine, time_variants
 from sentinode.serve.predictor import Predictor
-from sentinode.serve.regions import DenseSides, dense_sides
 from sentinode.serve.runtimes.interface import ENGINES, Runtime
-from sentinode.serve.speeds import Shape, Speeds, store_speeds, time_engine, time_variants
 from sentinode.system.atomic import write_file
 from sentinode.system.machine import writing_to_cache
 

@@ -8,9 +8,9 @@ from importlib import metadata
 from sentinode import __version__
 from sentinode.errors import UnavailableError
 from sentinode.progress import SILENT, Progress
-from sentinode.serve.cache import open_engine
-from sentinode.serve.check import check_engine
-from sentinode.serve.choice import find_bundle
+from sentinode.serve.engines.cache import open_engine
+from sentinode.serve.engines.check import check_engine
+from sentinode.serve.engines.choice import find_bundle
 from sentinode.serve.runtimes import Attempt, try_runtimes
 from sentinode.serve.runtimes.onnxruntime import installed_builds
 from sentinode.system.machine import (

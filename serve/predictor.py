@@ -19,10 +19,10 @@ from sentinode.errors import Refusal, UsageError
 from sentinode.formats.bundle import Bundle
 from sentinode.progress import SILENT, Progress
 from sentinode.quality.judging import ColourDrift, describe
-from sentinode.serve.choice import PATCHES, Workload, choose_engine, find_bundle, precision_of
-from sentinode.serve.engine import Engine
+from sentinode.serve.engines.choice import PATCHES, Workload, choose_engine, find_bundle, precision_of
+from sentinode.serve.engines.engine import Engine
+from sentinode.serve.engines.lifetimes import keep_in_forked_children
 from sentinode.serve.inputs import Patches, Paths, open_patches
-from sentinode.serve.lifetimes import keep_in_forked_children
 from sentinode.serve.scores import Scores, score_columns
 from sentinode.system.ordered import in_order
 from sentinode.system.outputs import recorded

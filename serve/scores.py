@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from sentinode.arrays import Floats, Ints
 from sentinode.errors import Refusal
 from sentinode.formats.bundle import Manifest
+from sentinode.logits import decisions, probabilities
 from sentinode.quality.appearance import Appearance
 from sentinode.quality.judging import QUALITIES
-from sentinode.scores import decisions, probabilities
 from sentinode.wording import count
 
 _ROWS_PRINTED = 5

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sentinode.errors import InputError
 from sentinode.formats.bundle import EXTERNAL_DATA, INPUT, MODEL, OUTPUT, VERSION, Bundle, Manifest, graph_file
-from sentinode.serve.choice import find_bundle
+from sentinode.serve.engines.choice import find_bundle
 from sentinode.settings import Setting
 from sentinode.system.atomic import locked, write_file
 

@@ -6,7 +6,7 @@ import pytest
 import sentinode  # noqa: F401 - switches the libraries' telemetry off before any test imports them
 from sentinode.engine_options import EngineOptions
 from sentinode.errors import UnavailableError
-from sentinode.serve.choice import usable_runtimes
+from sentinode.serve.engines.choice import usable_runtimes
 from sentinode.system.nvidia import find_gpu
 from tests.made import drawn, write_folders
 

@@ -12,7 +12,7 @@ from sentinode.arrays import Ints, Pixels
 from sentinode.data.layouts import open_data
 from sentinode.data.patches import PatchSet
 from sentinode.data.splitting.folds import deal_folds
-from sentinode.data.splitting.matching import with_model_classes
+from sentinode.data.splitting.labelled import with_model_classes
 from sentinode.data.survey import Survey, survey
 from sentinode.errors import InputError
 from sentinode.formats.data import DataFacts

@@ -21,7 +21,7 @@ from sentinode.eval.bench.timing import Rates, Trial, time_latency, time_rates
 from sentinode.formats.bundle import Bundle
 from sentinode.formats.stored import Frozen
 from sentinode.progress import SILENT, Progress
-from sentinode.serve.choice import PRECISIONS, batch_size_for, find_bundle, usable_runtimes, variants_for
+from sentinode.serve.engines.choice import PRECISIONS, batch_size_for, find_bundle, usable_runtimes, variants_for
 from sentinode.serve.runtimes.interface import Runtime
 from sentinode.settings import Setting
 from sentinode.system.isolation import JobFailed, call_isolated

@@ -10,7 +10,7 @@ import numpy as np
 from sentinode import metrics
 from sentinode.data import PatchSet
 from sentinode.data.sources.rescaling import Rescaling
-from sentinode.data.splitting.matching import labelled_split
+from sentinode.data.splitting.labelled import labelled_split
 from sentinode.data.survey import survey
 from sentinode.errors import InputError, Refusal
 from sentinode.eval.patches.figures import patch_figures

@@ -15,7 +15,7 @@ from sentinode.eval.pages import render
 from sentinode.eval.patches.robustness import MAX_PATCHES
 from sentinode.eval.plots import ACCENT, plot_uri, plotting
 from sentinode.images import PatchShape
-from sentinode.scores import log_odds, probabilities
+from sentinode.logits import log_odds, probabilities
 from sentinode.serve import Scores
 
 _MISTAKES_SHOWN = 16

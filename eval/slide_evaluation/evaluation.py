@@ -17,7 +17,7 @@ from sentinode.eval.slide_evaluation.report import write_report, write_scores
 from sentinode.eval.slide_evaluation.selection import check_model, first_of_alike, fitted_slides, named_slides
 from sentinode.formats.rule import FittedRule
 from sentinode.progress import SILENT, Progress
-from sentinode.serve.choice import find_bundle
+from sentinode.serve.engines.choice import find_bundle
 from sentinode.settings import Setting
 from sentinode.slides.annotations.diagnoses import Diagnoses, match_diagnoses, read_diagnoses, shows_tumour
 from sentinode.slides.annotations.pairing import Annotations

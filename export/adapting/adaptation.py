@@ -19,9 +19,9 @@ from sentinode.export.adapting import candidates
 from sentinode.export.adapting.comparison import Choice, Comparison, HeldOut
 from sentinode.export.adapting.site_report import SiteReport, report_without_figures, site_report
 from sentinode.export.card import model_card
-from sentinode.export.degradations import measure_robustness
-from sentinode.export.gating import Graphs, gate_graphs
-from sentinode.export.quality_limits import fit_quality_limits
+from sentinode.export.fitting.quality_limits import fit_quality_limits
+from sentinode.export.fitting.robustness import measure_robustness
+from sentinode.export.graphs.gating import Graphs, gate_graphs
 from sentinode.export.writing import (
     ADAPTATION_RECORD,
     ADAPTATION_REPORT,
@@ -33,10 +33,10 @@ from sentinode.export.writing import (
 )
 from sentinode.formats.bundle import Bundle, Manifest
 from sentinode.formats.seen import PatchHashes, SeenPatches
+from sentinode.logits import decisions
 from sentinode.progress import SILENT, Progress
 from sentinode.quality.judging import Quality, describe
-from sentinode.scores import decisions
-from sentinode.serve.choice import find_bundle
+from sentinode.serve.engines.choice import find_bundle
 from sentinode.settings import Setting
 from sentinode.system.atomic import real_path, write_file
 from sentinode.system.machine import usable_cores

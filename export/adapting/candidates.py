@@ -11,7 +11,7 @@ from sentinode.arrays import Floats, Ints
 from sentinode.data import PatchSet
 from sentinode.export.adapting.comparison import HeldOut
 from sentinode.export.fitting import Calibration, fit_calibration
-from sentinode.export.graph import to_onnx
+from sentinode.export.graphs.from_networks import to_onnx
 from sentinode.formats.bundle import OUTPUT, Manifest
 from sentinode.progress import Progress
 from sentinode.train.loop.hardware import Hardware

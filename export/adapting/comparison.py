@@ -12,7 +12,7 @@ from sentinode import metrics
 from sentinode.arrays import Floats, Ints
 from sentinode.data import PatchSet
 from sentinode.export.fitting import class_mean, patch_losses
-from sentinode.scores import decisions
+from sentinode.logits import decisions
 
 _RESAMPLES = 1000
 # Smaller gains are not worth a new model, however sure they are.

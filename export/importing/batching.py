@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TypeProto, helper, numpy_helper
 
-from sentinode.export.editing import EditableGraph, attribute
-from sentinode.export.onnx_files import MOST_SHAPE_VALUES, tensor_types
+from sentinode.export.graphs.editing import EditableGraph, attribute
+from sentinode.export.graphs.onnx_files import MOST_SHAPE_VALUES, tensor_types
 
 # Which input of a Resize holds its target's sizes.
 _RESIZE_SIZES = 3

@@ -13,10 +13,10 @@ from torch.nn import functional
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import InputError, some
-from sentinode.export.editing import attribute
-from sentinode.export.graph import traced
-from sentinode.export.onnx_files import load_graph
-from sentinode.export.reference import GRAPH_ERRORS, first_line, reference_session
+from sentinode.export.graphs.editing import attribute
+from sentinode.export.graphs.from_networks import traced
+from sentinode.export.graphs.onnx_files import load_graph
+from sentinode.export.graphs.reference import GRAPH_ERRORS, first_line, reference_session
 from sentinode.formats.imported import Preprocessing
 from sentinode.images import PatchShape
 from sentinode.settings import Setting

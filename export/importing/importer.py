@@ -17,13 +17,13 @@ from sentinode.data.splitting.splits import Split, split_data
 from sentinode.errors import InputError, UsageError, local_path, some
 from sentinode.export import fitting
 from sentinode.export.assembly import SourceModel, assemble
+from sentinode.export.graphs.onnx_files import as_file
+from sentinode.export.graphs.reference import in_chunks
+from sentinode.export.graphs.variants import VARIANTS, variant_names
 from sentinode.export.importing.foreign import ForeignModel, module_to_onnx, read_onnx
 from sentinode.export.importing.label_check import check_against_labels
 from sentinode.export.importing.wrapping import Readout, bundle_graph, graph_multiply_adds
-from sentinode.export.onnx_files import as_file
-from sentinode.export.reference import in_chunks
 from sentinode.export.request import BundleRequest
-from sentinode.export.variants import VARIANTS, variant_names
 from sentinode.export.writing import bundle_files, replacing_bundle, sole_bundle_writer, write_bundle
 from sentinode.formats.bundle import Bundle, Member, RecordedSettings
 from sentinode.formats.data import DataFacts, DataOptions

@@ -16,8 +16,8 @@ from sentinode import metrics
 from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.export.fitting import fit_temperature, patch_losses
 from sentinode.formats.imported import ImportSettings, Preprocessing
+from sentinode.logits import log_probabilities
 from sentinode.progress import Progress
-from sentinode.scores import log_probabilities
 from sentinode.settings import Setting
 from sentinode.train.networks.backbones import IMAGENET_MEAN, IMAGENET_STD
 

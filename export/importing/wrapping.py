@@ -14,12 +14,12 @@ from onnx import NodeProto, TensorProto, helper, version_converter
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.errors import InputError, some
-from sentinode.export.editing import EditableGraph
-from sentinode.export.graph import OPSET
+from sentinode.export.graphs.editing import EditableGraph
+from sentinode.export.graphs.from_networks import OPSET
+from sentinode.export.graphs.onnx_files import as_file, load_graph, weights_of, without_weights
+from sentinode.export.graphs.reference import GRAPH_ERRORS, Reference, first_line, reference_session
 from sentinode.export.importing.batching import with_free_batch
 from sentinode.export.importing.foreign import ForeignModel, ImageInput
-from sentinode.export.onnx_files import as_file, load_graph, weights_of, without_weights
-from sentinode.export.reference import GRAPH_ERRORS, Reference, first_line, reference_session
 from sentinode.formats.bundle import INPUT, OUTPUT
 from sentinode.formats.imported import Preprocessing
 from sentinode.gate import is_exact

@@ -8,8 +8,8 @@ import numpy as np
 from onnx import helper
 
 from sentinode.arrays import Floats, Pixels
-from sentinode.export.editing import EditableGraph, attribute
-from sentinode.export.reference import reference_session
+from sentinode.export.graphs.editing import EditableGraph, attribute
+from sentinode.export.graphs.reference import reference_session
 from sentinode.formats.bundle import INPUT
 
 _STATISTICS = ("Mean", "Min", "Max")

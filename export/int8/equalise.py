@@ -11,7 +11,7 @@ import onnx
 from onnx import NodeProto
 
 from sentinode.arrays import Floats, Pixels
-from sentinode.export.editing import EditableGraph, attribute
+from sentinode.export.graphs.editing import EditableGraph, attribute
 from sentinode.export.int8.calibration import observe
 
 # Dividing a channel before one of these is the same as dividing it after.

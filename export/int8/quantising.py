@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from onnx import NodeProto, helper
 
 from sentinode.arrays import Floats, Pixels
-from sentinode.export.editing import EditableGraph, attribute
+from sentinode.export.graphs.editing import EditableGraph, attribute
 from sentinode.export.int8.calibration import observe
 from sentinode.export.int8.equalise import equalise, for_each_filter
 from sentinode.export.int8.rounding import input_covariances, round_compensating, round_keeping_sums

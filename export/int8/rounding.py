@@ -7,8 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx import NodeProto
 
 from sentinode.arrays import Floats, Pixels
-from sentinode.export.editing import EditableGraph, attribute
-from sentinode.export.reference import reference_session
+from sentinode.export.graphs.editing import EditableGraph, attribute
+from sentinode.export.graphs.reference import reference_session
 from sentinode.formats.bundle import INPUT
 
 _BATCH = 32

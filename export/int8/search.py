@@ -8,13 +8,13 @@ import onnx
 from onnx import helper
 
 from sentinode.arrays import Floats, Pixels
-from sentinode.export.editing import EditableGraph
+from sentinode.export.graphs.editing import EditableGraph
+from sentinode.export.graphs.reference import Reference
 from sentinode.export.int8.quantising import Quantiser
 from sentinode.export.int8.smoothing import quantisable_layers
-from sentinode.export.reference import Reference
 from sentinode.formats.bundle import OUTPUT
+from sentinode.logits import probabilities
 from sentinode.progress import Progress
-from sentinode.scores import probabilities
 
 # The share of calibration patches whose strongest activation a scale must cover.
 _COVERAGES = (0.9, 0.97, 0.995)

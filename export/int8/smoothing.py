@@ -9,7 +9,7 @@ import onnx
 from onnx import NodeProto, helper
 
 from sentinode.arrays import Floats, Pixels
-from sentinode.export.editing import EditableGraph, attribute
+from sentinode.export.graphs.editing import EditableGraph, attribute
 from sentinode.export.int8.calibration import Activation, observe
 from sentinode.export.int8.equalise import scale_input_channels
 

@@ -11,7 +11,7 @@ from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import UsageError
 from sentinode.formats.bundle import Bundle
 from sentinode.progress import SILENT, Progress
-from sentinode.serve.choice import find_bundle
+from sentinode.serve.engines.choice import find_bundle
 from sentinode.serve.http import limits
 from sentinode.serve.http.audit import Audit
 from sentinode.serve.http.middleware import AuditMiddleware

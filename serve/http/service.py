@@ -15,8 +15,8 @@ from sentinode.errors import UnavailableError
 from sentinode.formats.bundle import Bundle
 from sentinode.progress import Progress
 from sentinode.quality.judging import PATCHES_AT_ONCE, describe
-from sentinode.serve.check import check_engine
-from sentinode.serve.engine import Engine
+from sentinode.serve.engines.check import check_engine
+from sentinode.serve.engines.engine import Engine
 from sentinode.serve.http import limits
 from sentinode.serve.http.audit import Audit, AuditLog
 from sentinode.serve.http.batching import Batcher

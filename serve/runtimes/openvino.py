@@ -12,7 +12,7 @@ import openvino
 
 from sentinode.arrays import Floats
 from sentinode.errors import UnavailableError
-from sentinode.serve.lifetimes import never_free
+from sentinode.serve.engines.lifetimes import never_free
 from sentinode.serve.runtimes.interface import EnginePlan, Lane, Loaded, Runtime
 from sentinode.serve.runtimes.openvino_input import normalise_before_transposing
 from sentinode.system.machine import cpu_identity

@@ -13,8 +13,8 @@ from sentinode.errors import InputError, UsageError
 from sentinode.formats.rule import read_rule
 from sentinode.formats.slide import ScanSettings, Summary
 from sentinode.progress import SILENT, Progress
-from sentinode.serve.choice import find_bundle
-from sentinode.serve.regions import can_run_densely
+from sentinode.serve.engines.choice import find_bundle
+from sentinode.serve.engines.regions import can_run_densely
 from sentinode.serve.slides.catalogue import Catalogue, WriteIndex
 from sentinode.serve.slides.job import Outcome, SlideJob
 from sentinode.serve.slides.processes import RunJobs, check_jobs, on_cluster, on_this_machine

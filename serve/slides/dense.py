@@ -3,7 +3,7 @@
 import numpy as np
 
 from sentinode.arrays import Floats, Ints, Pixels
-from sentinode.serve.cache import dense_shape, open_engine
+from sentinode.serve.engines.cache import dense_shape, open_engine
 from sentinode.serve.predictor import Predictor
 from sentinode.slides.reading.readers.interface import WHITE
 

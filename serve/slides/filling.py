@@ -6,8 +6,8 @@ import numpy as np
 from scipy import ndimage
 
 from sentinode.arrays import Floats, Mask
+from sentinode.logits import log_odds
 from sentinode.quality.judging import Quality
-from sentinode.scores import log_odds
 from sentinode.serve.slides.first_look import beside_blur, score_windows
 from sentinode.serve.slides.inference import WindowScorer
 from sentinode.serve.slides.second_look import SHARE_OF_SCAN

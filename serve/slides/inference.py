@@ -8,8 +8,8 @@ import numpy as np
 from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.causes import FileError
 from sentinode.errors import UnavailableError
+from sentinode.serve.engines.regions import REGION_STEP_PX, dense_sides, quarter_span
 from sentinode.serve.predictor import Predictor
-from sentinode.serve.regions import REGION_STEP_PX, dense_sides, quarter_span
 from sentinode.serve.slides.dense import DenseEngine
 from sentinode.system.machine import usable_cores
 

@@ -14,9 +14,9 @@ from sentinode.causes import Cause, FileError
 from sentinode.errors import InputError
 from sentinode.formats.slide import OVERVIEW, SCAN, Grid, ScanSettings, ScreenSettings
 from sentinode.progress import Progress
-from sentinode.serve.choice import Workload, find_bundle, is_barred
+from sentinode.serve.engines.choice import Workload, find_bundle, is_barred
+from sentinode.serve.engines.regions import can_run_densely, dense_sides
 from sentinode.serve.predictor import Predictor
-from sentinode.serve.regions import can_run_densely, dense_sides
 from sentinode.serve.slides.filling import fill_in
 from sentinode.serve.slides.first_look import colour_warning, scan_windows
 from sentinode.serve.slides.inference import WindowScorer

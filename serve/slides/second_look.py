@@ -10,7 +10,7 @@ from itertools import chain, product, zip_longest
 import numpy as np
 
 from sentinode.arrays import Floats, Ints, Pixels
-from sentinode.scores import log_odds
+from sentinode.logits import log_odds
 from sentinode.serve.slides.inference import WindowScorer
 from sentinode.serve.slides.views import distinct_views
 from sentinode.slides.findings.heat_map import MEASURING_STRIDE, ScoreMap

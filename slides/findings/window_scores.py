@@ -16,8 +16,8 @@ from sentinode.causes import Cause
 from sentinode.errors import InputError
 from sentinode.formats import slide_migration
 from sentinode.formats.slide import Grid
+from sentinode.logits import log_odds
 from sentinode.quality.judging import Quality
-from sentinode.scores import log_odds
 from sentinode.slides.findings.heat_map import ScoreMap
 from sentinode.system.atomic import write_arrays
 

@@ -11,7 +11,7 @@ import shapely
 from shapely.geometry import mapping
 
 from sentinode.formats.slide import LESIONS, OUTLINES, SHAPES, SPOTS, WINDOWS, Grid, Lesion, Spot
-from sentinode.scores import probabilities
+from sentinode.logits import probabilities
 from sentinode.slides.findings.lesions import Findings
 from sentinode.slides.findings.window_scores import Judge, Scan
 from sentinode.system.atomic import replacing, write_file

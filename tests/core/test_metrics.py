@@ -6,7 +6,7 @@ from sklearn import metrics as reference
 
 from sentinode import metrics
 from sentinode.gate import Gate
-from sentinode.scores import decisions, probabilities
+from sentinode.logits import decisions, probabilities
 
 
 def sample(count, classes=2, seed=0, strength=1.5):

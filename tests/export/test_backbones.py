@@ -5,10 +5,10 @@ import onnx
 import pytest
 
 from sentinode.export import export
-from sentinode.export.half import to_half
+from sentinode.export.graphs.half import to_half
+from sentinode.export.graphs.reference import Reference
 from sentinode.export.int8.equalise import equalise
 from sentinode.export.int8.quantising import Quantiser
-from sentinode.export.reference import Reference
 from sentinode.serve import Predictor
 from sentinode.serve.runtimes.interface import EnginePlan
 from sentinode.serve.runtimes.tensorrt import build_engine

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from sentinode.data import PatchSet
 from sentinode.errors import InputError, UsageError
 from sentinode.export import export
-from sentinode.export.degradations import measure_robustness
+from sentinode.export.fitting.robustness import measure_robustness
 from sentinode.formats.bundle import Bundle, Manifest
 from sentinode.serve import Predictor
 from sentinode.train import distill, train

@@ -11,9 +11,10 @@ from scipy.special import expit, logit
 
 from sentinode.data import open_data
 from sentinode.errors import InputError
-from sentinode.export import export, fitting, variants
-from sentinode.export.half import to_half
-from sentinode.export.reference import Reference
+from sentinode.export import export, fitting
+from sentinode.export.graphs import variants
+from sentinode.export.graphs.half import to_half
+from sentinode.export.graphs.reference import Reference
 from sentinode.formats.bundle import Bundle
 from sentinode.gate import Gate
 from sentinode.progress import SILENT

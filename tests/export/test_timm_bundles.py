@@ -9,7 +9,7 @@ import pytest
 
 from sentinode.data import PatchSet
 from sentinode.export import export
-from sentinode.export.half import to_half
+from sentinode.export.graphs.half import to_half
 from sentinode.serve import Predictor
 from sentinode.train import train
 from sentinode.train.loop.hardware import Hardware

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from sentinode.errors import UnavailableError
-from sentinode.export.editing import EditableGraph
-from sentinode.serve.choice import find_bundle
+from sentinode.export.graphs.editing import EditableGraph
+from sentinode.serve.engines.choice import find_bundle
 from tests.tensorrt_plans import TARGETS, check_plans, convolution_types
 
 

@@ -21,7 +21,7 @@ from sentinode import metrics
 from sentinode.arrays import Floats, Ints
 from sentinode.errors import InputError
 from sentinode.formats.run import BEST_WEIGHTS, RESUME_STATE, Epoch, Run
-from sentinode.scores import decisions
+from sentinode.logits import decisions
 from sentinode.system.atomic import write_file
 from sentinode.train.loop.events import EventFile
 from sentinode.train.loop.hardware import Hardware

@@ -21,8 +21,8 @@ from sentinode.errors import InputError, Refusal, SentinodeError, UsageError
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.folds import MAX_FOLDS, OUT_OF_FOLD, Folds, OutOfFold
 from sentinode.formats.run import Fold, Run, TrainSettings
+from sentinode.logits import probabilities
 from sentinode.progress import SILENT, Progress
-from sentinode.scores import probabilities
 from sentinode.settings import Setting
 from sentinode.system.atomic import sole_writer
 from sentinode.system.outputs import Claim, Output

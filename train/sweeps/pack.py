@@ -14,8 +14,8 @@ from sentinode.data.splitting.splits import Split, split_again
 from sentinode.formats.data import DataRecord
 from sentinode.formats.run import Run
 from sentinode.formats.sweep import LOGITS, SUBMISSION, Cell, HeldOut, Outcome
+from sentinode.logits import decisions, probabilities
 from sentinode.progress import SILENT, Progress
-from sentinode.scores import decisions, probabilities
 from sentinode.system.atomic import sole_writer, write_arrays
 from sentinode.tables import write_table
 from sentinode.train.loop.epochs import fit, one_hot

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from sentinode.data import PatchSet, sources
-from sentinode.data.splitting.matching import labelled_split
+from sentinode.data.splitting.labelled import labelled_split
 from sentinode.data.splitting.splits import hold_out, split_again, split_data
 from sentinode.data.survey import Survey
 from sentinode.errors import InputError

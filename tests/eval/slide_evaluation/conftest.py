@@ -2,7 +2,7 @@ import pytest
 
 from sentinode.eval.slide_evaluation import evaluate_slides
 from sentinode.formats.slide import Content
-from sentinode.serve.choice import find_bundle
+from sentinode.serve.engines.choice import find_bundle
 from tests.made_results import store_slide
 
 

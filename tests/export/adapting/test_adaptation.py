@@ -12,8 +12,8 @@ from sentinode.eval import evaluate
 from sentinode.export import adapt
 from sentinode.export.adapting.candidates import from_graph
 from sentinode.export.fitting import Calibration
-from sentinode.export.gating import Graphs
-from sentinode.export.variants import Passed
+from sentinode.export.graphs.gating import Graphs
+from sentinode.export.graphs.variants import Passed
 from sentinode.export.writing import write_bundle
 from sentinode.formats.bundle import Bundle, Manifest, weights_file
 from sentinode.formats.seen import NO_PATCHES, SeenPatches

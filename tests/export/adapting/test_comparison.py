@@ -12,7 +12,7 @@ from sentinode.data import PatchSet
 from sentinode.export.adapting.candidates import recalibrated_by_fold
 from sentinode.export.adapting.comparison import Choice, Comparison, HeldOut
 from sentinode.export.fitting import fit_calibration, keeping_hits
-from sentinode.scores import probabilities
+from sentinode.logits import probabilities
 
 LABELS = np.arange(400) % 2
 

@@ -10,9 +10,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from torchvision.models import VisionTransformer
 
 from sentinode.errors import InputError
+from sentinode.export.graphs.reference import Reference
 from sentinode.export.importing.foreign import ForeignModel, read_onnx
 from sentinode.export.importing.wrapping import Readout, bundle_graph, graph_multiply_adds
-from sentinode.export.reference import Reference
 from sentinode.formats.imported import Preprocessing
 from sentinode.images import PatchShape
 from tests.foreign_models import MEAN, STD, Around, normalised, small_resnet, write_onnx

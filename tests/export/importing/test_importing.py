@@ -18,8 +18,8 @@ from sentinode.errors import InputError, UsageError
 from sentinode.eval import evaluate
 from sentinode.export import adapt, export, import_model
 from sentinode.formats.seen import SeenPatches
+from sentinode.logits import probabilities
 from sentinode.progress import SILENT
-from sentinode.scores import probabilities
 from sentinode.serve import Predictor
 from sentinode.serve.triton import write_repository
 from sentinode.settings import Setting
@@ -205,7 +205,7 @@ def test_a_logit_that_happens_to_lie_from_0_to_1_is_no_probability(foreign, few,
 
 @pytest.mark.slow
 def test_a_graph_too_large_for_one_file_has_external_data(foreign, folders, imported, tmp_path, monkeypatch):
-    monkeypatch.setattr("sentinode.export.onnx_files.MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr("sentinode.export.graphs.onnx_files.MAX_FILE_BYTES", 1000)
     bundle = import_model(foreign.path, folders, tmp_path / "bundle", mean=MEAN, std=STD, threads=1)
     assert bundle.manifest.variants == imported.manifest.variants
     assert {f"model.{name}.onnx.data" for name in bundle.manifest.variants} < set(bundle.manifest.files)

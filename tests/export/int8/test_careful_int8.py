@@ -14,13 +14,13 @@ from torch import nn
 from torch.nn import functional
 
 from sentinode.data import PatchSet
-from sentinode.export.editing import EditableGraph
+from sentinode.export.graphs.editing import EditableGraph
+from sentinode.export.graphs.reference import Reference
+from sentinode.export.graphs.variants import Variants
 from sentinode.export.int8.equalise import equalise
 from sentinode.export.int8.quantising import Quantiser
 from sentinode.export.int8.rounding import input_covariances, round_compensating
 from sentinode.export.int8.smoothing import smooth
-from sentinode.export.reference import Reference
-from sentinode.export.variants import Variants
 from sentinode.gate import Gate
 from sentinode.progress import SILENT
 from sentinode.serve.runtimes.openvino import cpu_config, shared_core

@@ -11,9 +11,9 @@ from torchvision.models.densenet import DenseNet
 from torchvision.models.resnet import BasicBlock
 
 from sentinode.data import PatchSet
-from sentinode.export.editing import EditableGraph
-from sentinode.export.graph import to_onnx
-from sentinode.export.variants import Variants
+from sentinode.export.graphs.editing import EditableGraph
+from sentinode.export.graphs.from_networks import to_onnx
+from sentinode.export.graphs.variants import Variants
 from sentinode.gate import Gate
 from sentinode.images import PatchShape
 from sentinode.progress import SILENT

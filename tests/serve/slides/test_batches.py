@@ -14,7 +14,7 @@ from sentinode.eval.slide_report import write_index, write_report
 from sentinode.formats.bundle import Manifest
 from sentinode.formats.slide import SlideResult
 from sentinode.serve import Predictor
-from sentinode.serve.cache import rejection_file
+from sentinode.serve.engines.cache import rejection_file
 from sentinode.serve.slides import read_results, scan_slides
 from sentinode.serve.slides.scanner import UNFINISHED_SCAN
 from sentinode.slides.findings.window_scores import Scan

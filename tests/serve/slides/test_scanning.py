@@ -12,8 +12,8 @@ from sentinode.errors import InputError, UnavailableError, UsageError
 from sentinode.formats.bundle import Bundle, Manifest
 from sentinode.formats.slide import SlideResult
 from sentinode.serve import Predictor
-from sentinode.serve.cache import plan_for
-from sentinode.serve.check import check_engine
+from sentinode.serve.engines.cache import plan_for
+from sentinode.serve.engines.check import check_engine
 from sentinode.serve.slides import scan_slides
 from sentinode.serve.slides.inference import WindowScorer
 from sentinode.slides.findings.outlines import INSET_UM

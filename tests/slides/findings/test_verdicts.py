@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from sentinode.scores import log_odds
+from sentinode.logits import log_odds
 from sentinode.serve import Predictor
 from sentinode.serve.slides import read_results, scan_slides
 from sentinode.serve.slides.views import distinct_views

@@ -12,8 +12,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from sentinode.data import open_data
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.run import Run
+from sentinode.logits import probabilities
 from sentinode.progress import Progress
-from sentinode.scores import probabilities
 from sentinode.system.atomic import sha256_of
 from sentinode.train import distill, train
 from sentinode.train.loop.hardware import Hardware

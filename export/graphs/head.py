@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from sentinode.export.editing import EditableGraph, attribute
+from sentinode.export.graphs.editing import EditableGraph, attribute
 
 
 def without_gemm_head(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -10,9 +10,9 @@ from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.data import PatchSet
 from sentinode.data.synthetic import draw_patch
 from sentinode.errors import SentinodeError
-from sentinode.export.onnx_files import load_graph
-from sentinode.export.reference import Reference, in_chunks
-from sentinode.export.variants import Outcome, Passed, Variants
+from sentinode.export.graphs.onnx_files import load_graph
+from sentinode.export.graphs.reference import Reference, in_chunks
+from sentinode.export.graphs.variants import Outcome, Passed, Variants
 from sentinode.formats.bundle import Bundle, Variant, graph_file
 from sentinode.formats.data import DataFacts
 from sentinode.gate import Gate

@@ -11,8 +11,8 @@ from filelock import FileLock
 from sentinode.errors import UnavailableError
 from sentinode.formats.bundle import Bundle, graph_file
 from sentinode.progress import Progress
-from sentinode.serve.check import check_engine
-from sentinode.serve.engine import Engine
+from sentinode.serve.engines.check import check_engine
+from sentinode.serve.engines.engine import Engine
 from sentinode.serve.runtimes.interface import ENGINES, EnginePlan, Runtime
 from sentinode.system.atomic import replacing
 from sentinode.system.machine import CacheError, cache_path, writing_to_cache

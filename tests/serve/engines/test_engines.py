@@ -16,16 +16,16 @@ from sentinode.errors import InputError, UnavailableError, UsageError
 from sentinode.formats.bundle import Manifest
 from sentinode.gate import Gate
 from sentinode.serve import Predictor, compile_bundle
-from sentinode.serve.cache import open_engine, plan_for
-from sentinode.serve.choice import find_bundle, usable_runtimes
 from sentinode.serve.doctor import diagnose
-from sentinode.serve.engine import Engine
+from sentinode.serve.engines.cache import open_engine, plan_for
+from sentinode.serve.engines.choice import find_bundle, usable_runtimes
+from sentinode.serve.engines.engine import Engine
+from sentinode.serve.engines.speeds import best_first
 from sentinode.serve.runtimes import openvino
 from sentinode.serve.runtimes.interface import Loaded
 from sentinode.serve.runtimes.onnxruntime import cuda_provider
 from sentinode.serve.runtimes.openvino_input import normalise_before_transposing
 from sentinode.serve.slides import scan_slides
-from sentinode.serve.speeds import best_first
 from sentinode.system.machine import CacheError
 from tests.made import Notes, drawn, write_folders
 from tests.made_slides import node, write_slide

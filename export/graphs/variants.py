@@ -9,11 +9,11 @@ import onnx
 from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
 from sentinode.errors import check_choice
-from sentinode.export.half import to_half
-from sentinode.export.head import without_gemm_head
+from sentinode.export.graphs.half import to_half
+from sentinode.export.graphs.head import without_gemm_head
+from sentinode.export.graphs.onnx_files import tensor_types
+from sentinode.export.graphs.reference import GRAPH_ERRORS, Reference, first_line, in_chunks
 from sentinode.export.int8.search import Int8Search
-from sentinode.export.onnx_files import tensor_types
-from sentinode.export.reference import GRAPH_ERRORS, Reference, first_line, in_chunks
 from sentinode.formats.bundle import Variant
 from sentinode.gate import MAX_FP32_LOGIT_ERROR, Gate
 from sentinode.progress import Progress

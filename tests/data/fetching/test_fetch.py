@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from sentinode.data import open_data
-from sentinode.data.fetch import PUBLISHED, fetch
+from sentinode.data.fetching.fetch import PUBLISHED, fetch
 from sentinode.errors import InputError, UnavailableError, UsageError
 from tests.made import drawn, sentinode, write_medmnist, write_pcam
 

@@ -7,7 +7,8 @@ import torch
 
 from sentinode.engine_options import EngineOptions
 from sentinode.errors import UnavailableError
-from sentinode.serve import Predictor, choice, doctor
+from sentinode.serve import Predictor, doctor
+from sentinode.serve.engines import choice
 from sentinode.serve.http.service import Service
 from sentinode.serve.runtimes import onnxruntime, tensorrt
 from sentinode.system import nvidia

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sentinode.export.quality_limits import fit_quality_limits
+from sentinode.export.fitting.quality_limits import fit_quality_limits
 from sentinode.quality import judging as quality
 from sentinode.quality.judging import Quality, QualityLimits
 from tests import made_artefacts as made

@@ -8,7 +8,7 @@ import numpy as np
 
 from sentinode.arrays import Floats, Ints, Mask, Pixels
 from sentinode.data import PatchSet
-from sentinode.export.degradations import DEGRADATIONS, Degradation
+from sentinode.export.fitting.robustness import DEGRADATIONS, Degradation
 from sentinode.quality import judging as quality
 from sentinode.quality.appearance import Appearance
 from sentinode.quality.judging import Quality, QualityLimits, describe

@@ -8,17 +8,17 @@ from onnx import TensorProto, helper, numpy_helper
 from torch.nn.utils import parametrize
 
 from sentinode.engine_options import EngineOptions
-from sentinode.export import graph
-from sentinode.export.graph import to_onnx
-from sentinode.export.half import to_half
-from sentinode.export.head import without_gemm_head
+from sentinode.export.graphs import from_networks
+from sentinode.export.graphs.from_networks import to_onnx
+from sentinode.export.graphs.half import to_half
+from sentinode.export.graphs.head import without_gemm_head
+from sentinode.export.graphs.reference import Reference
 from sentinode.export.int8.quantising import Quantiser
-from sentinode.export.reference import Reference
 from sentinode.formats.bundle import Bundle
 from sentinode.images import PatchShape
 from sentinode.progress import SILENT
-from sentinode.serve.cache import dense_shape, open_engine
-from sentinode.serve.choice import usable_runtimes
+from sentinode.serve.engines.cache import dense_shape, open_engine
+from sentinode.serve.engines.choice import usable_runtimes
 from sentinode.serve.runtimes.openvino import cpu_config, shared_core
 from sentinode.train.networks.network import Ensemble, Network
 from sentinode.train.runs.recipes import resolve
@@ -55,7 +55,7 @@ def test_a_90_by_100_px_student_gives_a_row_for_each_whole_window_and_no_more():
 
 @pytest.mark.slow
 def test_a_90_by_100_px_graph_of_release_0_1_0_gets_no_room_for_extra_rows(predictor, tmp_path, cache, monkeypatch):
-    monkeypatch.setattr(graph._Dense, "_unread", lambda *_, **__: 0)
+    monkeypatch.setattr(from_networks._Dense, "_unread", lambda *_, **__: 0)
     model = to_onnx(Ensemble([untrained("student")], 1), PatchShape(90, 100), dense=True)
     assert len(Reference(model, 1)(drawn(1, side=580)[0])) > 31 * 31
     probes = drawn(16, side=100)[0][:, :90]

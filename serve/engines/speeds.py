@@ -13,8 +13,8 @@ from sentinode.errors import UnavailableError
 from sentinode.formats.bundle import Bundle
 from sentinode.formats.stored import Frozen
 from sentinode.progress import Progress
-from sentinode.serve.cache import entry_for, one_builder, open_engine
-from sentinode.serve.engine import Engine
+from sentinode.serve.engines.cache import entry_for, one_builder, open_engine
+from sentinode.serve.engines.engine import Engine
 from sentinode.serve.runtimes.interface import ENGINES, Lane, Runtime
 from sentinode.system.atomic import write_file
 from sentinode.system.machine import writing_to_cache

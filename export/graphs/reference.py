@@ -10,7 +10,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.data import PatchSet
-from sentinode.export.onnx_files import as_file
+from sentinode.export.graphs.onnx_files import as_file
 from sentinode.formats.bundle import INPUT
 from sentinode.progress import Progress
 from sentinode.serve.runtimes.openvino import cpu_config, shared_core

@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, helper
 
-from sentinode.export.editing import EditableGraph, attribute
-from sentinode.export.onnx_files import tensor_types
+from sentinode.export.graphs.editing import EditableGraph, attribute
+from sentinode.export.graphs.onnx_files import tensor_types
 
 # After the last layer, one of these begins the head. A head with no pooling begins with its product's Unsqueeze.
 _BEGINS_HEAD = ("ReduceMean", "AveragePool", "GlobalAveragePool", "Unsqueeze")

@@ -11,11 +11,11 @@ from sentinode.engine_options import EngineOptions
 from sentinode.errors import UnavailableError, UsageError, check_choice
 from sentinode.formats.bundle import Bundle, bundle_folder
 from sentinode.progress import Progress
-from sentinode.serve.cache import one_builder, open_engine, why_barred
-from sentinode.serve.engine import Engine
+from sentinode.serve.engines.cache import one_builder, open_engine, why_barred
+from sentinode.serve.engines.engine import Engine
+from sentinode.serve.engines.speeds import Shape, Speeds, best_first, store_speeds, stored_speeds, time_variants
 from sentinode.serve.runtimes import Attempt, try_runtimes
 from sentinode.serve.runtimes.interface import Runtime
-from sentinode.serve.speeds import Shape, Speeds, best_first, store_speeds, stored_speeds, time_variants
 from sentinode.settings import Setting
 from sentinode.system.machine import CacheError, usable_cores
 from sentinode.system.nvidia import gpu_is_present

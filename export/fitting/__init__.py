@@ -1,4 +1,4 @@
-"""The temperature and the thresholds, fitted on validation logits."""
+"""What is fitted on validation patches: here the temperature and the thresholds, and beside it the quality limits."""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ from scipy.special import logit
 
 from sentinode.arrays import Floats, Ints
 from sentinode.errors import InputError, UsageError
+from sentinode.logits import log_odds, log_probabilities, probabilities
 from sentinode.metrics import log_loss
-from sentinode.scores import log_odds, log_probabilities, probabilities
 from sentinode.settings import Setting
 
 # A validation set that separates perfectly, or not at all, would otherwise drive it to zero or infinity.

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from sentinode.data.camelyon import CHALLENGES, Challenge, fetch_slides
-from sentinode.data.download import download
+from sentinode.data.fetching.camelyon import CHALLENGES, Challenge, fetch_slides
+from sentinode.data.fetching.download import download
 from sentinode.errors import UsageError, check_choice, some
 from sentinode.progress import SILENT, Progress
 from sentinode.system.atomic import replacing, sole_writer, write_arrays

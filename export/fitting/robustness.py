@@ -11,7 +11,7 @@ from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.data import PatchSet
 from sentinode.data.degradations import blurred, compressed
 from sentinode.formats.bundle import Manifest
-from sentinode.scores import decisions
+from sentinode.logits import decisions
 from sentinode.train.augmenting.scanner_effects import blur_kernel, sharpened, with_density
 
 #: A model has failed once its AUC or its balanced accuracy has fallen by this much.

@@ -9,7 +9,7 @@ import numpy as np
 from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.errors import UnavailableError
 from sentinode.formats.bundle import Bundle
-from sentinode.serve.engine import Engine
+from sentinode.serve.engines.engine import Engine
 from sentinode.serve.runtimes.interface import EnginePlan, Lane
 from sentinode.system.ordered import in_order
 

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from sentinode.data.download import download
+from sentinode.data.fetching.download import download
 from sentinode.errors import InputError, UsageError
 from sentinode.progress import Progress
 from sentinode.tables import read_text
