@@ -2,7 +2,6 @@
 
 import io
 import json
-import struct
 from functools import cache
 
 import numpy as np
@@ -91,14 +90,16 @@ def write_ome(path, pixels, *, channels=None, factors=(1, 4), **options):
     return path
 
 
-def write_philips(path, pixels, factors=(1, 4, 16)):
-    """A Philips TIFF at 0.972 um. Its levels are padded, and only its XML has their scales."""
+def write_philips(path, pixels, factors=(1, 4, 16), rounding=1):
+    """A Philips TIFF at 0.972 um. Its levels are padded, and only its XML has their scales, off by `rounding`."""
 
     def spacing(factor):
         side = f"&quot;{SPACING_UM * factor / 1000:.9g}&quot;"
         return f'<Attribute Name="DICOM_PIXEL_SPACING" PMSVR="IDoubleArray">{side} {side}</Attribute>'
 
-    levels = "".join(f'<DataObject ObjectType="PixelDataRepresentation">{spacing(n)}</DataObject>' for n in factors)
+    levels = "".join(
+        f'<DataObject ObjectType="PixelDataRepresentation">{spacing(n * rounding)}</DataObject>' for n in factors
+    )
     description = f"""<?xml version="1.0" encoding="UTF-8" ?><DataObject ObjectType="DPUfsImport">
     <Attribute Name="PIM_DP_SCANNED_IMAGES"><Array><DataObject ObjectType="DPScannedImage">
     <Attribute Name="PIM_DP_IMAGE_TYPE">WSI</Attribute>{spacing(1)}
@@ -189,31 +190,6 @@ def write_dicom_file(path, pixels, spacing_um, *, codec="jpeg", tiles=None, tabl
     dataset.file_meta.TransferSyntaxUID = syntax
     path.parent.mkdir(parents=True, exist_ok=True)
     dataset.save_as(path, enforce_file_format=True)
-    return path
-
-
-def write_czi(path, pixels, *, jpeg_xr=False):
-    """A Zeiss file of one tile, at 0.972 um."""
-    import imagecodecs
-
-    def segment(name, content):
-        return struct.pack("<16sqq", name, len(content), len(content)) + content
-
-    height, width, _ = pixels.shape
-    stored = imagecodecs.jpegxr_encode(pixels) if jpeg_xr else pixels[..., ::-1].tobytes()
-    axes = ((b"X", width), (b"Y", height), (b"C", 1), (b"S", 1), (b"M", 1))
-    entry = struct.pack("<2siqiiB5xi", b"DV", 3, 544, 0, 4 if jpeg_xr else 0, 0, len(axes))
-    entry += b"".join(struct.pack("<4siifi", axis, 0, size, 0, size) for axis, size in axes)
-    tile = segment(b"ZISRAWSUBBLOCK", (struct.pack("<iiq", 0, 0, len(stored)) + entry).ljust(256, b"\0") + stored)
-    directory = segment(b"ZISRAWDIRECTORY", struct.pack("<i124x", 1) + entry)
-    distances = "".join(f'<Distance Id="{axis}"><Value>{SPACING_UM}e-6</Value></Distance>' for axis in "XY")
-    xml = f"""<ImageDocument><Metadata><Information><Image><SizeX>{width}</SizeX><SizeY>{height}</SizeY>
-    <SizeS>1</SizeS></Image></Information><Scaling><Items>{distances}</Items></Scaling></Metadata></ImageDocument>"""
-    metadata = segment(b"ZISRAWMETADATA", struct.pack("<ii248x", len(xml), 0) + xml.encode())
-    places = (544 + len(tile), 544 + len(tile) + len(directory))
-    header = struct.pack("<ii8x32siqqiq", 1, 0, b"x" * 32, 0, *places, 0, places[1] + len(metadata)).ljust(512, b"\0")
-    attachments = segment(b"ZISRAWATTDIR", struct.pack("<i252x", 0))
-    path.write_bytes(segment(b"ZISRAWFILE", header) + tile + directory + metadata + attachments)
     return path
 
 

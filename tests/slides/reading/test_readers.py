@@ -21,6 +21,7 @@ from sentinode.slides.reading.plane import Plane
 from sentinode.slides.reading.readers import tiles
 from sentinode.slides.reading.readers.tiff import levels as tiff_levels
 from sentinode.slides.reading.slide import Box, Slide
+from tests.made_scanner_files import write_hamamatsu, write_ventana, write_zeiss
 from tests.made_slides import (
     GLASS,
     SPACING_UM,
@@ -31,7 +32,6 @@ from tests.made_slides import (
     pyramid,
     spoil_tile,
     stall,
-    write_czi,
     write_dicom,
     write_dicom_file,
     write_leica,
@@ -129,13 +129,16 @@ LOSSLESS = {
     "dicom-fragments": partial(dicom, codec="jpeg-2000", fragments=3),
     "dicom-fragments-no-table": partial(dicom, codec="jpeg-2000", table=False, fragments=2),
     "dicom-rgb-called-ycbcr": partial(dicom, codec="jpeg-2000", PhotometricInterpretation="YBR_ICT"),
-    "czi-jpeg-xr": lambda path, pixels: write_czi(path.with_suffix(".czi"), pixels, jpeg_xr=True),
-    "czi": lambda path, pixels: write_czi(path.with_suffix(".czi"), pixels),
+    "czi-jpeg-xr": lambda path, pixels: write_zeiss(path, [pixels], factors=[1]),
+    "czi": lambda path, pixels: write_zeiss(path, [pixels], factors=[1], compression=None),
+    "ndpi-jpeg-xr": lambda path, pixels: write_hamamatsu(path.with_suffix(".ndpi"), [pixels], jpeg_xr=True),
+    "dicom-no-image-type": partial(dicom, codec="raw", ImageType=None),
 }
 LOSSY = {
     "jpeg": lambda path: picture(path, ".jpg", quality=95, subsampling=0),
     "jpeg-strips": lambda path: picture(path, ".tif", compression="jpeg", quality=95),
     "palette": palette_tiff,
+    "ndpi-half-chroma": lambda path: write_hamamatsu(path.with_suffix(".ndpi"), [PIXELS], blocks=6, subsampling=2),
     "jpeg-page-per-colour": lambda path: write_ome(path, PIXELS, channels={}, compression="jpeg"),
     "rgb-called-ycbcr": lambda path: write_ome(path, PIXELS, compression=33003),
     "undeclared-ycbcr-jpeg": lambda path: aperio(path, "jpeg", "YCbCr"),
@@ -292,6 +295,9 @@ STORED = {
     "dicom-jpeg": dicom,
     "dicom-jpeg-2000": partial(dicom, codec="jpeg-2000", table=False),
     "leica": lambda path: write_leica(path, PIXELS, (9, 9)),
+    "ndpi": lambda path: write_hamamatsu(path.with_suffix(".ndpi"), [padded(PIXELS)]),
+    "ventana": lambda path: write_ventana(path, PIXELS),
+    "czi": lambda path: write_zeiss(path, [PIXELS]),
     "jpeg": lambda path: picture(path, ".jpg"),
     "png": lambda path: picture(path, ".png"),
     "bmp": lambda path: picture(path, ".bmp"),

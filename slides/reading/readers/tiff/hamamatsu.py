@@ -4,6 +4,7 @@ import math
 import re
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import cycle
 from typing import NamedTuple
@@ -30,6 +31,7 @@ _RESTART = re.compile(b"\xff[\xd0-\xd7]")
 _MAX_HEADER_BYTES = 1 << 16
 _SEARCH_BYTES = 1 << 24
 _TILE_ROWS = 128
+_UNUSABLE = (ValueError, struct.error, FileError)
 
 
 class Intervals(NamedTuple):
@@ -100,10 +102,15 @@ def open_hamamatsu(tiff: TiffFile, file: StoredBytes, cache: TileCache) -> Pyram
     if not scans:
         raise FileError("only_label")
     groups = by_size(sorted(scans, key=lambda page: page.tags.valueof(_DEPTH, 0)))
-    stacks = [[_level(page, file, cache) for page in pages] for pages in groups]
+    stacks: list[list[TiledLevel]] = []
+    spacings = []
+    for pages in groups:
+        # A finer level is read in place of a coarse one that cannot be.
+        with suppress(*_UNUSABLE if stacks else ()):
+            stacks.append([_level(page, file, cache) for page in pages])
+            spacings.append(tagged_spacing(pages[0]))
     if groups[0][0].bitspersample == 16:
         stacks[0][0].check_16_bit_range()
-    spacings = [tagged_spacing(pages[0]) for pages in groups]
     return Pyramid(scaled_stacks(stacks, spacings), spacings[0], icc_profile=groups[0][0].iccprofile)
 
 
