@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from sentinode.arrays import Floats, Ints, Mask, Pixels
 from sentinode.causes import Cause
 from sentinode.formats.slide import Grid
+from sentinode.logits import log_odds
 from sentinode.progress import Pace
 from sentinode.quality.appearance import Appearance
 from sentinode.quality.judging import Quality, describe
-from sentinode.scores import log_odds
 from sentinode.serve.slides.first_look import mark_beside_blur, read_windows, resumed, unscored
 from sentinode.serve.slides.inference import WindowScorer
 from sentinode.serve.slides.inquiry import Inquiry
