@@ -1,12 +1,13 @@
 """What a reviewer asks for, and the entry that it becomes if it is allowed."""
 
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import shapely
 from pydantic import Field, StringConstraints
 
-from sentinode.cases.entries import Entry, Finding, Kind, Measurement, Point
+from sentinode.cases.entries import Arrangement, Decision, Entry, Finding, Measurement, Point, standing
+from sentinode.cases.holds import Hold
+from sentinode.cases.places import MAX_NODES_ON_A_SLIDE, Place
 from sentinode.cases.reviewed_case import CaseReview
 from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
 from sentinode.cases.shapes import drawn_outline, longest_line, outline_of
@@ -20,6 +21,7 @@ _MIN_DIAMETER_MM = 0.005
 
 #: It has no control characters.
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100, pattern=r"^\P{Cc}*$")]
+_NodeName = Annotated[str, StringConstraints(strip_whitespace=True, max_length=600, pattern=r"^\P{Cc}*$")]
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, max_length=MAX_NOTE_CHARACTERS)]
 
 
@@ -28,11 +30,11 @@ class ConflictError(SentinodeError):
 
 
 class Action(Frozen):
-    """A request to add an entry. It names a case or a slide; all but a sign-off and an undo need the slide."""
+    """A request to add an entry. It names a case or a slide."""
 
     key: str = Field(min_length=16, max_length=64, pattern=r"^[\w-]+$")
     reviewer: _Name
-    kind: Kind
+    kind: Decision | Arrangement
     case: str | None = None
     slide: str | None = None
     #: The result that the reviewer was looking at.
@@ -46,20 +48,35 @@ class Action(Frozen):
     undoes: int | None = None
     #: For a sign-off, the case's revision as the reviewer saw it.
     revision: str | None = None
+    #: For `nodes`: the node that each of the slide's outlines is, then any more; and which of those findings are in.
+    names: tuple[_NodeName, ...] = Field((), max_length=2 * MAX_NODES_ON_A_SLIDE)
+    placed: dict[str, int] = Field(default_factory=dict)
+    #: For `settle`.
+    hold: Hold | None = None
+    #: For `assign`: the slide's place, and the awaited slide that it is, if that has another name.
+    place: Place | None = None
+    fills: str | None = None
+    #: For `rename`.
+    to: _Name | None = None
+
+    def entry(self, **fields: Any) -> Entry:
+        """The entry that records it, with these fields."""
+        return Entry(key=self.key, reviewer=self.reviewer, kind=self.kind, **fields)
 
 
-def entry_for(action: Action, case: CaseReview, number: int) -> Entry:
-    """The entry that records `action`. Raises if it cannot be done to the case as it now stands."""
+def decision_for(action: Action, case: CaseReview) -> tuple[Entry, str | None]:
+    """The entry that records a decision, and the slide that it is about. Raises if the case no longer allows it."""
     if action.kind == "undo":
         fields = _undo_fields(action, case)
     elif action.kind == "sign_off":
         fields = _sign_off_fields(action, case)
+    elif action.kind == "settle":
+        fields = _settle_fields(action, case)
     else:
         fields = _decision_fields(action, case)
-    now = datetime.now(UTC).isoformat(timespec="seconds")
-    return Entry(
-        number=number, key=action.key, at=now, reviewer=action.reviewer, kind=action.kind, case=case.key.case, **fields
-    )
+    slide = fields.pop("slide", None)
+    label = None if slide is None else case.slide(slide).label
+    return action.entry(case=case.key.case, slide=label, **fields), slide
 
 
 def _check_not_signed(case: CaseReview) -> None:
@@ -69,8 +86,10 @@ def _check_not_signed(case: CaseReview) -> None:
 
 def _undo_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     if case.signed is not None and action.undoes == case.signed.number:
-        return {"slide": case.signed.slide, "undoes": action.undoes}
+        return {"slide": case.key.slide, "undoes": action.undoes}
     _check_not_signed(case)
+    if any(entry.kind == "settle" and entry.number == action.undoes for entry in standing(case.entries)):
+        return {"undoes": action.undoes}
     for slide in case.slides:
         for entry in slide.standing:
             if entry.number != action.undoes:
@@ -85,7 +104,19 @@ def _sign_off_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     _check_not_signed(case)
     if action.revision != case.revision:
         raise ConflictError("A result or a decision has changed since this was shown. Look again, and then sign.")
+    if case.holds and not action.text:
+        raise UsageError(f"The case is held, so signing it takes a reason. {case.holds[0].cause}")
     return {"slide": case.key.slide, "sign_off": case.sign_off(), "text": action.text or None}
+
+
+def _settle_fields(action: Action, case: CaseReview) -> dict[str, Any]:
+    if action.hold not in case.holds:
+        raise ConflictError("The case no longer has that hold.")
+    if not action.hold.is_from_outside:
+        raise UsageError(action.hold.remedy)
+    if not action.text:
+        raise UsageError("Say what you checked.")
+    return {"hold": action.hold, "text": action.text}
 
 
 def _decision_fields(action: Action, case: CaseReview) -> dict[str, Any]:
@@ -102,8 +133,11 @@ def _decision_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     }
     if slide.result.content is not None:
         fields |= {"content_sha256": slide.result.content.sha256, "content_stamp": slide.result.content.stamp}
-    if action.kind == "read":
+    fields["file_was_damaged"] = "unreadable" in slide.result.missed_mm2
+    if action.kind in ("read", "separate"):
         return fields
+    if action.kind == "nodes":
+        return fields | _node_fields(action, slide)
     if action.kind == "mark":
         return fields | _mark_fields(action, slide)
     if action.kind == "note":
@@ -126,6 +160,18 @@ def _decision_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     return fields | {"finding": _with_outline(reviewed, slide)}
 
 
+def _node_fields(action: Action, slide: SlideReview) -> dict[str, Any]:
+    names = action.names or ("",) * len(slide.outlines)
+    if len(names) < len(slide.outlines):
+        raise UsageError(f"The slide has {len(slide.outlines)} outlines. Name the node that each is, or none.")
+    for finding_id, index in action.placed.items():
+        if slide.finding(finding_id) is None:
+            raise ConflictError("The slide no longer has that finding.")
+        if not 0 <= index < len(names):
+            raise UsageError("A finding is put in a node that the slide does not have.")
+    return {"names": names, "placed": action.placed}
+
+
 def _with_outline(reviewed: ReviewedFinding, slide: SlideReview) -> Finding:
     """An entry keeps a lesion's outline, since a rescan replaces the model's."""
     finding = reviewed.finding
@@ -136,7 +182,7 @@ def _with_outline(reviewed: ReviewedFinding, slide: SlideReview) -> Finding:
 
 
 def _measurement(action: Action, slide: SlideReview) -> Measurement:
-    if not slide.result.is_scanned or len(action.points) < 2:
+    if not slide.result.is_viewable or len(action.points) < 2:
         raise UsageError("Drag across the tumour to measure it.")
     left, top, width, height = slide.stored.grid.bounds_level0
     # A drag may end a little beyond the edge of the slide.

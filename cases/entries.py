@@ -1,11 +1,25 @@
-"""What the log of decisions holds. An entry has all that it judged, so it outlives a rescan."""
+"""What the ledger holds. An entry has all that it judged, so it outlives a rescan."""
 
-from typing import Literal
+import uuid
+from datetime import UTC, datetime
+from typing import Literal, get_args
 
+from pydantic import Field
+
+from sentinode.cases.holds import Hold
+from sentinode.cases.places import Place, Role, Source
 from sentinode.formats.slide import SlideResult, size_text
 from sentinode.formats.stored import Frozen
+from sentinode.wording import count
 
-Kind = Literal["accept", "reject", "measure", "mark", "note", "read", "undo", "sign_off"]
+#: What a reviewer can say of a slide or a case.
+Decision = Literal[
+    "accept", "reject", "measure", "mark", "note", "read", "nodes", "separate", "settle", "undo", "sign_off"
+]
+#: What a person can say of who belongs to whom.
+Arrangement = Literal["assign", "leave_out", "rename"]
+#: What follows from those, or from a table.
+Consequence = Literal["await", "stop_waiting", "move_out"]
 #: x and y at level 0.
 Point = tuple[float, float]
 
@@ -45,46 +59,73 @@ class SignedSlide(Frozen):
     content_sha256: str | None
     category: str
     largest_mm: float | None
+    role: Role = "node"
+    #: How many nodes its place says that it shows.
+    nodes: int | None = None
 
 
 class SignOff(Frozen):
     """What a reviewer put their name to."""
 
-    #: The case's results and decisions. While it stays the same, the sign-off holds.
+    #: The state of the case that the signer was shown.
     revision: str
     conclusion: str
     proposed_conclusion: str
     slides: tuple[SignedSlide, ...]
     #: What was still unreviewed or unread, as the reviewer was told.
     open_points: tuple[str, ...]
+    holds: tuple[Hold, ...] = ()
 
 
 class Entry(Frozen):
-    """One thing that a reviewer did."""
+    """One thing that a person or a scan did."""
 
-    #: Its position in the log, from 1.
-    number: int
+    #: Its position in the ledger, from 1. It is 0 until it is saved.
+    number: int = 0
     #: Chosen by the sender, so that a request which is sent again is saved once.
-    key: str
+    key: str = Field(default_factory=lambda: uuid.uuid4().hex)
     #: ISO 8601, in UTC.
-    at: str
-    reviewer: str
-    kind: Kind
+    at: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    reviewer: str = "Sentinode"
+    kind: Decision | Arrangement | Consequence
     case: str | None
-    #: None for a sign-off of a case, and for the undoing of one.
-    slide: str | None
+    #: A record's name, or a table's for a slide that is awaited. None for an entry about the whole case.
+    slide: str | None = None
 
     result_id: str | None = None
     model_sha256: str | None = None
     #: The slide's file, as its result knew it. Release 0.1.0's results have only the stamp.
     content_sha256: str | None = None
     content_stamp: str | None = None
+    #: Whether part of that file could not be read, so that a repaired copy may take its place.
+    file_was_damaged: bool = False
     finding: Finding | None = None
     measurement: Measurement | None = None
     text: str | None = None
     #: The number of the entry that it takes back.
     undoes: int | None = None
     sign_off: SignOff | None = None
+
+    place: Place | None = None
+    source: Source | None = None
+    #: A case's new name.
+    to: str | None = None
+    #: The hold that it settles.
+    hold: Hold | None = None
+    #: The node that each of the slide's outlines is, then any that have no outline. "" is no node.
+    names: tuple[str, ...] = ()
+    #: Indices into `names`, by the ids of findings.
+    placed: dict[str, int] = Field(default_factory=dict)
+
+    @property
+    def is_decision(self) -> bool:
+        """Whether it is a reviewer's word on a slide or a case, and not on who belongs to whom."""
+        return self.kind in get_args(Decision)
+
+    @property
+    def confirms_tumour(self) -> bool:
+        """Whether it says that its finding is tumour."""
+        return self.kind in ("accept", "measure", "mark")
 
     def file_match(self, result: SlideResult) -> Literal["same", "different", "unknown"]:
         """Whether it was made on the same pixels as `result`, even if by another scan of them."""
@@ -103,7 +144,9 @@ class Entry(Frozen):
         was_on_glass = self.result_id is None
         if self.kind == "read":
             return match == "same" or (match == "unknown" and was_on_glass)
-        return match != "different" or was_on_glass
+        is_glass_the_same = was_on_glass or self.file_was_damaged
+        has_no_position = self.finding is not None and self.finding.x_level0 is None
+        return match != "different" or is_glass_the_same or has_no_position
 
     def describe(self) -> str:
         """What was done, in a few words."""
@@ -114,7 +157,17 @@ class Entry(Frozen):
             return f"Signed off as {self.sign_off.conclusion}"
         if self.kind == "mark" and self.finding is not None:
             return f"Added {subject}, of {size_text(self.finding.diameter_mm)}"
+        if self.place is not None and self.kind == "assign":
+            return f"Assigned to {self.place.describe()} ({self.source})"
         wordings = {
+            "await": "Listed in the table",
+            "stop_waiting": "No longer listed in the table",
+            "leave_out": "Left out" if self.slide else "Closed the case",
+            "rename": f"Renamed case {self.case} to {self.to}",
+            "move_out": "Moved to another case",
+            "settle": f"Checked this: {self.hold.cause if self.hold else ''}",
+            "nodes": f"Counted {count(len(set(self.names) - {''}), 'node')}",
+            "separate": "Took its close lesions for separate foci",
             "accept": f"Accepted {subject}",
             "reject": f"Rejected {subject}",
             "note": f"Noted on {subject}",
@@ -130,6 +183,6 @@ def undone_numbers(entries: list[Entry]) -> set[int]:
 
 
 def standing(entries: list[Entry]) -> list[Entry]:
-    """The entries that have not been taken back, without those that took others back."""
+    """The decisions that have not been taken back, without those that took others back."""
     undone = undone_numbers(entries)
-    return [entry for entry in entries if entry.kind != "undo" and entry.number not in undone]
+    return [entry for entry in entries if entry.is_decision and entry.kind != "undo" and entry.number not in undone]

@@ -1,8 +1,6 @@
 """The reviewed findings as tables, and as GeoJSON for QuPath."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import shapely
@@ -12,7 +10,7 @@ from sentinode.cases.entries import Entry
 from sentinode.cases.reviewed_case import CaseReview
 from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
 from sentinode.cases.shapes import outline_of
-from sentinode.tables import stream_table
+from sentinode.tables import csv_line
 
 #: QuPath's class for each state, and its colour. `Tumor` is one of QuPath's own.
 _CLASSES = {
@@ -27,7 +25,7 @@ _FINDING_COLUMNS = (
 )  # fmt: skip
 _CASE_COLUMNS = (
     "case", "slide", "conclusion", "model_conclusion", "nodes", "positive_nodes", "slides", "review_state",
-    "signed_by", "signed_at", "signed_conclusion",
+    "signed_by", "signed_at", "signed_conclusion", "holds",
 )  # fmt: skip
 _ENTRY_COLUMNS = (
     "number", "at", "reviewer", "kind", "case", "slide", "description", "text", "x_level0", "y_level0", "undoes",
@@ -41,8 +39,8 @@ def findings_csv(cases: Iterable[CaseReview]) -> bytes:
     def rows() -> Iterator[dict[str, Any]]:
         for case in cases:
             for slide in case.slides:
-                for reviewed in exported_findings(slide):
-                    yield _finding_row(case, slide, reviewed)
+                if slide.role != "left_out":
+                    yield from (_finding_row(case, slide, reviewed) for reviewed in exported_findings(slide))
 
     return _csv(_FINDING_COLUMNS, rows())
 
@@ -57,7 +55,7 @@ def _finding_row(case: CaseReview, slide: SlideReview, reviewed: ReviewedFinding
     row = {
         "case": case.key.case,
         "node": slide.summary.node,
-        "slide": slide.name,
+        "slide": slide.label,
         "finding": finding.name,
         "kind": finding.kind,
         "decision": reviewed.state,
@@ -96,6 +94,7 @@ def _case_row(case: CaseReview) -> dict[str, Any]:
         "model_conclusion": case.proposed.text,
         "slides": len(case.slides),
         "review_state": case.state,
+        "holds": " ".join(map(str, case.holds)),
     }
     if case.reviewed.stage is not None:
         row |= {"nodes": case.reviewed.stage.nodes, "positive_nodes": case.reviewed.stage.positive_nodes}
@@ -118,10 +117,8 @@ def _entry_row(entry: Entry) -> dict[str, Any]:
 
 
 def _csv(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> bytes:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "table.csv")
-        stream_table(path, columns, ([row.get(column) for column in columns] for row in rows))
-        return path.read_bytes()
+    lines = (csv_line(row.get(column) for column in columns) for row in rows)
+    return csv_line(columns) + b"".join(lines)
 
 
 def findings_geojson(slide: SlideReview) -> dict[str, Any]:

@@ -2,18 +2,27 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from sentinode.cases.entries import Entry, Finding, Measurement, standing
-from sentinode.formats.slide import Spot, Summary, category_of
+from sentinode.cases.ledger.roster import Member
+from sentinode.cases.places import Role
+from sentinode.cases.stages import worst_class
+from sentinode.errors import InputError
+from sentinode.formats.slide import NodeOutline, Spot, Summary, category_of
+from sentinode.slides.findings.nodes import node_of
+from sentinode.slides.results.lookup import identity
 from sentinode.slides.results.stored import StoredSlide
 
 #: The order of the gallery.
 _KINDS = ("lesion", "marked", "suspicious", "low")
-_CONFIRMING = ("accept", "measure", "mark")
 #: Findings of two results that peak this near are probably the same tissue.
 _SAME_PLACE_UM = 150
+#: They are the same finding if their sizes are also of one class, and differ by no more than this share or length.
+_SAME_SIZE_SHARE = 0.2
+_SAME_SIZE_MM = 0.05
 
 
 @dataclass
@@ -24,6 +33,11 @@ class ReviewedFinding:
     #: Whether it comes from an earlier result of the same file.
     is_earlier: bool = False
     entries: list[Entry] = field(default_factory=list)
+
+    @property
+    def ids(self) -> list[str]:
+        """Its id, and those that it had in earlier results."""
+        return list(dict.fromkeys([self.finding.id, *(entry.finding.id for entry in self.entries if entry.finding)]))
 
     @property
     def decisions(self) -> list[Entry]:
@@ -88,19 +102,22 @@ class ReviewedFinding:
 
 
 class SlideReview:
-    """A slide's result, and all the log's entries about it.
+    """A slide's result, its place, and its case's entries about it. `repeated_by` is a rescan that stands for it."""
 
-    The worklist gives no `spots`, and only counts them in `suspicious_spots`. The findings then lack any spot that
-    no entry is about.
-    """
-
-    def __init__(self, stored: StoredSlide, entries: list[Entry], spots: Sequence[Spot], suspicious_spots: int) -> None:
+    def __init__(
+        self, stored: StoredSlide, member: Member, entries: list[Entry], repeated_by: Member | None = None
+    ) -> None:
         self.stored = stored
-        self.name = stored.name
+        self.member = member
+        self.repeated_by = repeated_by
+        #: Unique in the folder. An awaited slide's is not for showing: that is its `label`.
+        self.name = member.slide
+        self.label = member.label
+        self.place = member.place
+        self.source = member.source
+        self.is_awaited = member.is_awaited
         self.result = stored.result
         self.entries = entries
-        self._spots = spots
-        self._suspicious_spots = suspicious_spots
         self.standing = [entry for entry in standing(entries) if entry.kind != "sign_off"]
         #: The standing entries that count here, whether made on this result or on an earlier one.
         self.on_this_file = [entry for entry in self.standing if entry.applies_to(self.result)]
@@ -108,17 +125,118 @@ class SlideReview:
         self.on_other_file = [entry for entry in self.standing if not entry.applies_to(self.result)]
 
     @cached_property
+    def as_proposed(self) -> "SlideReview":
+        """The slide with the model's findings as they are. What people have said of its nodes still counts."""
+        entries = [entry for entry in self.standing if entry.kind in ("nodes", "separate")]
+        if len(entries) == len(self.standing):
+            return self
+        return SlideReview(self.stored, self.member, entries, self.repeated_by)
+
+    @property
+    def role(self) -> Role:
+        """What it is to its case."""
+        if self.member.left_out is not None:
+            return "left_out"
+        if self.repeated_by is not None:
+            return "repeated"
+        if self.counted is not None and not self._is_stain:
+            return "node" if any(self.counted.names) else "no_node"
+        return self.place.role if self.place else "node"
+
+    @property
+    def _is_stain(self) -> bool:
+        return self.place is not None and self.place.role == "stain"
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether its record is missing or cannot be read."""
+        cause = self.result.summary.cause
+        return cause is not None and cause.code == "no_record"
+
+    @property
+    def block(self) -> tuple[str, str]:
+        """Equal for the slides that are levels, stains or scans of the same nodes."""
+        member = self.repeated_by or self.member
+        if member.place is None or member.place.node is None:
+            return "slide", member.slide
+        return "node", identity(member.place.node)
+
+    @property
+    def block_name(self) -> str:
+        """What its first node is called, unless a person has named it."""
+        member = self.repeated_by or self.member
+        return member.place.node if member.place and member.place.node else member.label
+
+    @property
+    def has_stated_node(self) -> bool:
+        """Whether anyone has said which node it is of. A DICOM container is only a piece of glass."""
+        kind, _ = self.block
+        return kind == "node" and (self.repeated_by or self.member).source != "dicom"
+
+    @property
+    def outlines(self) -> tuple[NodeOutline, ...]:
+        """Those of the nodes that were proposed from its tissue."""
+        return () if self._is_stain else self.result.nodes or ()
+
+    def outline_at(self, reviewed: ReviewedFinding) -> int | None:
+        """The index of the outline that a finding is in, or nearest to."""
+        x_level0, y_level0 = reviewed.finding.x_level0, reviewed.finding.y_level0
+        if self.result.nodes is None or self._is_stain or x_level0 is None or y_level0 is None:
+            return None
+        if len(self.outlines) < 2:
+            return 0
+        if (x_level0, y_level0) not in self._outlines_at:
+            self._outlines_at[x_level0, y_level0] = node_of(self.outlines, x_level0, y_level0)
+        return self._outlines_at[x_level0, y_level0]
+
+    @cached_property
+    def _outlines_at(self) -> dict[tuple[int, int], int]:
+        return {}
+
+    @cached_property
+    def counted(self) -> Entry | None:
+        """The latest word of a person on its nodes, unless a later scan has outlines that they did not see."""
+        for entry in reversed(self.on_this_file):
+            if entry.kind == "nodes":
+                is_of_these_outlines = entry.file_match(self.result) == "same" or len(self.outlines) < 2
+                return entry if is_of_these_outlines and len(entry.names) >= len(self.outlines) else None
+        return None
+
+    @property
+    def are_lesions_separate(self) -> bool:
+        """Whether a person has said of this result that its close lesions are separate foci."""
+        return any(entry.kind == "separate" and entry.result_id == self.result.result_id for entry in self.standing)
+
+    @cached_property
     def all_findings(self) -> list[ReviewedFinding]:
         """The model's findings, and every other that anyone judged on these pixels."""
-        by_id = {finding.id: ReviewedFinding(finding) for finding in self._model_findings()}
+        current = [ReviewedFinding(finding) for finding in self._model_findings()]
+        by_id = {each.finding.id: each for each in current}
+        others = []
         for entry in self.on_this_file:
             if entry.finding is None:
                 continue
             if entry.finding.id not in by_id:
-                is_earlier = entry.finding.result_id != self.result.result_id
-                by_id[entry.finding.id] = ReviewedFinding(entry.finding, is_earlier)
+                reviewed = self._found_again(entry, current)
+                if reviewed is None:
+                    reviewed = ReviewedFinding(entry.finding, entry.finding.result_id != self.result.result_id)
+                    others.append(reviewed)
+                by_id[entry.finding.id] = reviewed
             by_id[entry.finding.id].entries.append(entry)
-        return list(by_id.values())
+        return current + others
+
+    def _found_again(self, entry: Entry, current: Sequence[ReviewedFinding]) -> ReviewedFinding | None:
+        """The finding of this result that is the one which an entry judged on an earlier scan of the same file."""
+        earlier = entry.finding
+        if earlier is None or earlier.kind == "marked" or entry.file_match(self.result) != "same":
+            return None
+        same = []
+        for each in current:
+            # Two findings of one result are never taken for one, or a rejection could undo an acceptance.
+            is_taken = any(other.finding and other.finding.result_id == earlier.result_id for other in each.entries)
+            if not is_taken and self._are_near(earlier, each.finding) and _are_alike(earlier, each.finding):
+                same.append(each)
+        return min(same, key=lambda each: self._distance_um(earlier, each.finding), default=None)
 
     @cached_property
     def findings(self) -> list[ReviewedFinding]:
@@ -137,27 +255,28 @@ class SlideReview:
     def _earlier_findings(self) -> list[ReviewedFinding]:
         return [each for each in self.all_findings if each.is_earlier]
 
+    @cached_property
+    def tumour(self) -> list[ReviewedFinding]:
+        """The findings that count towards the stage."""
+        return [each for each in self.findings if each.category is not None]
+
     @property
     def undecided(self) -> int:
         """How many of the result's lesions and suspicious spots have no decision."""
-        decided = set()
-        for entry in self.on_this_file:
-            finding = entry.finding
-            if finding is None or entry.kind == "note":
-                continue
-            if finding.result_id == self.result.result_id and finding.kind in ("lesion", "suspicious"):
-                decided.add(finding.id)
-        return max(0, len(self.result.lesions) + self._suspicious_spots - len(decided))
+        return sum(each.needs_decision for each in self.findings)
 
     @staticmethod
     def _is_shown(reviewed: ReviewedFinding) -> bool:
-        was_confirmed = any(entry.kind in _CONFIRMING for entry in reviewed.entries)
+        was_confirmed = any(entry.confirms_tumour for entry in reviewed.entries)
         if reviewed.finding.kind == "marked":
             # With its mark taken back, it is gone, unless someone else has accepted it since.
             return was_confirmed
         return was_confirmed or not reviewed.is_earlier
 
     def _model_findings(self) -> Iterator[Finding]:
+        """An immunostain has none, even if it was scored before anyone said what it is."""
+        if self._is_stain or not self.result.is_scanned:
+            return
         result_id = self.result.result_id
         for number, lesion in enumerate(self.result.lesions, 1):
             yield Finding(
@@ -170,7 +289,7 @@ class SlideReview:
                 probability=lesion.probability,
                 diameter_mm=lesion.diameter_mm,
             )
-        for rank, spot in enumerate(self._spots, 1):
+        for rank, spot in enumerate(self._spots(), 1):
             if spot.kind != "lesion":
                 yield Finding(
                     id=f"{result_id}/spot-{rank}",
@@ -182,6 +301,12 @@ class SlideReview:
                     probability=spot.probability,
                     diameter_mm=spot.diameter_mm or None,
                 )
+
+    def _spots(self) -> Sequence[Spot]:
+        # If the files that have them are damaged, the viewer says so.
+        with suppress(InputError):
+            return self.stored.spots
+        return ()
 
     @property
     def read_by(self) -> list[Entry]:
@@ -201,14 +326,16 @@ class SlideReview:
     @cached_property
     def summary(self) -> Summary:
         """Its row of `slides.csv`, as the decisions change it."""
-        model = self.result.summary
-        if not self.on_this_file:
+        place = self.place
+        named = {"slide": self.label, "case": place and place.case, "node": place and place.node}
+        model = self.result.summary.model_copy(update=named)
+        if self._is_stain and self.result.is_scanned:
+            model = model.unscored()
+        if not any(entry.finding or entry.kind == "read" for entry in self.on_this_file):
             return model
-        sizes_mm = [
-            each.diameter_mm for each in self.findings if each.counts_as_tumour and each.diameter_mm is not None
-        ]
+        sizes_mm = [each.diameter_mm for each in self.tumour if each.diameter_mm is not None]
         status = "ok" if self.read_by else model.status
-        if sizes_mm:
+        if self.tumour:
             verdict = "lesion"
         elif self.undecided or self._is_unchecked_suspicion:
             verdict = "suspicious"
@@ -217,8 +344,8 @@ class SlideReview:
         changes = {
             "status": status,
             "verdict": verdict,
-            "category": category_of(max(sizes_mm)) if sizes_mm else "none",
-            "lesions": len(sizes_mm),
+            "category": worst_class(each.category or "none" for each in self.tumour),
+            "lesions": len(self.tumour),
             "largest_mm": max(sizes_mm, default=None),
         }
         return model.model_copy(update=changes)
@@ -240,16 +367,21 @@ class SlideReview:
         return max(near, key=lambda entry: entry.number, default=None)
 
     def _are_near(self, one: Finding, other: Finding) -> bool:
+        """A large lesion's peak can be anywhere in it."""
+        sizes_um = [1000 * (each.diameter_mm or 0) for each in (one, other)]
+        return self._distance_um(one, other) <= max(_SAME_PLACE_UM, min(sizes_um) / 2)
+
+    def _distance_um(self, one: Finding, other: Finding) -> float:
         if one.x_level0 is None or one.y_level0 is None or other.x_level0 is None or other.y_level0 is None:
-            return False
+            return math.inf
         across_um, down_um = self.stored.grid.spacing_um
-        distance_um = math.hypot((one.x_level0 - other.x_level0) * across_um, (one.y_level0 - other.y_level0) * down_um)
-        return distance_um <= _SAME_PLACE_UM
+        return math.hypot((one.x_level0 - other.x_level0) * across_um, (one.y_level0 - other.y_level0) * down_um)
 
 
-def count_suspicious(spots: Sequence[Spot]) -> int:
-    """How many of the spots deserve a look."""
-    return sum(spot.kind == "suspicious" for spot in spots)
+def _are_alike(one: Finding, other: Finding) -> bool:
+    one_mm, other_mm = one.diameter_mm or 0, other.diameter_mm or 0
+    is_close = math.isclose(one_mm, other_mm, rel_tol=_SAME_SIZE_SHARE, abs_tol=_SAME_SIZE_MM)
+    return is_close and category_of(one_mm) == category_of(other_mm)
 
 
 def lesion_id(result_id: str | None, number: int) -> str:

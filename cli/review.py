@@ -1,13 +1,17 @@
 """`sentinode review`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
 from sentinode.cli.service import AllowHost, Host, Port, TlsCert, TlsKey, TokenFile, read_token
 from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import require
+
+if TYPE_CHECKING:
+    from sentinode.cases.casebook import Casebook
+    from sentinode.slides.results.stored import StoredSlide
 
 
 def review(
@@ -31,5 +35,20 @@ def review(
         allow_hosts=allow_host or (),
         tls_cert=tls_cert,
         tls_key=tls_key,
+        index=_write_index,
+        report=_write_report,
         progress=TERMINAL,
     )
+
+
+# The static pages are drawn again only when a case changes, so the workstation starts without their libraries.
+def _write_index(results: Path, casebook: "Casebook") -> None:
+    from sentinode.eval.slide_report import write_index
+
+    write_index(results, casebook)
+
+
+def _write_report(slide: "StoredSlide") -> None:
+    from sentinode.eval.slide_report import write_report
+
+    write_report(slide)

@@ -29,6 +29,9 @@ def slide(
     slides: Slides,
     out: options.OutFolder,
     cases: Annotated[Path | None, Option(help="A CSV of slide,case,node, for each case's stage.")] = None,
+    name_pattern: Annotated[
+        str | None, Option(help="Cases from file names, as in {case}_{node}_{stain}. {} matches anything.")
+    ] = None,
     watch: Annotated[bool, Option("--watch", help="Go on scanning what arrives, until stopped.")] = False,
     screen: Annotated[
         str | None, Option(help="A small bundle that scans all the tissue. BUNDLE judges what it cannot clear.")
@@ -68,6 +71,7 @@ def slide(
         slides,
         out,
         cases=cases,
+        name_pattern=name_pattern,
         screen=screen,
         stride=stride,
         spacing_um=spacing_um,
@@ -93,9 +97,25 @@ def slide(
     unfinished = [row for row in rows if row.status in ("partial", "no_tissue")]
     for row in unfinished:
         TERMINAL.note(f"{row.source} {row.reason}")
+    has_bad_rows = _tell_of_holds(out, rows) and cases is not None
     TERMINAL.finish([Refusal(row.source, row.reason or "") for row in rows if row.status == "refused"])
-    if unfinished:
+    if unfinished or (has_bad_rows and not watch):
         raise Exit(3)
+
+
+def _tell_of_holds(out: Path, rows: list["Summary"]) -> bool:
+    """Say what is wrong with the table, and what holds these slides' cases. Returns whether a row was refused."""
+    from sentinode.cases.casebook import Casebook
+
+    casebook = Casebook(out)
+    notices = casebook.notices()
+    for notice in notices:
+        TERMINAL.note(str(notice))
+    for name in dict.fromkeys(row.case for row in rows if row.case):
+        for hold in casebook.case(name).holds:
+            if hold not in notices:
+                TERMINAL.note(f"Case {name} is held. {hold}")
+    return bool(notices)
 
 
 def _cells(row: "Summary") -> list[object]:

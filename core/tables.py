@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from sentinode.errors import InputError, local_path
 from sentinode.system.atomic import replacing
@@ -46,9 +46,11 @@ def read_table(path: Path, *columns: str) -> list[list[str]]:
     return rows
 
 
-def read_rows(path: Path, columns: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
+def read_rows(
+    path: Path, columns: Sequence[str], optional: Sequence[str] = (), errors: str = "strict"
+) -> Iterator[Row]:
     """As `read_table`, but it gives bad rows too. The `optional` columns come last, and may be absent or empty."""
-    lines = _lines_of(path)
+    lines = _lines_of(path, errors)
     header = _find_header(lines, columns)
     if header is None:
         wanted = ",".join(name.split("|")[0] for name in columns)
@@ -89,20 +91,20 @@ def read_headerless_table(path: Path, first_cell: str) -> list[list[str]]:
     return []
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, errors: str = "strict") -> str:
     """A UTF-8 file's text, with its line endings as they are."""
     if not local_path(path).is_file():
         raise InputError(f"{path} does not exist.")
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_TEXT_BYTES >> 20} MB for a text file.")
     try:
-        return path.read_bytes().decode("utf-8-sig")
+        return path.read_bytes().decode("utf-8-sig", errors)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8 (in Excel, 'CSV UTF-8').") from None
 
 
-def _lines_of(path: Path) -> list[str]:
-    return list(io.StringIO(read_text(path), newline=""))
+def _lines_of(path: Path, errors: str = "strict") -> list[str]:
+    return list(io.StringIO(read_text(path, errors), newline=""))
 
 
 def _rows(path: Path, lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -148,16 +150,27 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
 def stream_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write `rows` as they come. Floats keep every digit, and text cannot run as a formula."""
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        plain = csv.writer(file, lineterminator="\n")
-        # With that line ending, Python before 3.13 leaves a lone carriage return unquoted.
-        quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        for row in chain([header], rows):
-            writer = plain
-            cells = list(row)
-            for index, cell in enumerate(cells):
-                if isinstance(cell, str):
-                    if cell.startswith(_ESCAPED_STARTS):
-                        cells[index] = f"'{cell}"
-                    if "\r" in cell:
-                        writer = quoted
-            writer.writerow(cells)
+        _write_rows(file, chain([header], rows))
+
+
+def csv_line(row: Iterable[object]) -> bytes:
+    """One row, as `stream_table` writes it."""
+    text = io.StringIO(newline="")
+    _write_rows(text, [row])
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _write_rows(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    plain = csv.writer(file, lineterminator="\n")
+    # With that line ending, Python before 3.13 leaves a lone carriage return unquoted.
+    quoted = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    for row in rows:
+        writer = plain
+        cells = list(row)
+        for index, cell in enumerate(cells):
+            if isinstance(cell, str):
+                if cell.startswith(_ESCAPED_STARTS):
+                    cells[index] = f"'{cell}"
+                if "\r" in cell:
+                    writer = quoted
+        writer.writerow(cells)

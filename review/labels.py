@@ -7,15 +7,16 @@ from pathlib import Path
 import shapely
 from shapely.affinity import scale
 
+from sentinode.cases.casebook import Casebook
 from sentinode.cases.entries import Measurement
 from sentinode.cases.exports import shape_of
 from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
 from sentinode.data.layouts import PCAM_SIDE
 from sentinode.errors import InputError
 from sentinode.progress import SILENT, Progress
-from sentinode.review.workstation import Workstation
 from sentinode.slides.annotations.cutting import Cutting, Extracted, LabelledSlide, Labels, cut_slides
 from sentinode.slides.reading.slide import Slide
+from sentinode.slides.results.stored import check_is_results
 
 #: Whoever rejects a spot has seen at least this far around it.
 _SPOT_RADIUS_UM = 40
@@ -41,16 +42,16 @@ def extract_reviewed(
         patch_spacing_um=patch_spacing_um, size=size, stride=stride, per_class=per_class, reviewed=True
     )
     labelled = {}
-    workstation = Workstation(Path(results))
-    slides = chain.from_iterable(case.slides for case in workstation.cases(with_spots=False))
+    check_is_results(Path(results))
+    slides = chain.from_iterable(case.slides for case in Casebook(Path(results), read_only=True).cases())
     for slide in slides:
-        decisions = [entry.key for entry in slide.on_this_file if entry.kind != "note"]
-        if decisions and slide.result.is_scanned:
+        decisions = [entry.key for entry in slide.on_this_file if entry.kind not in ("note", "nodes", "separate")]
+        if decisions and slide.result.is_scanned and slide.role not in ("stain", "left_out"):
             labelled[slide.name] = LabelledSlide(
                 source=slide.summary.source,
                 made_with={"result_id": slide.result.result_id, "decisions": decisions},
                 open=slide.stored.open_slide,
-                labels=partial(_labels, workstation.slide(slide.name)),
+                labels=partial(_labels, slide),
             )
     if not labelled:
         raise InputError(f"{results} has no decision on a scanned slide. Make some with `sentinode review`.")

@@ -1,11 +1,14 @@
 """A case, as the page's scripts get it."""
 
+from itertools import zip_longest
 from typing import Any
 
+from sentinode.cases.conclusion import slide_conclusion
 from sentinode.cases.entries import Entry, undone_numbers
-from sentinode.cases.reviewed_case import CaseReview, model_limits, slide_conclusion
+from sentinode.cases.reviewed_case import CaseReview, model_limits
 from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
 from sentinode.cases.shapes import outline_of, rings
+from sentinode.review.worklist import hold_view
 
 
 def case_view(case: CaseReview) -> dict[str, Any]:
@@ -24,7 +27,9 @@ def case_view(case: CaseReview) -> dict[str, Any]:
         "positive_nodes": stage.positive_nodes if stage else None,
         "signed": _entry_view(case.signed) if case.signed else None,
         "open_points": [{"slide": name, "text": text} for name, text in case.open_points],
-        "slides": [_slide_view(slide) for slide in case.slides],
+        "holds": [hold_view(hold) for hold in case.holds],
+        "node_list": [node._asdict() for node in case.reviewed.nodes],
+        "slides": [_slide_view(slide) | _nodes_view(slide, case) for slide in case.slides],
         "history": [
             _entry_view(entry) | {"is_undone": entry.number in undone, "is_earlier": entry.number in earlier}
             for entry in case.history
@@ -35,6 +40,13 @@ def case_view(case: CaseReview) -> dict[str, Any]:
 def _slide_view(slide: SlideReview) -> dict[str, Any]:
     return {
         "name": slide.name,
+        "label": slide.label,
+        "role": slide.role,
+        "place": slide.place and slide.place.model_dump(),
+        "assigned_by": slide.source,
+        "left_out": slide.member.left_out,
+        "is_awaited": slide.is_awaited,
+        "is_viewable": slide.result.is_viewable,
         "node": slide.summary.node,
         "result_id": slide.result.result_id,
         "source": slide.summary.source,
@@ -52,6 +64,19 @@ def _slide_view(slide: SlideReview) -> dict[str, Any]:
         "notes": [_entry_view(entry) for entry in slide.notes],
         "findings": [_finding_view(each, slide) for each in slide.findings],
     }
+
+
+def _nodes_view(slide: SlideReview, case: CaseReview) -> dict[str, Any]:
+    on_slide = case.nodes.on_slide.get(slide.name)
+    if on_slide is None:
+        return {"nodes": [], "nodes_confirmed": False}
+    nodes = []
+    for index, (name, outline) in enumerate(zip_longest(on_slide.names, slide.outlines)):
+        findings = [each.finding.id for each in slide.findings if on_slide.index_of(each) == index]
+        # Where the table counts fewer nodes than there are outlines, the rest are pieces of the last.
+        last = on_slide.names[-1] if on_slide.names else ""
+        nodes.append({"name": last if name is None else name, "outline": outline, "findings": findings})
+    return {"nodes": nodes, "nodes_confirmed": on_slide.is_counted}
 
 
 def _finding_view(reviewed: ReviewedFinding, slide: SlideReview) -> dict[str, Any]:

@@ -10,9 +10,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from PIL import Image, ImageDraw
 
 from sentinode import NOTICE, __version__
+from sentinode.cases.conclusion import category_name, slide_conclusion
 from sentinode.cases.entries import undone_numbers
 from sentinode.cases.exports import exported_findings, shape_of
-from sentinode.cases.reviewed_case import CaseReview, category_name, model_limits, slide_conclusion
+from sentinode.cases.reviewed_case import CaseReview, model_limits
 from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
 from sentinode.data_uris import image_uri
 from sentinode.errors import InputError
@@ -75,7 +76,7 @@ def _figures(slide: SlideReview, slides: OpenSlides) -> list[Figure]:
     """The whole slide, and its largest tumour. A slide with none, or with no pixels to be had, gets no pictures."""
     tumour = [each for each in slide.findings if each.counts_as_tumour and each.has_position]
     tumour.sort(key=lambda each: -(each.diameter_mm or 0))
-    if not (tumour and slide.result.is_scanned):
+    if not (tumour and slide.result.is_viewable):
         return []
     try:
         whole = overview(slide.stored, slides, _PICTURE_PX)

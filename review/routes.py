@@ -20,6 +20,7 @@ from xstatic.pkg import leaflet
 from sentinode import NOTICE
 from sentinode.cases import exports
 from sentinode.cases.actions import Action, ConflictError
+from sentinode.cases.casebook import NotFoundError
 from sentinode.cases.reviewed_case import CaseReview
 from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.causes import cause_of
@@ -30,8 +31,8 @@ from sentinode.review.page_data import case_view
 from sentinode.review.report import case_report
 from sentinode.review.sessions import start_session
 from sentinode.review.tiles import OpenSlides, jpeg
-from sentinode.review.worklist import select
-from sentinode.review.workstation import NotFoundError, Workstation
+from sentinode.review.worklist import hold_view, select
+from sentinode.review.workstation import Workstation
 from sentinode.slides.results.stored import StoredSlide
 from sentinode.web.access import HEALTH_PATHS, Access
 from sentinode.web.app import offline_app
@@ -91,7 +92,8 @@ def _decision_routes(workstation: Workstation) -> APIRouter:
     @routes.get("/worklist")
     def worklist(show: str = "open", search: str = "", since: AwareDatetime | None = None, limit: _Index = 100) -> Any:
         chosen = select(workstation.worklist(), show, search, since, limit)
-        return _json(chosen | {"problem": workstation.problem, "notice": NOTICE})
+        notices = [hold_view(hold) for hold in workstation.notices()]
+        return _json(chosen | {"notices": notices, "problem": workstation.problem, "notice": NOTICE})
 
     @routes.get("/case")
     def one_case(case: str | None = None, slide: str | None = None) -> Response:
@@ -103,7 +105,9 @@ def _decision_routes(workstation: Workstation) -> APIRouter:
 
         def record() -> Response:
             entry = workstation.record(action)
-            return _json({"number": entry.number, "case": case_view(workstation.case(action.case, action.slide))})
+            is_closed = action.kind == "leave_out" and action.slide is None
+            case = None if is_closed else case_view(workstation.case(action.to or action.case, action.slide))
+            return _json({"number": entry.number, "case": case})
 
         return await run_in_threadpool(record)
 
@@ -114,7 +118,13 @@ def _picture_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
     routes = APIRouter()
 
     def whole_result(slide: str, result: str | None) -> StoredSlide:
-        return _checked(workstation.slide(slide).stored, result)
+        return _checked(workstation.stored(slide), result)
+
+    def scores_of(slide: str, result: str | None) -> StoredSlide:
+        stored = whole_result(slide, result)
+        if not stored.result.is_scanned:
+            raise NotFoundError("The slide has no scores.")
+        return stored
 
     @routes.get("/geometry")
     def geometry(slide: str, result: str | None = None) -> Response:
@@ -138,11 +148,11 @@ def _picture_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
 
     @routes.get("/heat")
     def heat(slide: str, result: str | None = None) -> Response:
-        return Response(pictures.heat_layer(whole_result(slide, result)), media_type="image/png")
+        return Response(pictures.heat_layer(scores_of(slide, result)), media_type="image/png")
 
     @routes.get("/unjudged")
     def unjudged(slide: str, result: str | None = None) -> Response:
-        return Response(pictures.unjudged_layer(whole_result(slide, result)), media_type="image/png")
+        return Response(pictures.unjudged_layer(scores_of(slide, result)), media_type="image/png")
 
     @routes.get("/thumbnail")
     def thumbnail(slide: str, finding: str) -> Response:
@@ -175,13 +185,13 @@ def _export_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
     @routes.get("/findings.csv")
     def findings(case: str | None = None, slide: str | None = None) -> Response:
         if case is None and slide is None:
-            return _download(exports.findings_csv(workstation.cases(with_spots=True)), "findings.csv", "text/csv")
+            return _download(exports.findings_csv(workstation.cases()), "findings.csv", "text/csv")
         chosen = workstation.case(case, slide)
         return _download(exports.findings_csv([chosen]), f"{chosen.key.name}-findings.csv", "text/csv")
 
     @routes.get("/cases.csv")
     def cases() -> Response:
-        return _download(exports.cases_csv(workstation.cases(with_spots=False)), "cases.csv", "text/csv")
+        return _download(exports.cases_csv(workstation.cases()), "cases.csv", "text/csv")
 
     @routes.get("/decisions.csv")
     def decisions() -> Response:
@@ -210,7 +220,7 @@ def _export_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
 
 def _checked(stored: StoredSlide, result_id: str | None = None) -> StoredSlide:
     """The slide, unless it has no result, or the page asks for one that has since been replaced."""
-    if not stored.result.is_scanned:
+    if not stored.result.is_viewable:
         raise NotFoundError("The slide has not been scanned.")
     if result_id not in (None, stored.result.result_id):
         raise ConflictError("The slide has been scanned again.")

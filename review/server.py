@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from sentinode.cases.views import WriteIndex, WriteReport
 from sentinode.progress import SILENT, Progress
 from sentinode.review.routes import make_app
 from sentinode.review.sessions import AccessMiddleware
@@ -24,11 +25,16 @@ def review(
     allow_hosts: Sequence[str] = (),
     tls_cert: Path | None = None,
     tls_key: Path | None = None,
+    index: WriteIndex | None = None,
+    report: WriteReport | None = None,
     progress: Progress = SILENT,
 ) -> None:
-    """Serve the workstation for a folder of slide results until SIGTERM or SIGINT."""
+    """Serve the workstation for a folder of slide results until SIGTERM or SIGINT.
+
+    `index` and `report` draw the static pages again when a case changes.
+    """
     access = Access(host, token, allow_hosts)
-    workstation = Workstation(Path(results))
+    workstation = Workstation(Path(results), index, report)
     app = AccessMiddleware(make_app(workstation, access), access)
     listener = Listener(app, host, port, tls_cert, tls_key, timeout_graceful_shutdown=_GRACE_AT_SHUTDOWN_S)
     progress.note(f"Listening on {listener.url}")
@@ -44,3 +50,4 @@ def review(
         listener.run()
     finally:
         stopping.set()
+        workstation.keep_up()

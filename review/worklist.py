@@ -4,11 +4,12 @@ from collections import Counter
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sentinode.cases.reviewed_case import CaseReview
+from sentinode.cases.holds import Hold
+from sentinode.cases.overview import Overview
 from sentinode.slides.reading.inputs import folded
 
 #: Why a row needs attention, most urgent first.
-GROUPS = ("changed", "lesion", "suspicious", "incomplete", "clear", "pending", "signed")
+GROUPS = ("held", "changed", "lesion", "suspicious", "incomplete", "clear", "pending", "signed", "left_out")
 
 
 class WorklistRow(NamedTuple):
@@ -24,13 +25,12 @@ class WorklistRow(NamedTuple):
     for_browser: dict[str, Any]
 
 
-def worklist_row(case: CaseReview) -> WorklistRow:
+def worklist_row(case: Overview) -> WorklistRow:
     """A case's row."""
-    rows = [slide.summary for slide in case.slides]
+    rows = [slide for slide in case.slides if slide.role != "left_out"]
     group = _group(case)
-    largest_mm = max((row.largest_mm or 0.0 for row in rows), default=0.0)
-    probability = max((row.probability or 0.0 for row in rows), default=0.0)
-    scanned_at = max((datetime.fromisoformat(row.scanned_at) for row in rows if row.scanned_at), default=None)
+    largest_mm, probability = case.largest_mm, case.probability
+    scanned_at = datetime.fromisoformat(case.scanned_at) if case.scanned_at else None
     signed = case.signed
     if signed is not None and group == "signed":
         # The latest sign-off comes first.
@@ -43,32 +43,43 @@ def worklist_row(case: CaseReview) -> WorklistRow:
         "slide": case.key.slide,
         "group": group,
         "state": case.state,
-        "conclusion": case.reviewed.text,
-        "proposed": case.proposed.text,
-        "slides": [{"name": row.slide, "verdict": row.verdict, "category": row.category} for row in rows],
+        "conclusion": case.conclusion,
+        "proposed": case.proposed,
+        "holds": [hold_view(hold) for hold in case.holds],
+        "slides": [{"name": row.label, "verdict": row.verdict, "category": row.category} for row in rows],
         "largest_mm": largest_mm or None,
-        "undecided": sum(slide.undecided for slide in case.slides),
-        "incomplete": sum(row.status != "ok" for row in rows),
+        "undecided": case.undecided,
+        "incomplete": sum(row.role == "node" and row.status != "ok" for row in rows),
         "scanned_at": scanned_at.isoformat() if scanned_at else None,
         "signed": {"reviewer": signed.reviewer, "at": signed.at} if signed else None,
     }
-    names = [case.key.name, *(row.slide for row in rows), signed.reviewer if signed else ""]
+    names = [case.key.name, *(row.label for row in case.slides), signed.reviewer if signed else ""]
     tabs = {group, "all"}
-    if group != "signed":
+    if group not in ("signed", "left_out"):
         tabs.add("open")
+    if group == "held":
+        tabs.add(_group(case.model_copy(update={"holds": ()})))
     if group not in ("signed", "pending") and for_browser["incomplete"]:
         tabs.add("incomplete")
     return WorklistRow(tabs, order, folded("\n".join(names)), scanned_at, for_browser)
 
 
-def _group(case: CaseReview) -> str:
+def hold_view(hold: Hold) -> dict[str, Any]:
+    """A hold, as the page's scripts get it."""
+    return hold.model_dump() | {"cause": hold.cause, "remedy": hold.remedy, "can_settle": hold.is_from_outside}
+
+
+def _group(case: Overview) -> str:
+    if case.is_held:
+        return "held"
     if case.state in ("signed", "changed"):
         return case.state
-    groups = ["pending" if slide.summary.status == "pending" else slide.summary.verdict for slide in case.slides]
+    slides = [slide for slide in case.slides if slide.role == "node" or slide.verdict in ("lesion", "suspicious")]
+    groups = ["pending" if slide.status == "pending" else slide.verdict for slide in slides if slide.role != "left_out"]
     is_partly_scanned = "pending" in groups and any(group != "pending" for group in groups)
     if is_partly_scanned:
         groups.append("incomplete")
-    return min(groups, key=GROUPS.index)
+    return min(groups, key=GROUPS.index, default="left_out")
 
 
 def select(rows: list[WorklistRow], show: str, search: str, since: datetime | None, limit: int) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from scipy.special import logit
 
-from sentinode.cases.assignment import camelyon17_case
+from sentinode.cases.assigning.patterns import camelyon17_place
 from sentinode.causes import Cause
 from sentinode.formats.slide import SCAN, Grid, LesionRule, ScanSettings, SlideResult, Summary
 from sentinode.slides.findings.lesions import interpret
@@ -24,7 +24,12 @@ def scores_with(probability=0.01, length_mm=0.5):
     return scores
 
 
-def store_slide(out, name, probability, model_sha256="0" * 64, *, quality=0, rule=RULE, **row):
+def _case_in(name):
+    place = camelyon17_place(name)
+    return {"case": place.case, "node": place.node} if place else {}
+
+
+def store_slide(out, name, probability, model_sha256="0" * 64, *, quality=0, rule=RULE, nodes=None, **row):
     """The result for [rows,columns] probabilities and qualities, on windows that are 32 um apart."""
     rows, columns = probability.shape
     grid = Grid(
@@ -38,10 +43,9 @@ def store_slide(out, name, probability, model_sha256="0" * 64, *, quality=0, rul
     logits = np.column_stack([np.zeros(probability.size), logit(probability.ravel())]).astype(np.float32)
     scan = Scan(np.arange(probability.size), logits, np.full(probability.shape, quality, np.uint8).ravel(), key="")
     findings = interpret(scan.score_map(grid, 1), rule)
-    origin = camelyon17_case(name)
     node = Image.new("RGB", (columns, rows), (120, 80, 150))
     tissue = TissueMap.of(node, (32, 32, 32 * columns + 32, 32 * rows + 32), scan, grid)
-    cells = summarise(scan, grid, 32, findings, tissue) | (origin._asdict() if origin else {}) | row
+    cells = summarise(scan, grid, 32, findings, tissue) | _case_in(name) | row
     settings = {"model_spacing_um": 1, "positive": 1, "stride": 32, "dense": True, "runtime": "", "precision": ""}
     result = SlideResult(
         summary=Summary(slide=name, source=f"/gone/{name}.tif", **cells),
@@ -52,6 +56,7 @@ def store_slide(out, name, probability, model_sha256="0" * 64, *, quality=0, rul
         grid=grid,
         lesions=findings.lesions,
         spots=findings.spots,
+        nodes=nodes or (((0, 0), (32 * columns, 0), (32 * columns, 32 * rows), (0, 32 * rows)),),
         spots_found=findings.spots_found,
         missed_mm2=missed_by_cause(scan, grid),
     )
@@ -66,7 +71,5 @@ def store_slide(out, name, probability, model_sha256="0" * 64, *, quality=0, rul
 def store_refused(out, name, reason="is damaged."):
     """`reason` is a cause, or the words of one that has no code."""
     cause = reason if isinstance(reason, Cause) else Cause.of("other", text=reason)
-    origin = camelyon17_case(name)
-    cells = origin._asdict() if origin else {}
-    row = Summary(slide=name, status="refused", cause=cause, source=f"/gone/{name}.tif", **cells)
+    row = Summary(slide=name, status="refused", cause=cause, source=f"/gone/{name}.tif", **_case_in(name))
     SlideResult(summary=row, file_name=name).write(out / name)

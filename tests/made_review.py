@@ -11,6 +11,7 @@ import uuid
 import httpx
 
 from sentinode.cases.actions import Action
+from sentinode.cases.places import Place
 from tests.made import command
 
 
@@ -61,7 +62,7 @@ class Reviewing:
 
 def action(workstation, kind, slide, finding=None, reviewer="A", **more):
     """The fields of a request about a slide's current result. `finding` is a name, such as `Lesion 1`."""
-    review = workstation.slide(slide)
+    review = workstation.case(None, slide).slide(slide)
     fields = {"kind": kind, "slide": slide, "reviewer": reviewer, "key": uuid.uuid4().hex}
     fields["result_id"] = review.result.result_id
     if finding is not None:
@@ -73,6 +74,16 @@ def action(workstation, kind, slide, finding=None, reviewer="A", **more):
 
 def decide(workstation, *arguments, **more):
     return workstation.record(Action(**action(workstation, *arguments, **more)))
+
+
+def decisions(casebook):
+    return [entry for entry in casebook.entries() if entry.is_decision]
+
+
+def await_slide(casebook, listed_as, case, node):
+    """Let a case wait for a slide, as a table's row does. Returns the name by which it is decided on."""
+    with casebook.changing() as books:
+        return books.roster.wait_for(listed_as, Place(case=case, node=node), "table").slide
 
 
 def line_of(length_mm, spacing_um=1, x=100, y=100):

@@ -94,7 +94,7 @@ def test_a_scan_continues_them_and_no_signed_case_changes(stored):
     result_ids = {slide.name: slide.result.result_id for slide in read_results(results)}
     late = write_slide(stored / "slides/B3.tif", node(4, 4, []), compression="jpeg")
     slides = [stored / f"slides/{name}.tif" for name in ("A1", "A2", "B1", "B2")]
-    rows = scan_slides(stored / "bundle", [*slides, late], results, **ENGINE)
+    rows = scan_slides(stored / "bundle", [*slides, late], results, cases=stored / "cases.csv", **ENGINE)
     assert [row.status for row in rows] == ["ok", "ok", "ok", "partial", "ok"]
     assert scores.items() < contents(results, "*/scan.npz").items()
     assert result_ids.items() < {slide.name: slide.result.result_id for slide in read_results(results)}.items()

@@ -38,7 +38,7 @@ MAX_SPACING_UM = 50.0
 #: The size classes of the TNM system, and the longest diameter of each.
 CATEGORIES = {"isolated_cells": 0.2, "micrometastasis": 2.0, "macrometastasis": float("inf")}
 
-Status = Literal["ok", "partial", "no_tissue", "refused", "pending"]
+Status = Literal["ok", "partial", "no_tissue", "refused", "pending", "unscored"]
 Verdict = Literal["lesion", "suspicious", "clear", "incomplete"]
 Fitted = Literal["model", "rule"]
 #: The x and y of a polygon's corners, at level 0.
@@ -190,6 +190,7 @@ class Summary(Frozen):
     model_sha256: str | None = None
     verdict: Verdict = "incomplete"
     cautions: tuple[Cause, ...] = ()
+    #: In a slide's record, these two are a copy of what the ledger says.
     case: str | None = None
     node: str | None = None
     #: ISO 8601, with the offset from UTC.
@@ -204,6 +205,11 @@ class Summary(Frozen):
     def warnings(self) -> tuple[str, ...]:
         """The cautions, in words."""
         return tuple(map(str, self.cautions))
+
+    def unscored(self) -> "Summary":
+        """The row of the same slide as an immunostain, of which the model has nothing to say."""
+        kept = self.model_dump(include={"slide", "source", "case", "node", "scanned_at"})
+        return Summary(**kept, status="unscored")
 
     def cells(self) -> dict[str, object]:
         """By the table's columns. It is the command's output, so its words name flags."""
@@ -280,6 +286,11 @@ class SlideResult(Record):
         return self.summary.status in ("ok", "partial", "no_tissue")
 
     @property
+    def is_viewable(self) -> bool:
+        """Whether its file could be opened, so that it has a `result_id` and a `grid`. An immunostain's has."""
+        return self.grid is not None
+
+    @property
     def is_superseded(self) -> bool:
         """Whether a different slide now lies where this one's file was."""
         return self.summary.source.endswith(SUPERSEDED)
@@ -302,7 +313,7 @@ class SlideBatch(Record):
     format_version: int = 3
     #: The SHA-256s that each table may have, unless someone has edited it.
     tables: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    #: Slides that a table of cases lists, and that have not come. Their cases are not complete.
+    #: Release 0.2.0 kept here the slides that a table of cases listed, and that had not come.
     awaited: tuple[Summary, ...] = ()
     #: Slides that a migration found with no folder. The next scan gives them one.
     earlier_rows: tuple[Summary, ...] = ()

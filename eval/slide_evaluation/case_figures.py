@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from sentinode import metrics
-from sentinode.cases.assignment import camelyon17_case
-from sentinode.cases.stages import NODE_CLASSES, NOT_ASSESSED, STAGE_ORDER, propose_stages
+from sentinode.cases.assigning.patterns import camelyon17_place
+from sentinode.cases.casebook import Casebook
+from sentinode.cases.reviewed_case import CaseReview
+from sentinode.cases.stages import NODE_CLASSES, NOT_ASSESSED, STAGE_ORDER, stage_of, worst_class
 from sentinode.eval.slide_evaluation.figures import share, unless_a_point
 from sentinode.formats.slide import Summary
 from sentinode.slides.annotations.diagnoses import Diagnoses, shows_tumour
 from sentinode.slides.results.lookup import comparable
-from sentinode.slides.results.stored import StoredSlide, awaited_rows
+from sentinode.slides.results.stored import StoredSlide
 
 
 def cases_of_slides(slides: Sequence[StoredSlide]) -> dict[str, str]:
@@ -25,9 +27,9 @@ def cases_of_slides(slides: Sequence[StoredSlide]) -> dict[str, str]:
 def _row_with_case(slide: StoredSlide) -> Summary:
     """Release 0.1.0 stored no cases, so those of its slides are taken from their names."""
     row = slide.result.summary
-    origin = camelyon17_case(slide.result.file_name)
+    origin = camelyon17_place(slide.result.file_name)
     if row.case is None and origin:
-        return row.model_copy(update=origin._asdict())
+        return row.model_copy(update={"case": origin.case, "node": origin.node})
     return row
 
 
@@ -40,16 +42,20 @@ def case_figures(
 ) -> dict[str, Any]:
     """How many cases with tumour were found, and how the stages agree. Either is None where no case has a label."""
     rows = [_row_with_case(slide) for slide in slides if slide.name not in fitted]
-    absent = [row for row in rows if row.slide in excluded] + awaited_rows(results, rows)
-    cases_lacking = {row.case for row in absent if row.case}
+    cases = [case for case in Casebook(Path(results), read_only=True).cases() if case.key.case is not None]
+    cases = [case for case in cases if not any(slide.name in fitted for slide in case.slides)]
+    cases_lacking = set()
+    for case in cases:
+        if any(slide.is_awaited or slide.name in excluded for slide in case.slides):
+            cases_lacking.add(case.key.name)
     for written in diagnoses.unmatched:
-        origin = camelyon17_case(Path(written).stem)
+        origin = camelyon17_place(Path(written).stem)
         if origin:
             cases_lacking.add(origin.case)
     given = {case: stage for case, stage in diagnoses.cases.items() if stage in STAGE_ORDER}
     return {
         "tumour_cases": _tumour_cases([row for row in rows if row.slide not in excluded], diagnoses),
-        "stages": stage_figures(rows, diagnoses.slides, given, cases_lacking),
+        "stages": stage_figures(cases, diagnoses.slides, given, cases_lacking),
     }
 
 
@@ -67,7 +73,7 @@ def _tumour_cases(rows: Sequence[Summary], diagnoses: Diagnoses) -> dict[str, An
 
 
 def stage_figures(
-    rows: Sequence[Summary],
+    cases: Sequence[CaseReview],
     diagnoses: Mapping[str, str],
     given_stages: Mapping[str, str],
     cases_lacking: Collection[str],
@@ -75,12 +81,12 @@ def stage_figures(
     """Kappa and the table behind it, or None where no case has both a true stage and a proposed one.
 
     A case's true stage is the given one or, without that, follows from its slides' `diagnoses`. `cases_lacking` are
-    the cases of which some slide is not among `rows`.
+    the cases of which some slide is missing or excluded.
     """
-    true_stages = _stages_from_diagnoses(rows, diagnoses)
+    true_stages = _stages_from_diagnoses(cases, diagnoses)
     true_stages |= {comparable(case): stage for case, stage in given_stages.items()}
     compared, left_out = [], []
-    for proposal in propose_stages(rows):
+    for proposal in filter(None, (case.proposed.stage for case in cases)):
         true_stage = true_stages.get(comparable(proposal.case))
         if true_stage is None:
             continue
@@ -110,15 +116,14 @@ def stage_figures(
     }
 
 
-def _stages_from_diagnoses(rows: Sequence[Summary], diagnoses: Mapping[str, str]) -> dict[str, str]:
+def _stages_from_diagnoses(cases: Sequence[CaseReview], diagnoses: Mapping[str, str]) -> dict[str, str]:
     """The true stage of each case whose slides' diagnoses all say which size class, if any, they hold."""
-    by_case: dict[str | None, list[Summary]] = defaultdict(list)
-    for row in rows:
-        by_case[row.case].append(row)
-    as_diagnosed = []
-    for slides in by_case.values():
-        if not all(diagnoses.get(row.slide) in NODE_CLASSES for row in slides):
-            continue
-        for row in slides:
-            as_diagnosed.append(row.model_copy(update={"category": diagnoses[row.slide], "status": "ok"}))
-    return {comparable(case.case): case.stage for case in propose_stages(as_diagnosed)}
+    stages = {}
+    for case in cases:
+        by_node = defaultdict(list)
+        for slide in case.slides:
+            if slide.role == "node" and not slide.is_awaited:
+                by_node[slide.block].append(diagnoses.get(slide.name, ""))
+        if by_node and all(label in NODE_CLASSES for labels in by_node.values() for label in labels):
+            stages[comparable(case.key.name)] = stage_of(map(worst_class, by_node.values()))
+    return stages

@@ -1,38 +1,50 @@
 """The page that lists a folder of results: its slides by verdict, and its cases' stages."""
 
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 
-from sentinode.cases.stages import NOT_ASSESSED, STAGE_ORDER, CaseStage, propose_stages
+from sentinode.cases.casebook import PATIENT_WAIT_S, Casebook
+from sentinode.cases.overview import Overview, SlideRow, newest_cases, newest_slides
+from sentinode.cases.stages import NOT_ASSESSED, STAGE_ORDER
 from sentinode.eval.pages import VERDICT_ORDER, render
 from sentinode.formats.slide import INDEX, REPORT
 from sentinode.slides.findings.spots import MAX_SUSPICIOUS_SPOTS
-from sentinode.slides.results.stored import StoredSlide, awaited_rows, read_results
+from sentinode.slides.results.stored import check_is_results
 from sentinode.system.atomic import write_file
+
+#: A longer page is slow to write and to open. The tables have them all.
+MOST_SLIDES = 1000
+MOST_CASES = 500
 
 _NO_LESION, *_STAGES_WITH_LESIONS = STAGE_ORDER
 # A case that could not be staged needs a look sooner than one with no lesion.
 _STAGES_BY_URGENCY = (*reversed(_STAGES_WITH_LESIONS), NOT_ASSESSED, _NO_LESION)
 
 
-def write_index(out: str | Path, slides: Sequence[StoredSlide] | None = None) -> Path:
-    """Write `index.html` for these slides, or for all that `out` holds. It takes no lock."""
+def write_index(out: str | Path, casebook: Casebook | None = None) -> Path:
+    """Write `index.html` for the held cases and the newest results in `out`. It takes no lock."""
     folder = Path(out)
-    if slides is None:
-        slides = read_results(folder)
-    by_verdict: dict[str, list[StoredSlide]] = {verdict: [] for verdict in VERDICT_ORDER}
+    if casebook is None:
+        check_is_results(folder)
+        casebook = Casebook(folder, read_only=True)
+    with casebook.reading(PATIENT_WAIT_S) as books:
+        total_slides, slides = newest_slides(books, MOST_SLIDES)
+        total_cases, cases = newest_cases(books, MOST_CASES)
+        notices = books.roster.doubts_on(None)
+    by_verdict: dict[str, list[SlideRow]] = {verdict: [] for verdict in (*VERDICT_ORDER, "unscored")}
     for slide in sorted(slides, key=_slide_order):
-        by_verdict[slide.result.summary.verdict].append(slide)
-    rows = [slide.result.summary for slide in slides]
-    stages = propose_stages([*rows, *awaited_rows(folder, rows)])
-    scanned = [slide for slide in slides if slide.result.is_scanned]
+        by_verdict["unscored" if slide.summary.status == "unscored" else slide.summary.verdict].append(slide)
+    if not by_verdict["unscored"]:
+        del by_verdict["unscored"]
     page = render(
         "slide_index.html",
-        total=len(slides),
+        total=total_slides,
+        total_cases=total_cases,
+        is_cut_short=total_slides > len(slides) or total_cases > len(cases),
         by_verdict=by_verdict,
-        stages=sorted(stages, key=_case_order),
-        scans=Counter((slide.settings, slide.result.quality_checked) for slide in scanned),
+        cases=sorted(cases, key=_case_order),
+        notices=notices,
+        scans=Counter((slide.settings, slide.quality_checked) for slide in slides if slide.settings),
         most_spots=MAX_SUSPICIOUS_SPOTS,
         report=REPORT,
     )
@@ -40,11 +52,11 @@ def write_index(out: str | Path, slides: Sequence[StoredSlide] | None = None) ->
     return folder / INDEX
 
 
-def _slide_order(slide: StoredSlide) -> tuple[float, float]:
+def _slide_order(slide: SlideRow) -> tuple[float, float]:
     """The longest lesion first, then the highest score."""
-    row = slide.result.summary
-    return -(row.largest_mm or 0), -(row.probability or 0)
+    return -(slide.summary.largest_mm or 0), -(slide.summary.probability or 0)
 
 
-def _case_order(case: CaseStage) -> tuple[int, int]:
-    return _STAGES_BY_URGENCY.index(case.stage), -case.suspicious_slides
+def _case_order(case: Overview) -> tuple[bool, int, int]:
+    assert case.stage is not None
+    return not case.is_held, _STAGES_BY_URGENCY.index(case.stage.stage), -case.stage.suspicious_slides

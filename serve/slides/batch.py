@@ -1,22 +1,27 @@
 """Many slides, here or on a Ray cluster, with a row for every one."""
 
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from sentinode.cases.assignment import Cases, read_cases
-from sentinode.causes import Cause
+from sentinode.cases.assigning.patterns import NamePattern
+from sentinode.cases.assigning.sources import Sources
+from sentinode.cases.assigning.table import CaseTable, read_cases
+from sentinode.cases.assigning.table_faults import note_faults
+from sentinode.cases.casebook import PATIENT_WAIT_S, Casebook
+from sentinode.cases.views import Views, WriteIndex
 from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import InputError, UsageError
 from sentinode.formats.rule import read_rule
-from sentinode.formats.slide import ScanSettings, Summary
-from sentinode.progress import SILENT, Progress
+from sentinode.formats.slide import ScanSettings, SlideBatch, Summary
+from sentinode.progress import SILENT, Pace, Progress
 from sentinode.serve.engines.choice import find_bundle
 from sentinode.serve.engines.regions import can_run_densely
-from sentinode.serve.slides.catalogue import Catalogue, WriteIndex
-from sentinode.serve.slides.job import Outcome, SlideJob
+from sentinode.serve.slides.catalogue import Catalogue, Round, open_casebook
+from sentinode.serve.slides.job import Outcome
 from sentinode.serve.slides.processes import RunJobs, check_jobs, on_cluster, on_this_machine
 from sentinode.serve.slides.settings import (
     ScanRequest,
@@ -32,7 +37,7 @@ from sentinode.serve.slides.watch import Watch, keep_scanning
 from sentinode.settings import Setting
 from sentinode.slides.reading.inputs import FoundSlide, find_some_slides, list_of_paths
 from sentinode.slides.reading.slide import check_spacing
-from sentinode.slides.results.stored import RecordCache, StoredSlide
+from sentinode.slides.results.stored import StoredSlide
 from sentinode.system.atomic import real_path, sole_writer
 
 
@@ -42,6 +47,7 @@ def scan_slides(
     out: str | Path,
     *,
     cases: str | Path | None = None,
+    name_pattern: str | None = None,
     screen: str | Path | None = None,
     stride: int = 32,
     spacing_um: float | None = None,
@@ -107,19 +113,48 @@ def scan_slides(
         fitted=fitted_slides(model, small, saved),
         usual_precision=usual_precision(folder, settings.model_sha256),
     )
-    case_table = None if cases is None else read_cases(cases)
+    pattern = None if name_pattern is None else NamePattern(name_pattern)
+    table = None if cases is None or watch else read_cases(cases)
+    if table is not None and table.fault is not None:
+        _show_fault(table, folder, index, report, progress)
+        raise InputError(table.fault)
     inputs = [] if watch else find_some_slides(paths, progress, exclude=folder)
 
     place = partial(on_cluster, cluster) if cluster else on_this_machine
     with place(request, model, jobs, progress) as run_jobs:
-        batches = _Batches(folder, request, run_jobs, index, progress)
+        batches = _Batches(folder, request, pattern, run_jobs, index, progress)
         if watch:
-            keep_scanning(watch, paths, folder, cases, batches.rows_of, progress)
+            keep_scanning(watch, paths, folder, cases, batches.scan_arrivals, progress)
             return []
-        rows, outcomes = batches.scan(inputs, case_table)
-    if outcomes and all(outcome.kept_because for outcome in outcomes):
+        catalogue, outcomes = batches.scan(Round(inputs, Sources(table, pattern), _named_files(inputs, paths)))
+    rows = [catalogue.row_of(slide, outcomes.get(slide)) for slide in inputs]
+    if len(outcomes) == len(catalogue.names) > 0 and all(outcome.kept_because for outcome in outcomes.values()):
         raise InputError(f"{rows[0].source} {rows[0].reason}")
     return rows
+
+
+def _named_files(inputs: Sequence[FoundSlide], paths: Sequence[str | Path]) -> list[FoundSlide]:
+    """The slides that were named one by one. A DICOM slide is named by its own folder too."""
+    named = {Path(os.path.abspath(path)) for path in paths}  # noqa: PTH100 - keeps links' names
+    own_folders = {
+        slide: slide.path.parent for slide in inputs if slide.path.stem != slide.name == slide.path.parent.name
+    }
+    return [slide for slide in inputs if not named.isdisjoint(slide.files) or own_folders.get(slide) in named]
+
+
+def _show_fault(
+    table: CaseTable,
+    folder: Path,
+    index: WriteIndex | None,
+    report: Callable[[StoredSlide], None] | None,
+    progress: Progress,
+) -> None:
+    """Put a table that cannot be read on the worklist, if there is one, and the table is not just misspelled."""
+    if table.path.exists() and SlideBatch.is_in(folder):
+        casebook = Casebook(folder)
+        with casebook.changing(PATIENT_WAIT_S) as books:
+            note_faults(books, table)
+        Views(casebook, index, report, progress).write()
 
 
 @dataclass(frozen=True)
@@ -128,44 +163,44 @@ class _Batches:
 
     folder: Path
     request: ScanRequest
+    pattern: NamePattern | None
     run_jobs: RunJobs
     index: WriteIndex | None
     progress: Progress
-    records: RecordCache = field(default_factory=RecordCache)
+    #: The record of each file that a watcher has taken in.
+    watched: dict[FoundSlide, str] = field(default_factory=dict)
 
-    def scan(self, inputs: Sequence[FoundSlide], cases: Cases | None) -> tuple[list[Summary], list[Outcome]]:
-        """A row for each input, and the outcomes of those that are slides."""
-        with sole_writer(self.folder):
-            catalogue = Catalogue(self.folder, self.records, self.index, self.progress)
-            lost_folders = catalogue.lost_folders(inputs)
-            slides = [slide for slide in inputs if slide not in lost_folders]
-            jobs = catalogue.jobs_for(slides, self.request)
-            catalogue.set_cases(cases, {job.stored.name for job in jobs})
-            catalogue.save()
-            # The records now have their cases.
-            jobs = [replace(job, stored=catalogue.record(job.stored.name)) for job in jobs]
-            outcomes = self._run(jobs, catalogue)
-        rows = [_lost_folder(slide) if slide in lost_folders else outcomes[slide].row for slide in inputs]
-        return rows, list(outcomes.values())
-
-    def rows_of(self, inputs: Sequence[FoundSlide], cases: Cases | None) -> list[Summary]:
-        """Scan, and return only the rows."""
-        rows, _ = self.scan(inputs, cases)
-        return rows
-
-    def _run(self, jobs: Sequence[SlideJob], catalogue: Catalogue) -> dict[FoundSlide, Outcome]:
+    def scan(self, files: Round) -> tuple[Catalogue, dict[FoundSlide, Outcome]]:
+        """The files' records, and the outcomes of those that needed a job."""
         outcomes: dict[FoundSlide, Outcome] = {}
-        try:
-            self.progress.update("Slides", 0, len(jobs))
-            for job, outcome in self.run_jobs(jobs):
-                outcomes[job.input] = outcome
-                catalogue.take_in(outcome.stored)
-                self.progress.update("Slides", len(outcomes), len(jobs))
-        finally:
-            catalogue.write_views()
-        return outcomes
+        with sole_writer(self.folder):
+            casebook = open_casebook(self.folder)
+            views = Views(casebook, self.index, self.request.report, self.progress)
+            catalogue = Catalogue(casebook, self.request, self.progress)
+            jobs = catalogue.take_in(files)
+            pace = Pace()
+            try:
+                if jobs:
+                    pace.now(views.write)
+                self.progress.update("Slides", 0, len(jobs))
+                for job, outcome in self.run_jobs(jobs):
+                    outcomes[job.input] = outcome
+                    with casebook.changing(PATIENT_WAIT_S) as books:
+                        books.take_in([job.stored.name])
+                    if len(outcomes) < len(jobs):
+                        pace.now_and_then(views.write)
+                    self.progress.update("Slides", len(outcomes), len(jobs))
+            finally:
+                views.write()
+        return catalogue, outcomes
 
-
-def _lost_folder(folder: FoundSlide) -> Summary:
-    """The row for a folder that is no longer there. The tables do not get it."""
-    return Summary(slide=folder.name, status="refused", cause=Cause("folder_out_of_reach"), source=str(folder.path))
+    def scan_arrivals(
+        self, arrived: Sequence[FoundSlide], earlier: Sequence[FoundSlide], table: CaseTable | None
+    ) -> list[Summary]:
+        """One round of a watcher. Returns the rows of the slides that were scanned or refused."""
+        records = {self.watched[slide]: slide for slide in earlier if slide in self.watched}
+        catalogue, outcomes = self.scan(Round(arrived, Sources(table, self.pattern), earlier=records))
+        catalogue.names |= {slide: name for name, slide in records.items()}
+        self.watched.clear()
+        self.watched.update(catalogue.names)
+        return [catalogue.row_of(slide, outcome) for slide, outcome in outcomes.items()]

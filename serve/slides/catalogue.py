@@ -1,17 +1,20 @@
-"""A folder of results while a command adds to it: each file's record, and the views of them all."""
+"""A folder of results while a command adds to it: each file's record, its case, and the job that it needs."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from sentinode.cases.assignment import CaseAndNode, Cases, camelyon17_case
-from sentinode.cases.changes import case_changes
-from sentinode.cases.tables import write_tables
-from sentinode.errors import InputError
+from sentinode.cases.assigning.rows import Inputs
+from sentinode.cases.assigning.sources import Sources
+from sentinode.cases.casebook import PATIENT_WAIT_S, Casebook
+from sentinode.cases.ledger.books import Books
+from sentinode.causes import Cause
+from sentinode.errors import InputError, some
 from sentinode.formats.slide import INDEX, STAGES, SUPERSEDED, TABLE, SlideBatch, SlideResult, Summary
-from sentinode.progress import Pace, Progress
-from sentinode.serve.slides.job import SlideJob, result_files
+from sentinode.progress import Progress
+from sentinode.serve.slides.job import Outcome, SlideJob, result_files
 from sentinode.serve.slides.matching import Match, Matcher
 from sentinode.serve.slides.scanner import UNFINISHED_FILES
 from sentinode.serve.slides.settings import ScanRequest
@@ -19,144 +22,137 @@ from sentinode.settings import Setting
 from sentinode.slides.reading.content import stamped_content
 from sentinode.slides.reading.inputs import FoundSlide
 from sentinode.slides.results.naming import folder_names
-from sentinode.slides.results.stored import RecordCache, StoredSlide, earlier_slides, read_batch
+from sentinode.slides.results.replacing import finish_commit
+from sentinode.slides.results.stored import StoredSlide, read_batch
 from sentinode.system.outputs import Output
+from sentinode.wording import count
 
-WriteIndex = Callable[[Path, Sequence[StoredSlide]], object]
+_OUT_OF_REACH = Cause("folder_out_of_reach")
+
+
+class Round(NamedTuple):
+    """The files that a command, or one round of a watcher, takes in."""
+
+    arrived: Sequence[FoundSlide]
+    sources: Sources
+    #: The files that a person named one by one, and not by their folder.
+    named: Collection[FoundSlide] = ()
+    #: For a watcher: the files that it took in earlier, and that lie there unchanged, by their records' names.
+    earlier: Mapping[str, FoundSlide] | None = None
+
+
+def open_casebook(folder: Path) -> Casebook:
+    """Claim the folder for results. With no record in it, files of our names are someone else's."""
+    if not SlideBatch.is_in(folder):
+        if not any(folder.glob(f"*/{SlideResult.FILE}")):
+            Output(folder, (TABLE, STAGES, INDEX), {}, None).check_ours()
+        SlideBatch().write(folder)
+    try:
+        read_batch(folder)
+    except InputError as error:
+        raise InputError(
+            f"{error} If it is not Sentinode's, it is in the way. Move it, or change {Setting('out')}."
+        ) from None
+    return Casebook(folder)
 
 
 class Catalogue:
-    """The slides' records, by name. Only the holder of the folder's lock has one."""
+    """Takes in one round of files. Only the holder of the folder's lock has one."""
 
-    def __init__(self, folder: Path, records: RecordCache, index: WriteIndex | None, progress: Progress) -> None:
-        self._folder = folder
-        self._index = index
+    def __init__(self, casebook: Casebook, request: ScanRequest, progress: Progress) -> None:
+        self._casebook = casebook
+        self._folder = casebook.folder
+        self._request = request
         self._progress = progress
-        self._pace = Pace()
-        self._batch = _read_own_batch(folder)
-        stored = records.read_results(folder) if SlideBatch.is_in(folder) or _has_records(folder) else []
-        self._slides = {slide.name: slide for slide in stored}
-        #: Records that differ from what is on disk. Release 0.1.0 wrote none for a slide that it refused.
-        self._unsaved = {slide.name for slide in earlier_slides(folder)}
-        #: Rows with no result, whose files turned out to be slides that have one.
-        self._dropped: list[StoredSlide] = []
+        #: The records to write, or with None to delete.
+        self._changed: dict[str, SlideResult | None] = {}
+        self._matches: dict[FoundSlide, Match] = {}
+        #: Each file's record.
+        self.names: dict[FoundSlide, str] = {}
 
-    def jobs_for(self, slides: Sequence[FoundSlide], request: ScanRequest) -> list[SlideJob]:
-        """Give each file its record, a pending one if it is new. Nothing is written until `save`."""
-        matcher = Matcher(list(self._slides.values()), request)
-        matches = matcher.match(slides)
-        names = {slide: self._update_source(slide, match) for slide, match in matches.items()}
+    def take_in(self, files: Round) -> list[SlideJob]:
+        """Give each file a record, a pending one if it is new, and a case. Returns the jobs that they need."""
+        with self._casebook.consulting() as books:
+            self._find_records(books, files)
+        self._save()
+        with self._casebook.changing(PATIENT_WAIT_S) as books:
+            books.take_in(self._changed)
+            slides = self._assign(books, files)
+        with self._casebook.consulting() as books:
+            jobs = (self._job(books, name, slide, files) for name, slide in slides.items())
+            return [job for job in jobs if job is not None]
+
+    def row_of(self, slide: FoundSlide, outcome: Outcome | None) -> Summary:
+        """What the caller is told of an input, given the outcome of its job if it had one."""
+        if slide not in self.names:
+            # The tables do not get this row.
+            return Summary(slide=slide.name, status="refused", cause=_OUT_OF_REACH, source=str(slide.path))
+        with self._casebook.reading(PATIENT_WAIT_S) as books:
+            row = books.records.read(self.names[slide]).result.summary if outcome is None else outcome.row
+            member = books.roster.member(self.names[slide])
+        place = member and member.place
+        return row.model_copy(update={"case": place.case, "node": place.node}) if place else row
+
+    def _find_records(self, books: Books, files: Round) -> None:
+        slides = [slide for slide in files.arrived if not _is_lost_folder(books, slide)]
+        matcher = Matcher(books, files.sources, self._request)
+        self._matches = matcher.match(slides)
+        for slide, match in self._matches.items():
+            self._update_source(books, slide, match)
         for slide in slides:
             displaced = matcher.unmatched_record_at(slide)
             if displaced is not None:
-                self._supersede(displaced)
-        names |= self._add_pending([slide for slide in slides if slide not in matches], request)
+                self._supersede(books, displaced)
+        names = {slide: match.name for slide, match in self._matches.items()}
+        names |= self._add_pending(books, [slide for slide in slides if slide not in self._matches])
+        self.names = {slide: names[slide] for slide in slides}
 
-        jobs = []
-        for slide in slides:
-            replaces = slide in matches and matches[slide].replaces
-            jobs.append(SlideJob(slide, self._slides[names[slide]], replaces))
-        return jobs
-
-    def lost_folders(self, inputs: Sequence[FoundSlide]) -> set[FoundSlide]:
-        """The inputs that are folders which slides were scanned from, and which are now out of reach."""
-        no_file = [slide for slide in inputs if not os.path.isfile(slide.path)]  # noqa: PTH113 - it never raises
-        if not no_file:
-            return set()
-        sources = (Path(stored.result.summary.source) for stored in self._slides.values())
-        folders = {folder for source in sources for folder in source.parents}
-        return {slide for slide in no_file if slide.path in folders}
-
-    def set_cases(self, cases: Cases | None, inputs: Collection[str]) -> None:
-        """Give slides their cases. `inputs` are the names of this command's slides."""
-        results = [slide.result for slide in self._slides.values()]
-        changes = case_changes(results, inputs, self._batch.awaited, cases, self._progress)
-        for name, origin in changes.origins.items():
-            self._put(self._in_case(self._slides[name].result, origin))
-        self._batch = self._batch.model_copy(update={"awaited": changes.awaited})
-
-    def save(self) -> None:
-        """Write the changed records, and the views."""
-        if not SlideBatch.is_in(self._folder):
-            SlideBatch().write(self._folder)
-        while self._dropped:
-            _delete_record(self._dropped.pop())
-        for name in [name for name in self._slides if name in self._unsaved]:
-            # A slide whose folder may not be written is refused when its turn comes.
-            with suppress(PermissionError):
-                self._slides[name].result.write(self._slides[name].folder)
-        self._unsaved.clear()
-        self._pace.now(self.write_views)
-
-    def record(self, name: str) -> StoredSlide:
-        """The slide of this name."""
-        return self._slides[name]
-
-    def take_in(self, stored: StoredSlide) -> None:
-        """Keep a record that a job has written. The views are rebuilt now and then."""
-        self._slides[stored.name] = stored
-        self._pace.now_and_then(self.write_views)
-
-    def write_views(self) -> None:
-        """Rebuild `slides.csv`, `stages.csv` and the index."""
-        slides = list(self._slides.values())
-        self._batch = write_tables(self._folder, self._batch, slides, self._progress)
-        if self._index is not None:
-            self._index(self._folder, slides)
-
-    def _add_pending(self, slides: Sequence[FoundSlide], request: ScanRequest) -> dict[FoundSlide, str]:
-        """Give each of these new slides a pending record, and return their names."""
-        names = dict(zip(slides, folder_names(slides, self._slides, self._is_free), strict=True))
-        position = max((stored.result.position for stored in self._slides.values()), default=0)
-        model_sha256 = request.settings.model_sha256
-        for slide, name in names.items():
-            position += 1
-            row = Summary(slide=name, status="pending", source=str(slide.path), model_sha256=model_sha256)
-            self._put(SlideResult(summary=row, file_name=slide.name, position=position, content=stamped_content(slide)))
-        return names
-
-    def _update_source(self, slide: FoundSlide, match: Match) -> str:
-        """Bring what a record says of its file up to date, and return the record's name."""
-        result = match.stored.result
+    def _update_source(self, books: Books, slide: FoundSlide, match: Match) -> None:
+        """Bring what a record says of its file up to date."""
+        if match == Match(match.name) and books.records.is_finished(match.name):
+            return
+        stored = books.records.read(match.name)
+        result = stored.result
+        if stored.is_stand_in:
+            if books.records.files.stamp(match.name) is not None:
+                # It may be a later release's, or only out of reach.
+                return
+            _set_aside(stored)
         if match.content is not None:
             result = result.model_copy(update={"content": match.content})
-        if match.has_moved or match.replaces or not result.is_scanned:
-            result = result.with_row(source=str(slide.path))
-        if match.has_moved and slide.name != result.file_name:
+        if match.has_moved:
             result = result.model_copy(update={"file_name": slide.name})
-            origin = camelyon17_case(slide.name)
-            if origin is not None:
-                result = self._in_case(result, origin)
-        if not result.is_scanned:
+        if match.has_moved or match.replaces or not result.is_viewable:
+            result = result.with_row(source=str(slide.path))
+        if not result.is_viewable:
             result = result.with_row(status="pending", cause=None)
-        self._put(result)
-        return match.stored.name
+        if result != stored.result or stored.is_stand_in:
+            self._changed[match.name] = result
 
-    def _in_case(self, result: SlideResult, origin: CaseAndNode | None) -> SlideResult:
-        row = result.summary
-        case, node = origin or (None, None)
-        if row.case is not None and row.case != case:
-            instead = f", but in {case}" if case else ""
-            self._progress.note(f"{row.slide} is no longer in case {row.case}{instead}.")
-        return result.with_row(case=case, node=node)
-
-    def _supersede(self, stored: StoredSlide) -> None:
+    def _supersede(self, books: Books, name: str) -> None:
         """Another slide now lies at this record's path. The record stays, unless it has no result and no case."""
-        if stored.result.is_scanned or stored.result.summary.case is not None:
+        stored = books.records.read(name)
+        member = books.roster.member(name)
+        if stored.is_stand_in:
+            return
+        if stored.result.is_viewable or (member and member.place) or books.log.of_slide(name):
             source = stored.result.summary.source
-            self._put(stored.result.with_row(source=source + SUPERSEDED))
-            self._progress.note(f"{source} is no longer the slide that is listed as {stored.name}. Both have a row.")
-        elif self._slides.pop(stored.name, None) is not None:
-            self._dropped.append(stored)
+            self._changed[name] = stored.result.with_row(source=source + SUPERSEDED)
+            self._progress.note(f"{source} is no longer the slide that is listed as {name}. Both have a row.")
+        else:
+            self._changed[name] = None
 
-    def _put(self, result: SlideResult) -> None:
-        name = result.summary.slide
-        before = self._slides.get(name)
-        if before is None or before.result != result:
-            is_stand_in = before is not None and before.is_stand_in
-            self._slides[name] = StoredSlide(self._folder / name, result, is_stand_in)
-            if not is_stand_in:
-                self._unsaved.add(name)
+    def _add_pending(self, books: Books, slides: Sequence[FoundSlide]) -> dict[FoundSlide, str]:
+        """Give each of these new slides a pending record, and return their names."""
+        if not slides:
+            return {}
+        names = dict(zip(slides, folder_names(slides, books.records.names(), self._is_free), strict=True))
+        model_sha256 = self._request.settings.model_sha256
+        for position, (slide, name) in enumerate(names.items(), books.records.last_position() + 1):
+            row = Summary(slide=name, status="pending", source=str(slide.path), model_sha256=model_sha256)
+            content = stamped_content(slide)
+            self._changed[name] = SlideResult(summary=row, file_name=slide.name, position=position, content=content)
+        return names
 
     def _is_free(self, name: str) -> bool:
         """Whether a slide's folder can go here without touching anyone's files."""
@@ -165,25 +161,81 @@ class Catalogue:
             return True
         return folder.is_dir() and not Output(folder, [SlideResult.FILE, *result_files(name)], {}, None).present
 
+    def _save(self) -> None:
+        known = {match.name for match in self._matches.values()}
+        for name, result in self._changed.items():
+            if result is None:
+                _delete_record(self._folder / name)
+            elif name in known:
+                # A slide whose folder may not be written is refused when its turn comes.
+                with suppress(PermissionError):
+                    result.write(self._folder / name)
+            else:
+                result.write(self._folder / name)
 
-def _has_records(folder: Path) -> bool:
-    return any(folder.glob(f"*/{SlideResult.FILE}"))
+    def _assign(self, books: Books, files: Round) -> dict[str, FoundSlide]:
+        """Returns the slides that may need a job: those that arrived, and earlier ones whose place has changed."""
+        arrived = {name: slide for slide, name in self.names.items()}
+        earlier = files.earlier or {}
+        waiting = {name: earlier[name] for name in sorted(books.roster.without_case()) if name in earlier}
+        if files.sources.table is None:
+            waiting = {}
+        inputs = Inputs(
+            arrived=arrived.keys() | waiting.keys(),
+            present=arrived.keys() | earlier.keys(),
+            named={self.names[slide] for slide in files.named if slide in self.names},
+            is_watched=files.earlier is not None,
+        )
+        files.sources.assign(books, waiting | arrived, inputs)
+        for before in books.roster.assigned:
+            now = books.roster.member(before.slide)
+            if before.place is not None and now is not None and now.key.id != before.key.id:
+                self._progress.note(f"{before.slide} is no longer in case {before.key.case}, but in {now.key.case}.")
+        without_case = sorted(books.roster.without_case() & arrived.keys())
+        if without_case and files.sources != Sources():
+            self._progress.note(
+                f"No case was found for {count(len(without_case), 'slide')}: {some(without_case)}. "
+                "A slide with no case counts towards no stage."
+            )
+        return arrived | {each.slide: earlier[each.slide] for each in books.roster.assigned if each.slide in earlier}
+
+    def _job(self, books: Books, name: str, slide: FoundSlide, files: Round) -> SlideJob | None:
+        """None for a slide whose result stands, whatever the settings: one that has only moved, or a watcher's."""
+        match = self._matches.get(slide, Match(name))
+        member = books.roster.member(name)
+        assert member is not None
+        is_scored = member.place is None or member.place.role != "stain"
+        known = books.records.last_known(name)
+        lacks_scores = is_scored and known is not None and known.summary.status == "unscored"
+        may_stand = (match.has_moved or files.earlier is not None) and not (self._request.overwrite or match.replaces)
+        if may_stand and books.records.is_finished(name) and not lacks_scores:
+            if any((self._folder / name).glob(".new-*")):
+                finish_commit(books.records.read(name))
+            return None
+        stored = books.records.read(name)
+        if stored.is_stand_in:
+            return None
+        if member.place is not None and not stored.result.is_viewable:
+            result = stored.result.with_row(case=member.place.case, node=member.place.node)
+            stored = StoredSlide(stored.folder, result)
+        return SlideJob(slide, stored, match.replaces, is_scored)
 
 
-def _read_own_batch(folder: Path) -> SlideBatch:
-    """The folder's record. With none, and no slide's either, files of our names are someone else's."""
-    if not SlideBatch.is_in(folder) and not _has_records(folder):
-        Output(folder, (TABLE, STAGES, INDEX), {}, None).check_ours()
-    try:
-        return read_batch(folder)
-    except InputError as error:
-        raise InputError(
-            f"{error} If it is not Sentinode's, it is in the way. Move it, or change {Setting('out')}."
-        ) from None
+def _is_lost_folder(books: Books, slide: FoundSlide) -> bool:
+    """Whether an input is a folder that slides were scanned from, and that is now out of reach."""
+    return not os.path.isfile(slide.path) and books.records.has_source_under(slide.path)  # noqa: PTH113 - never raises
 
 
-def _delete_record(stored: StoredSlide) -> None:
+def _set_aside(lost: StoredSlide) -> None:
+    """Keep the files of a result whose record has gone, so that a new one can be made."""
+    for name in result_files(lost.name):
+        if (lost.folder / name).exists():
+            (lost.folder / "replaced-lost").mkdir(exist_ok=True)
+            (lost.folder / name).replace(lost.folder / "replaced-lost" / name)
+
+
+def _delete_record(folder: Path) -> None:
     for name in (SlideResult.FILE, *UNFINISHED_FILES):
-        (stored.folder / name).unlink(missing_ok=True)
+        (folder / name).unlink(missing_ok=True)
     with suppress(OSError):
-        stored.folder.rmdir()
+        folder.rmdir()

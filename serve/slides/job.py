@@ -29,6 +29,7 @@ from sentinode.formats.slide import (
 )
 from sentinode.serve.slides.scanner import UNFINISHED_FILES, Scanner, Scored
 from sentinode.serve.slides.settings import ScanRequest, default_threshold
+from sentinode.serve.slides.unscored import unscored_result
 from sentinode.slides.findings.lesions import interpret
 from sentinode.slides.findings.nodes import TissueMap, propose_nodes
 from sentinode.slides.findings.verdict import missed_by_cause, summarise
@@ -54,6 +55,8 @@ class SlideJob:
     stored: StoredSlide
     #: Whether the file is a new version of the slide that the record has, and is to take its place.
     replaces: bool = False
+    #: False for an immunostain.
+    is_scored: bool = True
 
 
 @dataclass(frozen=True)
@@ -105,10 +108,14 @@ def run_job(job: SlideJob, request: ScanRequest, scanner: Scanner) -> Outcome:
 def refuse(job: SlideJob, cause: Cause) -> Outcome:
     """Record why the slide was not scanned. A refusal never takes the place of a result."""
     stored = job.stored
-    if stored.result.is_scanned:
+    if stored.result.is_viewable:
         return Outcome(stored, Cause.of("earlier_result_stands", because=cause))
     row = _fresh_row(stored.result.summary, status="refused", cause=cause)
-    result = stored.result.model_copy(update={"summary": row})
+    content = stored.result.content
+    if content is not None and not content.hashes:
+        # By these bytes it is known again if it is a copy that has only paused.
+        content = hashed_content(job.input) or content
+    result = stored.result.model_copy(update={"summary": row, "content": content})
     result.write(stored.folder)
     return Outcome(StoredSlide(stored.folder, result))
 
@@ -125,6 +132,8 @@ def _decoder_errors_as_refusals() -> Iterator[None]:
 
 
 def _update(job: SlideJob, request: ScanRequest, scanner: Scanner) -> StoredSlide:
+    if not job.is_scored:
+        return _keep_unscored(job, request)
     has_result = job.stored.result.is_scanned and not job.replaces
     try:
         with _decoder_errors_as_refusals():
@@ -141,6 +150,20 @@ def _update(job: SlideJob, request: ScanRequest, scanner: Scanner) -> StoredSlid
         if not has_result:
             return _make_result(job, request, scanner, slide, keep_files=False)
         return _finish(_work_left(job.stored, request, scanner, slide), job, request, scanner, slide)
+
+
+def _keep_unscored(job: SlideJob, request: ScanRequest) -> StoredSlide:
+    stored = job.stored
+    if stored.result.is_viewable and not job.replaces:
+        return stored
+    with (
+        _decoder_errors_as_refusals(),
+        Slide(job.input.path, request.spacing_um, force_spacing=request.force_spacing) as slide,
+    ):
+        result = unscored_result(job.input, slide, stored.result)
+    if stored.result.is_scanned:
+        keep_a_copy(stored)
+    return commit(new_draft(stored.folder), result, stored)
 
 
 def _finish(work: _Work, job: SlideJob, request: ScanRequest, scanner: Scanner, slide: Slide | None) -> StoredSlide:

@@ -1,25 +1,25 @@
 """Which stored record belongs to each file. A slide is known by its content, whatever its path or name."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from sentinode.cases.assignment import camelyon17_case
-from sentinode.formats.slide import Content
+from sentinode.cases.assigning.sources import Sources
+from sentinode.cases.ledger.books import Books
+from sentinode.cases.ledger.records import content_key
+from sentinode.formats.slide import Content, SlideResult
 from sentinode.serve.slides.settings import ScanRequest
 from sentinode.slides.reading.content import begins_with, hashed_content, is_at, quickhash_of, stamped_content
 from sentinode.slides.reading.inputs import FoundSlide
-from sentinode.slides.results.stored import StoredSlide
 
 
 class Match(NamedTuple):
     """A file's record."""
 
-    stored: StoredSlide
-    #: What the file holds now, as far as it was read. None if it is out of reach.
-    content: Content | None
+    name: str
+    #: What the file holds now, as far as it was read. None if the record has that already, or it is out of reach.
+    content: Content | None = None
     #: Whether the record's own file is no longer where the record says.
     has_moved: bool = False
     #: Whether the file is a new version of the record's slide, and is to take its place.
@@ -29,23 +29,15 @@ class Match(NamedTuple):
 class Matcher:
     """Gives each file a record of its own, or none if it is a new slide. No two files share one."""
 
-    def __init__(self, records: Sequence[StoredSlide], request: ScanRequest) -> None:
+    def __init__(self, books: Books, sources: Sources, request: ScanRequest) -> None:
+        self._books = books
+        self._records = books.records
+        self._sources = sources
         self._request = request
         self._taken: set[str] = set()
-        self._by_source = {stored.result.summary.source: stored for stored in records}
-        self._by_key: dict[object, list[StoredSlide]] = defaultdict(list)
-        self._sizes: set[int | None] = set()
-        for stored in records:
-            content = stored.result.content
-            if content is not None:
-                self._by_key[_key_of(stored, content)].append(stored)
-                if stored.result.is_scanned:
-                    # Release 0.1.0 kept no size, so None stands for its results.
-                    self._sizes.add(content.size_bytes)
         self._stamped = cache(stamped_content)
         self._hashed = cache(hashed_content)
         self._quickhash = cache(quickhash_of)
-        self._records_of = cache(self._list_records)
 
     def match(self, slides: Sequence[FoundSlide]) -> dict[FoundSlide, Match]:
         """The record of each slide that has one.
@@ -60,115 +52,117 @@ class Matcher:
                 match = find_match(slide)
                 if match is not None:
                     matches[slide] = match
-                    self._taken.add(match.stored.name)
+                    self._taken.add(match.name)
         return matches
 
-    def unmatched_record_at(self, slide: FoundSlide) -> StoredSlide | None:
+    def unmatched_record_at(self, slide: FoundSlide) -> str | None:
         """The record that names one of this slide's files, if no file has taken it."""
         for path in (slide.path, *slide.files):
-            stored = self._by_source.get(str(path))
-            if stored is not None and stored.name not in self._taken:
-                return stored
+            for name in self._records.named("source", path):
+                if name not in self._taken:
+                    return name
         return None
 
     def _unchanged(self, slide: FoundSlide) -> Match | None:
         """The result for this path, unless the file is known to have changed."""
-        stored = self.unmatched_record_at(slide)
-        if stored is None or not stored.result.is_scanned:
+        name = self.unmatched_record_at(slide)
+        if name is None:
             return None
-        known = stored.result.content
-        assert known is not None
+        known = self._known(name)
+        if known.result_id is None or known.content is None:
+            return None
         now = self._stamped(slide)
-        if now is None or now.stamp == known.stamp:
-            return Match(stored, None)
-        now = self._hashed(slide)
-        if now is None:
-            return Match(stored, None)
-        if _key_of(stored, known) in self._keys(slide):
-            return Match(stored, now)
-        return None
+        if now is None or now.stamp == known.content.stamp or self._hashed(slide) is None:
+            return Match(name)
+        return Match(name, self._hashed(slide)) if content_key(known.content) in self._content_keys(slide) else None
 
     def _moved(self, slide: FoundSlide) -> Match | None:
         """A record of this content whose file is gone, or of which this file is a copy of the same name."""
-        for key in self._keys(slide):
-            without_file, by_name = self._records_of(key)
-            for stored in (*by_name.get(slide.name, ()), *without_file.values()):
-                if stored.name in self._taken:
-                    continue
-                has_moved = without_file.pop(stored.name, None) is not None
-                if stored.result.is_scanned:
-                    content = self._hashed(slide) if has_moved else None
-                    return Match(stored, content, has_moved)
+        results = [self._known(name) for name in self._with_same_content(slide) if name not in self._taken]
+        for known in sorted(results, key=lambda known: known.file_name != slide.name):
+            name = known.summary.slide
+            assert known.content is not None
+            has_moved = not is_at(Path(known.summary.source), known.content)
+            if known.result_id is None:
                 if has_moved and self.unmatched_record_at(slide) is None:
-                    return Match(stored, self._stamped(slide), has_moved)
+                    return Match(name, self._stamped(slide), has_moved)
+            elif has_moved:
+                return Match(name, self._hashed(slide), has_moved)
+            elif known.file_name == slide.name and not self._other_cases(slide, name):
+                return Match(name)
         return None
 
     def _new_version(self, slide: FoundSlide) -> Match | None:
         """The record for this path, if the file is a later state of its slide or nothing could be mixed up."""
-        stored = self.unmatched_record_at(slide)
-        if stored is None:
+        name = self.unmatched_record_at(slide)
+        if name is None:
             return None
-        result = stored.result
+        member = self._books.roster.member(name)
+        assert member is not None
+        known = self._known(name)
         now = self._stamped(slide)
-        # A table gave the case to one file. Another file at the same path may be another patient's.
-        case_is_safe = result.summary.case is None or camelyon17_case(slide.name) is not None
-        if not result.is_scanned:
-            is_unchanged = now is None or result.content is None or now.size_bytes == result.content.size_bytes
-            return Match(stored, now) if is_unchanged or case_is_safe else None
+        was_read = known.result_id is not None
+        if not was_read and known.content is None:
+            return Match(name, now)
+        if not was_read and (now is None or now.stamp == getattr(known.content, "stamp", None)):
+            return Match(name)
+        if self._other_cases(slide, name):
+            return None
+        if not was_read:
+            # Its case has had no slide for it yet, so it takes any file that is said to be that slide.
+            is_listed = member.place is None or bool(self._sources.cases_for(self._books, slide, member))
+            is_same_size = now is not None and known.content is not None and now.size_bytes == known.content.size_bytes
+            return Match(name, now) if is_listed or is_same_size or self._has_grown(slide, known) else None
+
+        result = self._records.read(name).result
+        # A table or a person gave the case to one file. Another file at the same path may be another patient's.
+        is_named_by_file = member.source in (None, "pattern", "dicom", "camelyon17")
         # With other settings, `overwrite` was given for their sake, and is no word on a changed file.
-        was_asked_for = self._request.overwrite and result.settings == self._request.settings and case_is_safe
-        if was_asked_for or self._is_completed(slide, stored):
-            return Match(stored, None, replaces=True)
+        was_asked_for = self._request.overwrite and result.settings == self._request.settings and is_named_by_file
+        if was_asked_for or self._has_grown(slide, known) or self._is_repaired(slide, result):
+            return Match(name, replaces=True)
         return None
 
-    def _is_completed(self, slide: FoundSlide, stored: StoredSlide) -> bool:
-        """Whether the file is the record's slide, now that a copy has finished or been repaired."""
-        known = stored.result.content
-        now = self._hashed(slide)
-        if known is None or now is None or not known.hashes:
-            return False
-        was_damaged = "unreadable" in stored.result.missed_mm2 and not stored.result.lesions
-        if was_damaged and now.size_bytes == known.size_bytes:
-            return True
-        if len(known.hashes) == 1:
-            return any(begins_with(file, known) for file in slide.files)
-        unchanged_files = len(set(known.hashes) & set(now.hashes))
-        return unchanged_files >= len(known.hashes) / 2
+    def _other_cases(self, slide: FoundSlide, name: str) -> set[str]:
+        """The cases that the file is said to be of, apart from the record's."""
+        member = self._books.roster.member(name)
+        if member is None or member.place is None:
+            return set()
+        return self._sources.cases_for(self._books, slide, member) - {member.key.id}
 
-    def _keys(self, slide: FoundSlide) -> list[object]:
-        """What the file's records could be filed under. It is read only if a result has its size."""
+    def _has_grown(self, slide: FoundSlide, known: SlideResult) -> bool:
+        """Whether the file is the record's slide, now that more of a copy has come."""
+        now = self._hashed(slide)
+        if known.content is None or now is None or not known.content.hashes:
+            return False
+        hashes = known.content.hashes
+        if len(hashes) == 1:
+            return any(begins_with(file, known.content) for file in slide.files)
+        return len(set(hashes) & set(now.hashes)) >= len(hashes) / 2
+
+    def _is_repaired(self, slide: FoundSlide, result: SlideResult) -> bool:
+        """Only its size tells, so no lesion is given up for it."""
+        now = self._stamped(slide)
+        was_damaged = "unreadable" in result.missed_mm2 and not result.lesions
+        return was_damaged and now is not None and now.size_bytes == getattr(result.content, "size_bytes", None)
+
+    def _with_same_content(self, slide: FoundSlide) -> Iterator[str]:
+        now = self._stamped(slide)
+        if now is not None:
+            for key in self._content_keys(slide):
+                yield from self._records.named("content", key)
+            yield from self._records.named("unread", (now.size_bytes, now.modified_ns))
+
+    def _content_keys(self, slide: FoundSlide) -> list[str | None]:
+        """What the file's results could be filed under. It is read only if a result has its size, or has none."""
         now = self._stamped(slide)
         if now is None:
             return []
-        keys: list[object] = []
-        identified = self._hashed(slide) if now.size_bytes in self._sizes else None
-        if identified is not None:
-            keys.append(identified.hashes)
-        if None in self._sizes:
-            keys += [self._quickhash(slide), now.stamp]
-        return [*keys, (now.size_bytes, now.modified_ns)]
+        hashed = self._hashed(slide) if self._records.has("size", now.size_bytes) else None
+        keys = [] if hashed is None else [hashed.sha256]
+        return [*keys, self._quickhash(slide), now.stamp] if self._records.has("size", None) else keys
 
-    def _list_records(self, key: object) -> tuple[dict[str, StoredSlide], dict[str, list[StoredSlide]]]:
-        """The free records of one content: those whose file is gone, by name; and all, by their files' names."""
-        without_file: dict[str, StoredSlide] = {}
-        by_name: dict[str, list[StoredSlide]] = defaultdict(list)
-        for stored in self._by_key.get(key, ()):
-            if stored.name not in self._taken:
-                by_name[stored.result.file_name].append(stored)
-                if _is_gone(stored):
-                    without_file[stored.name] = stored
-        return without_file, by_name
-
-
-def _key_of(stored: StoredSlide, content: Content) -> object:
-    """What a record is filed under. A slide that was never scanned has no hashes, but keeps its size and time."""
-    if not stored.result.is_scanned:
-        return content.size_bytes, content.modified_ns
-    return content.hashes or content.quickhash or content.stamp
-
-
-def _is_gone(stored: StoredSlide) -> bool:
-    source = Path(stored.result.summary.source)
-    content = stored.result.content
-    assert content is not None
-    return not is_at(source, content)
+    def _known(self, name: str) -> SlideResult:
+        known = self._records.last_known(name)
+        assert known is not None
+        return known

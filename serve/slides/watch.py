@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from sentinode.cases.assignment import Cases, read_cases
-from sentinode.errors import InputError
+from sentinode.cases.assigning.table import CaseTable, read_cases
+from sentinode.errors import InputError, UnavailableError
 from sentinode.formats.slide import Summary
 from sentinode.progress import SILENT, Progress
 from sentinode.slides.reading.content import stamped_content
 from sentinode.slides.reading.inputs import FoundSlide, find_slides
+from sentinode.slides.results.stored import Stamp, stamp_of
 
-ScanBatch = Callable[[Sequence[FoundSlide], Cases | None], list[Summary]]
+#: Given the slides that have arrived, those that arrived earlier, and the table.
+ScanRound = Callable[[Sequence[FoundSlide], Sequence[FoundSlide], CaseTable | None], list[Summary]]
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,39 @@ class Inbox:
         unchanged = [slide for slide, sighting in seen.items() if sighting.since <= deadline]
         return [slide for slide in unchanged if self._handled.get(slide) != seen[slide].stamp]
 
-    def forget_handled(self) -> None:
-        """Let every slide come up again."""
-        self._handled = {}
+    def handled(self) -> list[FoundSlide]:
+        """The slides that have been handled, and are still as they were then."""
+        return [slide for slide, stamp in self._handled.items() if self._seen[slide].stamp == stamp]
 
     def mark_handled(self, slides: Sequence[FoundSlide]) -> None:
         """These come up again only if their files change."""
         self._handled |= {slide: self._seen[slide].stamp for slide in slides}
+
+
+class _WatchedTable:
+    """The table of cases, read again when it has changed."""
+
+    def __init__(self, path: str | Path | None, settle_s: float) -> None:
+        self._path = path
+        self._settle_s = settle_s
+        self._seen = None if path is None else stamp_of(path)
+        self._read: Stamp | None = self._seen
+        self._changing_since: float | None = None
+        self.table = None if path is None else read_cases(path)
+
+    def is_being_saved(self) -> bool:
+        """Whether it has changed since the last look. One that never rests is read all the same."""
+        if self._path is None:
+            return False
+        before, self._seen = self._seen, stamp_of(self._path)
+        if self._seen != before:
+            self._changing_since = self._changing_since or time.monotonic()
+            if time.monotonic() - self._changing_since < self._settle_s:
+                return True
+        self._changing_since = None
+        if self._seen != self._read:
+            self._read, self.table = self._seen, read_cases(self._path)
+        return False
 
 
 def keep_scanning(
@@ -79,7 +107,7 @@ def keep_scanning(
     paths: Sequence[str | Path],
     results: Path,
     cases_file: str | Path | None,
-    scan: ScanBatch,
+    scan: ScanRound,
     progress: Progress,
 ) -> None:
     """Scan what arrives until the watch is stopped. A fault is reported once, and the slides are tried again."""
@@ -87,46 +115,28 @@ def keep_scanning(
         if path is not None and not Path(path).exists():
             raise InputError(f"{path} does not exist, so it cannot be watched.")
     inbox = Inbox(paths, results, watch.settle_s)
-    cases: Cases | None = None
+    cases = _WatchedTable(cases_file, watch.settle_s)
     # This checks the results folder, and writes its tables and index.
-    scan([], None)
+    scan([], [], None)
     progress.note("Watching for slides. Stop with Ctrl-C.")
+    applied: CaseTable | None = None
     faults: set[str] = set()
     while not watch.stop.is_set():
         started = time.monotonic()
-        earlier_cases = cases
-        earlier_faults = faults
-        faults = set()
-        try:
-            # A bad table of cases must not hold up the slides.
-            cases = None if cases_file is None else read_cases(cases_file)
-        except (InputError, OSError) as error:
-            faults.add(str(error))
-        if cases != earlier_cases:
-            # A corrected row moves a slide to another case only if the slide is among the inputs.
-            inbox.forget_handled()
         slides = inbox.settled()
         # Looking through a large inbox is kept to a tenth of the time.
         pause_s = max(watch.poll_s, 10 * (time.monotonic() - started))
-        if slides or cases != earlier_cases:
+        if not cases.is_being_saved() and (slides or cases.table is not applied):
+            earlier_faults, faults = faults, set(cases.table.faults if cases.table else ())
             try:
-                rows = _scan_with_or_without_cases(scan, slides, cases, faults)
+                rows = scan(slides, inbox.handled(), cases.table)
                 # If reporting them fails, as it does on a closed pipe, the slides are done all the same.
                 inbox.mark_handled(slides)
-                watch.on_rows(rows)
-            except (InputError, OSError) as error:
+                applied = cases.table
+                if rows:
+                    watch.on_rows(rows)
+            except (InputError, UnavailableError, OSError) as error:
                 faults.add(str(error))
-        for fault in faults - earlier_faults:
-            progress.note(f"Still watching, after this: {fault}")
+            for fault in sorted(faults - earlier_faults):
+                progress.note(f"Still watching, after this: {fault}")
         watch.stop.wait(pause_s)
-
-
-def _scan_with_or_without_cases(
-    scan: ScanBatch, slides: Sequence[FoundSlide], cases: Cases | None, faults: set[str]
-) -> list[Summary]:
-    """A new namesake can make the table ambiguous. The slides are then scanned with no case."""
-    try:
-        return scan(slides, cases)
-    except InputError as error:
-        faults.add(str(error))
-        return scan(slides, None)

@@ -68,7 +68,9 @@ def look_up_slides(written_names: Iterable[str], slides: Sequence[SlideNames], t
     for slide in slides:
         fits = lookup.fits(slide)
         for written in closest(fits.items()):
-            fitting[written].append((fits[written], slide))
+            # The first of several namesakes has its file's name for its own.
+            is_own_name = _key(written) == _key(slide.name)
+            fitting[written].append((_RANK_OF_UNIQUE_NAME if is_own_name else fits[written], slide))
 
     names = {}
     for written, ranked in fitting.items():
@@ -81,6 +83,17 @@ def look_up_slides(written_names: Iterable[str], slides: Sequence[SlideNames], t
             )
         names[written] = best[0].name
     return names
+
+
+def stem_of(written: str) -> str:
+    """A quick key for a written name. A name can fit a slide only if this is among the slide's `stems_of`."""
+    parts = [part for part in identity(written).replace("\\", "/").split("/") if part not in ("", ".", "..")]
+    return _EXTENSION.sub("", "/".join(parts[-2:]))
+
+
+def stems_of(slide: SlideNames) -> set[str]:
+    """The `stem_of` each name that fits a slide."""
+    return set(map(stem_of, _keys_of(slide)))
 
 
 def closest(ranked: Iterable[tuple[_Item, int]]) -> list[_Item]:

@@ -1,9 +1,7 @@
 """Reading a folder of results. Nothing here scores, or changes a file."""
 
-import csv
 import json
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +21,6 @@ from sentinode.formats.slide import (
     OVERVIEW,
     SCAN,
     SHAPES,
-    TABLE,
     Grid,
     LesionRule,
     ScanSettings,
@@ -38,7 +35,6 @@ from sentinode.slides.findings.window_scores import Scan, WindowMaps
 from sentinode.slides.reading.content import is_at
 from sentinode.slides.reading.slide import Slide
 from sentinode.slides.results import version_1
-from sentinode.tables import unescape
 
 #: A file's inode, size and times.
 Stamp = tuple[int, int, int, int]
@@ -156,21 +152,13 @@ def read_slide(folder: Path) -> StoredSlide:
         return StoredSlide.open(folder)
     except (InputError, OSError) as error:
         row = Summary(slide=folder.name, status="refused", source="", cause=Cause.of("no_record", detail=error))
-        result = SlideResult(summary=row, file_name=folder.name).with_row(**_listed_case(folder))
-        return StoredSlide(folder, result, is_stand_in=True)
+        return StoredSlide(folder, SlideResult(summary=row, file_name=folder.name), is_stand_in=True)
 
 
-def _listed_case(folder: Path) -> dict[str, str | None]:
-    """The case and node that `slides.csv` last gave a slide. Without them, its case would pass as complete."""
-    with (
-        suppress(OSError, csv.Error),
-        (folder.parent / TABLE).open(newline="", encoding="utf-8", errors="replace") as file,
-    ):
-        for row in csv.DictReader(file):
-            cells = {name: unescape(row.get(name) or "") or None for name in ("slide", "case", "node")}
-            if cells["slide"] == folder.name:
-                return cells
-    return {}
+def may_be_slide(name: str) -> bool:
+    """Whether something of this name in a folder of results could be a slide's folder."""
+    is_utf8 = name.isascii() or name.encode(errors="ignore").decode() == name
+    return is_utf8 and name not in ("", "lost+found") and not is_clutter(name) and os.sep not in name
 
 
 def earlier_slides(out: str | Path) -> list[StoredSlide]:
@@ -194,54 +182,22 @@ def stamp_of(path: str | Path) -> Stamp | None:
     return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
-class RecordCache:
-    """Reads a folder of results again and again, but each record only when its file has changed."""
-
-    def __init__(self) -> None:
-        self._known: dict[str, tuple[Stamp, StoredSlide]] = {}
-
-    def read_results(self, folder: Path) -> list[StoredSlide]:
-        """Every slide in the folder, in the order of `slides.csv`."""
-        slides = self._read_records(folder) if folder.is_dir() else []
-        if not slides and not SlideBatch.is_in(folder):
-            cause = f"it has no {SlideBatch.FILE}" if folder.exists() else "it does not exist"
-            raise InputError(f"{folder} is not a {SlideBatch.KIND}: {cause}.")
-        slides += earlier_slides(folder)
-        return sorted(slides, key=lambda slide: (slide.result.position, slide.name))
-
-    def _read_records(self, folder: Path) -> list[StoredSlide]:
-        known = {}
-        for name in os.listdir(folder):  # noqa: PTH208 - only the names are needed
-            stamp = stamp_of(f"{folder}/{name}/{SlideResult.FILE}")
-            if stamp is None or stamp == UNREADABLE_STAMP or is_clutter(name):
-                continue
-            known_stamp, slide = self._known.get(name, (None, None))
-            if slide is None or stamp != known_stamp or slide.is_stand_in:
-                slide = read_slide(folder / name)
-            known[name] = stamp, slide
-        self._known = known
-        return [slide for _, slide in known.values()]
-
-
 def read_results(out: str | Path) -> list[StoredSlide]:
     """Every slide in a folder of results, in the order of `slides.csv`."""
-    return RecordCache().read_results(Path(out))
+    folder = Path(out)
+    check_is_results(folder)
+    slides = earlier_slides(folder)
+    for path in folder.iterdir():
+        if may_be_slide(path.name) and stamp_of(path / SlideResult.FILE) is not None:
+            slides.append(read_slide(path))
+    return sorted(slides, key=lambda slide: (slide.result.position, slide.name))
 
 
-def awaited_rows(out: str | Path, rows: Iterable[Summary] | None = None) -> list[Summary]:
-    """The slides that a table of cases lists and that have not come, of the cases that `rows` have begun."""
-    awaited = read_batch(Path(out)).awaited
-    if not awaited:
-        return []
-    if rows is None:
-        rows = [slide.result.summary for slide in read_results(out)]
-    return begun_cases(awaited, rows)
-
-
-def begun_cases(awaited: Iterable[Summary], rows: Iterable[Summary]) -> list[Summary]:
-    """Those of the `awaited` rows whose case has a slide among `rows`."""
-    cases = {row.case for row in rows}
-    return [row for row in awaited if row.case in cases]
+def check_is_results(folder: Path) -> None:
+    """Raise unless `folder` has results, or is marked for them."""
+    if not SlideBatch.is_in(folder) and not any(folder.glob(f"*/{SlideResult.FILE}")):
+        cause = f"it has no {SlideBatch.FILE}" if folder.exists() else "it does not exist"
+        raise InputError(f"{folder} is not a {SlideBatch.KIND}: {cause}.")
 
 
 def read_batch(folder: Path) -> SlideBatch:

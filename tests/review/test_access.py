@@ -9,7 +9,7 @@ import pytest
 
 from sentinode.review import sessions
 from tests.made import sentinode
-from tests.made_review import Reviewing, action, free_port, wait_for_port
+from tests.made_review import Reviewing, action, decisions, free_port, wait_for_port
 from tests.review.conftest import client_of
 
 SLIDE = "patient_001_node_0"
@@ -60,7 +60,7 @@ def test_with_a_token_only_the_empty_page_is_open(workstation, monkeypatch):
 def test_other_sites_and_proxies_can_neither_look_nor_decide(client, workstation, headers):
     assert client.get(TILE, headers=headers).status_code == 403
     assert client.post("/api/decisions", json=action(workstation, "read", SLIDE), headers=headers).status_code == 403
-    assert not workstation.entries()
+    assert not decisions(workstation)
 
 
 def test_only_slides_that_the_results_name_are_served(client, scanned):
@@ -87,7 +87,7 @@ def test_bad_requests_are_told_why(client, workstation):
     assert client.post("/api/decisions", json=good | {"text": "x" * 300_000}).status_code == 413
     assert client.post("/api/decisions", data=good).status_code == 415
     assert client.get(TILE.replace("row=0", "row=-1")).json()["error"].startswith("row: ")
-    assert not workstation.entries() and client.post("/api/decisions", json=good).status_code == 200
+    assert not decisions(workstation) and client.post("/api/decisions", json=good).status_code == 200
 
 
 @pytest.mark.slow

@@ -9,11 +9,11 @@ import pytest
 from sentinode.cases.actions import Action, ConflictError
 from sentinode.causes import Cause
 from sentinode.errors import InputError, UsageError
-from sentinode.formats.slide import Content, SlideBatch, SlideResult, Summary
+from sentinode.formats.slide import Content, SlideResult
 from sentinode.review.worklist import select
 from sentinode.review.workstation import Workstation
 from tests.made_results import scores_with, store_refused, store_slide
-from tests.made_review import action, decide, line_of
+from tests.made_review import action, await_slide, decide, line_of
 
 FIRST, SECOND = "patient_001_node_0", "patient_001_node_1"
 
@@ -95,8 +95,7 @@ def test_what_is_unreviewed_or_unread_is_said_and_kept_with_the_sign_off(worksta
         "patient_001_node_3",
         Cause.of("worded_earlier", text="is damaged. Copy it again.", advice="Try --mpp."),
     )
-    awaited = Summary(slide="late", status="pending", source="", case="patient_001", node="4")
-    SlideBatch(awaited=(awaited,)).write(tmp_path)
+    await_slide(workstation, "late", "patient_001", "4")
     said = open_points(workstation)
     for expected in ("node_0: 1 lesion with no", "node_1: Nobody", "node_2: It was not all", "is damaged", "late: The"):
         assert expected in said
@@ -104,7 +103,9 @@ def test_what_is_unreviewed_or_unread_is_said_and_kept_with_the_sign_off(worksta
     decide(workstation, "reject", FIRST, "Lesion 1")
     assert stages(workstation) == ("pNX", "pN1 or higher")
 
-    signed = decide(workstation, "sign_off", FIRST, reviewer="B").sign_off
+    with pytest.raises(UsageError, match="takes a reason"):
+        decide(workstation, "sign_off", FIRST, reviewer="B")
+    signed = decide(workstation, "sign_off", FIRST, reviewer="B", text="The clinic is today.").sign_off
     assert " ".join(signed.open_points) == open_points(workstation)
     assert (signed.conclusion, signed.slides[0].result_id) == ("pNX", f"{FIRST}-first")
 
@@ -136,7 +137,7 @@ def test_a_sign_off_is_of_what_was_shown_and_locks_the_case_until_it_is_reopened
 def test_a_new_result_in_a_signed_case_puts_it_first(workstation, tmp_path, slide):
     store(tmp_path, "larger", scores_with(0.99, 2.8))
     decide(workstation, "sign_off", FIRST)
-    store(tmp_path, slide, scores_with(), "second")
+    store(tmp_path, slide, scores_with(0.99, 0.5), "second")
     assert listed(workstation) == ["patient_001", "larger"] and case_of(workstation).state == "changed"
 
 
@@ -146,11 +147,11 @@ def test_a_rescan_keeps_confirmed_tumour_in_the_stage_and_asks_again_about_the_r
     decide(workstation, "reject", SECOND, "Lesion 1")
     in_flight = Action(**action(workstation, "reject", FIRST, "Lesion 1"))
     store(tmp_path, FIRST, scores_with(), "second")
-    store(tmp_path, SECOND, scores_with(0.99, 0.5), "second")
+    store(tmp_path, SECOND, scores_with(0.99, 0.8), "second")
     with pytest.raises(ConflictError, match="scanned again"):
         workstation.record(in_flight)
 
-    assert stages(workstation) == ("pN1", "pN1mi") and case_of(workstation).earlier_entries == {1, 2}
+    assert stages(workstation) == ("pN1", "pN1mi") and case_of(workstation).earlier_entries == {3, 4}
     assert "Lesion 1 was accepted on an earlier result" in open_points(workstation)
     second = workstation.slide(SECOND)
     assert second.findings[0].state == "undecided" and second.earlier_decision_near(second.findings[0]).kind == "reject"
@@ -168,13 +169,10 @@ def test_decisions_never_pass_to_another_file_of_the_same_name(workstation, tmp_
 
 @pytest.mark.parametrize("listed_as", ["patient_001_node_2", "Patient_001_node_2.tif"])
 def test_tumour_seen_under_the_microscope_stays_when_the_slide_arrives(workstation, tmp_path, listed_as):
-    awaited = Summary(slide=listed_as, status="pending", source="", case="patient_001", node="2")
-    SlideBatch(awaited=(awaited,)).write(tmp_path)
-    workstation.refresh()
+    awaited = await_slide(workstation, listed_as, "patient_001", "2")
     decide(workstation, "reject", FIRST, "Lesion 1")
-    decide(workstation, "mark", listed_as, diameter_mm=3)
+    decide(workstation, "mark", awaited, diameter_mm=3)
     store(tmp_path, "patient_001_node_2", scores_with())
-    SlideBatch().write(tmp_path)
     assert stages(workstation)[0] == "pN1"
 
 
@@ -225,7 +223,8 @@ def test_decisions_follow_a_renamed_folder_and_outlast_a_deleted_one(workstation
     store(tmp_path, "renamed", scores_with(), "second", file_hash=SECOND, case="patient_001", node="1")
     assert workstation.slide("renamed").summary.largest_mm == 0.5
     shutil.rmtree(tmp_path / "renamed")
-    assert f"{SECOND}: It is no longer in this case" in open_points(workstation)
+    assert [hold.code for hold in case_of(workstation).holds] == ["lost"]
+    assert workstation.slide("renamed").summary.largest_mm == 0.5
 
 
 def test_reviewers_see_each_other_disagree_and_cannot_undo_each_other(workstation, tmp_path):
@@ -257,7 +256,7 @@ def test_the_worklist_follows_the_folder_with_what_needs_attention_first(tmp_pat
 
 def test_the_worklist_counts_the_same_spots_as_the_case_and_refuses_a_newer_record(tmp_path):
     scores = scores_with(0.99, 0.5)
-    scores[1:4, 40:43] = scores[1:4, 70:73] = 0.7
+    scores[:, 40:46] = scores[:, 70:76] = 0.8
     store(tmp_path, FIRST, scores)
     workstation = Workstation(tmp_path)
     undecided = [each for each in workstation.slide(FIRST).findings if each.needs_decision]

@@ -41,7 +41,14 @@ def test_the_tables_and_the_report_have_the_decisions_and_text_stays_text(client
     assert {row["slide"] for row in table(client, "findings.csv")} >= {FIRST, "offset"}
     case = table(client, "cases.csv")[1]
     assert (case["conclusion"], case["model_conclusion"], case["signed_by"]) == ("pN1", "pN1mi", "B")
-    assert [row["kind"] for row in table(client, "decisions.csv")] == ["measure", "note", "reject", "sign_off"]
+    assert [row["kind"] for row in table(client, "decisions.csv")] == [
+        "assign",
+        "assign",
+        "measure",
+        "note",
+        "reject",
+        "sign_off",
+    ]
 
     report = client.get("/export/report.html", params={"case": "patient_001"}).text
     result = workstation.slide(FIRST).result

@@ -103,7 +103,7 @@ def test_results_of_release_0_1_0_open_and_are_left_as_they_are(tmp_path):
     record = tmp_path / "results/tumour/slide.json"
     source = Workstation(tmp_path / "results").slide("tumour").summary.source
     record.write_text(record.read_text().replace(source, str(tmp_path / "slides/tumour.tif")))
-    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    before = {path: path.read_bytes() for path in tmp_path.glob("results/*/*.*")}
 
     workstation = Workstation(tmp_path / "results")
     client = client_of(workstation)

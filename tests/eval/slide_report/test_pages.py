@@ -123,7 +123,7 @@ def test_the_index_is_in_the_order_that_it_states(tmp_path):
     order = re.findall(r"patient_00(\d_node_\d)", slides)
     assert order == ["3_node_0", "2_node_0", "1_node_1", "1_node_0", "4_node_0", "0_node_0"]
     stages = re.findall(r"patient_00(\d) (pN\w+(?: or higher)?)", cases)
-    assert stages == [("2", "pN1mi"), ("3", "pN1mi or higher"), ("4", "pNX"), ("1", "pN0"), ("0", "pN0")]
+    assert stages == [("3", "pN1mi or higher"), ("4", "pNX"), ("2", "pN1mi"), ("1", "pN0"), ("0", "pN0")]
 
 
 def test_the_first_releases_results_get_todays_pages(tmp_path, pytestconfig):

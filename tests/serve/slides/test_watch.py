@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 import pytest
 
+from sentinode.cases.ledger import records
 from sentinode.formats.slide import SlideResult
 from sentinode.serve.slides import Watch, scan_slides
 from sentinode.serve.slides.watch import Inbox
-from sentinode.slides.results import stored
 from sentinode.system.atomic import sole_writer
 from tests.made import Notes, command, rows_of
 from tests.made_slides import node, write_slide
@@ -82,7 +82,7 @@ def test_an_arrival_rereads_only_the_records_that_have_changed(bundle, tmp_path,
     for name in ("kept", "edited", "deleted"):
         (tmp_path / f"{name}.svs").write_text(name)
     scan_slides(bundle, sorted(tmp_path.glob("*.svs")), out)
-    read_slide, names_read, notes = stored.read_slide, [], Notes()
+    read_slide, names_read, notes = records.read_slide, [], Notes()
 
     def noting_read(folder):
         names_read.append(folder.name)
@@ -90,7 +90,7 @@ def test_an_arrival_rereads_only_the_records_that_have_changed(bundle, tmp_path,
 
     with watching(bundle, inbox, out, progress=notes):
         wait_until(lambda: "Watching" in notes)
-        monkeypatch.setattr(stored, "read_slide", noting_read)
+        monkeypatch.setattr(records, "read_slide", noting_read)
         SlideResult.read(out / "edited").with_row(status="pending").write(out / "edited")
         shutil.rmtree(out / "deleted")
         (inbox / "new.svs").write_text("no slide")

@@ -77,6 +77,7 @@ def test_a_new_scan_joins_them(bundle, results, tmp_path):
 
 def test_their_slides_are_known_in_a_new_place_and_not_scanned_again(bundle, results, tmp_path):
     slide = tmp_path / "slides/tumour.tif"
+    assert scan_slides(bundle, slide, results, precision="fp32")[0].source == str(slide)
     with pytest.raises(InputError, match="differs in: model"):
         scan_slides(bundle, slide, results, runtime="auto", precision="fp32")
 

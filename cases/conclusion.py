@@ -1,0 +1,156 @@
+"""From a case's slides to its stage, its nodes, and what holds it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from sentinode.cases.holds import Hold
+from sentinode.cases.nodes import CaseNodes, Node
+from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
+from sentinode.cases.shapes import outline_of
+from sentinode.cases.stages import NOT_ASSESSED, CaseStage, count_positive, worst_class
+from sentinode.errors import InputError
+from sentinode.formats.slide import Summary, category_of
+
+#: The holds that ask about what the slides show. Whoever signs the slides has answered them.
+QUESTIONS = ("node_count", "close_lesions")
+
+#: Tumour's own stroma, or cells that the model passed over, may fill a gap this wide.
+_CLOSE_MM = 0.5
+_VERDICTS = {"suspicious": "Suspicious", "clear": "No lesion found", "incomplete": "Incomplete"}
+_WITHOUT_VERDICT = {"pending": "Waiting for its scan", "unscored": "Not scored"}
+
+
+class Conclusion(NamedTuple):
+    """The stage of a case, or the verdict of a lone slide, and its wording."""
+
+    stage: CaseStage | None
+    text: str
+    holds: tuple[Hold, ...] = ()
+    #: The best count. Under the hold `node_count`, the stage may be lower than these would give.
+    nodes: tuple[Node, ...] = ()
+
+
+def category_name(category: str) -> str:
+    """A size class, for people."""
+    return category.replace("_", " ").capitalize()
+
+
+def slide_conclusion(row: Summary) -> str:
+    """A slide's verdict, for people. It never says negative."""
+    if row.verdict == "lesion" and row.category is not None:
+        return category_name(row.category)
+    return _WITHOUT_VERDICT.get(row.status) or _VERDICTS[row.verdict]
+
+
+def holds_of(slides: Sequence[SlideReview]) -> tuple[Hold, ...]:
+    """What a case's own slides leave in doubt."""
+    counting = [slide for slide in slides if slide.role != "left_out"]
+    nodes = CaseNodes(counting)
+    return (*_missing_slides(counting), *_gaps(counting, nodes), *_questions(counting, nodes))
+
+
+def conclude(case: str, slides: Sequence[SlideReview], holds: Sequence[Hold]) -> Conclusion:
+    """A case's stage. If anything holds it, that is a lower bound, or `pNX`."""
+    counting = [slide for slide in slides if slide.role != "left_out"]
+    counted = CaseNodes(counting)
+    nodes = counted.nodes
+    classes = [node.category for node in nodes]
+    lowest, _ = counted.stages(_own_class)
+    has_lesion = lowest != "pN0"
+    stage = CaseStage(
+        case=case,
+        stage=NOT_ASSESSED if holds and not has_lesion else lowest,
+        lower_bound=has_lesion and bool(holds),
+        nodes=len(nodes),
+        positive_nodes=count_positive(classes),
+        macrometastasis_nodes=classes.count("macrometastasis"),
+        micrometastasis_nodes=classes.count("micrometastasis"),
+        isolated_cells_nodes=classes.count("isolated_cells"),
+        slides=len(counting),
+        suspicious_slides=sum(slide.summary.verdict == "suspicious" for slide in counting),
+        incomplete_slides=sum(slide.role == "node" and slide.summary.status != "ok" for slide in counting),
+    )
+    text = f"{stage.stage} or higher" if stage.lower_bound else stage.stage
+    return Conclusion(stage, text, tuple(holds), nodes)
+
+
+def _own_class(reviewed: ReviewedFinding) -> str | None:
+    return reviewed.category
+
+
+def _missing_slides(slides: Sequence[SlideReview]) -> Iterator[Hold]:
+    if not slides:
+        yield Hold(code="empty")
+    elif not any(slide.role == "node" for slide in slides):
+        yield Hold(code="no_node")
+    blocks_with_h_and_e = {slide.block for slide in slides if slide.role != "stain"}
+    for slide in slides:
+        if slide.role == "stain" and slide.has_stated_node and slide.block not in blocks_with_h_and_e:
+            yield Hold(code="stain_alone", slide=slide.label)
+
+
+def _gaps(slides: Sequence[SlideReview], nodes: CaseNodes) -> Iterator[Hold]:
+    for slide in slides:
+        status = slide.summary.status
+        must_be_judged = slide.role == "node" or (slide.role == "no_node" and status == "pending")
+        if status != "ok" and slide.role != "repeated":
+            if slide.is_awaited:
+                yield Hold(code="awaited", slide=slide.label)
+            elif slide.is_lost:
+                yield Hold(code="lost", slide=slide.label)
+            elif must_be_judged:
+                yield Hold(code="unjudged", slide=slide.label)
+        if not all(map(nodes.on_slide[slide.name].name_of, slide.tumour)):
+            yield Hold(code="tumour_outside_node", slide=slide.label)
+
+
+def _questions(slides: Sequence[SlideReview], nodes: CaseNodes) -> Iterator[Hold]:
+    lowest, highest = nodes.stages(_own_class)
+    if lowest != highest:
+        yield from (Hold(code="node_count", slide=slide.label) for slide in nodes.uncounted_slides(_own_class))
+
+    raised = {slide: _classes_if_joined(slide, nodes) for slide in slides if not slide.are_lesions_separate}
+    joined = {id(reviewed): category for each in raised.values() for reviewed, category in each}
+    if joined and nodes.stages(lambda reviewed: joined.get(id(reviewed), reviewed.category)) != (lowest, highest):
+        yield from (Hold(code="close_lesions", slide=slide.label) for slide, each in raised.items() if each)
+
+
+def _classes_if_joined(slide: SlideReview, nodes: CaseNodes) -> list[tuple[ReviewedFinding, str]]:
+    """Each finding that would be in a deposit of a higher class, if those that lie close in one node were one."""
+    raised = []
+    on_slide = nodes.on_slide[slide.name]
+    placed = [each for each in slide.tumour if each.has_position] if slide.result.is_viewable else []
+    for node in {on_slide.name_of(each) for each in placed}:
+        findings = [each for each in placed if on_slide.name_of(each) == node]
+        if len(findings) < 2 or any(each.category == "macrometastasis" for each in findings):
+            continue
+        shapes_mm = np.array([_shape_mm(each, slide) for each in findings])
+        for cluster in shapely.get_parts(shapely.union_all(shapely.buffer(shapes_mm, _CLOSE_MM / 2))):
+            inside = np.flatnonzero(shapely.intersects(cluster, shapes_mm))
+            worst = worst_class(findings[index].category or "none" for index in inside)
+            as_one = category_of(_longest_mm(shapes_mm[inside]))
+            if len(inside) > 1 and worst_class([worst, as_one]) != worst:
+                raised += [(findings[index], as_one) for index in inside]
+    return raised
+
+
+def _shape_mm(reviewed: ReviewedFinding, slide: SlideReview) -> shapely.Geometry:
+    """What a reviewer measured, or else the outline, or else a disc."""
+    finding = reviewed.finding
+    mm_per_pixel = np.divide(slide.stored.grid.spacing_um, 1000)
+    shape = shapely.LineString(reviewed.measurement.ends_level0) if reviewed.measurement else None
+    with suppress(InputError):
+        shape = shape or outline_of(finding, slide.stored)
+    if shape:
+        return shapely.transform(shape, lambda points: points * mm_per_pixel)
+    centre = shapely.Point(np.multiply([finding.x_level0, finding.y_level0], mm_per_pixel))
+    return centre.buffer((reviewed.diameter_mm or 0) / 2)
+
+
+def _longest_mm(shapes_mm: Sequence[shapely.Geometry]) -> float:
+    corners = shapely.get_coordinates(shapely.GeometryCollection(list(shapes_mm)).convex_hull)
+    return float(np.linalg.norm(corners[:, np.newaxis] - corners, axis=2).max())
