@@ -7,11 +7,11 @@ import numpy as np
 from sentinode import metrics
 from sentinode.arrays import Floats, Ints
 from sentinode.formats.bundle import GateFigures
-from sentinode.logits import decisions, probabilities
+from sentinode.logits import decisions
 
 MAX_FP32_LOGIT_ERROR = 1e-3
-#: A few of float32's steps near 1. A model that ends in a probability cannot have surer logits than that allows.
-MAX_FP32_PROBABILITY_ERROR = 1e-6
+#: An imported model's logits may be the logarithms of probabilities, and float32 leaves tiny ones few digits.
+MAX_FP32_PROBABILITY_ERROR = 1e-5
 MAX_AUC_LOSS = 0.002
 MAX_SENSITIVITY_LOSS = 0.01
 MIN_AGREEMENT = 0.98
@@ -71,10 +71,10 @@ class Gate:
 
 
 def is_exact(logits: Floats, reference: Floats) -> bool:
-    """Whether each patch has its reference's logits, or else its probabilities, as nearly as float32 can."""
-    logit_errors = np.abs(logits - reference).max(axis=1)
-    probability_errors = np.abs(probabilities(logits) - probabilities(reference)).max(axis=1)
-    return bool(np.all((logit_errors <= MAX_FP32_LOGIT_ERROR) | (probability_errors <= MAX_FP32_PROBABILITY_ERROR)))
+    """Whether each logit is its reference's, or so far below 0 that the two stand for the same tiny probability."""
+    errors = np.abs(logits - reference)
+    probability_errors = errors * np.exp(np.maximum(logits, reference).clip(max=0))
+    return bool(np.all((errors <= MAX_FP32_LOGIT_ERROR) | (probability_errors <= MAX_FP32_PROBABILITY_ERROR)))
 
 
 def _loss(figures: GateFigures) -> str | None:

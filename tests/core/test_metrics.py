@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 from sklearn import metrics as reference
 
 from sentinode import metrics
-from sentinode.gate import Gate
+from sentinode.gate import Gate, is_exact
 from sentinode.logits import decisions, probabilities
 
 
@@ -97,6 +97,8 @@ def test_the_gate_holds_each_limit():
     passed = gate.judge(logits + 0.005 * positive)
     assert passed.failure is None and passed.figures.agreement > 0.99
     assert "logits are off" in gate.judge(logits + 0.002, exact=True).failure
+    assert is_exact(np.array([[0, -9.902]]), np.array([[0, -9.9]]))
+    assert not is_exact(np.array([[0, -3]]), np.array([[0, -30]]))
     assert "not finite for 1 of" in gate.judge(np.where(np.arange(4000)[:, None] == 7, np.inf, logits)).failure
     assert "of AUC" in gate.judge(logits + np.random.default_rng(1).normal(0, 0.3, logits.shape)).failure
     assert "of sensitivity" in gate.judge(logits - 0.1 * positive).failure
