@@ -117,8 +117,7 @@ def _parse_backbone_arguments(terms: list[str]) -> dict[str, Any]:
             literal = ast.literal_eval(value)
         except (ValueError, SyntaxError):
             literal = {"true": True, "false": False}.get(value, value)
-        # A run stores them as JSON, which has no tuples.
-        arguments[key.strip()] = list(literal) if isinstance(literal, tuple) else literal
+        arguments[key.strip()] = literal
     return arguments
 
 

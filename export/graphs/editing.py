@@ -1,4 +1,7 @@
-"""Looking up and editing the nodes and constants of an ONNX graph."""
+"""Looking up and editing the nodes and constants of an ONNX graph.
+
+The edits are no shorter with onnx-ir, and converting to it and back takes twice as long for DenseNet's 617 nodes.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable

@@ -136,7 +136,9 @@ def _simplified(model: onnx.ModelProto, foreign: ForeignModel, batch: int | str)
         )
     del simplified.graph.value_info[:]
     opset = helper.make_opsetid("", _standard_opset(simplified).version)
-    return helper.make_model(simplified.graph, opset_imports=[opset], ir_version=model.ir_version)
+    del simplified.opset_import[:]
+    simplified.opset_import.append(opset)
+    return simplified
 
 
 class _Chain:
@@ -163,9 +165,10 @@ class _Chain:
 
 
 def _wrapped(
-    network: onnx.ModelProto, foreign: ForeignModel, preprocessing: Preprocessing, readout: Readout, shape: PatchShape
+    model: onnx.ModelProto, foreign: ForeignModel, preprocessing: Preprocessing, readout: Readout, shape: PatchShape
 ) -> onnx.ModelProto:
-    model = _with_plain_names(network)
+    """The network between its preprocessing and its readout. `model` may be gigabytes, so it is edited in place."""
+    _give_plain_names(model.graph)
     network_input = model.graph.input[0].name
     network_output = model.graph.output[0].name
     image = helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ("batch", shape.height, shape.width, 3))
@@ -181,11 +184,8 @@ def _wrapped(
     return graph.model(nodes)
 
 
-def _with_plain_names(network: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy whose tensors are numbered, and that has none of the source lines and paths that exporters record."""
-    model = onnx.ModelProto()
-    model.CopyFrom(network)
-    graph = model.graph
+def _give_plain_names(graph: onnx.GraphProto) -> None:
+    """Number the tensors, and drop the source lines and paths that exporters record."""
     graph.name = "imported"
     names = {"": ""}
 
@@ -200,7 +200,6 @@ def _with_plain_names(network: onnx.ModelProto) -> onnx.ModelProto:
         node.output[:] = [numbered(name) for name in node.output]
         for field in ("metadata_props", "doc_string", "domain"):
             node.ClearField(field)
-    return model
 
 
 def _preprocessing_nodes(graph: EditableGraph, image: ImageInput, preprocessing: Preprocessing) -> _Chain:
