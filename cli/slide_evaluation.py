@@ -36,6 +36,7 @@ _LISTS = {
     "missed_tumour_slides": ("tumour slide", "missed"),
     "unscored_tumour_slides": ("tumour slide", "not scored"),
     "unmatched_tumour_labels": ("tumour label", "not among the results"),
+    "set_aside": ("slide", "not measured, being no node's H&E, repeated or left out"),
     "fitted_on": ("slide", "left out, as the model or the rule was fitted on the same case"),
 }
 

@@ -9,63 +9,20 @@ import numpy as np
 
 from sentinode import metrics
 from sentinode.cases.assigning.patterns import camelyon17_place
-from sentinode.cases.casebook import Casebook
 from sentinode.cases.reviewed_case import CaseReview
 from sentinode.cases.stages import NODE_CLASSES, NOT_ASSESSED, STAGE_ORDER, stage_of, worst_class
 from sentinode.eval.slide_evaluation.figures import share, unless_a_point
-from sentinode.formats.slide import Summary
 from sentinode.slides.annotations.diagnoses import Diagnoses, shows_tumour
-from sentinode.slides.results.lookup import comparable
 from sentinode.slides.results.stored import StoredSlide
 
 
-def cases_of_slides(slides: Sequence[StoredSlide]) -> dict[str, str]:
-    """The case of each slide that has one."""
-    return {row.slide: row.case for row in map(_row_with_case, slides) if row.case}
-
-
-def _row_with_case(slide: StoredSlide) -> Summary:
-    """Release 0.1.0 stored no cases, so those of its slides are taken from their names."""
-    row = slide.result.summary
-    origin = camelyon17_place(slide.result.file_name)
-    if row.case is None and origin:
-        return row.model_copy(update={"case": origin.case, "node": origin.node})
-    return row
-
-
-def case_figures(
-    results: str | Path,
-    slides: Sequence[StoredSlide],
-    diagnoses: Diagnoses,
-    excluded: Collection[str],
-    fitted: Collection[str],
-) -> dict[str, Any]:
-    """How many cases with tumour were found, and how the stages agree. Either is None where no case has a label."""
-    rows = [_row_with_case(slide) for slide in slides if slide.name not in fitted]
-    cases = [case for case in Casebook(Path(results), read_only=True).cases() if case.key.case is not None]
-    cases = [case for case in cases if not any(slide.name in fitted for slide in case.slides)]
-    cases_lacking = set()
-    for case in cases:
-        if any(slide.is_awaited or slide.name in excluded for slide in case.slides):
-            cases_lacking.add(case.key.name)
-    for written in diagnoses.unmatched:
-        origin = camelyon17_place(Path(written).stem)
-        if origin:
-            cases_lacking.add(origin.case)
-    given = {case: stage for case, stage in diagnoses.cases.items() if stage in STAGE_ORDER}
-    return {
-        "tumour_cases": _tumour_cases([row for row in rows if row.slide not in excluded], diagnoses),
-        "stages": stage_figures(cases, diagnoses.slides, given, cases_lacking),
-    }
-
-
-def _tumour_cases(rows: Sequence[Summary], diagnoses: Diagnoses) -> dict[str, Any] | None:
-    """A label for a whole case does not say which slide has the tumour, so a lesion on any of them counts."""
+def tumour_case_figures(slides: Sequence[StoredSlide], diagnoses: Diagnoses) -> dict[str, Any] | None:
+    """Of the cases that are labelled with tumour, if any. The label names no slide, so a lesion on any counts."""
     verdicts = defaultdict(set)
-    for row in rows:
-        case = diagnoses.case_of.get(row.slide)
+    for slide in slides:
+        case = diagnoses.case_of.get(slide.name)
         if case in diagnoses.cases and shows_tumour(diagnoses.cases[case]):
-            verdicts[case].add(row.verdict)
+            verdicts[case].add(slide.result.summary.verdict)
     if not verdicts:
         return None
     missed = [case for case, given in verdicts.items() if "lesion" not in given]
@@ -73,30 +30,31 @@ def _tumour_cases(rows: Sequence[Summary], diagnoses: Diagnoses) -> dict[str, An
 
 
 def stage_figures(
-    cases: Sequence[CaseReview],
-    diagnoses: Mapping[str, str],
-    given_stages: Mapping[str, str],
-    cases_lacking: Collection[str],
+    cases: Sequence[CaseReview], diagnoses: Diagnoses, excluded: Collection[str]
 ) -> dict[str, Any] | None:
     """Kappa and the table behind it, or None where no case has both a true stage and a proposed one.
 
-    A case's true stage is the given one or, without that, follows from its slides' `diagnoses`. `cases_lacking` are
-    the cases of which some slide is missing or excluded.
+    A stage that is only a lower bound counts as it stands, since leaving it out would flatter.
     """
-    true_stages = _stages_from_diagnoses(cases, diagnoses)
-    true_stages |= {comparable(case): stage for case, stage in given_stages.items()}
+    # CAMELYON17's table says which slides a patient has.
+    places = [camelyon17_place(Path(written).stem) for written in diagnoses.unmatched]
+    partly_fetched = {place.case for place in places if place}
     compared, left_out = [], []
-    for proposal in filter(None, (case.proposed.stage for case in cases)):
-        true_stage = true_stages.get(comparable(proposal.case))
-        if true_stage is None:
+    for case in cases:
+        proposed_stage = case.proposed.stage
+        true_stage = diagnoses.cases.get(case.key.name)
+        if true_stage not in STAGE_ORDER:
+            true_stage = _stage_from_slides(case, diagnoses.slides)
+        if proposed_stage is None or true_stage is None:
             continue
-        case = {"case": proposal.case, "stage": true_stage, "proposed": proposal.stage}
-        if proposal.case in cases_lacking:
-            left_out.append(case | {"cause": "not all its slides are here"})
-        elif proposal.stage == NOT_ASSESSED:
-            left_out.append(case | {"cause": "a slide was not wholly judged"})
+        row = {"case": case.key.name, "stage": true_stage, "proposed": proposed_stage.stage}
+        holds = " ".join(hold.cause for hold in case.proposed.holds)
+        if case.key.name in partly_fetched or any(slide.is_awaited or slide.name in excluded for slide in case.slides):
+            left_out.append(row | {"cause": "Not all its slides are here."})
+        elif proposed_stage.stage == NOT_ASSESSED:
+            left_out.append(row | {"cause": holds})
         else:
-            compared.append(case)
+            compared.append(row | {"holds": holds})
     if not compared and not left_out:
         return None
 
@@ -116,14 +74,13 @@ def stage_figures(
     }
 
 
-def _stages_from_diagnoses(cases: Sequence[CaseReview], diagnoses: Mapping[str, str]) -> dict[str, str]:
-    """The true stage of each case whose slides' diagnoses all say which size class, if any, they hold."""
-    stages = {}
-    for case in cases:
-        by_node = defaultdict(list)
-        for slide in case.slides:
-            if slide.role == "node" and not slide.is_awaited:
-                by_node[slide.block].append(diagnoses.get(slide.name, ""))
-        if by_node and all(label in NODE_CLASSES for labels in by_node.values() for label in labels):
-            stages[comparable(case.key.name)] = stage_of(map(worst_class, by_node.values()))
-    return stages
+def _stage_from_slides(case: CaseReview, diagnoses: Mapping[str, str]) -> str | None:
+    """None unless each slide's diagnosis gives a size class, and it is not in doubt how many nodes those are in."""
+    by_node = defaultdict(list)
+    for slide in case.slides:
+        if slide.role == "node" and not slide.is_awaited:
+            by_node[slide.block].append(diagnoses.get(slide.name, ""))
+    has_sizes = all(label in NODE_CLASSES for labels in by_node.values() for label in labels)
+    if not by_node or not has_sizes or any(hold.code == "node_count" for hold in case.proposed.holds):
+        return None
+    return stage_of(map(worst_class, by_node.values()))

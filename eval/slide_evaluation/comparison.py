@@ -97,14 +97,15 @@ def read_rival(results: Path, slides: Sequence[DiagnosedSlide], case_of: Mapping
 
 
 def comparison_figures(
-    slides: Mapping[str, DiagnosedSlide], outcomes: Mapping[str, Outcome], rival: Rival
+    slides: Sequence[DiagnosedSlide], outcomes: Mapping[str, Outcome], rival: Rival
 ) -> dict[str, Any]:
     """Both sides' figures on the slides that they share, and the slides on which they differ."""
     ours = [outcomes[name] for name in rival.slides]
     theirs = [slide.outcome() for slide in rival.slides.values()]
+    our_findings = {slide.stored.name: _finding(slide) for slide in slides}
     differences = []
     for name, other in rival.slides.items():
-        our_finding, their_finding = _finding(slides[name]), _finding(other)
+        our_finding, their_finding = our_findings[name], _finding(other)
         if our_finding != their_finding:
             differences.append(
                 {"slide": name, "diagnosis": other.diagnosis, "this": our_finding, "other": their_finding}

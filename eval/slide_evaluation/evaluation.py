@@ -1,27 +1,26 @@
 """Evaluating a folder of scanned slides against pathologists' diagnoses or annotations."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
 from sentinode.engine_options import EngineKeywords
 from sentinode.errors import InputError, Refusal, UsageError, some
 from sentinode.eval.patches.evaluation import METRICS, REPORT, SCORES, Evaluation
-from sentinode.eval.slide_evaluation.case_figures import case_figures, cases_of_slides
+from sentinode.eval.slide_evaluation.case_figures import stage_figures, tumour_case_figures
 from sentinode.eval.slide_evaluation.comparison import comparison_figures, read_rival, results_of
 from sentinode.eval.slide_evaluation.figures import Outcome, slide_figures
 from sentinode.eval.slide_evaluation.reference import DiagnosedSlide, Reference
 from sentinode.eval.slide_evaluation.refit import refit_rule
 from sentinode.eval.slide_evaluation.report import write_report, write_scores
-from sentinode.eval.slide_evaluation.selection import check_model, first_of_alike, fitted_slides, named_slides
+from sentinode.eval.slide_evaluation.selection import Selection, fitted_slides, named_slides, select
 from sentinode.formats.rule import FittedRule
 from sentinode.progress import SILENT, Progress
-from sentinode.serve.engines.choice import find_bundle
 from sentinode.settings import Setting
 from sentinode.slides.annotations.diagnoses import Diagnoses, match_diagnoses, read_diagnoses, shows_tumour
 from sentinode.slides.annotations.pairing import Annotations
-from sentinode.slides.results.stored import StoredSlide, read_results
+from sentinode.slides.results.stored import StoredSlide
 from sentinode.system.atomic import sha256_of
 from sentinode.system.outputs import recorded_files, write_json
 
@@ -54,26 +53,28 @@ def evaluate_slides(
     """
     _check_request(labels, annotations, unannotated_are_normal, refit_specificity, sensitivity)
     folder = Path(out)
-    every_slide = read_results(results)
-    excluded = named_slides(exclude, every_slide, progress)
-    slides = [slide for slide in every_slide if slide.name not in excluded]
-    manifest = find_bundle(bundle).manifest
-    check_model(slides, manifest, results, bundle)
-    first_scanned = first_of_alike(slides, results)
-
-    diagnoses = _diagnoses(labels, every_slide, progress)
+    selection = select(bundle, results, exclude, progress)
+    slides = selection.slides
+    diagnoses = _diagnoses(labels, selection, progress)
     marks = None if annotations is None else Annotations(annotations, tumour, not_tumour)
     # A misnamed annotation does harm only where it makes its slide a normal one.
     is_lenient = ignore_unmatched_annotations or not unannotated_are_normal
-    sources = {slide.name: Path(slide.result.summary.source) for slide in every_slide}
+    sources = {slide.name: Path(slide.result.summary.source) for slide in selection.every_slide}
     files, unmatched_files = marks.match(sources, progress, ignore_unmatched=is_lenient) if marks else ({}, [])
-    partly_annotated = named_slides(exclude_from_froc, every_slide, progress)
+    partly_annotated = named_slides(exclude_from_froc, selection.every_slide, progress)
     reference = Reference(diagnoses, marks, files, unmatched_files, partly_annotated, unannotated_are_normal)
 
-    fitted = fitted_slides({slide.name: slide for slide in every_slide}, diagnoses.case_of, manifest)
-    diagnosed, refused = reference.diagnose([slide for slide in slides if slide.name not in fitted])
+    by_name = {slide.name: slide for slide in selection.every_slide}
+    fitted = fitted_slides(by_name, diagnoses.case_of, selection.manifest)
+    unseen = [slide for slide in slides if slide.name not in fitted]
+    unseen_cases = [case for case in selection.cases if not any(slide.name in fitted for slide in case.slides)]
+    diagnosed, refused = reference.diagnose(unseen)
     refused += diagnoses.refused
-    by_case = case_figures(results, every_slide, diagnoses, excluded, fitted)
+    by_case = {
+        "tumour_cases": tumour_case_figures(unseen, diagnoses),
+        "stages": stage_figures(unseen_cases, diagnoses, selection.excluded),
+    }
+
     refit = None
     if refit_specificity is not None:
         # A new rule owes nothing to the last one, so it may use that one's slides again.
@@ -81,6 +82,7 @@ def evaluate_slides(
         refit = refit_rule(diagnosed + again, refit_specificity, sensitivity, progress)
     elif not any(by_case.values()) and all(slide.summary.probability is None for slide in diagnosed):
         raise _nothing_to_measure(results, fitted)
+
     rival = None
     if against is not None:
         other_results = results_of(against, diagnosed, folder, engine, overwrite, progress)
@@ -88,21 +90,23 @@ def evaluate_slides(
         refused += rival.refused
 
     compared = [slide.stored for slide in rival.slides.values()] if rival else []
+    choices = [tumour, not_tumour, selection.excluded, selection.set_aside]
+    first_scanned = selection.first_scanned
     made_with = first_scanned.settings.model_dump() | {
-        "inputs_sha256": _inputs_sha256([*slides, *compared], reference, [tumour, not_tumour, excluded]),
+        "inputs_sha256": _inputs_sha256([*slides, *compared], reference, choices),
         "refit_specificity": refit_specificity,
         "sensitivity": sensitivity if refit else None,
     }
     names = [SCORES, REPORT, FittedRule.FILE] if refit else [SCORES, REPORT]
     with recorded_files(folder / METRICS, names, made_with, overwrite) as (scratches, record):
-        by_name = {slide.stored.name: slide for slide in diagnosed}
         outcomes = _outcomes(diagnosed, progress)
         record |= slide_figures(list(outcomes.values())) | by_case | _lists(diagnosed, reference, refused)
         record |= {
             "rule": first_scanned.settings.rule.model_dump(),
-            "excluded": excluded,
+            "excluded": selection.excluded,
+            "set_aside": selection.set_aside,
             "fitted_on": fitted,
-            "comparison": comparison_figures(by_name, outcomes, rival) if rival else None,
+            "comparison": comparison_figures(diagnosed, outcomes, rival) if rival else None,
             "refit": refit.figures if refit else None,
         }
         if refit:
@@ -132,17 +136,16 @@ def _check_request(
         raise UsageError("The sensitivity is a share, above 0 and below 1, such as 0.99. No study can show 1.")
 
 
-def _diagnoses(labels: str | Path | None, slides: Sequence[StoredSlide], progress: Progress) -> Diagnoses:
-    case_of = cases_of_slides(slides)
+def _diagnoses(labels: str | Path | None, selection: Selection, progress: Progress) -> Diagnoses:
     if labels is None:
-        return Diagnoses(slides={}, cases={}, case_of=case_of, unmatched={}, refused=())
-    diagnoses = match_diagnoses(read_diagnoses(labels), slides, case_of)
+        return Diagnoses(slides={}, cases={}, case_of=selection.case_of, unmatched={}, refused=())
+    diagnoses = match_diagnoses(read_diagnoses(labels), selection.every_slide, selection.case_of)
     if diagnoses.unmatched and not diagnoses.refused:
         progress.note(f"{labels} also has slides that the results lack: {some(diagnoses.unmatched)}.")
     return diagnoses
 
 
-def _nothing_to_measure(results: str | Path, fitted: dict[str, Any]) -> InputError:
+def _nothing_to_measure(results: str | Path, fitted: Collection[str]) -> InputError:
     if fitted:
         return InputError(
             f"The model or the rule was fitted on {some(fitted)}, or on their cases, and {results} has no other slide "

@@ -1,15 +1,52 @@
 """Which slides of a folder of results may be measured together."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from sentinode.cases.casebook import Casebook
+from sentinode.cases.reviewed_case import CaseReview
 from sentinode.errors import InputError, some
 from sentinode.formats.bundle import Manifest
 from sentinode.formats.slide import Fitted
 from sentinode.progress import Progress
+from sentinode.serve.engines.choice import find_bundle
 from sentinode.slides.results.lookup import SlideNames, look_up_slides
-from sentinode.slides.results.stored import StoredSlide
+from sentinode.slides.results.stored import StoredSlide, read_results
 from sentinode.wording import count
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A folder's slides and cases, and the bundle that scanned them."""
+
+    manifest: Manifest
+    every_slide: list[StoredSlide]
+    cases: list[CaseReview]
+    #: The names of the slides that the user left out, and of those that do not stand for a node's H&E.
+    excluded: list[str]
+    set_aside: list[str]
+    #: The others, and the first of them that was scanned. All were scanned as that was.
+    slides: list[StoredSlide]
+    first_scanned: StoredSlide
+
+    @property
+    def case_of(self) -> dict[str, str]:
+        """The case of each slide that has one."""
+        return {slide.name: case.key.case for case in self.cases for slide in case.slides if case.key.case}
+
+
+def select(bundle: str | Path, results: str | Path, exclude: Sequence[str], progress: Progress) -> Selection:
+    """Read the folder. Raises unless `bundle` scanned the slides to measure, all in one way."""
+    every_slide = read_results(results)
+    cases = list(Casebook(Path(results), read_only=True).cases())
+    excluded = named_slides(exclude, every_slide, progress)
+    set_aside = [slide.name for case in cases for slide in case.slides if slide.role != "node" and not slide.is_awaited]
+    unwanted = {*excluded, *set_aside}
+    slides = [slide for slide in every_slide if slide.name not in unwanted]
+    manifest = find_bundle(bundle).manifest
+    _check_model(slides, manifest, results, bundle)
+    return Selection(manifest, every_slide, cases, excluded, set_aside, slides, first_of_alike(slides, results))
 
 
 def named_slides(written_names: Sequence[str], slides: Sequence[StoredSlide], progress: Progress) -> list[str]:
@@ -59,7 +96,7 @@ def first_of_alike(slides: Sequence[StoredSlide], results: str | Path) -> Stored
     return scanned[0]
 
 
-def check_model(slides: Sequence[StoredSlide], manifest: Manifest, results: str | Path, bundle: str | Path) -> None:
+def _check_model(slides: Sequence[StoredSlide], manifest: Manifest, results: str | Path, bundle: str | Path) -> None:
     """Raise unless this bundle scanned the slides."""
     scanned = [slide for slide in slides if slide.result.is_scanned]
     by_other_models = [slide.name for slide in scanned if slide.settings.model_sha256 != manifest.sha256]

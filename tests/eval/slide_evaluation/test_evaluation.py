@@ -6,6 +6,8 @@ import pytest
 import typer
 from sklearn.metrics import cohen_kappa_score
 
+from sentinode.cases.actions import Action
+from sentinode.cases.casebook import Casebook
 from sentinode.cli.slide_evaluation import show
 from sentinode.errors import InputError
 from sentinode.formats.bundle import Manifest, bundle_folder
@@ -99,6 +101,22 @@ def test_a_laboratorys_categories_are_read_and_a_mistyped_case_is_listed(site, c
     assert ended.value.exit_code == 3
     assert "S27-0130 in labels.csv is none of the cases" in capsys.readouterr().err
     assert [refusal.source for refusal in result.refused] == ["/gone/slide-3.tif", "S27-0130"]
+
+
+def test_the_stages_and_the_slides_are_those_of_the_ledger(site):
+    site.store({"blurred": NOTHING, "sharp": MICRO, "fat": NOTHING}, case="A", node="1")
+    site.store({"misfiled": MACRO}, case="A", node="2")
+    casebook = Casebook(site.results)
+    places = {
+        "sharp": {"case": "A", "node": "1", "repeats": "blurred"},
+        "fat": {"case": "A", "node": "3", "nodes": 0},
+        "misfiled": {"case": "B", "node": "1"},
+    }
+    for slide, place in places.items():
+        casebook.record(Action(key=slide.zfill(16), reviewer="R", kind="assign", slide=slide, place=place))
+    result = site.evaluate("slide,label\nblurred,micro\nsharp,micro\nmisfiled,macro\nA,pN1mi\nB,pN1a\n")
+    assert (sorted(result.metrics["set_aside"]), result.refused) == (["blurred", "fat"], ())
+    assert (result.metrics["sensitivity_counts"], result.metrics["stages"]["exact"]) == ((2, 2), 2)
 
 
 def test_a_slide_is_normal_only_when_someone_says_so(site):
