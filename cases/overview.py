@@ -197,16 +197,17 @@ def _update(books: Books, case_id: str, change: int) -> set[str]:
             views = [csv_line(shown.summary.cells().values()), json.dumps(shown.model_dump(exclude_defaults=True))]
             row = [slide.name, case_id, slide.result.position, _is_mislabelled(slide), *views]
             run("REPLACE INTO lines VALUES (?, ?, ?, ?, ?, ?)", row)
+    concerns = cases_concerned(case, books)
     known = books.roster.case(case_id)
     if known is not None and not known.is_listed:
-        return concerned
+        return concerned | concerns
 
-    overview = Overview.of(case, cases_concerned(case, books))
+    overview = Overview.of(case, concerns)
     position = min((slide.result.position for slide in arrived), default=0)
     stage_line = None if overview.stage_cells is None else csv_line(overview.stage_cells)
     row = [case_id, change, position, overview.is_held, stage_line, json.dumps(overview.model_dump())]
     run("REPLACE INTO overviews VALUES (?, ?, ?, ?, ?, ?)", row)
-    return concerned | set(overview.concerns)
+    return concerned | concerns
 
 
 def _in_brief(slide: SlideReview) -> SlideInBrief:

@@ -72,8 +72,8 @@ class Roster:
         return next(iter(self._cases("id = ?", case_id)), None)
 
     def cases_numbered(self, numbers: Iterable[str]) -> list[KnownCase]:
-        """The listed cases that have one of these for their `case_number`."""
-        return self._cases("is_listed AND number IN (SELECT value FROM json_each(?))", json.dumps(sorted(numbers)))
+        """The cases that have one of these for their `case_number`."""
+        return self._cases("renamed_to IS NULL AND number IN (SELECT value FROM json_each(?))", json.dumps(sorted(numbers)))
 
     def case_names(self) -> list[str]:
         """The names of all the listed cases."""
