@@ -44,6 +44,7 @@ PATCHES_AT_ONCE = 64
 MIN_PATCHES_FOR_DRIFT = 32
 #: In standard deviations. A dense part of one of `pcam-small`'s own training slides reaches 2.2.
 _MAX_DRIFT = 2.5
+_BLUE_HUE_OF_BROWN = -0.08
 
 
 def describe(pixels: Pixels) -> Floats:
@@ -108,8 +109,12 @@ class QualityLimits(Frozen):
         qualities[qualities == Quality.INK] = Quality.UNUSUAL_COLOUR
         return qualities
 
-    def qualities(self, look: Appearance) -> NDArray[np.uint8]:
-        """[N] values of `Quality`. Where there are several causes, the one that is set last below is given."""
+    def qualities(self, look: Appearance, only_haematoxylin: int = Quality.UNUSUAL_COLOUR) -> NDArray[np.uint8]:
+        """[N] values of `Quality`. Where there are several causes, the one that is set last below is given.
+
+        A window whose one fault is to be blue with no eosin gets `only_haematoxylin`. It may be an immunostain's
+        counterstain, or lymphocytes in a pale H&E, and only the rest of its slide can tell which.
+        """
         blurred = (look.focus < self.min_focus) | (look.directional_focus < self.min_directional_focus)
         far = self.colour_distances(look) > self.max_colour_distance
         if self.min_eosin is not None:
@@ -122,7 +127,9 @@ class QualityLimits(Frozen):
         qualities[blurred] = Quality.BLURRED
         if self.min_eosin is not None:
             other_stain = _lacks_eosin(look, self.min_eosin)
+            is_only_blue = other_stain & (qualities == Quality.OK) & (look.blue_hue <= _BLUE_HUE_OF_BROWN)
             qualities[other_stain] = Quality.UNUSUAL_COLOUR
+            qualities[is_only_blue] = only_haematoxylin
             qualities[_is_ink(look, blurred, other_stain)] = Quality.INK
             qualities[_is_fluorescent(look)] = Quality.UNUSUAL_COLOUR
             qualities[_is_dust(look) & other_stain] = Quality.BACKGROUND
@@ -133,7 +140,7 @@ class QualityLimits(Frozen):
 
 def _lacks_eosin(look: Appearance, min_eosin: float) -> Mask:
     """JPEG smears strong DAB into the nuclei, which reads as a little eosin. So dark brown needs more."""
-    dark_brown = (look.blue_hue > -0.08) & (look.darkness**2 > 2)
+    dark_brown = (look.blue_hue > _BLUE_HUE_OF_BROWN) & (look.darkness**2 > 2)
     lacking: Mask = look.eosin < min_eosin + 0.015 * dark_brown
     return lacking
 

@@ -11,6 +11,7 @@ from sentinode.quality.judging import Quality
 from sentinode.serve.slides.first_look import beside_blur, score_windows
 from sentinode.serve.slides.inference import WindowScorer
 from sentinode.serve.slides.second_look import SHARE_OF_SCAN
+from sentinode.serve.slides.window_quality import ONLY_HAEMATOXYLIN
 from sentinode.slides.findings.heat_map import MEASURING_STRIDE, ScoreMap
 from sentinode.slides.findings.regions import Regions
 from sentinode.slides.findings.spots import MIN_SPOTS
@@ -48,6 +49,8 @@ def fill_in(
         rows, columns = np.mgrid[block] * MEASURING_STRIDE
         logits, quality = score_windows(scorer, plane, rows.ravel(), columns.ravel())
         odds = np.full(len(logits), np.nan, np.float32)
+        # Only tissue that the scan has passed is filled in.
+        quality[quality == ONLY_HAEMATOXYLIN] = Quality.OK
         is_beside_blur = beside_blur(quality.reshape(rows.shape), scorer).ravel()
         judged = (quality == Quality.OK) & ~is_beside_blur
         odds[judged] = log_odds(logits[judged], positive)

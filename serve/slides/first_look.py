@@ -19,7 +19,7 @@ from sentinode.images import PatchShape
 from sentinode.progress import Pace
 from sentinode.quality.judging import ColourDrift, Quality, describe
 from sentinode.serve.slides.inference import WindowScorer
-from sentinode.serve.slides.window_quality import judge_windows
+from sentinode.serve.slides.window_quality import judge_windows, settle_stain
 from sentinode.slides.findings.window_scores import BESIDE_BLUR, UNREADABLE, Scan
 from sentinode.slides.reading.plane import Plane
 from sentinode.slides.reading.slide import Box
@@ -63,6 +63,7 @@ def scan_windows(
     except (KeyboardInterrupt, SystemExit):
         scan.write(unfinished_file)
         raise
+    settle_stain(scan.quality)
     mark_beside_blur(scan, wanted.shape, scorer)
     return scan
 

@@ -27,6 +27,8 @@ _GAP_UM = 160
 # The smallest nodes are about a millimetre across, and ink, cautery and vessels' walls far thinner.
 _NARROWEST_UM = 450
 _LEAST_NODE_MM2 = 0.5
+_LYMPHOID_TIMES_LEVEL = 1.5
+_LEAST_SHARE_OF_MASS = 0.3
 # An outline takes in the capsule.
 _CAPSULE_UM = 100
 # No glass is darker than this, so a slide that shows none is not measured against its own tissue.
@@ -94,18 +96,24 @@ def widened(mask: Mask, distance_um: float) -> Mask:
 def propose_nodes(tissue: TissueMap) -> tuple[NodeOutline, ...]:
     """The nodes' outlines at level 0, the largest first."""
     haematoxylin = tissue.haematoxylin()
-    cellular = haematoxylin[solid_parts(haematoxylin > CELLULAR_DENSITY)]
-    if not len(cellular):
+    masses, _ = ndimage.label(solid_parts(haematoxylin > CELLULAR_DENSITY))
+    if not masses.any():
         return ()
-    level = np.clip(_SHARE_OF_DARKEST * np.percentile(cellular, 95), CELLULAR_DENSITY, _NODE_DENSITY)
+    level = np.clip(_SHARE_OF_DARKEST * np.percentile(haematoxylin[masses > 0], 95), CELLULAR_DENSITY, _NODE_DENSITY)
+    mass_sizes = np.bincount(masses.ravel())
     numbers, _ = ndimage.label(solid_parts(haematoxylin > level))
     areas_mm2 = np.bincount(numbers.ravel())[1:] * PIXEL_UM**2 / 1e6
     boxes = ndimage.find_objects(numbers)
     outlines = []
     for index in np.argsort(-areas_mm2, kind="stable"):
+        box = boxes[index]
+        inside = numbers[box] == index + 1
+        # A node that tumour has replaced is pale too, but it stands free. The denser part of a scar does not.
+        is_pale = np.percentile(haematoxylin[box][inside], 90) < _LYMPHOID_TIMES_LEVEL * level
+        stands_free = inside.sum() >= _LEAST_SHARE_OF_MASS * mass_sizes[masses[box][inside].max()]
         # However small, a slide's only solid tissue is a node, or a piece of one.
-        if areas_mm2[index] >= _LEAST_NODE_MM2 or not outlines:
-            outlines.append(_outline(numbers[boxes[index]] == index + 1, boxes[index], tissue))
+        if not outlines or (areas_mm2[index] >= _LEAST_NODE_MM2 and (stands_free or not is_pale)):
+            outlines.append(_outline(inside, box, tissue))
     return tuple(outlines)
 
 

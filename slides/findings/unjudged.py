@@ -20,6 +20,8 @@ _SEE_THROUGH_DENSITY = 0.5
 _FADED_DENSITY = 0.02
 # However faded, a node absorbs over 0.6 times as much red as green. Pale fat absorbs about 0.5.
 _NODE_RED_TO_GREEN = 0.57
+_EVEN = 0.65
+_FADED_WIDTH_PX = 7
 
 
 def could_hide_tumour(scan: Scan, grid: Grid, tissue: TissueMap) -> bool:
@@ -38,7 +40,10 @@ def _has_nuclei(tissue: TissueMap) -> Mask:
     """This takes in more than the proposed nodes, since one that has faded, or that tumour has replaced, is pale."""
     haematoxylin = tissue.haematoxylin()
     both_stains = ndimage.gaussian_filter(tissue.density[..., 1], 1)
-    is_faded = (haematoxylin > _FADED_DENSITY) & (haematoxylin > _NODE_RED_TO_GREEN * both_stains)
+    has_hue_of_node = (haematoxylin > _FADED_DENSITY) & (haematoxylin > _NODE_RED_TO_GREEN * both_stains)
+    # The walls of fat cells may have that hue, but they lie between empty spaces.
+    is_even = ndimage.minimum_filter(tissue.density[..., 1], 3) > _EVEN * both_stains
+    is_faded = ndimage.grey_opening(has_hue_of_node & is_even, _FADED_WIDTH_PX)
     return np.asarray((haematoxylin > CELLULAR_DENSITY) | is_faded)
 
 

@@ -61,4 +61,14 @@ def test_a_faded_node_beside_a_sound_one_is_not_glass(in_fat, tmp_path, strength
     pixels[200:1100, 200:1100] = node
     pixels[200:1100, 1700:2600] = ndimage.gaussian_filter(faded, 0.3, axes=(0, 1)).round()
     summary = scanned(tmp_path, pixels).summary
-    assert summary.status == "partial" and summary.scanned_mm2 + summary.missed_mm2 > 1.5
+    assert summary.scanned_mm2 + summary.missed_mm2 > 1.5
+    assert summary.status == "partial" or strength > 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("side", "status"), [(350, "ok"), (1000, "partial")])
+def test_lymphocytes_with_no_eosin_pass_only_amid_h_and_e(in_fat, tmp_path, side, status):
+    pixels = in_fat[:1200, 1200:].copy()
+    haematoxylin = np.log(256 / (pixels[:side, :side, :1] + 1.0)) * np.array([0.65, 0.72, 0.35])
+    pixels[:side, :side] = (256 * np.exp(-haematoxylin) - 1).clip(0)
+    assert scanned(tmp_path, pixels).summary.status == status
