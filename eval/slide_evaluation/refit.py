@@ -6,7 +6,6 @@ fit that too.
 
 import dataclasses
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from scipy.special import expit, logit
 
 from sentinode import metrics
 from sentinode.arrays import Floats, Ints, Mask
+from sentinode.data.splitting.folds import deal_folds
 from sentinode.errors import InputError
 from sentinode.eval.slide_evaluation import clear
 from sentinode.eval.slide_evaluation.figures import as_logits, share, slide_figures
@@ -107,15 +107,9 @@ def fit_rule(candidates: Sequence[LesionRule], scores: Floats, labels: Ints, spe
 
 
 def assign_folds(cases: Sequence[str], labels: Ints) -> Ints:
-    """The fold of each slide. A case stays in one fold, and each kind of case is dealt out in turn."""
-    labels_in: dict[str, set[int]] = defaultdict(set)
-    for case, label in zip(cases, labels.tolist(), strict=True):
-        labels_in[case].add(label)
-    # Normal cases, then mixed ones, then those with tumour on every slide.
-    kinds = [{0}, {0, 1}, {1}]
-    in_order = sorted(labels_in, key=lambda case: (kinds.index(labels_in[case]), case))
-    fold_of = {case: number % FOLDS for number, case in enumerate(in_order)}
-    return np.array([fold_of[case] for case in cases])
+    """The fold of each slide. A case stays in one fold."""
+    _, case_numbers = np.unique(cases, return_inverse=True)
+    return deal_folds(labels, case_numbers, FOLDS)
 
 
 def _score_map(slide: DiagnosedSlide) -> ScoreMap:
