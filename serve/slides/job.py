@@ -312,6 +312,7 @@ def _interpret(job: SlideJob, request: ScanRequest, content: Content, scored: Sc
     scan = Scan.read(draft / SCAN)
     findings = interpret(scan.score_map(grid, settings.positive), settings.rule)
     write_outputs(draft, job.stored.name, scan, grid, settings.positive, findings)
+    assert scored.overview_level0 is not None
     with Image.open(draft / OVERVIEW) as overview:
         tissue = TissueMap.of(overview, scored.overview_level0, scan, grid)
     cells = summarise(scan, grid, settings.stride, findings, tissue)

@@ -104,7 +104,7 @@ def propose_nodes(tissue: TissueMap) -> tuple[NodeOutline, ...]:
     numbers, _ = ndimage.label(solid_parts(haematoxylin > level))
     areas_mm2 = np.bincount(numbers.ravel())[1:] * PIXEL_UM**2 / 1e6
     boxes = ndimage.find_objects(numbers)
-    outlines = []
+    outlines: list[NodeOutline] = []
     for index in np.argsort(-areas_mm2, kind="stable"):
         box = boxes[index]
         inside = numbers[box] == index + 1

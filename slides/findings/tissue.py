@@ -18,6 +18,7 @@ _MIN_CHROMA = 10
 _GLASS_LEVEL = 200
 _FADED_DARKENING = 3
 _FADED_WIDTH_PX = 13
+_MOST_STAINED_IF_FADED = 0.1
 # Some scanners store what they did not scan as black.
 _BLACK_LEVEL = 8
 # Smoothing spreads one stained pixel over nine, so this drops only the faintest specks.
@@ -79,17 +80,22 @@ def _stained(pixels: Pixels) -> Mask:
         dark &= ~ndimage.maximum_filter(black, 5)
     coloured = most - least >= _MIN_CHROMA
     red, green, _ = smoothed
-    return remove_small_regions(coloured | dark, _MIN_PIXELS, diagonals_touch=False) | _faded(red, green)
+    stained = remove_small_regions(coloured | dark, _MIN_PIXELS, diagonals_touch=False)
+    return stained | _faded(red, green, stained)
 
 
-def _faded(red: Pixels, green: Pixels) -> Mask:
-    """Solid areas that are a little darker and pinker than this slide's glass. Pale fat is too uneven to be one."""
+def _faded(red: Pixels, green: Pixels, stained: Mask) -> Mask:
+    """Solid pieces that are a little darker and pinker than this slide's glass. Pale fat has stained walls too."""
     pink = red.astype(np.int16) - green
     sampled_green, sampled_pink = green[::8, ::8], pink[::8, ::8]
     glass_green = np.percentile(sampled_green, 80, method="lower")
     glass_pink = np.median(sampled_pink[sampled_green >= glass_green])
     tinted = (green <= int(glass_green) - _FADED_DARKENING) & (pink > glass_pink)
-    return np.asarray(ndimage.grey_opening(tinted, _FADED_WIDTH_PX))
+    numbers, _ = ndimage.label(ndimage.grey_opening(tinted, _FADED_WIDTH_PX))
+    sizes = np.bincount(numbers.ravel())
+    is_faded = np.bincount(numbers[stained], minlength=len(sizes)) < _MOST_STAINED_IF_FADED * sizes
+    is_faded[0] = False
+    return np.asarray(is_faded[numbers])
 
 
 def _smoothed(channel: Pixels) -> Pixels:
