@@ -117,7 +117,7 @@ class Plane:
         else:
             pixels, holes = self._read_resampled(start, end, box)
         if self.slide.to_srgb is not None:
-            pixels = np.array(self.slide.to_srgb.apply(Image.fromarray(pixels)))
+            pixels = self.slide.to_srgb.apply(pixels)
         on_plane = (self._on_plane(hole).overlap(box) for hole in holes)
         return pixels, [hole.moved(-box.x, -box.y) for hole in on_plane if hole]
 

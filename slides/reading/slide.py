@@ -18,7 +18,7 @@ from sentinode.slides.reading.readers.dicom.series import identifiers_of
 from sentinode.slides.reading.readers.interface import Box, Pyramid, Spacing
 
 if TYPE_CHECKING:
-    from PIL.ImageCms import ImageCmsTransform
+    from sentinode.slides.reading.profiles import ToSrgb
 
 __all__ = ["LEVEL_TOLERANCE", "Box", "Slide", "check_spacing"]
 
@@ -73,13 +73,13 @@ class Slide:
         self._resources.close()
 
     @cached_property
-    def to_srgb(self) -> "ImageCmsTransform | None":
+    def to_srgb(self) -> "ToSrgb | None":
         """What turns the file's colours into sRGB, or None if they need no turning."""
         if not self._icc_profile:
             return None
-        from sentinode.slides.reading.profiles import transform_to_srgb
+        from sentinode.slides.reading.profiles import to_srgb
 
-        return transform_to_srgb(self._icc_profile)
+        return to_srgb(self._icc_profile)
 
     def check_resolves(self, spacing_um: float) -> None:
         """Raise unless the scan is fine enough to be read at `spacing_um`."""
