@@ -27,15 +27,18 @@ def in_sharpest_plane(stacks: Sequence[Sequence[Level]], spacing_um: float) -> t
     most = max(map(len, stacks))
     if most > count:
         warnings.append(Cause.of("focal_planes_missing", count=most, found=count))
-    chosen = 0
+    chosen = count // 2
     if count > 1:
         whole = [stack for stack in stacks if len(stack) == count]
         fine_enough = [stack for stack in whole if stack[0].downsample * spacing_um <= _COMPARED_UM]
         sharpness = _sharpness((fine_enough or whole[:1])[-1], spacing_um)
-        chosen = int(np.nanargmax(sharpness))
-        warnings.append(Cause.of("sharpest_focal_plane", count=count, number=chosen + 1))
-        if np.isnan(sharpness).any():
-            warnings.append(Cause.of("focal_planes_missing", count=count, found=np.isfinite(sharpness).sum()))
+        if sharpness is None:
+            warnings.append(Cause.of("one_focal_plane", count=count))
+        else:
+            chosen = int(np.nanargmax(sharpness))
+            warnings.append(Cause.of("sharpest_focal_plane", count=count, number=chosen + 1))
+            if np.isnan(sharpness).any():
+                warnings.append(Cause.of("focal_planes_missing", count=count, found=np.isfinite(sharpness).sum()))
     levels = []
     for stack in stacks:
         if len(stack) == count:
@@ -45,8 +48,8 @@ def in_sharpest_plane(stacks: Sequence[Sequence[Level]], spacing_um: float) -> t
     return levels, tuple(warnings)
 
 
-def _sharpness(planes: Sequence[Level], spacing_um: float) -> Floats:
-    """Each plane's mean share of the best detail at a place. It is NaN for one that shows none of the tissue."""
+def _sharpness(planes: Sequence[Level], spacing_um: float) -> Floats | None:
+    """Each plane's mean share of the best detail at a place, or NaN if it lacks all the tissue. None if all do."""
     level_um = spacing_um * planes[0].downsample
     reduction = max(factor for factor in planes[0].reductions if factor == 1 or factor * level_um <= _COMPARED_UM)
     shares = []
@@ -57,7 +60,7 @@ def _sharpness(planes: Sequence[Level], spacing_um: float) -> Floats:
         if len(shares) == _ENOUGH_PLACES:
             break
     if not shares:
-        return np.ones(len(planes))
+        return None
     means: Floats = np.ma.masked_invalid(shares).mean(axis=0).filled(np.nan)
     return means
 
@@ -67,7 +70,9 @@ def _places(planes: Sequence[Level], reduction: int) -> Iterator[Box]:
     side = _PLACE_PX * reduction
     width, height = planes[0].size
     xs, ys = (np.arange(min(side, length) // 2, length, side) for length in (width, height))
-    is_likely = likely_tissue(np.fmax.reduce([plane.bytes_per_pixel(xs, ys) for plane in planes]))
+    room = np.fmax.reduce([plane.bytes_per_pixel(xs, ys) for plane in planes])
+    # Not every source tells its tiles' sizes.
+    is_likely = likely_tissue(room) if likely_tissue(room).any() else room > 0
     image = Box(0, 0, max(1, width // reduction), max(1, height // reduction))
     for row, column in np.random.default_rng(0).permutation(np.argwhere(is_likely))[:_MAX_PLACES_TRIED].tolist():
         if place := Box(column * _PLACE_PX, row * _PLACE_PX, _PLACE_PX, _PLACE_PX).overlap(image):

@@ -198,7 +198,7 @@ def _stacks(entries: list[Entry], file: StoredBytes, cache: TileCache) -> list[l
         raise ValueError("it has no tile at full resolution")
     if finest[0].pixel_type == 4:
         CziTile(finest[len(finest) // 2], file, cache).check_16_bit_range()
-    whole = box_around(entry.box for entry in finest)
+    whole = box_around(entry.box for entry in entries)
     scenes = {index: box_around(entry.box for entry in tiles) for index, tiles in _along("S", finest).items()}
     # A coarse tile has a background, which would hide the tissue of a scene that it overlaps.
     scenes_overlap = any(one.overlap(other) for one, other in combinations(scenes.values(), 2))
@@ -216,10 +216,23 @@ def _stacks(entries: list[Entry], file: StoredBytes, cache: TileCache) -> list[l
     stacks = []
     for downsample in [1] if scenes_overlap else sorted({entry.downsample for entry in entries}):
         planes = _along("Z", (entry for entry in entries if entry.downsample == downsample)).values()
-        # A small scene has fewer levels than a large one.
-        if downsample == 1 or all(_along("S", tiles).keys() >= scenes.keys() for tiles in planes):
+        if downsample == 1 or all(_covers(tiles, finest) for tiles in planes):
             stacks.append([level(tiles, downsample) for tiles in planes])
     return stacks
+
+
+def _covers(tiles: list[Entry], finest: list[Entry]) -> bool:
+    """Whether a coarse plane has most of every scene. A small scene has fewer levels than a large one."""
+    by_scene = _along("S", tiles)
+    for scene, wanted in _along("S", finest).items():
+        one_plane = next(iter(_along("Z", wanted).values()))
+        if 2 * _area(by_scene.get(scene, [])) < _area(one_plane):
+            return False
+    return True
+
+
+def _area(tiles: list[Entry]) -> int:
+    return sum(math.prod(entry.box.size) for entry in tiles)
 
 
 def _along(axis: str, entries: Iterable[Entry]) -> dict[int, list[Entry]]:

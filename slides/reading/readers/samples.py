@@ -68,6 +68,8 @@ def from_ycbcr(samples: Pixels) -> Pixels:
 
 def on_white(rgba: Image.Image) -> Pixels:
     """What was never scanned is transparent. It is glass, and dropping the alpha would make it black."""
+    if rgba.tobytes("raw", "A") == b"\xff" * (rgba.width * rgba.height):
+        return np.frombuffer(rgba.tobytes("raw", "RGB"), np.uint8).reshape(rgba.height, rgba.width, 3)
     glass = Image.new("RGB", rgba.size, (WHITE,) * 3)
     glass.paste(rgba, mask=rgba)
     return np.array(glass)

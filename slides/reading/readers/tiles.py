@@ -102,7 +102,7 @@ class TiledLevel(Level):
         columns = xs.clip(0, width - 1) // tile_width
         rows = ys.clip(0, height - 1) // tile_height
         sizes = self._stored_sizes.reshape(self.rows, self.columns)[rows][:, columns]
-        room = sizes.astype(np.float32) / (tile_width * tile_height)
+        room: Floats = sizes.astype(np.float32) / (tile_width * tile_height)
         room[(ys < 0) | (ys >= height)] = np.nan
         room[:, (xs < 0) | (xs >= width)] = np.nan
         return room

@@ -1,5 +1,6 @@
 """Each kind of slide file gives the pixels that were put in it, or a refusal that names the cause."""
 
+import io
 import os
 import subprocess
 import sys
@@ -426,6 +427,11 @@ def test_a_wide_gamut_profile_is_applied_and_srgb_is_left_alone(tmp_path):
     stored = imagecodecs.cms_transform(PIXELS, srgb.tobytes(), wide, colorspace="rgb", outcolorspace="rgb")
     assert difference(stored, PIXELS) > 2
     assert difference(read_all(tiff(tmp_path / "a.tif", stored, iccprofile=wide, **TILED))[0], PIXELS) < 0.5
+    every_kind = np.random.default_rng(0).integers(0, 256, (300, 301, 3), np.uint8)
+    every_kind[0, :2] = [[0], [255]]
+    by_lcms = ImageCms.profileToProfile(Image.fromarray(every_kind), io.BytesIO(wide), srgb)
+    for _ in ("worked out", "looked up"):
+        np.testing.assert_array_equal(read_all(tiff(tmp_path / "c.tif", every_kind, iccprofile=wide))[0], by_lcms)
     for profile in (srgb.tobytes(), b"no profile"):
         assert difference(read_all(tiff(tmp_path / "b.tif", iccprofile=profile, **TILED))[0], PIXELS) == 0
 

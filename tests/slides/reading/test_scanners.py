@@ -86,6 +86,14 @@ def test_a_czi_from_zeisss_own_writer_gives_its_pixels(tmp_path, compression, sa
     np.testing.assert_array_equal(read_all(tmp_path / "a.czi")[0], PIXELS)
 
 
+def test_a_czi_keeps_the_extent_of_its_lost_tiles_and_passes_over_a_level_that_lacks_most_of_its_own(tmp_path):
+    # Level 0 has eight tiles, the next two, and the last one.
+    with Slide(write_zeiss(tmp_path / "a.czi", [PIXELS], factors=(1, 2, 4), without=[8])) as slide:
+        assert slide.downsamples == (1, 4)
+    with Slide(write_zeiss(tmp_path / "a.czi", [PIXELS], without=range(4, 8))) as slide:
+        assert slide.sizes[0] == (1024, 512)
+
+
 def test_a_philips_slide_has_its_images_own_spacing(tmp_path):
     with Slide(write_philips(tmp_path / "a.tif", PIXELS, (1, 2), rounding=0.227273 / 0.226316)) as slide:
         assert slide.spacing_um == pytest.approx([SPACING_UM] * 2) and slide.downsamples == (1, 2)

@@ -44,10 +44,12 @@ class Placement:
 
     @property
     def plane_count(self) -> int:
-        """How many focal planes have frames. Placing a sparse level is slow, so one plane is told from a sample."""
-        if self.is_sparse and len(set().union(*map(_sampled_depths, self.sources))) == 1:
-            return 1
-        return max(1, len(self.planes))
+        """How many focal planes have frames. Placing a large level is slow, so one plane is told without that."""
+        if self.is_sparse:
+            has_one = len(set().union(*map(_sampled_depths, self.sources))) == 1
+        else:
+            has_one = declared_planes(self.header) == 1 and len({_image_of(each.header) for each in self.sources}) == 1
+        return 1 if has_one else len(self.planes)
 
     @cached_property
     def planes(self) -> list[Frames]:
@@ -59,7 +61,7 @@ class Placement:
         planes: dict[tuple[float, str, int], Frames] = defaultdict(dict)
         for source in self.sources:
             header = source.header
-            image = (depth_of(header), str(header.get("ConcatenationUID") or header.get("SOPInstanceUID")))
+            image = _image_of(header)
             first = int(header.get("ConcatenationFrameOffsetNumber") or 0)
             # Any frames after the last plane's are of other optical paths.
             left = tiles * declared_planes(header) - first
@@ -82,9 +84,11 @@ class Placement:
         depths = sorted(set().union(*by_tile.values()))
         planes: list[Frames] = [{} for _ in range(max(map(len, by_tile.values()), default=1))]
         for tile, frames in by_tile.items():
-            # A scanner that follows the section's surface gives each tile depths of its own.
-            own_depths = depths if len(depths) == len(planes) else sorted(frames)
-            for plane, depth in zip(planes, own_depths, strict=False):
+            own_depths = depths
+            if len(depths) > len(planes):
+                # A scanner that follows the section's surface gives each tile depths of its own, and some fewer.
+                own_depths = sorted(frames) + [max(frames)] * (len(planes) - len(frames))
+            for plane, depth in zip(planes, own_depths, strict=True):
                 if depth in frames:
                     plane[tile] = frames[depth]
         return planes
@@ -112,6 +116,11 @@ def origin_of(header: Dataset) -> tuple[object, object]:
 def depth_of(header: Dataset) -> float:
     """Of the image's first focal plane."""
     return float(_origin_item(header).get("ZOffsetInSlideCoordinateSystem") or 0)
+
+
+def _image_of(header: Dataset) -> tuple[float, str]:
+    """What the parts of one image share. Images sort by their depths."""
+    return depth_of(header), str(header.get("ConcatenationUID") or header.get("SOPInstanceUID"))
 
 
 def _origin_item(header: Dataset) -> Dataset:

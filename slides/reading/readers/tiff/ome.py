@@ -147,7 +147,8 @@ def _planes(series: TiffPageSeries, colour_order: list[int]) -> list[Picture]:
     page_numbers = np.arange(len(series)).reshape(list(counts.values()))
     pictures = []
     for depth in range(counts.get("Z", 1)):
-        index = tuple({"C": colour_order, "Z": depth}.get(axis, 0) for axis in counts)
+        chosen: dict[str, int | list[int]] = {"C": colour_order, "Z": depth}
+        index = tuple(chosen.get(axis, 0) for axis in counts)
         pictures.append(_picture(series, np.atleast_1d(page_numbers[index]).tolist()))
     return pictures
 

@@ -14,7 +14,7 @@ from sentinode.slides.reading.readers.scales import is_smaller_copy, scaled_stac
 from sentinode.slides.reading.readers.stored_bytes import StoredBytes
 from sentinode.slides.reading.readers.tiff.hamamatsu import open_hamamatsu
 from sentinode.slides.reading.readers.tiff.leica import open_leica
-from sentinode.slides.reading.readers.tiff.levels import planes_of
+from sentinode.slides.reading.readers.tiff.levels import TiffLevel, planes_of
 from sentinode.slides.reading.readers.tiff.ome import Contents, imagej_contents, ome_contents
 from sentinode.slides.reading.readers.tiff.pages import all_pages, by_size, tagged_spacing
 from sentinode.slides.reading.readers.tiff.ventana import is_ventana, open_ventana
@@ -80,7 +80,8 @@ def _pyramid(tiff: TiffFile, file: StoredBytes, cache: TileCache) -> Pyramid:
     base = contents.stacks[0][0][0]
     if _tile_list_is_lost(base, file):
         raise damaged("it ends in zeros")
-    stacks, spacings = [], []
+    stacks: list[list[TiffLevel]] = []
+    spacings = []
     for pictures in contents.stacks:
         if not stacks or all(_is_like(pages[0], base, file) for pages in pictures):
             stacks.append([level for pages in pictures for level in planes_of(pages, file, cache)])
