@@ -1,5 +1,6 @@
 """From a case's slides to its stage, its nodes, and what holds it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from sentinode.cases.shapes import outline_of
 from sentinode.cases.stages import NOT_ASSESSED, CaseStage, count_positive, worst_class
 from sentinode.errors import InputError
 from sentinode.formats.slide import Summary, category_of
+from sentinode.slides.findings.outlines import farthest_points
 
 #: The holds that ask about what the slides show. Whoever signs the slides has answered them.
 QUESTIONS = ("node_count", "close_lesions")
@@ -128,11 +130,11 @@ def _classes_if_joined(slide: SlideReview, nodes: CaseNodes) -> list[tuple[Revie
         findings = [each for each in placed if on_slide.name_of(each) == node]
         if len(findings) < 2 or any(each.category == "macrometastasis" for each in findings):
             continue
-        shapes_mm = np.array([_shape_mm(each, slide) for each in findings])
+        shapes_mm = [_shape_mm(each, slide) for each in findings]
         for cluster in shapely.get_parts(shapely.union_all(shapely.buffer(shapes_mm, _CLOSE_MM / 2))):
             inside = np.flatnonzero(shapely.intersects(cluster, shapes_mm))
             worst = worst_class(findings[index].category or "none" for index in inside)
-            as_one = category_of(_longest_mm(shapes_mm[inside]))
+            as_one = category_of(_longest_mm([shapes_mm[index] for index in inside]))
             if len(inside) > 1 and worst_class([worst, as_one]) != worst:
                 raised += [(findings[index], as_one) for index in inside]
     return raised
@@ -147,10 +149,9 @@ def _shape_mm(reviewed: ReviewedFinding, slide: SlideReview) -> shapely.Geometry
         shape = shape or outline_of(finding, slide.stored)
     if shape:
         return shapely.transform(shape, lambda points: points * mm_per_pixel)
-    centre = shapely.Point(np.multiply([finding.x_level0, finding.y_level0], mm_per_pixel))
+    centre = shapely.Point(np.array([finding.x_level0, finding.y_level0]) * mm_per_pixel)
     return centre.buffer((reviewed.diameter_mm or 0) / 2)
 
 
 def _longest_mm(shapes_mm: Sequence[shapely.Geometry]) -> float:
-    corners = shapely.get_coordinates(shapely.GeometryCollection(list(shapes_mm)).convex_hull)
-    return float(np.linalg.norm(corners[:, np.newaxis] - corners, axis=2).max())
+    return math.dist(*farthest_points(shapely.get_coordinates(shapes_mm)))

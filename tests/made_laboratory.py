@@ -10,7 +10,7 @@ import re
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import tifffile
@@ -106,7 +106,7 @@ class Laboratory:
     """An inbox, a table and results. `scan` is a command or, while `watching`, the watcher's next look."""
 
     def __init__(self, root, monkeypatch):
-        monkeypatch.setattr(processes, "open_scanner", contextmanager(lambda _, notes: iter([_PaintReader(notes)])))
+        monkeypatch.setattr(processes, "open_scanner", lambda _, notes: nullcontext(_PaintReader(notes)))
         self.inbox, self.out, self.table = root / "inbox", root / "out", root / "cases.csv"
         self.inbox.mkdir()
         self.out.mkdir()
@@ -136,12 +136,12 @@ class Laboratory:
             assert not self._rounds.is_stopped
 
     @contextmanager
-    def watching(self, **options):
+    def watching(self, on_rows=lambda rows: None):
         rounds = self._rounds = _Rounds()
 
         def watch():
             try:
-                self.command(watch=Watch(settle_s=0, stop=rounds), **options)
+                self.command(watch=Watch(settle_s=0, stop=rounds, on_rows=on_rows))
             finally:
                 rounds.is_stopped = True
                 rounds.has_looked.release()

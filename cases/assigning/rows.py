@@ -110,7 +110,8 @@ class Pairing:
     def _newcomers(self, rows: Iterable[ListedSlide]) -> list[Member]:
         """A slide that is not among the inputs may be another day's, so it needs the case's number in its name."""
         names = set(self._inputs.arrived)
-        names |= {hold.slide for _, hold in self._roster.doubts(*_UNPAIRED) if hold.slide in self._inputs.present}
+        unpaired = {str(hold.slide) for _, hold in self._roster.doubts(*_UNPAIRED)}
+        names |= {name for name in unpaired if name in self._inputs.present}
         for case in {row.case for row in rows}:
             bearers = self._members(set(self._books.records.named("number", case_number(case))))
             names |= {each.slide for each in bearers if each.place is None and self._is_listed_in(each, case)}

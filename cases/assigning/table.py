@@ -40,7 +40,7 @@ class ListedSlide(NamedTuple):
     @property
     def key(self) -> str:
         """By which the ledger knows the row again."""
-        return "\n".join(self[: len(_COLUMNS) + len(_OPTIONAL_COLUMNS)])
+        return "\n".join([self.slide, self.case, self.node, self.nodes, self.stain, self.repeats])
 
     @property
     def place(self) -> Place:

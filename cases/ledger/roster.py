@@ -73,7 +73,8 @@ class Roster:
 
     def cases_numbered(self, numbers: Iterable[str]) -> list[KnownCase]:
         """The cases that have one of these for their `case_number`."""
-        return self._cases("renamed_to IS NULL AND number IN (SELECT value FROM json_each(?))", json.dumps(sorted(numbers)))
+        condition = "renamed_to IS NULL AND number IN (SELECT value FROM json_each(?))"
+        return self._cases(condition, json.dumps(sorted(numbers)))
 
     def case_names(self) -> list[str]:
         """The names of all the listed cases."""

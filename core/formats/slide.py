@@ -232,6 +232,8 @@ class Content(Frozen):
     modified_ns: int | None = None
     #: The XXH3-128 of each of its files, sorted. They are read when the slide's turn comes.
     hashes: tuple[str, ...] = ()
+    #: For one file that ends in zeros, as a copy under way may: the length and the hash of what comes before them.
+    before_zeros: tuple[int, str] | None = None
     #: OpenSlide's hash of the coarsest level, which is all that release 0.1.0 kept of the content.
     quickhash: str | None = None
 

@@ -1,6 +1,7 @@
 """Knowing a slide by its bytes, wherever its files lie."""
 
 import hashlib
+import os
 from pathlib import Path
 
 import xxhash
@@ -11,6 +12,8 @@ from sentinode.formats.slide import Content
 from sentinode.slides.reading.inputs import FoundSlide, find_slides
 
 _BLOCK_BYTES = 1 << 20
+# Formats pad their last field with fewer zeros than this.
+_SECTOR_BYTES = 512
 
 
 def stamped_content(slide: FoundSlide) -> Content | None:
@@ -37,7 +40,9 @@ def hashed_content(slide: FoundSlide) -> Content | None:
     if content is None:
         return None
     try:
-        return content.model_copy(update={"hashes": tuple(sorted(map(_hash_of, slide.files)))})
+        hashes = tuple(sorted(map(_hash_of, slide.files)))
+        before_zeros = _before_zeros(slide.files[0]) if len(slide.files) == 1 else None
+        return content.model_copy(update={"hashes": hashes, "before_zeros": before_zeros})
     except OSError:
         return None
 
@@ -55,21 +60,39 @@ def _hash_of(path: Path) -> str:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
-def begins_with(path: Path, content: Content) -> bool:
-    """Whether the file begins with all the bytes of the one file that `content` was taken from."""
+def _before_zeros(path: Path) -> tuple[int, str] | None:
+    """Windows gives a copy its full length at once, and fills it in from the start."""
+    with path.open("rb") as file:
+        size = length = file.seek(0, os.SEEK_END)
+        while length:
+            start = file.seek(max(0, length - _BLOCK_BYTES))
+            length = start + len(file.read(length - start).rstrip(b"\0"))
+            if length > start:
+                break
+    digest = _hash_of_start(path, length) if size - length >= _SECTOR_BYTES else None
+    return None if digest is None else (length, digest)
+
+
+def _hash_of_start(path: Path, length: int) -> str | None:
+    """None if the file is shorter."""
     digest = xxhash.xxh3_128()
-    left = content.size_bytes or 0
+    with path.open("rb") as file:
+        while length:
+            block = file.read(min(length, _BLOCK_BYTES))
+            if not block:
+                return None
+            digest.update(block)
+            length -= len(block)
+    return digest.hexdigest()
+
+
+def begins_with(path: Path, content: Content) -> bool:
+    """Whether the file begins with all that had come of the one file that `content` was taken from."""
+    length, digest = content.before_zeros or (content.size_bytes or 0, content.hashes[0])
     try:
-        with path.open("rb") as file:
-            while left:
-                block = file.read(min(left, _BLOCK_BYTES))
-                if not block:
-                    return False
-                digest.update(block)
-                left -= len(block)
+        return _hash_of_start(path, length) == digest
     except OSError:
         return False
-    return (digest.hexdigest(),) == content.hashes
 
 
 def quickhash_of(slide: FoundSlide) -> str | None:

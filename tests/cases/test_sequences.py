@@ -184,11 +184,12 @@ def test_a_result_that_is_lost_holds_its_case_until_it_is_back(lab, loss):
     assert [row.slide for row in lab.command()] == ["n", "t"] and lab.stages() == {"P1": "pN1mi"}
 
 
-def test_a_copy_that_pauses_is_one_slide_with_one_name(running):
-    content = glass(MICRO)
+@pytest.mark.parametrize("filler", [b"", b"\0"])
+def test_a_copy_that_pauses_is_one_slide_with_one_name(running, filler):
+    content = glass(MICRO, 0, 0)
     running.list("a,P1,A")
     for length in (0, 100, len(content) * 3 // 4, len(content)):
-        running.put("a.tif", content[:length])
+        running.put("a.tif", content[:length] + filler * (len(content) - length))
         running.scan()
         assert [row["slide"] for row in rows_of(running.out / "slides.csv")] == ["a"]
         assert (running.stages() == {"P1": "pN1mi"}) == (length == len(content))

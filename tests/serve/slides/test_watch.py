@@ -8,11 +8,13 @@ from contextlib import contextmanager
 import pytest
 
 from sentinode.cases.ledger import records
+from sentinode.errors import InputError
 from sentinode.formats.slide import SlideResult
 from sentinode.serve.slides import Watch, scan_slides
 from sentinode.serve.slides.watch import Inbox
 from sentinode.system.atomic import sole_writer
 from tests.made import Notes, command, rows_of
+from tests.made_laboratory import Laboratory, glass
 from tests.made_slides import node, write_slide
 
 
@@ -125,3 +127,26 @@ def test_the_command_ends_cleanly_on_sigterm(bundle, tmp_path):
         finally:
             process.send_signal(signal.SIGTERM)
     assert process.returncode == 0 and (tmp_path / "out/node/report.html").exists()
+
+
+def test_under_other_settings_a_watcher_passes_over_old_results_and_a_moved_file_is_followed(tmp_path, monkeypatch):
+    lab = Laboratory(tmp_path, monkeypatch)
+    lab.list("a,P1,A")
+    path = lab.put("a.tif", glass(0.8))
+    lab.scan()
+    lab.sign("P1")
+    lab.options["stride"] = 16
+    shown = []
+    with lab.watching(on_rows=shown.extend):
+        lab.put("new.tif", glass(0))
+        lab.scan()
+    assert [(row.slide, row.status) for row in shown] == [("new", "ok")]
+    [row] = lab.command(path.rename(tmp_path / "archived.tif"))
+    assert (row.slide, row.status, row.source) == ("a", "ok", str(tmp_path / "archived.tif"))
+    assert lab.stages() == {"P1": "pN1mi"} and lab.case("P1").state == "signed"
+
+
+def test_a_second_watcher_says_at_once_why_it_cannot_start(tmp_path, monkeypatch):
+    lab = Laboratory(tmp_path, monkeypatch)
+    with sole_writer(lab.out), pytest.raises(InputError, match="Another process is writing"):
+        lab.command(watch=Watch())

@@ -1,0 +1,74 @@
+"""Which slide answers which row."""
+
+import pytest
+
+from tests.made_laboratory import glass
+
+
+def test_a_row_that_fits_two_slides_gives_neither_a_case(lab):
+    lab.list("a,P1,A", "x,P1,B")
+    for name, size_mm in (("a", 0), ("monday/x", 0.8), ("tuesday/x", 0)):
+        lab.put(f"{name}.tif", glass(size_mm))
+    lab.scan()
+    assert lab.holds("P1") == ["ambiguous", "ambiguous", "awaited"]
+    lab.list("a,P1,A", "monday/x,P1,B", "tuesday-x,P2,A")
+    lab.scan()
+    assert lab.stages() == {"P1": "pN1mi", "P2": "pN0"}
+
+
+def test_a_slide_that_two_cases_await_goes_to_neither(lab):
+    lab.list("a,P1,A", "x,P1,B", "x,P2,B")
+    lab.command(lab.put("a.tif", glass(0)), lab.put("x.tif", glass(0.8)))
+    assert lab.holds("P1") == lab.holds("P2")[:2] == ["ambiguous", "awaited"] and lab.stages() == {"P1": "pNX"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "stage"),
+    [(["a,P1,A"], "pN0"), (["c,P1,C"], "pNX"), (["a,P1,A", "b,P1,"], "pNX"), (["b,P2,B"], "pNX"), ([], "pNX")],
+)
+def test_only_a_table_that_still_lists_a_case_whole_ends_its_wait(lab, rows, stage):
+    lab.list("a,P1,A", "b,P1,B")
+    lab.command(lab.put("a.tif", glass(0)))
+    lab.list(*rows)
+    lab.command(lab.put("c.tif", glass(0)))
+    assert lab.stages()["P1"] == stage
+
+
+def test_a_row_with_tumour_marked_on_it_is_still_awaited_when_it_is_deleted(lab):
+    lab.list("a,P1,A", "b,P1,B")
+    lab.command(lab.put("a.tif", glass(0)))
+    lab.do("mark", lab.slide("P1", "b"), diameter_mm=3)
+    lab.list("a,P1,A")
+    lab.scan()
+    assert lab.stages() == {"P1": "pN1 or higher"}
+
+
+def test_an_earlier_days_slide_with_no_case_is_taken_only_if_it_bears_the_cases_number(lab):
+    lab.command(lab.put("d1/A.tif", glass(0.8)), lab.put("d1/P2_A.tif", glass(0.8)))
+    lab.list("A,P1,A", "B,P1,B", "P2_A,P2,A")
+    lab.command(lab.put("d2/B.tif", glass(0)))
+    assert lab.stages() == {"P1": "pNX", "P2": "pN1mi"}
+
+
+def test_another_days_table_does_not_lift_a_bad_rows_hold(lab):
+    lab.list("a,P1,A", "b,P1,")
+    lab.command(lab.put("a.tif", glass(0)))
+    lab.list("c,P2,A")
+    lab.command(lab.put("c.tif", glass(0)))
+    assert lab.stages() == {"P1": "pNX", "P2": "pN0"}
+    [hold] = lab.case("P1").holds
+    settled = lab.do("settle", case="P1", hold=hold, text="There is no such block.")
+    assert lab.stages()["P1"] == "pN0"
+    lab.do("undo", case="P1", undoes=settled.number)
+    assert lab.stages()["P1"] == "pNX"
+
+
+def test_a_wrong_case_in_a_row_shows_by_the_number_in_the_files_name(lab):
+    lab.list("S27-01_A,S27-01,A", "S27-01_B,S27-02,B", "S27-02_A,S27-02,A")
+    for name, size_mm in (("S27-01_A", 0), ("S27-01_B", 0.8), ("S27-02_A", 0)):
+        lab.put(f"{name}.tif", glass(size_mm))
+    lab.scan()
+    assert lab.holds("S27-01") == lab.holds("S27-02") == ["misnamed"]
+    lab.do("assign", "S27-01_B", place={"case": "S27-01", "node": "B"})
+    lab.scan()
+    assert lab.stages() == {"S27-01": "pN1mi", "S27-02": "pN0"}
