@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from sentinode.cases.entries import Entry, standing
 from sentinode.cases.holds import Hold
 from sentinode.cases.ledger.books import Books
-from sentinode.cases.ledger.records import content_key, numbers_borne
+from sentinode.cases.ledger.records import content_key
 from sentinode.cases.ledger.roster import Member
 from sentinode.cases.names import CaseKey, case_number, natural_order
 from sentinode.cases.reviewed_case import CaseReview
@@ -45,9 +45,8 @@ def cases_concerned(case: CaseReview, books: Books) -> set[str]:
     """The ids of the other cases that one of this case's slides may hold."""
     case_ids = set()
     for slide in case.slides:
-        if not slide.is_awaited:
-            case_ids |= {twin.key.id for twin in _twins(slide, books)}
-            case_ids |= {other.id for other in books.roster.cases_numbered(numbers_borne(slide.result))}
+        case_ids |= {twin.key.id for twin in _twins(slide, books)}
+        case_ids |= {other.id for other in books.roster.cases_numbered(books.numbers_of(slide.member))}
     if case.key.case is not None:
         case_ids |= {member.key.id for member in _bearers(case.key, books) if member.place is not None}
     return case_ids - {case.key.id}
@@ -92,15 +91,15 @@ def _doubts(key: CaseKey, slides: Sequence[SlideReview], books: Books) -> Iterat
         if bearer.place is None:
             yield Hold(code="stray", slide=bearer.slide)
         elif _is_misnamed(bearer, key.name, books):
-            yield Hold(code="misnamed", slide=bearer.slide, detail=key.name)
+            yield Hold(code="misnamed", slide=bearer.label, detail=key.name)
 
-    arrived = [slide for slide in slides if slide.role != "left_out" and not slide.is_awaited]
-    if len({slide.member.patient for slide in arrived} - {None}) > 1:
+    counting = [slide for slide in slides if slide.role != "left_out"]
+    if len({slide.member.patient for slide in counting} - {None}) > 1:
         yield Hold(code="patients")
-    for slide in arrived:
-        for other in books.roster.cases_numbered(numbers_borne(slide.result)):
+    for slide in counting:
+        for other in books.roster.cases_numbered(books.numbers_of(slide.member)):
             if other.id != key.id and _is_misnamed(slide.member, other.name, books):
-                yield Hold(code="misnamed", slide=slide.name, detail=other.name)
+                yield Hold(code="misnamed", slide=slide.label, detail=other.name)
         for twin in _twins(slide, books):
             yield _twin_hold(slide.name, twin.slide)
         was_marked = any(entry.confirms_tumour for entry in standing(books.log.of_slide(slide.name, outside=key.id)))
@@ -118,8 +117,7 @@ def _is_misnamed(member: Member, case: str, books: Books) -> bool:
     """For a slide that bears the number of a `case` which it is not in."""
     if member.source == "person" or len(case_number(case)) < _SHORTEST_TELLING_NUMBER:
         return False
-    result = books.records.last_known(member.slide)
-    return result is not None and case_number(member.key.name) not in numbers_borne(result)
+    return case_number(member.key.name) not in books.numbers_of(member)
 
 
 def _twins(slide: SlideReview, books: Books) -> Iterator[Member]:

@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -62,11 +61,9 @@ class Overview(Frozen):
     undecided: int
     scanned_at: str | None
     signed: Signature | None
-    #: The ids of the other cases that one of its slides may hold.
-    concerns: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, case: CaseReview, concerns: Iterable[str] = ()) -> "Overview":
+    def of(cls, case: CaseReview) -> "Overview":
         """That of an assembled case."""
         counting = [slide for slide in case.slides if slide.role != "left_out"]
         rows = [slide.summary for slide in counting]
@@ -85,7 +82,6 @@ class Overview(Frozen):
             undecided=sum(slide.undecided for slide in counting),
             scanned_at=max(filter(None, (row.scanned_at for row in rows)), key=datetime.fromisoformat, default=None),
             signed=signed and Signature(signed.number, signed.reviewer, signed.at),
-            concerns=tuple(sorted(concerns)),
         )
 
     @classmethod
@@ -163,7 +159,6 @@ def update_overviews(books: Books) -> None:
     """Assemble again each case that the transaction has touched, and the others that those concern or concerned."""
     touched = books.roster.touched
     if counter(books.connection, "overviews") != VERSION:
-        books.connection.execute("UPDATE overviews SET overview = NULL")
         touched |= books.roster.case_ids()
         set_counter(books.connection, "overviews", VERSION)
     if not touched:
@@ -182,14 +177,21 @@ def update_overviews(books: Books) -> None:
 def _update(books: Books, case_id: str, change: int) -> set[str]:
     """Returns the ids of the other cases that it concerns or concerned."""
     run = books.connection.execute
-    before = run("SELECT overview FROM overviews WHERE case_id = ? AND overview NOT NULL", [case_id]).fetchone()
-    concerned = set(json.loads(before[0])["concerns"]) if before else set()
-    run("DELETE FROM lines WHERE case_id = ?", [case_id])
-    # The row of a case that has gone stays, empty, so that whoever follows the changes hears of it.
-    run("REPLACE INTO overviews (case_id, change) VALUES (?, ?)", [case_id, change])
+    before = run("SELECT concerns FROM overviews WHERE case_id = ?", [case_id]).fetchone()
     case = assemble(books, case_id)
-    if case is None:
-        return concerned
+    concerns = set() if case is None else cases_concerned(case, books)
+    # The row of a case that has gone stays, empty, so that whoever follows the changes hears of it.
+    row = [case_id, change, json.dumps(sorted(concerns))]
+    run("REPLACE INTO overviews (case_id, change, concerns) VALUES (?, ?, ?)", row)
+    run("DELETE FROM lines WHERE case_id = ?", [case_id])
+    if case is not None:
+        _store(books, case)
+    return concerns | set(json.loads(before[0]) if before else ())
+
+
+def _store(books: Books, case: CaseReview) -> None:
+    run = books.connection.execute
+    case_id = case.key.id
     arrived = [slide for slide in case.slides if not slide.is_awaited]
     for slide in arrived:
         if not (slide.is_lost and slide.role == "left_out"):
@@ -197,17 +199,15 @@ def _update(books: Books, case_id: str, change: int) -> set[str]:
             views = [csv_line(shown.summary.cells().values()), json.dumps(shown.model_dump(exclude_defaults=True))]
             row = [slide.name, case_id, slide.result.position, _is_mislabelled(slide), *views]
             run("REPLACE INTO lines VALUES (?, ?, ?, ?, ?, ?)", row)
-    concerns = cases_concerned(case, books)
     known = books.roster.case(case_id)
     if known is not None and not known.is_listed:
-        return concerned | concerns
+        return
 
-    overview = Overview.of(case, concerns)
+    overview = Overview.of(case)
     position = min((slide.result.position for slide in arrived), default=0)
     stage_line = None if overview.stage_cells is None else csv_line(overview.stage_cells)
-    row = [case_id, change, position, overview.is_held, stage_line, json.dumps(overview.model_dump())]
-    run("REPLACE INTO overviews VALUES (?, ?, ?, ?, ?, ?)", row)
-    return concerned | concerns
+    cells = [position, overview.is_held, stage_line, json.dumps(overview.model_dump()), case_id]
+    run("UPDATE overviews SET position = ?, is_held = ?, line = ?, overview = ? WHERE case_id = ?", cells)
 
 
 def _in_brief(slide: SlideReview) -> SlideInBrief:

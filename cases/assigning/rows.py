@@ -194,7 +194,8 @@ class Pairing:
                     return
             elif not member.is_awaited and member.place.meaning == place.meaning and self._rank(row, member):
                 return
-        self._roster.wait_for(row.slide, place, "table", row.key, str(self._table.path))
+        awaited = self._roster.wait_for(row.slide, place, "table", row.key, str(self._table.path))
+        self._books.records.note_awaited(awaited.slide, row.slide)
 
     def _withdraw(self) -> None:
         """A case stops waiting for a row that was deleted or rewritten, if the table still lists its other slides."""

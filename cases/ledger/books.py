@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from sentinode.cases.entries import Entry
 from sentinode.cases.holds import Hold
-from sentinode.cases.ledger.records import RecordFiles, Records
+from sentinode.cases.ledger.records import RecordFiles, Records, numbers_borne
 from sentinode.cases.ledger.roster import Member, Roster
-from sentinode.cases.names import CaseKey
+from sentinode.cases.names import CaseKey, numbers_in
 from sentinode.cases.places import Place, Source
 from sentinode.formats.slide import SUPERSEDED, SlideResult
 from sentinode.slides.results.lookup import Lookup, SlideNames
@@ -93,6 +93,10 @@ class Books:
     def names_of(self, member: Member) -> SlideNames:
         """The ways in which a table may name a slide that has a record."""
         return SlideNames.of(self._last_known(member), (member.listed_as,) if member.listed_as else ())
+
+    def numbers_of(self, member: Member) -> set[str]:
+        """Each case number that a slide's name could be said to bear."""
+        return numbers_in(member.label) if member.is_awaited else numbers_borne(self._last_known(member))
 
     def _last_known(self, member: Member) -> SlideResult:
         result = self.records.last_known(member.slide)

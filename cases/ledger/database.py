@@ -52,9 +52,12 @@ _SCHEMA = (
     "INDEX records_by_position ON records (position)",
     "TABLE keys (key BLOB, name TEXT, PRIMARY KEY (key, name)) WITHOUT ROWID",
     "INDEX keys_by_name ON keys (name)",
+    """TRIGGER no_longer_awaited AFTER DELETE ON members WHEN old.is_awaited
+    BEGIN DELETE FROM keys WHERE name = old.slide; END""",
     # Each case as it was last assembled, so that no list of them has to assemble them all.
     """TABLE overviews (
-        case_id TEXT PRIMARY KEY, change INTEGER, position INTEGER, is_held INTEGER, line BLOB, overview TEXT
+        case_id TEXT PRIMARY KEY, change INTEGER, concerns TEXT,
+        position INTEGER, is_held INTEGER, line BLOB, overview TEXT
     )""",
     "INDEX overviews_by_change ON overviews (change)",
     """TABLE lines (

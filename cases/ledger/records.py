@@ -84,7 +84,7 @@ class Records:
 
     def named(self, key: Key, value: object) -> list[str]:
         """The names of the records that can be found by this, the newest first."""
-        query = "SELECT name FROM keys JOIN records USING (name) WHERE key = ? ORDER BY position DESC, name"
+        query = "SELECT name FROM keys LEFT JOIN records USING (name) WHERE key = ? ORDER BY position DESC, name"
         return [name for (name,) in self._connection.execute(query, [_blob(key, value)])]
 
     def has(self, key: Key, value: object) -> bool:
@@ -131,6 +131,11 @@ class Records:
             "INSERT INTO records VALUES (?, ?, ?, ?)", [stored.name, stamp, result.position, remembered]
         )
         keys = {(_blob(key, value), stored.name) for key, value in _keys_of(result)}
+        self._connection.executemany("INSERT INTO keys VALUES (?, ?)", keys)
+
+    def note_awaited(self, name: str, listed_as: str) -> None:
+        """A slide that has no record yet can be found by the numbers that its row bears."""
+        keys = [(_blob("number", number), name) for number in numbers_in(listed_as)]
         self._connection.executemany("INSERT INTO keys VALUES (?, ?)", keys)
 
     def note_lost(self, name: str, stamp: str | None) -> None:
