@@ -1,5 +1,6 @@
 """`sentinode slide`."""
 
+import os
 import signal
 import sys
 from pathlib import Path
@@ -26,8 +27,12 @@ ANNOTATIONS_HELP = "A folder of ASAP .xml or QuPath .geojson files, each named a
 
 def slide(
     bundle: options.Bundle,
-    slides: Slides,
     out: options.OutFolder,
+    slides: Annotated[list[Path] | None, Argument(help="Slide files, or folders of them.")] = None,
+    pacs: Annotated[
+        str | None,
+        Option(help="A DICOMweb server to scan instead, as in URL?StudyDate=20270101-. Set SENTINODE_PACS_LOGIN."),
+    ] = None,
     cases: Annotated[Path | None, Option(help="A CSV of slide,case,node, for each case's stage.")] = None,
     name_pattern: Annotated[
         str | None, Option(help="Cases from file names, as in {case}_{node}_{stain}. {} matches anything.")
@@ -68,8 +73,10 @@ def slide(
 
     rows = scan_slides(
         bundle,
-        slides,
+        slides or [],
         out,
+        pacs=pacs,
+        pacs_login=os.environ.get("SENTINODE_PACS_LOGIN"),
         cases=cases,
         name_pattern=name_pattern,
         screen=screen,
@@ -86,7 +93,7 @@ def slide(
         jobs=jobs,
         cluster=cluster,
         overwrite=overwrite,
-        watch=Watch(on_rows=_log_rows) if watch else None,
+        watch=Watch(poll_s=5 if pacs else 1, on_rows=_log_rows) if watch else None,
         report=write_report,
         index=write_index,
         progress=TERMINAL,

@@ -180,6 +180,10 @@ WORDS: dict[str, Words | Callable[..., Words]] = {
         (Setting("spacing_um"),),
     ),
     "each_patch": Words("Each patch of {name} {because}"),
+    # A slide on a PACS.
+    "pacs_failed": Words("could not be read: the PACS {detail}.", "Run again once it is back."),
+    "pacs_not_given": Words("is on a PACS that was not named.", "Name it with {}.", (Setting("pacs"),)),
+    "not_on_pacs": Words("is no longer on the PACS."),
     # A scan that did not end in a result.
     "no_tissue_read": Words("has no tissue that could be read. " + _COPY_OR_CONVERT),
     "scores_not_finite": Words(

@@ -47,7 +47,7 @@ class Sources:
         """The ids of the cases that a file is said to be of, if it were to take the place of `member`'s."""
         fitting = []
         if self.table is not None and self.table.fault is None:
-            fitting = self.table.rows_fitting(SlideNames(member.slide, slide.name, str(slide.path)))
+            fitting = self.table.rows_fitting(SlideNames(member.slide, slide.name, slide.source))
         if not fitting:
             in_file = place_in_file(slide, self.pattern)
             is_outranked = in_file is None or _outranks(member.source, in_file[1])

@@ -236,6 +236,8 @@ class Content(Frozen):
     before_zeros: tuple[int, str] | None = None
     #: OpenSlide's hash of the coarsest level, which is all that release 0.1.0 kept of the content.
     quickhash: str | None = None
+    #: How many instances its series had, if it is on a PACS. Its stamp and its one hash are then of its UID and this.
+    instances: int | None = None
 
     @property
     def sha256(self) -> str | None:

@@ -36,9 +36,11 @@ from sentinode.serve.slides.settings import (
 from sentinode.serve.slides.watch import Watch, keep_scanning
 from sentinode.settings import Setting
 from sentinode.slides.reading.inputs import FoundSlide, find_some_slides, list_of_paths
+from sentinode.slides.reading.pacs.server import Pacs, connect
 from sentinode.slides.reading.slide import check_spacing
 from sentinode.slides.results.stored import StoredSlide
 from sentinode.system.atomic import real_path, sole_writer
+from sentinode.system.remote import Remote
 
 
 def scan_slides(
@@ -46,6 +48,8 @@ def scan_slides(
     slides: str | Path | Sequence[str | Path],
     out: str | Path,
     *,
+    pacs: str | None = None,
+    pacs_login: str | None = None,
     cases: str | Path | None = None,
     name_pattern: str | None = None,
     screen: str | Path | None = None,
@@ -70,6 +74,8 @@ def scan_slides(
 ) -> list[Summary]:
     """Scan slide files, or folders of them, into `out`, and return their rows.
 
+    With no `slides`, those are scanned that the DICOMweb server at `pacs` lists, which may end in a query.
+
     `report` is called for each slide, and `index` whenever the tables are rebuilt. With `watch`, it goes on scanning
     what arrives, and returns no rows when it is stopped. `jobs` slides are scanned at once, or with None as many as
     suit the machine. `report` then runs in their processes.
@@ -79,6 +85,10 @@ def scan_slides(
     options = EngineOptions(**engine)
     folder = real_path(Path(out))
     paths = list_of_paths(slides)
+    if bool(paths) == (pacs is not None):
+        raise UsageError(f"Name the slides' files or folders, or else their server with {Setting('pacs')}.")
+    remote = None if pacs is None else Remote.at(pacs, pacs_login, "PACS")
+    server = None if remote is None else connect(remote)
     check_spacing("spacing_um", spacing_um)
     check_jobs(jobs)
     if force_spacing and spacing_um is None:
@@ -112,25 +122,35 @@ def scan_slides(
         report=report,
         fitted=fitted_slides(model, small, saved),
         usual_precision=usual_precision(folder, settings.model_sha256),
+        pacs=remote,
     )
     pattern = None if name_pattern is None else NamePattern(name_pattern)
     table = None if cases is None or watch else read_cases(cases)
     if table is not None and table.fault is not None:
         _show_fault(table, folder, index, report, progress)
         raise InputError(table.fault)
-    inputs = [] if watch else find_some_slides(paths, progress, exclude=folder)
+    inputs = [] if watch else _some_slides(paths, server, folder, progress)
 
     place = partial(on_cluster, cluster) if cluster else on_this_machine
     with place(request, model, jobs, progress) as run_jobs:
         batches = _Batches(folder, request, pattern, run_jobs, index, progress)
         if watch:
-            keep_scanning(watch, paths, folder, cases, batches.scan_arrivals, progress)
+            keep_scanning(watch, paths, folder, cases, batches.scan_arrivals, progress, server)
             return []
         catalogue, outcomes = batches.scan(Round(inputs, Sources(table, pattern), _named_files(inputs, paths)))
     rows = [catalogue.row_of(slide, outcomes.get(slide)) for slide in inputs]
     if len(outcomes) == len(catalogue.names) > 0 and all(outcome.kept_because for outcome in outcomes.values()):
         raise InputError(f"{rows[0].source} {rows[0].reason}")
     return rows
+
+
+def _some_slides(paths: Sequence[str | Path], pacs: Pacs | None, results: Path, progress: Progress) -> list[FoundSlide]:
+    if pacs is None:
+        return find_some_slides(paths, progress, exclude=results)
+    slides = [FoundSlide.on_pacs(series) for series in pacs.slides()]
+    if not slides:
+        raise InputError(f"The PACS at {pacs.url} has no slide that fits the query.")
+    return slides
 
 
 def _named_files(inputs: Sequence[FoundSlide], paths: Sequence[str | Path]) -> list[FoundSlide]:

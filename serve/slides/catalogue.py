@@ -86,7 +86,7 @@ class Catalogue:
         """What the caller is told of an input, given the outcome of its job if it had one."""
         if slide not in self.names:
             # The tables do not get this row.
-            return Summary(slide=slide.name, status="refused", cause=_OUT_OF_REACH, source=str(slide.path))
+            return Summary(slide=slide.name, status="refused", cause=_OUT_OF_REACH, source=slide.source)
         with self._casebook.reading(PATIENT_WAIT_S) as books:
             row = books.records.read(self.names[slide]).result.summary if outcome is None else outcome.row
             member = books.roster.member(self.names[slide])
@@ -123,7 +123,7 @@ class Catalogue:
         if match.has_moved:
             result = result.model_copy(update={"file_name": slide.name})
         if match.has_moved or match.replaces or not result.is_viewable:
-            result = result.with_row(source=str(slide.path))
+            result = result.with_row(source=slide.source)
         if not result.is_viewable:
             result = result.with_row(status="pending", cause=None)
         if result != stored.result or stored.is_stand_in:
@@ -149,7 +149,7 @@ class Catalogue:
         names = dict(zip(slides, folder_names(slides, books.records.names(), self._is_free), strict=True))
         model_sha256 = self._request.settings.model_sha256
         for position, (slide, name) in enumerate(names.items(), books.records.last_position() + 1):
-            row = Summary(slide=name, status="pending", source=str(slide.path), model_sha256=model_sha256)
+            row = Summary(slide=name, status="pending", source=slide.source, model_sha256=model_sha256)
             content = stamped_content(slide)
             self._changed[name] = SlideResult(summary=row, file_name=slide.name, position=position, content=content)
         return names

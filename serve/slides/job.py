@@ -34,7 +34,7 @@ from sentinode.slides.findings.lesions import interpret
 from sentinode.slides.findings.nodes import TissueMap, propose_nodes
 from sentinode.slides.findings.verdict import missed_by_cause, summarise
 from sentinode.slides.findings.window_scores import Scan
-from sentinode.slides.reading.content import hashed_content, stamped_content
+from sentinode.slides.reading.content import content_now, hashed_content, stamped_content
 from sentinode.slides.reading.inputs import FoundSlide
 from sentinode.slides.reading.slide import Slide
 from sentinode.slides.results.exports import output_files, write_outputs
@@ -141,7 +141,7 @@ def _update(job: SlideJob, request: ScanRequest, scanner: Scanner) -> StoredSlid
     except InputError as error:
         if not has_result:
             raise
-        scanner.progress.note(f"{job.input.path} {error} Its result stands.")
+        scanner.progress.note(f"{job.input.source} {error} Its result stands.")
         work = _work_left(job.stored, request, scanner, None)
         if work is _Work.SCORE:
             raise
@@ -294,7 +294,7 @@ def _new_scores(job: SlideJob, scanner: Scanner, slide: Slide, draft: Path) -> t
     content = hashing.result()
     if content is None:
         raise FileError("unreadable_to_end")
-    after = stamped_content(job.input)
+    after = content_now(job.input)
     changed = after is None or after.stamp != before.stamp
     known = stored.result.content
     if stored.result.is_scanned and not job.replaces and known is not None and known.hashes:

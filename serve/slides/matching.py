@@ -45,8 +45,16 @@ class Matcher:
         The surest test goes first, for every file, so that two files that swapped names keep their own records.
         """
         matches: dict[FoundSlide, Match] = {}
-        for find_match in (self._unchanged, self._moved, self._new_version):
-            for slide in slides:
+        files = [slide for slide in slides if slide.series is None]
+        on_pacs = [slide for slide in slides if slide.series is not None]
+        tests = [
+            (self._same_series, on_pacs),
+            (self._unchanged, files),
+            (self._moved, files),
+            (self._new_version, files),
+        ]
+        for find_match, candidates in tests:
+            for slide in candidates:
                 if slide in matches:
                     continue
                 match = find_match(slide)
@@ -57,11 +65,22 @@ class Matcher:
 
     def unmatched_record_at(self, slide: FoundSlide) -> str | None:
         """The record that names one of this slide's files, if no file has taken it."""
-        for path in (slide.path, *slide.files):
+        for path in (slide.source, *slide.files):
             for name in self._records.named("source", path):
                 if name not in self._taken:
                     return name
         return None
+
+    def _same_series(self, slide: FoundSlide) -> Match | None:
+        """A series' UID is never another slide's. Its result gives way once more of the series has come."""
+        name = self.unmatched_record_at(slide)
+        if name is None:
+            return None
+        assert slide.series is not None
+        known = self._known(name)
+        if known.result_id is None or known.content is None:
+            return Match(name, slide.series.content)
+        return Match(name, replaces=slide.series.instance_count > (known.content.instances or 0))
 
     def _unchanged(self, slide: FoundSlide) -> Match | None:
         """The result for this path, unless the file is known to have changed."""

@@ -26,6 +26,7 @@ from sentinode.serve.slides.settings import ScanRequest
 from sentinode.slides.findings.heat_map import MEASURING_STRIDE
 from sentinode.slides.findings.tissue import Thumbnail
 from sentinode.slides.findings.window_scores import Scan, SecondLook
+from sentinode.slides.reading.pacs.server import connect
 from sentinode.slides.reading.plane import Plane
 from sentinode.slides.reading.slide import Slide
 from sentinode.slides.results.overview import write_overview
@@ -179,6 +180,8 @@ class Scanner:
 
 @contextmanager
 def open_scanner(request: ScanRequest, progress: Progress) -> Iterator[Scanner]:
-    """Start the engines."""
+    """Start the engines, and let this process read from the request's PACS."""
+    if request.pacs is not None:
+        connect(request.pacs)
     with ExitStack() as stack:
         yield Scanner(request, progress, stack)

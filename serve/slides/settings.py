@@ -17,6 +17,7 @@ from sentinode.settings import Setting
 from sentinode.slides.findings.heat_map import MEASURING_STRIDE
 from sentinode.slides.reading.slide import check_spacing
 from sentinode.slides.results.stored import StoredSlide
+from sentinode.system.remote import Remote
 
 # A bundle's threshold is for one patch. The rule's is for a whole field, which normal tissue fills less often, so it is
 # lower: this share of the patch threshold, in log-odds.
@@ -46,6 +47,7 @@ class ScanRequest:
     usual_precision: str | None
     #: The bundle that `settings.screen` describes.
     screen: str | None
+    pacs: Remote | None = None
 
 
 def portable_name(bundle: str | Path) -> str:

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sentinode.cases.assigning.table import CaseTable, read_cases
+from sentinode.causes import Cause
 from sentinode.errors import InputError, UnavailableError
 from sentinode.formats.slide import Summary
 from sentinode.progress import SILENT, Progress
 from sentinode.slides.reading.content import stamped_content
 from sentinode.slides.reading.inputs import FoundSlide, find_slides
+from sentinode.slides.reading.pacs.server import Pacs
 from sentinode.slides.results.stored import Stamp, stamp_of
 
 #: Given the slides that have arrived, those that arrived earlier, and the table.
@@ -30,6 +32,8 @@ class Watch:
     stop: threading.Event = field(default_factory=threading.Event)
     #: Called with the rows of each group of slides.
     on_rows: Callable[[list[Summary]], None] = lambda rows: None
+    #: How long to wait before a slide is tried again, whose PACS failed.
+    retry_s: float = 60.0
 
 
 class _Sighting(NamedTuple):
@@ -40,9 +44,10 @@ class _Sighting(NamedTuple):
 
 
 class Inbox:
-    """The watched files and folders."""
+    """The watched files and folders, or the PACS."""
 
-    def __init__(self, paths: Sequence[str | Path], results: Path, settle_s: float) -> None:
+    def __init__(self, paths: Sequence[str | Path], results: Path, settle_s: float, pacs: Pacs | None = None) -> None:
+        self._pacs = pacs
         self._paths = paths
         self._results = results
         self._settle_s = settle_s
@@ -52,7 +57,7 @@ class Inbox:
     def settled(self) -> list[FoundSlide]:
         """The slides that have stopped changing, and have not been handled as they are now."""
         seen = {}
-        for slide in find_slides(self._paths, SILENT, exclude=self._results):
+        for slide in self._slides():
             content = stamped_content(slide)
             if content is None:
                 continue
@@ -74,6 +79,17 @@ class Inbox:
     def mark_handled(self, slides: Sequence[FoundSlide]) -> None:
         """These come up again only if their files change."""
         self._handled |= {slide: self._seen[slide].stamp for slide in slides}
+
+    def try_again(self, slides: Sequence[FoundSlide], after_s: float) -> None:
+        """These come up again after a while, changed or not."""
+        for slide in slides:
+            del self._handled[slide]
+            self._seen[slide] = self._seen[slide]._replace(since=time.monotonic() + after_s)
+
+    def _slides(self) -> list[FoundSlide]:
+        if self._pacs is None:
+            return find_slides(self._paths, SILENT, exclude=self._results)
+        return [FoundSlide.on_pacs(series) for series in self._pacs.slides()]
 
 
 class _WatchedTable:
@@ -109,12 +125,13 @@ def keep_scanning(
     cases_file: str | Path | None,
     scan: ScanRound,
     progress: Progress,
+    pacs: Pacs | None = None,
 ) -> None:
     """Scan what arrives until the watch is stopped. A fault is reported once, and the slides are tried again."""
     for path in (*paths, cases_file):
         if path is not None and not Path(path).exists():
             raise InputError(f"{path} does not exist, so it cannot be watched.")
-    inbox = Inbox(paths, results, watch.settle_s)
+    inbox = Inbox(paths, results, watch.settle_s, pacs)
     cases = _WatchedTable(cases_file, watch.settle_s)
     # This checks the results folder, and writes its tables and index.
     scan([], [], None)
@@ -123,7 +140,14 @@ def keep_scanning(
     faults: set[str] = set()
     while not watch.stop.is_set():
         started = time.monotonic()
-        slides = inbox.settled()
+        try:
+            slides = inbox.settled()
+        except UnavailableError as error:
+            if str(error) not in faults:
+                progress.note(f"Still watching, after this: {error}")
+            faults = {str(error)}
+            watch.stop.wait(watch.poll_s)
+            continue
         # Looking through a large inbox is kept to a tenth of the time.
         pause_s = max(watch.poll_s, 10 * (time.monotonic() - started))
         if not cases.is_being_saved() and (slides or cases.table is not applied):
@@ -132,6 +156,8 @@ def keep_scanning(
                 rows = scan(slides, inbox.handled(), cases.table)
                 # If reporting them fails, as it does on a closed pipe, the slides are done all the same.
                 inbox.mark_handled(slides)
+                failed = {row.source for row in rows if _pacs_failed(row.cause)}
+                inbox.try_again([slide for slide in slides if slide.source in failed], watch.retry_s)
                 applied = cases.table
                 if rows:
                     watch.on_rows(rows)
@@ -140,3 +166,8 @@ def keep_scanning(
             for fault in sorted(faults - earlier_faults):
                 progress.note(f"Still watching, after this: {fault}")
         watch.stop.wait(pause_s)
+
+
+def _pacs_failed(cause: Cause | None) -> bool:
+    root = None if cause is None else cause.values.get("because", cause)
+    return isinstance(root, Cause) and root.code == "pacs_failed"

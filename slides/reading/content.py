@@ -10,6 +10,7 @@ from sentinode.data.sources import ImageFiles
 from sentinode.errors import InputError
 from sentinode.formats.slide import Content
 from sentinode.slides.reading.inputs import FoundSlide, find_slides
+from sentinode.slides.reading.pacs.server import is_on_pacs, series_at
 
 _BLOCK_BYTES = 1 << 20
 # Formats pad their last field with fewer zeros than this.
@@ -18,6 +19,8 @@ _SECTOR_BYTES = 512
 
 def stamped_content(slide: FoundSlide) -> Content | None:
     """The slide's stamp, size and time, without reading its files. None if they are not there."""
+    if slide.series is not None:
+        return slide.series.content
     try:
         stats = [file.stat() for file in slide.files]
     except OSError:
@@ -31,14 +34,22 @@ def stamped_content(slide: FoundSlide) -> Content | None:
     )
 
 
+def content_now(slide: FoundSlide) -> Content | None:
+    """As `stamped_content`, but a PACS is asked again."""
+    if slide.series is None:
+        return stamped_content(slide)
+    series = series_at(slide.source)
+    return None if series is None else series.content
+
+
 def hashed_content(slide: FoundSlide) -> Content | None:
     """The slide's content with its hashes, or None if its files cannot be read.
 
     Every byte counts. A sample would miss a repaired tile, or take one patient's glass for another's.
     """
     content = stamped_content(slide)
-    if content is None:
-        return None
+    if content is None or slide.series is not None:
+        return content
     try:
         hashes = tuple(sorted(map(_hash_of, slide.files)))
         before_zeros = _before_zeros(slide.files[0]) if len(slide.files) == 1 else None
@@ -49,6 +60,9 @@ def hashed_content(slide: FoundSlide) -> Content | None:
 
 def fingerprint_at(path: Path) -> str | None:
     """The `Content.sha256` of the slide whose file this is, or None if it cannot be read."""
+    if is_on_pacs(path):
+        series = series_at(path)
+        return None if series is None else series.content.sha256
     [slide] = find_slides(path)
     content = hashed_content(slide)
     return None if content is None else content.sha256
@@ -122,7 +136,10 @@ def is_same(slide: FoundSlide, content: Content) -> bool:
 
 
 def is_at(path: Path, content: Content) -> bool:
-    """Whether the slide that `content` was taken from lies at `path`."""
+    """Whether the slide that `content` was taken from lies at `path`. Raises if its PACS cannot be asked."""
+    if is_on_pacs(path):
+        series = series_at(path)
+        return series is not None and series.content == content
     try:
         return path.is_file() and any(is_same(slide, content) for slide in find_slides(path))
     except (InputError, OSError):

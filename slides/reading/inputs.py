@@ -12,6 +12,7 @@ from sentinode.data.layouts.files import walk
 from sentinode.errors import InputError, local_path, some
 from sentinode.formats.slide import HEAT_MAP, OVERVIEW, SlideResult
 from sentinode.progress import SILENT, Progress
+from sentinode.slides.reading.pacs.server import Series
 from sentinode.slides.reading.readers import (
     DICOM_SUFFIXES,
     FLAT_SUFFIXES,
@@ -54,11 +55,23 @@ class FoundSlide:
     name: str
     #: Every file that makes up the slide, in a stable order.
     files: tuple[Path, ...]
+    #: For a slide on a PACS. It has no files, and its path is its address.
+    series: Series | None = None
+
+    @classmethod
+    def on_pacs(cls, series: Series) -> "FoundSlide":
+        """The slide that a PACS lists."""
+        return cls(Path(series.address), series.name, (), series)
+
+    @property
+    def source(self) -> str:
+        """Where its result says that it is."""
+        return str(self.path) if self.series is None else self.series.address
 
     @property
     def identifiers(self) -> Identifiers:
         """Whose slide its file says it is. The slide is not opened."""
-        return identifiers_of(self.path)
+        return identifiers_of(self.path) if self.series is None else self.series.identifiers
 
 
 def find_slides(

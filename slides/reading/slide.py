@@ -13,6 +13,7 @@ from sentinode.errors import UsageError
 from sentinode.formats.slide import MAX_SPACING_UM, MIN_SPACING_UM
 from sentinode.settings import Setting
 from sentinode.slides.reading.focus import in_sharpest_plane
+from sentinode.slides.reading.pacs.server import is_on_pacs
 from sentinode.slides.reading.readers import HEAD_BYTES, check_supported, reader_for
 from sentinode.slides.reading.readers.dicom.series import identifiers_of
 from sentinode.slides.reading.readers.interface import Box, Pyramid, Spacing
@@ -59,6 +60,8 @@ class Slide:
         self.warnings: tuple[Cause, ...] = tuple(dict.fromkeys(pyramid.warnings + focus_warnings + spacing_warnings))
         #: The volume levels' files, finest first. Empty unless the slide is DICOM.
         self.dicom_files = pyramid.dicom_files
+        #: The finest level's header, if the slide is DICOM.
+        self.dicom_header = pyramid.dicom_header
         self.identifiers = identifiers_of(path)
         self._icc_profile = pyramid.icc_profile
 
@@ -94,6 +97,10 @@ class Slide:
 
 
 def _open(path: Path, resources: ExitStack) -> Pyramid:
+    if is_on_pacs(path):
+        from sentinode.slides.reading.pacs.frames import open_series
+
+        return open_series(path, resources)
     try:
         open_pyramid = reader_for(path, _first_bytes(path))
         return open_pyramid(path, resources)

@@ -60,6 +60,8 @@ def _labels(namesakes: list[FoundSlide], name_is_taken: bool) -> list[str]:
 
 
 def _folders_above(slide: FoundSlide) -> list[str]:
+    if slide.series is not None:
+        return []
     _root, *folders = slide.path.parent.parts
     named_after_its_folder = slide.path.parent.name == slide.name and slide.path.stem != slide.name
     return folders[:-1] if named_after_its_folder else folders

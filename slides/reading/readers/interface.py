@@ -5,12 +5,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from sentinode.arrays import Floats, Ints, Mask, Pixels
 from sentinode.causes import Cause, FileError
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 WHITE = 255
 # A blank JPEG tile takes less room than this, and one of tissue ten times as much.
@@ -122,6 +125,7 @@ class Pyramid:
     icc_profile: bytes | None = None
     warnings: tuple[Cause, ...] = ()
     dicom_files: tuple[Path, ...] = ()
+    dicom_header: "Dataset | None" = None
 
 
 def damaged(cause: object) -> FileError:

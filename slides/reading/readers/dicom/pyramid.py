@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from pydicom import Dataset
 from pydicom.errors import BytesLengthException, InvalidDicomError
 
@@ -68,6 +69,7 @@ def pyramid_of(sources: Sequence[FrameSource], resources: ExitStack) -> Pyramid:
         _spacing(base.header),
         icc_profile=optical_paths[0].get("ICCProfile") if optical_paths else None,
         warnings=(Cause.of("focal_planes_missing", count=declared, found=found),) if declared > found else (),
+        dicom_header=base.header,
     )
 
 
@@ -88,8 +90,18 @@ def _spacing(header: Dataset) -> Spacing | None:
             # DICOM gives the distance between rows first.
             down_mm, across_mm = getattr(header, name)[0].PixelMeasuresSequence[0].PixelSpacing
             if down_mm > 0 and across_mm > 0:
-                return float(across_mm) * 1000, float(down_mm) * 1000
+                return _with_sides_unmixed((float(across_mm) * 1000, float(down_mm) * 1000), header)
     return None
+
+
+def _with_sides_unmixed(spacing: Spacing, header: Dataset) -> Spacing:
+    """Orthanc's converter 1.1 divides the image's width by its rows, and its height by its columns."""
+    width_um, height_um = (1000 * float(header.get(name) or 0) for name in ("ImagedVolumeWidth", "ImagedVolumeHeight"))
+    columns, rows = header.TotalPixelMatrixColumns, header.TotalPixelMatrixRows
+    is_mixed = np.allclose(spacing, (height_um / columns, width_um / rows), rtol=1e-4)
+    unmixed = (width_um / columns, height_um / rows)
+    # A writer may only have swapped the image's sides, so the squarer pixel is believed.
+    return unmixed if is_mixed and max(unmixed) / min(unmixed) < max(spacing) / min(spacing) else spacing
 
 
 def _is_another_region(other: Placement, base: Placement) -> bool:
