@@ -170,3 +170,20 @@ def test_gaps_with_nothing_to_compare_are_in_doubt_unless_glass_surrounds_them(b
     assert is_sound(rows.pop("glass-left-out")) and len(rows) == 2
     for row in rows.values():
         assert (row.status, row.verdict) == ("partial", "incomplete") and "no other level shows" in row.reason
+
+
+@pytest.mark.slow
+def test_the_sample_files_give_their_lesion_unless_they_have_lost_a_part(real_data, tmp_path):
+    kinds = ("dicom-part-lost", "dicom-level-in-two-files", "dicom-no-image-type", "focal-planes", "sound-but-unread")
+    folders = [real_data / "cases" / kind for kind in kinds]
+    if not all(folder.exists() for folder in folders):
+        pytest.skip("the test data has no sample files")
+    rows = scan_slides("pcam-small", folders, tmp_path)
+    assert len(rows) == 15
+    for row in rows:
+        if "dicom-part-lost" in row.source:
+            assert row.status == "partial" and row.verdict != "clear", row.source
+        else:
+            # The two CZI files are smaller than the lesion.
+            assert row.status == "ok" and (is_sound(row) or row.source.endswith(".czi")), row.source
+            assert any("sharpest" in warning for warning in row.warnings) == ("planes" in row.source), row.source
