@@ -34,7 +34,7 @@ from sentinode.slides.findings.spots import spot_outlines
 from sentinode.slides.findings.window_scores import Scan, WindowMaps
 from sentinode.slides.reading.content import is_at
 from sentinode.slides.reading.slide import Slide
-from sentinode.slides.results import version_1
+from sentinode.slides.results import migration
 
 #: A file's inode, size and times.
 Stamp = tuple[int, int, int, int]
@@ -106,7 +106,7 @@ class StoredSlide:
         if self.result.quality_checked:
             return self.result.spots
         scores = self.scan.score_map(self.grid, self.settings.positive)
-        return version_1.spots(scores, self.result.lesions, self.outlines)
+        return migration.spots(scores, self.result.lesions, self.outlines)
 
     def spot_outlines(self) -> list[shapely.Geometry]:
         """Each spot's shape at level 0, in the order of `spots`."""
@@ -116,7 +116,7 @@ class StoredSlide:
     def outlines(self) -> list[shapely.Geometry]:
         """Each lesion's shape at level 0, in the order of `result.lesions`."""
         if not self.result.quality_checked:
-            return version_1.outlines(self.path(OUTLINES), self.result.lesions, self.grid)
+            return migration.outlines(self.path(OUTLINES), self.result.lesions, self.grid)
         path = self.path(SHAPES)
         try:
             return [shape(geometry) for geometry in json.loads(path.read_bytes())]
