@@ -20,7 +20,9 @@ def arrange(action: Action, case: CaseReview, books: Books) -> Entry:
         return _close(action, case, books)
     if action.slide is None or action.case is not None:
         raise UsageError("Name the slide, and no case.")
-    member = case.slide(action.slide).member
+    slide = case.slide(action.slide)
+    action.check_not_overtaken(entry for entry in slide.entries if not entry.is_decision)
+    member = slide.member
     if action.kind == "leave_out":
         return books.roster.leave_out(member, action.entry(case=case.key.case, slide=member.label, text=action.text))
     return _assign(action, member, books)

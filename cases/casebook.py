@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sentinode.cases.actions import Action, decision_for
+from sentinode.cases.actions import Action
 from sentinode.cases.arranging import arrange
 from sentinode.cases.assembly import assemble
+from sentinode.cases.deciding import decision_for
 from sentinode.cases.entries import Entry
 from sentinode.cases.holds import Hold
 from sentinode.cases.ledger.books import Books

@@ -10,7 +10,8 @@ import shapely
 
 from sentinode.cases.holds import Hold
 from sentinode.cases.nodes import CaseNodes, Node
-from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
+from sentinode.cases.reviewed_finding import ReviewedFinding
+from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.cases.shapes import outline_of
 from sentinode.cases.stages import NOT_ASSESSED, CaseStage, count_positive, worst_class
 from sentinode.errors import InputError
@@ -144,7 +145,7 @@ def _shape_mm(reviewed: ReviewedFinding, slide: SlideReview) -> shapely.Geometry
     """What a reviewer measured, or else the outline, or else a disc."""
     finding = reviewed.finding
     mm_per_pixel = np.divide(slide.stored.grid.spacing_um, 1000)
-    shape = shapely.LineString(reviewed.measurement.ends_level0) if reviewed.measurement else None
+    shape = shapely.LineString(reviewed.line) if reviewed.line else None
     with suppress(InputError):
         shape = shape or outline_of(finding, slide.stored)
     if shape:

@@ -18,7 +18,8 @@ from sentinode import NOTICE, __version__
 from sentinode.arrays import Floats
 from sentinode.cases.exports import shape_of
 from sentinode.cases.reviewed_case import CaseReview
-from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
+from sentinode.cases.reviewed_finding import ReviewedFinding
+from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.errors import InputError
 
 _ABNORMAL_STRUCTURE = Code("49755003", "SCT", "Morphologically abnormal structure")

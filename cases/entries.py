@@ -8,14 +8,16 @@ from pydantic import Field
 
 from sentinode.cases.holds import Hold
 from sentinode.cases.places import Place, Role, Source
-from sentinode.formats.slide import SlideResult, size_text
+from sentinode.cases.synoptic import Synoptic
+from sentinode.formats.slide import SlideResult, category_of, size_text
 from sentinode.formats.stored import Frozen
 from sentinode.wording import count
 
 #: What a reviewer can say of a slide or a case.
 Decision = Literal[
-    "accept", "reject", "measure", "mark", "note", "read", "nodes", "separate", "settle", "undo", "sign_off"
-]
+    "accept", "reject", "measure", "mark", "finish", "note", "read", "nodes", "separate", "settle", "wait", "undo",
+    "sign_off",
+]  # fmt: skip
 #: What a person can say of who belongs to whom.
 Arrangement = Literal["assign", "leave_out", "rename"]
 #: What follows from those, or from a table.
@@ -33,7 +35,7 @@ class Finding(Frozen):
     kind: Literal["lesion", "suspicious", "low", "marked"]
     #: The result that has it, or on which it was marked.
     result_id: str | None
-    #: None for tumour that was seen under the microscope, on a slide that cannot be shown.
+    #: None for tumour that was seen under the microscope, and only given a size.
     x_level0: int | None = None
     y_level0: int | None = None
     probability: float | None = None
@@ -43,10 +45,22 @@ class Finding(Frozen):
 
 
 class Measurement(Frozen):
-    """A line that a reviewer drew across a finding."""
+    """The size that a reviewer gave a finding."""
 
-    ends_level0: tuple[Point, Point]
+    #: Of the line that they drew across it. None if they typed the size.
+    ends_level0: tuple[Point, Point] | None = None
     diameter_mm: float
+    #: More than 200 in the section, which are a micrometastasis however they are scattered.
+    has_many_cells: bool = False
+
+    @property
+    def category(self) -> str:
+        """Its size class."""
+        by_size = category_of(self.diameter_mm)
+        return "micrometastasis" if self.has_many_cells and by_size == "isolated_cells" else by_size
+
+    def __str__(self) -> str:
+        return size_text(self.diameter_mm) + (", with more than 200 cells" if self.has_many_cells else "")
 
 
 class SignedSlide(Frozen):
@@ -75,6 +89,13 @@ class SignOff(Frozen):
     #: What was still unreviewed or unread, as the reviewer was told.
     open_points: tuple[str, ...]
     holds: tuple[Hold, ...] = ()
+    #: None for a slide that has no case, and in release 0.2.0's sign-offs.
+    synoptic: Synoptic | None = None
+
+    @property
+    def category(self) -> str:
+        """The conclusion in full, as the report gives it."""
+        return self.synoptic.category if self.synoptic else self.conclusion
 
 
 class Entry(Frozen):
@@ -101,6 +122,12 @@ class Entry(Frozen):
     file_was_damaged: bool = False
     finding: Finding | None = None
     measurement: Measurement | None = None
+    #: The findings that a `mark` joins into one deposit, or that a `finish` dismisses.
+    others: tuple[Finding, ...] = ()
+    #: The ids of the findings that a `finish`'s reviewer had seen, or the immunostains that a `wait` found there.
+    seen: tuple[str, ...] = ()
+    #: Whether a `finish` says that the slide has no tumour, and not only that the rest does not matter.
+    is_free_of_tumour: bool = False
     text: str | None = None
     #: The number of the entry that it takes back.
     undoes: int | None = None
@@ -152,11 +179,15 @@ class Entry(Frozen):
         """What was done, in a few words."""
         subject = self.finding.name if self.finding else "the slide"
         if self.measurement is not None and self.kind == "measure":
-            return f"Measured {subject} as {size_text(self.measurement.diameter_mm)}"
+            return f"Measured {subject} as {self.measurement}"
         if self.sign_off is not None:
-            return f"Signed off as {self.sign_off.conclusion}"
+            return f"Signed off as {self.sign_off.category}"
         if self.kind == "mark" and self.finding is not None:
-            return f"Added {subject}, of {size_text(self.finding.diameter_mm)}"
+            joined = f", joining {count(len(self.others), 'finding')}" if self.others else ""
+            return f"Added {subject}, of {self.measurement or size_text(self.finding.diameter_mm)}{joined}"
+        if self.kind == "finish":
+            seen = f"{count(len(self.seen), 'finding')} seen, {len(self.others) - len(self.seen)} only dismissed"
+            return f"{'Found no tumour' if self.is_free_of_tumour else 'Dismissed the rest'}: {seen}"
         if self.place is not None and self.kind == "assign":
             return f"Assigned to {self.place.describe()} ({self.source})"
         wordings = {
@@ -168,6 +199,7 @@ class Entry(Frozen):
             "settle": f"Checked this: {self.hold.cause if self.hold else ''}",
             "nodes": f"Counted {count(len(set(self.names) - {''}), 'node')}",
             "separate": "Took its close lesions for separate foci",
+            "wait": "Asked for an immunostain",
             "accept": f"Accepted {subject}",
             "reject": f"Rejected {subject}",
             "note": f"Noted on {subject}",

@@ -1,5 +1,6 @@
 """The reviewed findings as tables, and as GeoJSON for QuPath."""
 
+import codecs
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,14 +9,17 @@ from shapely.geometry import mapping
 
 from sentinode.cases.entries import Entry
 from sentinode.cases.reviewed_case import CaseReview
-from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
+from sentinode.cases.reviewed_finding import ReviewedFinding
+from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.cases.shapes import outline_of
 from sentinode.tables import csv_line
 
 #: QuPath's class for each state, and its colour. `Tumor` is one of QuPath's own.
 _CLASSES = {
     "accepted": ("Tumor", (255, 176, 32)),
+    "joined": ("Tumor", (255, 176, 32)),
     "rejected": ("Rejected", (130, 140, 155)),
+    "dismissed": ("Dismissed", (195, 199, 209)),
     "undecided": ("Undecided", (0, 190, 220)),
 }
 _FINDING_COLUMNS = (
@@ -25,7 +29,7 @@ _FINDING_COLUMNS = (
 )  # fmt: skip
 _CASE_COLUMNS = (
     "case", "slide", "conclusion", "model_conclusion", "nodes", "positive_nodes", "slides", "review_state",
-    "signed_by", "signed_at", "signed_conclusion", "holds",
+    "signed_by", "signed_at", "signed_conclusion", "holds", "signed_category", "slide_notes",
 )  # fmt: skip
 _ENTRY_COLUMNS = (
     "number", "at", "reviewer", "kind", "case", "slide", "description", "text", "x_level0", "y_level0", "undoes",
@@ -46,7 +50,7 @@ def findings_csv(cases: Iterable[CaseReview]) -> bytes:
 
 
 def exported_findings(slide: SlideReview) -> list[ReviewedFinding]:
-    """The findings that exports and the report have: all but the low-scoring spots that no entry is about."""
+    """The findings that exports have: all but the low-scoring spots that no entry is about."""
     return [each for each in slide.findings if each.finding.kind != "low" or each.entries]
 
 
@@ -78,7 +82,11 @@ def _finding_row(case: CaseReview, slide: SlideReview, reviewed: ReviewedFinding
 
 
 def _notes(reviewed: ReviewedFinding) -> str:
-    return "\n".join(f"{entry.reviewer}: {entry.text}" for entry in reviewed.notes)
+    return "\n".join(map(_note, reviewed.notes))
+
+
+def _note(entry: Entry) -> str:
+    return f"{entry.reviewer}: {entry.text}"
 
 
 def cases_csv(cases: Iterable[CaseReview]) -> bytes:
@@ -95,12 +103,14 @@ def _case_row(case: CaseReview) -> dict[str, Any]:
         "slides": len(case.slides),
         "review_state": case.state,
         "holds": " ".join(map(str, case.holds)),
+        "slide_notes": "\n".join(f"{slide.label}: {_note(entry)}" for slide in case.slides for entry in slide.notes),
     }
     if case.reviewed.stage is not None:
         row |= {"nodes": case.reviewed.stage.nodes, "positive_nodes": case.reviewed.stage.positive_nodes}
     if case.signed is not None and case.signed.sign_off is not None:
         row |= {"signed_by": case.signed.reviewer, "signed_at": case.signed.at}
         row["signed_conclusion"] = case.signed.sign_off.conclusion
+        row["signed_category"] = case.signed.sign_off.category
     return row
 
 
@@ -117,8 +127,9 @@ def _entry_row(entry: Entry) -> dict[str, Any]:
 
 
 def _csv(columns: Sequence[str], rows: Iterable[dict[str, Any]]) -> bytes:
+    """It starts with a byte-order mark, without which Excel garbles accents."""
     lines = (csv_line(row.get(column) for column in columns) for row in rows)
-    return csv_line(columns) + b"".join(lines)
+    return codecs.BOM_UTF8 + csv_line(columns) + b"".join(lines)
 
 
 def findings_geojson(slide: SlideReview) -> dict[str, Any]:
@@ -132,8 +143,8 @@ def shape_of(reviewed: ReviewedFinding, slide: SlideReview) -> shapely.Geometry:
     outline = outline_of(reviewed.finding, slide.stored)
     if outline is not None:
         return outline
-    if reviewed.measurement is not None:
-        return shapely.LineString(reviewed.measurement.ends_level0)
+    if reviewed.line is not None:
+        return shapely.LineString(reviewed.line)
     return shapely.Point(reviewed.finding.x_level0, reviewed.finding.y_level0)
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sentinode.cases.places import MAX_NODES_ON_A_SLIDE
-from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
+from sentinode.cases.reviewed_finding import ReviewedFinding
+from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.cases.stages import POSITIVE, stage_of, worst_class
 from sentinode.slides.results.lookup import identity
 
@@ -54,6 +55,13 @@ class SlideNodes:
         """The name of a finding's node, or "" if it is in none."""
         return self.names[self.index_of(reviewed)] if self.names else ""
 
+    def node_key(self, reviewed: ReviewedFinding) -> tuple[str, int | None] | None:
+        """Equal for findings that are in one node, on any of the case's slides. None if it could be in any."""
+        if self.capacity == 1 or (self.is_named and self._known_index(reviewed) is not None):
+            return identity(self.name_of(reviewed)), None
+        outline = self.slide.outline_at(reviewed)
+        return None if outline is None else (self.slide.name, outline)
+
     @property
     def capacity(self) -> int:
         """The most nodes that it can show."""
@@ -94,6 +102,8 @@ class SlideNodes:
                     return counted.placed[finding_id]
         if len(set(map(identity, self.names))) == 1:
             return 0
+        if reviewed.piece is not None and reviewed.piece < len(self.names):
+            return reviewed.piece
         return self.slide.outline_at(reviewed) if len(self.names) == len(self.slide.outlines) else None
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sentinode import __version__
 from sentinode.cases.assembly import assemble, cases_concerned
+from sentinode.cases.entries import Entry
 from sentinode.cases.holds import Hold
 from sentinode.cases.ledger.books import Books
 from sentinode.cases.ledger.database import counter, set_counter
@@ -21,7 +22,7 @@ from sentinode.slides.results.lookup import identity
 from sentinode.tables import csv_line
 
 #: Overviews that were made under another are made again.
-VERSION = f"{__version__}/1"
+VERSION = f"{__version__}/2"
 #: Of `stages.csv`. The last two have the reviewers' decisions, and the others do not.
 STAGE_COLUMNS = (*CaseStage._fields, "holds", "reviewed_stage", "review_state")
 
@@ -43,6 +44,7 @@ class Signature(NamedTuple):
     number: int
     reviewer: str
     at: str
+    category: str
 
 
 class Overview(Frozen):
@@ -79,9 +81,9 @@ class Overview(Frozen):
             slides=tuple(map(_in_brief, case.slides)),
             largest_mm=max((row.largest_mm or 0.0 for row in rows), default=0.0),
             probability=max((row.probability or 0.0 for row in rows), default=0.0),
-            undecided=sum(slide.undecided for slide in counting),
+            undecided=sum(len(case.work.findings(slide)) for slide in counting),
             scanned_at=max(filter(None, (row.scanned_at for row in rows)), key=datetime.fromisoformat, default=None),
-            signed=signed and Signature(signed.number, signed.reviewer, signed.at),
+            signed=_signature(signed) if signed else None,
         )
 
     @classmethod
@@ -208,6 +210,11 @@ def _store(books: Books, case: CaseReview) -> None:
     stage_line = None if overview.stage_cells is None else csv_line(overview.stage_cells)
     cells = [position, overview.is_held, stage_line, json.dumps(overview.model_dump()), case_id]
     run("UPDATE overviews SET position = ?, is_held = ?, line = ?, overview = ? WHERE case_id = ?", cells)
+
+
+def _signature(entry: Entry) -> Signature:
+    assert entry.sign_off is not None
+    return Signature(entry.number, entry.reviewer, entry.at, entry.sign_off.category)
 
 
 def _in_brief(slide: SlideReview) -> SlideInBrief:

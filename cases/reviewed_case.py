@@ -3,17 +3,30 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from sentinode.cases.conclusion import QUESTIONS, Conclusion, conclude, holds_of, slide_conclusion
-from sentinode.cases.entries import Entry, SignedSlide, SignOff, standing, undone_numbers
+from sentinode.cases.entries import Entry, SignOff, standing, undone_numbers
 from sentinode.cases.holds import Hold
 from sentinode.cases.names import CaseKey
 from sentinode.cases.nodes import CaseNodes
+from sentinode.cases.open_points import OpenWork
 from sentinode.cases.reviewed_slide import SlideReview
-from sentinode.slides.results.lookup import identity
+from sentinode.cases.sign_offs import as_signed, changes_since
+from sentinode.cases.synoptic import Statement, Synoptic, Tally, check_statement
+from sentinode.errors import UsageError
 from sentinode.wording import count
+
+#: The states of a review, in words.
+STATES = {
+    "new": "Not started",
+    "started": "In progress",
+    "waiting": "Waiting for an immunostain",
+    "resumed": "An immunostain has come",
+    "signed": "Signed off",
+    "changed": "Changed since sign-off",
+}
 
 
 class CaseReview:
@@ -91,24 +104,34 @@ class CaseReview:
 
     @cached_property
     def state(self) -> str:
-        """`new`, `started`, `signed`, or `changed` where the case is no longer as it was signed off."""
+        """One of `STATES`."""
         if self.signed is not None:
-            return "signed" if self._is_as_signed(self.signed) else "changed"
+            return "changed" if self.changes else "signed"
+        if self.waiting is not None:
+            return "resumed" if set(self.immunostains) - set(self.waiting.seen) else "waiting"
         return "started" if any(slide.standing for slide in self.slides) else "new"
 
-    def _is_as_signed(self, entry: Entry) -> bool:
-        """It depends on what the signer saw, and not on how a later release would word or stage it."""
-        signed = entry.sign_off
-        assert signed is not None
-        unmatched = list(signed.slides)
-        for slide in self.slides:
-            then = next((each for each in unmatched if _is_unchanged(slide, each)), None)
-            is_newer = any(each.number > entry.number for each in slide.standing)
-            if then is None or is_newer:
-                return False
-            unmatched.remove(then)
-        is_same_case = identity(entry.case) == identity(self.key.case)
-        return is_same_case and not unmatched and set(self._doubts) <= set(signed.holds)
+    @cached_property
+    def changes(self) -> list[str]:
+        """How it differs from what was signed off, if anything was."""
+        return list(changes_since(self.signed, self.key.case, self.slides, self._doubts)) if self.signed else []
+
+    @cached_property
+    def waiting(self) -> Entry | None:
+        """The request for an immunostain, until it is taken back or the case is signed."""
+        signed = max((entry.number for entry in self.entries if entry.kind == "sign_off"), default=0)
+        waits = [entry for entry in standing(self.entries) if entry.kind == "wait" and entry.number > signed]
+        return waits[-1] if waits else None
+
+    @property
+    def immunostains(self) -> list[str]:
+        """The names of those that have come."""
+        return [slide.name for slide in self.slides if slide.role == "stain" and not slide.is_awaited]
+
+    @cached_property
+    def work(self) -> OpenWork:
+        """What its slides still ask of a reviewer."""
+        return OpenWork(self.nodes)
 
     @property
     def history(self) -> list[Entry]:
@@ -132,90 +155,54 @@ class CaseReview:
         points = []
         on_present_slides = set()
         for slide in self.slides:
-            if slide.role != "left_out":
-                points += [(slide.label, point) for point in _open_points(slide)]
+            points += [(slide.label, point) for point in self.work.points(slide)]
             on_present_slides |= {entry.number for entry in slide.entries}
         others = [entry for entry in standing(self.entries) if entry.number not in on_present_slides]
         decisions_by_former_slide = Counter(entry.slide for entry in others if entry.slide)
         for name, decisions in decisions_by_former_slide.items():
             points.append((name, f"It is no longer in this case. Not counted: {count(decisions, 'decision')} on it."))
+        if self.state == "waiting":
+            points.append((self.key.name, "An immunostain was asked for, and has not come."))
         return points
 
-    def sign_off(self) -> SignOff:
+    @cached_property
+    def earlier_statement(self) -> Statement:
+        """What its last signer said of the specimen, as far as it still fits. An override must be made again."""
+        blocks = [entry.sign_off.synoptic for entry in self.entries if entry.sign_off and entry.sign_off.synoptic]
+        if not blocks:
+            return Statement()
+        earlier = blocks[-1].statement
+        of_the_patient = Statement(side=earlier.side, treatment=earlier.treatment)
+        of_the_nodes = {"sentinel_nodes": earlier.sentinel_nodes, "extension": earlier.extension}
+        try:
+            self.synoptic(of_the_patient.model_copy(update=of_the_nodes))
+        except UsageError:
+            return of_the_patient
+        return of_the_patient.model_copy(update=of_the_nodes)
+
+    def synoptic(self, statement: Statement) -> Synoptic | None:
+        """The block that its findings give, with what a signer states. A slide that has no case has none."""
+        stage = self.reviewed.stage
+        if stage is None:
+            return None
+        found = Tally(
+            examined=stage.nodes,
+            macrometastasis=stage.macrometastasis_nodes,
+            micrometastasis=stage.micrometastasis_nodes,
+            isolated_cells=stage.isolated_cells_nodes,
+            largest_mm=max((node.largest_mm for node in self.reviewed.nodes if node.largest_mm), default=None),
+        )
+        check_statement(statement, found)
+        return Synoptic.of(found, statement, held_at=stage.stage if self.holds else None)
+
+    def sign_off(self, statement: Statement) -> SignOff:
         """What a sign-off would record now."""
         return SignOff(
             revision=self.revision,
             conclusion=self.reviewed.text,
             proposed_conclusion=self.proposed.text,
-            slides=tuple(map(_as_signed, self.slides)),
+            slides=tuple(map(as_signed, self.slides)),
             open_points=tuple(f"{name}: {point}" for name, point in self.open_points),
             holds=self.holds,
+            synoptic=self.synoptic(statement),
         )
-
-
-def _as_signed(slide: SlideReview) -> SignedSlide:
-    return SignedSlide(
-        slide=slide.label,
-        node=slide.summary.node,
-        result_id=slide.result.result_id,
-        model_sha256=slide.summary.model_sha256,
-        content_sha256=slide.result.content.sha256 if slide.result.content else None,
-        category=slide.summary.category or "none",
-        largest_mm=slide.summary.largest_mm,
-        role=slide.role,
-        nodes=slide.place.nodes if slide.place else None,
-    )
-
-
-def _is_unchanged(slide: SlideReview, then: SignedSlide) -> bool:
-    """A rescan of the same file changes nothing if all that it finds has been decided."""
-    now = _as_signed(slide)
-    if (now.slide, now.role, now.nodes, identity(now.node)) != (then.slide, then.role, then.nodes, identity(then.node)):
-        return False
-    if now.role == "left_out":
-        return True
-    is_same_file = now.content_sha256 is not None and now.content_sha256 == then.content_sha256
-    is_all_decided = is_same_file and slide.summary.status == "ok" and not slide.undecided
-    is_same_result = now.result_id == then.result_id and (is_same_file or then.content_sha256 is None)
-    return (is_same_result or is_all_decided) and (now.category, now.largest_mm) == (then.category, then.largest_mm)
-
-
-def _open_points(slide: SlideReview) -> Iterator[str]:
-    undecided = Counter(each.finding.kind for each in slide.findings if each.needs_decision)
-    if undecided["lesion"]:
-        yield f"{count(undecided['lesion'], 'lesion')} with no decision, counted as the model proposed."
-    if undecided["suspicious"]:
-        yield f"{count(undecided['suspicious'], 'suspicious spot')} with no decision, not counted."
-    if slide.result.is_scanned and slide.role == "node" and not undecided and not slide.is_reviewed:
-        yield "Nobody has decided on any of its spots, or read it."
-    for each in slide.findings:
-        if each.is_disputed:
-            yield f"Reviewers disagree on {each.finding.name}. The latest decision stands: {each.state}."
-        if each.is_earlier and each.counts_as_tumour:
-            yield f"{each.finding.name} was accepted on an earlier result, and still counts."
-    if slide.on_other_file:
-        yield f"{count(len(slide.on_other_file), 'decision')} on what may be a different file, not counted."
-    if not slide.read_by:
-        yield from model_limits(slide)
-
-
-def model_limits(slide: SlideReview) -> Iterator[str]:
-    """What the model did not judge on a slide, and what it warned of."""
-    row = slide.result.summary
-    reason = row.cause.for_page() if row.cause else ""
-    if row.status == "pending":
-        yield "It has not been scanned yet." if row.source else "The case lists it, and it has not arrived."
-    elif row.status == "refused":
-        yield f"It was not scanned: the file {reason}"
-    elif row.status == "unscored":
-        yield "It is an immunostain, which the model does not score."
-    elif row.status != "ok":
-        yield f"It {reason}"
-    elif row.missed_mm2:
-        causes = ", ".join(cause.replace("_", " ") for cause, area in slide.result.missed_mm2.items() if area)
-        yield f"The model could not judge {row.missed_mm2:.2g} mm² of its tissue ({causes})."
-    if slide.result.is_scanned and not slide.result.quality_checked:
-        yield "It was scanned by release 0.1.0, which did not check focus or ink."
-    if slide.result.is_superseded:
-        yield "Its file has since been replaced by a different one, which has its own result."
-    yield from (caution.for_page() for caution in row.cautions)

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property
 
-from sentinode.cases.entries import Entry, Finding, Measurement, standing
+from sentinode.cases.entries import Entry, Finding, standing
 from sentinode.cases.ledger.roster import Member
 from sentinode.cases.places import Role
+from sentinode.cases.reviewed_finding import ReviewedFinding, sizes_agree
 from sentinode.cases.stages import worst_class
 from sentinode.errors import InputError
-from sentinode.formats.slide import NodeOutline, Spot, Summary, category_of
+from sentinode.formats.slide import NodeOutline, Spot, Summary
 from sentinode.slides.findings.nodes import node_of
 from sentinode.slides.results.lookup import identity
 from sentinode.slides.results.stored import StoredSlide
@@ -20,85 +20,6 @@ from sentinode.slides.results.stored import StoredSlide
 _KINDS = ("lesion", "marked", "suspicious", "low")
 #: Findings of two results that peak this near are probably the same tissue.
 _SAME_PLACE_UM = 150
-#: They are the same finding if their sizes are also of one class, and differ by no more than this share or length.
-_SAME_SIZE_SHARE = 0.2
-_SAME_SIZE_MM = 0.05
-
-
-@dataclass
-class ReviewedFinding:
-    """A finding, and the standing entries about it, oldest first."""
-
-    finding: Finding
-    #: Whether it comes from an earlier result of the same file.
-    is_earlier: bool = False
-    entries: list[Entry] = field(default_factory=list)
-
-    @property
-    def ids(self) -> list[str]:
-        """Its id, and those that it had in earlier results."""
-        return list(dict.fromkeys([self.finding.id, *(entry.finding.id for entry in self.entries if entry.finding)]))
-
-    @property
-    def decisions(self) -> list[Entry]:
-        """The entries that say whether it is tumour."""
-        return [entry for entry in self.entries if entry.kind != "note"]
-
-    @property
-    def notes(self) -> list[Entry]:
-        """The entries that only comment on it."""
-        return [entry for entry in self.entries if entry.kind == "note"]
-
-    @property
-    def state(self) -> str:
-        """`accepted`, `rejected` or `undecided`. The latest decision stands, and to measure is to accept."""
-        if not self.decisions:
-            return "undecided"
-        return "rejected" if self.decisions[-1].kind == "reject" else "accepted"
-
-    @property
-    def is_disputed(self) -> bool:
-        """Whether one reviewer's last word is to accept it, and another's to reject it."""
-        last_words = {entry.reviewer: entry.kind for entry in self.decisions}.values()
-        return "reject" in last_words and any(kind != "reject" for kind in last_words)
-
-    @property
-    def measurement(self) -> Measurement | None:
-        """The latest line that was drawn across it."""
-        for entry in reversed(self.entries):
-            if entry.measurement is not None:
-                return entry.measurement
-        return None
-
-    @property
-    def diameter_mm(self) -> float | None:
-        """The reviewer's size, or else the model's."""
-        return self.measurement.diameter_mm if self.measurement else self.finding.diameter_mm
-
-    @property
-    def category(self) -> str | None:
-        """Its size class, if it counts towards the stage."""
-        return category_of(self.diameter_mm) if self.counts_as_tumour and self.diameter_mm is not None else None
-
-    @property
-    def counts_as_tumour(self) -> bool:
-        """Whether it counts towards the stage. A lesion does until it is rejected; a spot only once accepted."""
-        return self.state == "accepted" or (self.state == "undecided" and self.finding.kind == "lesion")
-
-    @property
-    def has_position(self) -> bool:
-        """False for tumour that was seen under the microscope, on a slide that cannot be shown."""
-        return self.finding.x_level0 is not None
-
-    @property
-    def model_diameter_mm(self) -> float | None:
-        """The size that the model gave it, unless a reviewer marked it."""
-        return None if self.finding.kind == "marked" else self.finding.diameter_mm
-
-    @property
-    def needs_decision(self) -> bool:
-        """Whether it is a lesion or a suspicious spot that nobody has decided on."""
-        return self.state == "undecided" and self.finding.kind != "low"
 
 
 class SlideReview:
@@ -181,8 +102,10 @@ class SlideReview:
     def outline_at(self, reviewed: ReviewedFinding) -> int | None:
         """The index of the outline that a finding is in, or nearest to."""
         x_level0, y_level0 = reviewed.finding.x_level0, reviewed.finding.y_level0
-        if self.result.nodes is None or self._is_stain or x_level0 is None or y_level0 is None:
+        if self.result.nodes is None or self._is_stain:
             return None
+        if x_level0 is None or y_level0 is None:
+            return reviewed.piece
         if len(self.outlines) < 2:
             return 0
         if (x_level0, y_level0) not in self._outlines_at:
@@ -214,27 +137,35 @@ class SlideReview:
         by_id = {each.finding.id: each for each in current}
         others = []
         for entry in self.on_this_file:
-            if entry.finding is None:
-                continue
-            if entry.finding.id not in by_id:
-                reviewed = self._found_again(entry, current)
-                if reviewed is None:
-                    reviewed = ReviewedFinding(entry.finding, entry.finding.result_id != self.result.result_id)
-                    others.append(reviewed)
-                by_id[entry.finding.id] = reviewed
-            by_id[entry.finding.id].entries.append(entry)
+            for finding in filter(None, (entry.finding, *entry.others)):
+                if finding.id not in by_id:
+                    reviewed = self._found_again(finding, entry, current)
+                    if reviewed is None:
+                        reviewed = ReviewedFinding(finding, finding.result_id != self.result.result_id)
+                        others.append(reviewed)
+                    else:
+                        reviewed.formerly.append(finding)
+                    by_id[finding.id] = reviewed
+                by_id[finding.id].entries.append(entry)
+        for entry in reversed(self.on_this_file):
+            if entry.finding is not None and by_id[entry.finding.id].state == "rejected":
+                # The pieces of a deposit that is rejected are findings of their own again.
+                for piece in entry.others:
+                    by_id[piece.id].entries.remove(entry)
         return current + others
 
-    def _found_again(self, entry: Entry, current: Sequence[ReviewedFinding]) -> ReviewedFinding | None:
+    def _found_again(
+        self, earlier: Finding, entry: Entry, current: Sequence[ReviewedFinding]
+    ) -> ReviewedFinding | None:
         """The finding of this result that is the one which an entry judged on an earlier scan of the same file."""
-        earlier = entry.finding
-        if earlier is None or earlier.kind == "marked" or entry.file_match(self.result) != "same":
+        if earlier.kind == "marked" or entry.file_match(self.result) != "same":
             return None
         same = []
         for each in current:
             # Two findings of one result are never taken for one, or a rejection could undo an acceptance.
-            is_taken = any(other.finding and other.finding.result_id == earlier.result_id for other in each.entries)
-            if not is_taken and self._are_near(earlier, each.finding) and _are_alike(earlier, each.finding):
+            is_taken = any(other.result_id == earlier.result_id for other in each.formerly)
+            is_alike = sizes_agree(earlier.diameter_mm or 0, each.finding.diameter_mm or 0)
+            if is_alike and not is_taken and self._are_near(earlier, each.finding):
                 same.append(each)
         return min(same, key=lambda each: self._distance_um(earlier, each.finding), default=None)
 
@@ -271,7 +202,7 @@ class SlideReview:
         if reviewed.finding.kind == "marked":
             # With its mark taken back, it is gone, unless someone else has accepted it since.
             return was_confirmed
-        return was_confirmed or not reviewed.is_earlier
+        return (was_confirmed and reviewed.state != "joined") or not reviewed.is_earlier
 
     def _model_findings(self) -> Iterator[Finding]:
         """An immunostain has none, even if it was scored before anyone said what it is."""
@@ -292,7 +223,7 @@ class SlideReview:
         for rank, spot in enumerate(self._spots(), 1):
             if spot.kind != "lesion":
                 yield Finding(
-                    id=f"{result_id}/spot-{rank}",
+                    id=spot_id(result_id, rank),
                     name=f"Spot {rank}",
                     kind=spot.kind,
                     result_id=result_id,
@@ -321,7 +252,18 @@ class SlideReview:
     @property
     def is_reviewed(self) -> bool:
         """Whether anyone has decided anything on this result, or read the slide."""
-        return bool(self.read_by) or any(each.decisions and not each.is_earlier for each in self.findings)
+        has_decisions = any(each.decisions and not each.is_earlier for each in self.findings)
+        return has_decisions or bool(self.read_by) or self.was_finished
+
+    @property
+    def was_finished(self) -> bool:
+        """Whether anyone has dismissed what was left on this result."""
+        return any(entry.kind == "finish" and entry.result_id == self.result.result_id for entry in self.standing)
+
+    @property
+    def has_accepted_tumour(self) -> bool:
+        """Whether a reviewer, and not only the model, says that it has tumour."""
+        return any(each.state == "accepted" for each in self.findings)
 
     @cached_property
     def summary(self) -> Summary:
@@ -331,7 +273,7 @@ class SlideReview:
         model = self.result.summary.model_copy(update=named)
         if self._is_stain and self.result.is_scanned:
             model = model.unscored()
-        if not any(entry.finding or entry.kind == "read" for entry in self.on_this_file):
+        if not any(entry.finding or entry.kind in ("read", "finish") for entry in self.on_this_file):
             return model
         sizes_mm = [each.diameter_mm for each in self.tumour if each.diameter_mm is not None]
         status = "ok" if self.read_by else model.status
@@ -378,15 +320,14 @@ class SlideReview:
         return math.hypot((one.x_level0 - other.x_level0) * across_um, (one.y_level0 - other.y_level0) * down_um)
 
 
-def _are_alike(one: Finding, other: Finding) -> bool:
-    one_mm, other_mm = one.diameter_mm or 0, other.diameter_mm or 0
-    is_close = math.isclose(one_mm, other_mm, rel_tol=_SAME_SIZE_SHARE, abs_tol=_SAME_SIZE_MM)
-    return is_close and category_of(one_mm) == category_of(other_mm)
-
-
 def lesion_id(result_id: str | None, number: int) -> str:
     """The id of a result's lesion."""
     return f"{result_id}/lesion-{number}"
+
+
+def spot_id(result_id: str | None, rank: int) -> str:
+    """The id of a result's spot."""
+    return f"{result_id}/spot-{rank}"
 
 
 def lesion_number(finding_id: str) -> int:

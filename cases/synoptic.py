@@ -41,6 +41,17 @@ ANSWERS: dict[str, dict[str, str]] = {
     },
 }
 
+#: What the signer is asked, by the same fields.
+QUESTIONS = {"side": "Side", "treatment": "Treatment effect", "extension": "Extranodal extension"}
+#: The words for each field of `Tally`.
+COUNT_NAMES = {
+    "examined": "Nodes examined",
+    "macrometastasis": "Nodes with macrometastases",
+    "micrometastasis": "Nodes with micrometastases",
+    "isolated_cells": "Nodes with isolated tumour cells",
+    "largest_mm": "Largest deposit, in mm",
+}
+
 _Count = Annotated[int, Field(ge=0)]
 
 
@@ -91,14 +102,16 @@ class Synoptic(Frozen):
     found_category: str
 
     @classmethod
-    def of(cls, found: Tally, statement: Statement, *, is_complete: bool = True) -> "Synoptic":
-        """The block for these findings. Unless the case `is_complete`, they give only a lower bound."""
-        tally = statement.tally or found
-        if statement.category is None:
-            category = _from_counts(tally, statement, is_complete)
+    def of(cls, found: Tally, statement: Statement, *, held_at: str | None = None) -> "Synoptic":
+        """The block for these findings. A case that is held has only a lower bound: the stage that it is `held_at`."""
+        is_held = held_at is not None
+        found_category = _category(held_at or stage_of(found.involved), found, statement, is_held)
+        if statement.category is not None:
+            category = _in_full(statement.category, statement.tally or found, statement)
+        elif statement.tally is not None:
+            category = _category(stage_of(statement.tally.involved), statement.tally, statement, is_held)
         else:
-            category = _in_full(statement.category, tally, statement)
-        found_category = _from_counts(found, statement, is_complete)
+            category = found_category
         return cls(found=found, statement=statement, category=category, found_category=found_category)
 
     @property
@@ -108,18 +121,18 @@ class Synoptic(Frozen):
         tally = statement.tally or self.found
         sentinel_nodes = statement.sentinel_nodes
         lines = [
-            ("Side", _answer("side", statement.side)),
-            ("Nodes examined", str(tally.examined)),
+            _answer("side", statement.side),
+            (COUNT_NAMES["examined"], str(tally.examined)),
             ("Sentinel nodes examined", _NOT_STATED if sentinel_nodes is None else str(sentinel_nodes)),
-            ("Nodes with macrometastases", str(tally.macrometastasis)),
-            ("Nodes with micrometastases", str(tally.micrometastasis)),
-            ("Nodes with isolated tumour cells", str(tally.isolated_cells)),
+            (COUNT_NAMES["macrometastasis"], str(tally.macrometastasis)),
+            (COUNT_NAMES["micrometastasis"], str(tally.micrometastasis)),
+            (COUNT_NAMES["isolated_cells"], str(tally.isolated_cells)),
         ]
         if tally.involved:
             lines.append(("Largest deposit", size_text(tally.largest_mm) or _NOT_STATED))
         if tally.involved or statement.extension is not None:
-            lines.append(("Extranodal extension", _answer("extension", statement.extension)))
-        return [*lines, ("Treatment effect", _answer("treatment", statement.treatment)), ("Category", self.category)]
+            lines.append(_answer("extension", statement.extension))
+        return [*lines, _answer("treatment", statement.treatment), ("Category", self.category)]
 
     @property
     def override_note(self) -> str | None:
@@ -164,12 +177,11 @@ def _check_tally(tally: Tally) -> None:
         raise UsageError(f"A largest deposit of {size_text(tally.largest_mm)} does not fit these counts.")
 
 
-def _from_counts(tally: Tally, statement: Statement, is_complete: bool) -> str:
-    stage = stage_of(tally.involved)
-    if not tally.examined or (stage == "pN0" and not is_complete):
+def _category(stage: str, tally: Tally, statement: Statement, is_held: bool) -> str:
+    if not tally.examined or (stage == "pN0" and is_held):
         stage = NOT_ASSESSED
     category = _in_full(_AXILLARY.get(stage, stage), tally, statement)
-    return category if is_complete or stage == NOT_ASSESSED else f"{category} or higher"
+    return f"{category} or higher" if is_held and stage != NOT_ASSESSED else category
 
 
 def _in_full(category: str, tally: Tally, statement: Statement) -> str:
@@ -179,5 +191,5 @@ def _in_full(category: str, tally: Tally, statement: Statement) -> str:
     return f"{prefix}{category}{suffix}"
 
 
-def _answer(field: str, value: str | None) -> str:
-    return _NOT_STATED if value is None else ANSWERS[field][value]
+def _answer(field: str, value: str | None) -> tuple[str, str]:
+    return QUESTIONS[field], _NOT_STATED if value is None else ANSWERS[field][value]

@@ -10,7 +10,8 @@ from shapely.affinity import scale
 from sentinode.cases.casebook import Casebook
 from sentinode.cases.entries import Measurement
 from sentinode.cases.exports import shape_of
-from sentinode.cases.reviewed_slide import ReviewedFinding, SlideReview
+from sentinode.cases.reviewed_finding import ReviewedFinding
+from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.data.layouts import PCAM_SIDE
 from sentinode.errors import InputError
 from sentinode.progress import SILENT, Progress
@@ -64,10 +65,10 @@ def _labels(review: SlideReview, _: Slide) -> Labels:
         if not each.has_position:
             continue
         was_judged_on_this_file = all(entry.file_match(review.result) == "same" for entry in each.decisions)
-        if each.is_disputed or each.needs_decision or each.state == "accepted":
+        if each.is_disputed or each.needs_decision or each.state in ("accepted", "joined"):
             may_be_tumour.append(_extent(each, review))
             if each.measurement is not None:
-                may_be_tumour.append(_disc(each.measurement, review))
+                may_be_tumour.append(_disc(each, each.measurement, review))
         if each.is_disputed or not was_judged_on_this_file:
             continue
         if each.state == "accepted":
@@ -80,6 +81,8 @@ def _labels(review: SlideReview, _: Slide) -> Labels:
     # Beside tumour there are usually cells that nobody outlined, so only a slide with none is normal throughout.
     is_read = any(entry.file_match(review.result) == "same" for entry in review.read_by)
     is_free_of_tumour = not may_be_tumour and review.summary.verdict == "clear"
+    # What was only dismissed is no label, either way.
+    may_be_tumour += [_extent(each, review) for each in review.all_findings if each.state == "dismissed"]
     return Labels(
         tumour=shapely.union_all(tumour),
         rest_is_normal=is_read and is_free_of_tumour,
@@ -99,16 +102,22 @@ def _surely_tumour(reviewed: ReviewedFinding, review: SlideReview) -> shapely.Ge
         return shape
     if reviewed.measurement is not None:
         # What lies beyond the line that was measured, the reviewer did not take for part of it.
-        shape = shape.intersection(_disc(reviewed.measurement, review))
+        shape = shape.intersection(_disc(reviewed, reviewed.measurement, review))
         if not shape.area:
-            return shapely.LineString(reviewed.measurement.ends_level0)
+            return _axis(reviewed)
     inner = shape.buffer(-_RIM_UM / max(review.stored.grid.spacing_um))
     return shape.representative_point() if inner.is_empty else inner
 
 
-def _disc(measurement: Measurement, review: SlideReview) -> shapely.Geometry:
-    """The circle on the glass that has the measured line as its diameter."""
+def _axis(reviewed: ReviewedFinding) -> shapely.Geometry:
+    """The line that was measured or, for a size that was typed, the finding's peak."""
+    finding = reviewed.finding
+    return shapely.LineString(reviewed.line) if reviewed.line else shapely.Point(finding.x_level0, finding.y_level0)
+
+
+def _disc(reviewed: ReviewedFinding, measurement: Measurement, review: SlideReview) -> shapely.Geometry:
+    """The circle on the glass that has the measured size as its diameter."""
     radius_um = 1000 * measurement.diameter_mm / 2
     across_um, down_um = review.stored.grid.spacing_um
-    unit_circle = shapely.LineString(measurement.ends_level0).centroid.buffer(1)
+    unit_circle = _axis(reviewed).centroid.buffer(1)
     return scale(unit_circle, radius_um / across_um, radius_um / down_um)

@@ -7,12 +7,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import shapely
 from PIL import Image
 
 from sentinode.arrays import Floats, Pixels
-from sentinode.cases.entries import Finding
-from sentinode.cases.shapes import model_outlines, outline_of, rings
+from sentinode.cases.entries import Point
+from sentinode.cases.shapes import model_outlines, rings
 from sentinode.causes import cause_of
 from sentinode.errors import InputError
 from sentinode.review.tiles import TILE_PX, OpenSlides
@@ -21,9 +20,8 @@ from sentinode.slides.results.stored import StoredSlide
 
 OVERVIEW_PX = 2048
 _MAX_LAYER_PX = 4096
-#: A close-up is this many times as wide as its finding, and wide enough to show a spot's surroundings.
-_FIELD_FACTOR = 1.25
-_MIN_FIELD_UM = 250
+#: In the narrowest field, that is the detail of a 20x lens.
+_CLOSE_UP_PX = 400
 #: Probability, then red, green, blue and opacity. H&E has none of these colours.
 _HEAT_COLOURS = np.array(
     [
@@ -53,7 +51,7 @@ def geometry_view(stored: StoredSlide, slides: OpenSlides) -> dict[str, Any]:
         "spacing_um": grid.spacing_um,
         "tile_px": TILE_PX,
         "overview": _overview_corners(stored).tolist(),
-        "layers": _layer_corners(stored).tolist(),
+        "layers": _layer_corners(stored).tolist() if stored.result.is_scanned else None,
         "has_unjudged": bool(stored.result.summary.missed_mm2),
         "outlines": {id_: rings(outline) for id_, outline in model_outlines(stored).items()},
     }
@@ -86,25 +84,25 @@ def overview(stored: StoredSlide, slides: OpenSlides, max_side_px: int = OVERVIE
     return PlacedPicture(slides.open(stored).picture(corners[0], spacing_um, width, height), corners)
 
 
-def close_up(finding: Finding, stored: StoredSlide, slides: OpenSlides, side_px: int) -> PlacedPicture:
-    """A square around a finding. If the slide's file has moved, it is cut from the overview."""
-    outline = outline_of(finding, stored)
-    shape = shapely.Point(finding.x_level0, finding.y_level0) if outline is None else outline
-    extent = np.reshape(shape.bounds, (2, 2))
-    width_um, height_um = np.ptp(extent, axis=0) * stored.grid.spacing_um
-    longest_um = max(width_um, height_um, 1000 * (finding.diameter_mm or 0))
-    field_um = max(_MIN_FIELD_UM, _FIELD_FACTOR * longest_um)
+def close_up(stored: StoredSlide, slides: OpenSlides, centre_level0: Point, field_um: float) -> PlacedPicture:
+    """A square of the slide. If the slide's file has moved, it is cut from the overview."""
     reach_level0 = field_um / 2 / np.array(stored.grid.spacing_um)
-    corners = extent.mean(axis=0) + np.array([-reach_level0, reach_level0])
+    corners = np.array(centre_level0) + np.array([-reach_level0, reach_level0])
     with suppress(InputError):
-        return PlacedPicture(slides.open(stored).picture(corners[0], field_um / side_px, side_px, side_px), corners)
+        return PlacedPicture(
+            slides.open(stored).picture(corners[0], field_um / _CLOSE_UP_PX, _CLOSE_UP_PX, _CLOSE_UP_PX), corners
+        )
 
     whole = overview(stored, slides)
     top_left, bottom_right = whole.corners_level0
     image = Image.fromarray(whole.pixels)
     box = (corners - top_left) / (bottom_right - top_left) * image.size
     cut = image.transform(
-        (side_px, side_px), Image.Transform.EXTENT, box.ravel().tolist(), Image.Resampling.BICUBIC, fillcolor="white"
+        (_CLOSE_UP_PX, _CLOSE_UP_PX),
+        Image.Transform.EXTENT,
+        box.ravel().tolist(),
+        Image.Resampling.BICUBIC,
+        fillcolor="white",
     )
     return PlacedPicture(np.asarray(cut), corners)
 

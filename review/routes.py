@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -13,7 +13,7 @@ from pydantic import AwareDatetime, ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.responses import FileResponse, HTMLResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
 from starlette.staticfiles import StaticFiles
 from xstatic.pkg import leaflet
 
@@ -23,15 +23,16 @@ from sentinode.cases.actions import Action, ConflictError
 from sentinode.cases.casebook import NotFoundError
 from sentinode.cases.reviewed_case import CaseReview
 from sentinode.cases.reviewed_slide import SlideReview
+from sentinode.cases.synoptic import Statement
 from sentinode.causes import cause_of
 from sentinode.errors import InputError, SentinodeError, UnavailableError, UsageError
 from sentinode.formats.stored import explain
 from sentinode.review import pictures
-from sentinode.review.page_data import case_view
+from sentinode.review.page_data import case_view, hold_view
 from sentinode.review.report import case_report
-from sentinode.review.sessions import start_session
+from sentinode.review.sessions import is_for_a_person, start_session
 from sentinode.review.tiles import OpenSlides, jpeg
-from sentinode.review.worklist import hold_view, select
+from sentinode.review.worklist import select
 from sentinode.review.workstation import Workstation
 from sentinode.slides.results.stored import StoredSlide
 from sentinode.web.access import HEALTH_PATHS, Access
@@ -45,6 +46,8 @@ _THUMBNAIL_PX = 160
 _STATUSES = {UsageError: 400, NotFoundError: 404, ConflictError: 409, InputError: 422, UnavailableError: 503}
 
 _Index = Annotated[int, Query(ge=0, le=1 << 20)]
+_Level0 = Annotated[int, Query(ge=-(1 << 30), le=1 << 30)]
+_Field = Annotated[int, Query(ge=50, le=200_000)]
 
 
 def make_app(workstation: Workstation, access: Access) -> FastAPI:
@@ -99,14 +102,26 @@ def _decision_routes(workstation: Workstation) -> APIRouter:
     def one_case(case: str | None = None, slide: str | None = None) -> Response:
         return _json(case_view(workstation.case(case, slide)))
 
+    @routes.get("/synoptic")
+    def synoptic(case: str, statement: str) -> Response:
+        try:
+            block = workstation.case(case).synoptic(Statement.model_validate_json(statement))
+        except ValidationError as error:
+            raise UsageError(f"{explain(error)}.") from None
+        assert block is not None
+        return _json({"category": block.category, "lines": block.lines})
+
     @routes.post("/decisions")
     async def decide(request: Request) -> Response:
         action = await _read_action(request)
 
         def record() -> Response:
             entry = workstation.record(action)
-            is_closed = action.kind == "leave_out" and action.slide is None
-            case = None if is_closed else case_view(workstation.case(action.to or action.case, action.slide))
+            case = None
+            # It is saved, and the reply must say so even if the case has gone or cannot be read.
+            with suppress(SentinodeError):
+                if action.kind != "leave_out" or action.slide is not None:
+                    case = case_view(workstation.case(action.to or action.case, action.slide))
             return _json({"number": entry.number, "case": case})
 
         return await run_in_threadpool(record)
@@ -154,15 +169,11 @@ def _picture_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
     def unjudged(slide: str, result: str | None = None) -> Response:
         return Response(pictures.unjudged_layer(scores_of(slide, result)), media_type="image/png")
 
-    @routes.get("/thumbnail")
-    def thumbnail(slide: str, finding: str) -> Response:
-        review = workstation.slide(slide)
-        _checked(review.stored)
-        reviewed = review.finding(finding)
-        if reviewed is None or not reviewed.has_position:
-            raise NotFoundError("The slide has no such finding.")
+    @routes.get("/close-up")
+    def close_up(slide: str, x: _Level0, y: _Level0, side_um: _Field, result: str | None = None) -> Response:
+        stored = whole_result(slide, result)
         with _about_the_file():
-            picture = pictures.close_up(reviewed.finding, review.stored, slides, _THUMBNAIL_PX)
+            picture = pictures.close_up(stored, slides, (x, y), side_um)
         return Response(jpeg(picture.pixels), media_type="image/jpeg")
 
     return routes
@@ -178,8 +189,8 @@ def _export_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
         return case, slide
 
     @routes.get("/report.html")
-    def report(case: str | None = None, slide: str | None = None) -> Response:
-        page = case_report(workstation.case(case, slide), slides)
+    def report(case: str | None = None, slide: str | None = None, decisions: bool = False) -> Response:
+        page = case_report(workstation.case(case, slide), slides, with_decisions=decisions)
         return HTMLResponse(page.encode(errors="backslashreplace"))
 
     @routes.get("/findings.csv")
@@ -264,13 +275,19 @@ def _download(content: bytes, name: str, media_type: str) -> Response:
 
 
 async def _on_error(request: Request, error: Any) -> Response:
+    message, status = _explained(error)
+    if is_for_a_person(request):
+        return PlainTextResponse(message.encode(errors="backslashreplace"), status)
+    return _json({"error": message}, status)
+
+
+def _explained(error: Any) -> tuple[str, int]:
     if isinstance(error, HTTPException):
-        return _json({"error": f"{error.detail}."}, error.status_code)
+        return f"{error.detail}.", error.status_code
     if isinstance(error, RequestValidationError):
         problem = error.errors()[0]
-        parameter = problem["loc"][-1]
-        return _json({"error": f"{parameter}: {problem['msg']}."}, 400)
+        return f"{problem['loc'][-1]}: {problem['msg']}.", 400
     if isinstance(error, OSError):
-        return _json({"error": f"{error.filename or 'A file'} cannot be used: {error.strerror}."}, 503)
+        return f"{error.filename or 'A file'} cannot be used: {error.strerror}.", 503
     status = error.status if isinstance(error, Rejected) else _STATUSES.get(type(error), 500)
-    return _json({"error": cause_of(error).for_page()}, status)
+    return cause_of(error).for_page(), status

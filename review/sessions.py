@@ -5,7 +5,7 @@ import time
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import HTTPConnection
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sentinode.web.access import OPEN_PATHS, Access
@@ -13,6 +13,7 @@ from sentinode.web.app import error_reply
 from sentinode.web.limits import Rejected
 
 SESSION_S = 12 * 3600
+REPORT_PATH = "/export/report.html"
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' blob: data:; "
     "connect-src 'self'; form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
@@ -50,6 +51,19 @@ def _has_session(access: Access, request: HTTPConnection) -> bool:
     return is_genuine and int(ends) > time.time()
 
 
+def is_for_a_person(request: HTTPConnection) -> bool:
+    """Whether the browser will show the reply as a page, as it does for a link."""
+    return "text/html" in request.headers.get("accept", "")
+
+
+def _refusal(scope: Scope, error: Rejected) -> ASGIApp:
+    """A link to a report goes by way of the workstation's page, which signs its reader in and then opens it."""
+    request = HTTPConnection(scope)
+    if scope["path"] == REPORT_PATH and is_for_a_person(request):
+        return RedirectResponse(f"/#report&{request.query_params}", 303)
+    return error_reply(error)
+
+
 class AccessMiddleware:
     """Every request passes through this, tiles too. Only the empty page and its scripts are open to all."""
 
@@ -66,7 +80,7 @@ class AccessMiddleware:
         try:
             self._check(scope)
         except Rejected as error:
-            reply = error_reply(error)
+            reply = _refusal(scope, error)
             await reply(scope, receive, send_with_headers)
         else:
             await self._app(scope, receive, send_with_headers)

@@ -3,11 +3,11 @@
 import math
 import threading
 import weakref
-from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
 import simplejpeg
+from cachetools import LRUCache
 
 from sentinode.arrays import Floats, Pixels
 from sentinode.causes import cause_of
@@ -100,8 +100,8 @@ class OpenSlides:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        #: By result, file and stamp, least recently used first.
-        self._slides: OrderedDict[tuple[str | None, str, Stamp | None], _Opening] = OrderedDict()
+        #: By result, file and stamp.
+        self._slides: LRUCache[tuple[str | None, str, Stamp | None], _Opening] = LRUCache(_OPEN_SLIDES)
 
     def open(self, stored: StoredSlide, *, try_again: bool = False) -> TiledSlide:
         """Raises `InputError`, with the rest of a sentence about the file, if it has moved or changed.
@@ -111,10 +111,7 @@ class OpenSlides:
         source = stored.result.summary.source
         key = (stored.result.result_id, source, stamp_of(Path(source)))
         with self._lock:
-            opening = self._slides.pop(key, None) or _Opening(stored)
-            self._slides[key] = opening
-            if len(self._slides) > _OPEN_SLIDES:
-                self._slides.popitem(last=False)
+            opening = self._slides.setdefault(key, _Opening(stored))
         return opening.open(try_again)
 
 

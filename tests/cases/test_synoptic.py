@@ -49,12 +49,20 @@ def test_every_axillary_category(examined, sentinel, macro, micro, isolated, cat
 
 
 @pytest.mark.parametrize(
-    ("found", "category"),
-    [(tally(2), "pNX"), (tally(2, isolated=1), "pN0(i+)(sn) or higher"), (tally(2, macro=1), "pN1a(sn) or higher")],
+    ("found", "stage", "category"),
+    [
+        (tally(2), "pNX", "pNX"),
+        (tally(2, isolated=1), "pN0(i+)", "pN0(i+)(sn) or higher"),
+        (tally(2, macro=1), "pN1", "pN1a(sn) or higher"),
+    ],
 )
-def test_an_incomplete_case_gives_a_lower_bound_even_with_the_signers_counts(found, category):
+def test_a_held_case_gives_a_lower_bound_even_with_the_signers_counts(found, stage, category):
     for statement in (Statement(sentinel_nodes=2), Statement(sentinel_nodes=2, tally=found)):
-        assert Synoptic.of(found, statement, is_complete=False).category == category
+        assert Synoptic.of(found, statement, held_at=stage).category == category
+
+
+def test_a_lower_bound_claims_no_more_than_is_sure_of_an_unconfirmed_count():
+    assert Synoptic.of(tally(4, macro=4), Statement(), held_at="pN1").category == "pN1a or higher"
 
 
 def test_the_signer_overrides_the_counts_or_the_category_and_the_block_says_so():
@@ -75,7 +83,7 @@ def test_the_signer_overrides_the_counts_or_the_category_and_the_block_says_so()
         "The signer set the counts. The slides gave pN1a, with tumour in 1 of 2. Reason: Three in block B.",
     ]
     internal_mammary = Statement(sentinel_nodes=2, treatment="effect", category="pN1c")
-    assert Synoptic.of(found, internal_mammary, is_complete=False).category == "ypN1c(sn)"
+    assert Synoptic.of(found, internal_mammary, held_at="pN1").category == "ypN1c(sn)"
 
 
 @pytest.mark.parametrize(

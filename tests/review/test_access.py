@@ -72,7 +72,7 @@ def test_only_slides_that_the_results_name_are_served(client, scanned):
 
 
 def test_bad_requests_are_told_why(client, workstation):
-    good = action(workstation, "measure", SLIDE, "Lesion 1", points=[(0, 0), (500, 0)])
+    good = action(workstation, "measure", SLIDE, "Lesion 1", points=[(0, 0), (900, 900)])
     changes = [
         {"reviewer": " "},
         {"reviewer": "two\nlines"},

@@ -12,7 +12,7 @@ from sentinode.errors import InputError
 from sentinode.formats.slide import Extraction
 from sentinode.review.labels import extract_reviewed
 from tests.made import rows_of, sentinode
-from tests.made_review import decide, line_of
+from tests.made_review import decide
 from tests.made_slides import outlines_of, rectangle
 
 FIRST, SECOND = "patient_001_node_0", "patient_001_node_1"
@@ -20,11 +20,15 @@ HOSTILE = '=1+1,"<script>alert(1)</script>'
 
 
 def table(client, name, **parameters):
-    return list(csv.DictReader(io.StringIO(client.get(f"/export/{name}", params=parameters).text, newline="")))
+    return list(
+        csv.DictReader(
+            io.StringIO(client.get(f"/export/{name}", params=parameters).content.decode("utf-8-sig"), newline="")
+        )
+    )
 
 
 def test_the_tables_and_the_report_have_the_decisions_and_text_stays_text(client, workstation):
-    decide(workstation, "measure", FIRST, "Lesion 1", reviewer=HOSTILE, points=line_of(2.4, 0.486))
+    decide(workstation, "measure", FIRST, "Lesion 1", reviewer=HOSTILE, diameter_mm=2.4)
     decide(workstation, "note", FIRST, "Lesion 1", text=f"{HOSTILE}\nzwölf")
     decide(workstation, "reject", FIRST, "Lesion 2")
     assert "Draft: not signed off" in client.get("/export/report.html", params={"case": "patient_001"}).text
@@ -50,7 +54,7 @@ def test_the_tables_and_the_report_have_the_decisions_and_text_stays_text(client
         "sign_off",
     ]
 
-    report = client.get("/export/report.html", params={"case": "patient_001"}).text
+    report = client.get("/export/report.html", params={"case": "patient_001", "decisions": True}).text
     result = workstation.slide(FIRST).result
     for expected in ("Signed off by B", "&lt;script&gt;", "2.40 mm", result.result_id, result.summary.model_sha256):
         assert expected in report

@@ -88,7 +88,7 @@ def test_a_moved_slide_keeps_its_results_and_can_be_pointed_to(bundle, tmp_path)
     assert "moved or changed" in client.get("/api/geometry", params={"slide": "node"}).json()["problem"]
     assert client.get("/api/tile", params=tile).status_code == 422
     finding = decide(workstation, "accept", "node", "Lesion 1").finding
-    assert picture(client, "thumbnail", slide="node", finding=finding.id).std() > 10
+    assert picture(client, "close-up", slide="node", x=finding.x_level0, y=finding.y_level0, side_um=400).std() > 10
     assert "<img" in client.get("/export/report.html", params={"slide": "node"}).text
 
     scan_slides(bundle, moved, results, threads=1)

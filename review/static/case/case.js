@@ -1,70 +1,65 @@
 // A case's page: which slide and finding are current, and keeping up with the server.
 
-import { address, Poller, requestJson } from "../server/api.js";
-import { commandFor, COMMANDS } from "./commands.js";
 import { element, fill, isTyping, toast } from "../page/dom.js";
-import { Gallery } from "./gallery.js";
-import * as panels from "./panels.js";
-import { save } from "../server/saving.js";
-import { SlidePane } from "../viewer/slide-pane.js";
-import { Thumbnails } from "./thumbnails.js";
+import { address, Poller, requestJson } from "../server/api.js";
+import { confirmFrom, isSaving, saves } from "../server/saving.js";
 import { linkTo, requestWorklist } from "../worklist/worklist.js";
+import * as casePanels from "./case-panels.js";
+import { commandFor, COMMANDS } from "./commands.js";
+import { Desk } from "./desk.js";
+import { findSelection, nextAwaiting, nextSlide, selectionsAhead } from "./selections.js";
+import * as slidePanels from "./slide-panels.js";
+import { Thumbnails } from "./thumbnails.js";
 
 const STEPS_PREFETCHED = 2;
-
-/** All that can be selected: each finding of each slide in turn, and each slide that has no findings. */
-function selectionsOf(caseView) {
-  return caseView.slides.flatMap((slide) =>
-    (slide.findings.length ? slide.findings : [null]).map((finding) => ({ slide, finding })),
-  );
-}
-
-/** Whether the reader should be taken here. Next-best spots count only on a slide that has nothing better. */
-function awaitsReader({ slide, finding }) {
-  if (!finding) return !slide.is_reviewed;
-  const hasOnlyLow = slide.findings.every((each) => each.kind === "low");
-  return finding.needs_decision || (hasOnlyLow && finding.state === "undecided" && !slide.read_by.length);
-}
 
 export class CasePage {
   /** The case, as the server last described it. */
   caseView = null;
-  /** The current slide and finding, which are parts of `caseView`. */
+  /** The current slide and finding, which are parts of `caseView`. Null for a case that has no slide. */
   selection = null;
-  pane = new SlidePane({
-    onChoose: (id) => this.goTo(this.selection.slide.name, id),
-    onOpen: () => this.#drawExports(),
+  /** What was last put into the sign-off's form, so that closing it loses nothing. */
+  draft = null;
+  thumbnails = new Thumbnails();
+  desk = new Desk(this.thumbnails, {
+    onChoose: (id) => this.goTo(this.selection.slide.name, id, "viewer"),
+    onChange: () => this.#show(this.selection, { move: false }),
   });
 
   #header = element("header.bar", null, element("a.button.quiet", { href: "#" }, "‹ Worklist"));
-  #slides = element("nav.slides", { "aria-label": "Slides", hidden: true });
+  #notices = element("section.notices");
+  #slides = element("nav.slides", { "aria-label": "Slides" });
+  #slideBar = element("header.slide-bar");
   #summary = element("section.summary");
+  #nodes = element("section.nodes");
   #record = element("section.record");
   #decision = element("footer.decision");
-  #thumbnails = new Thumbnails();
-  #gallery = new Gallery(this.#thumbnails, (id) => this.goTo(this.selection.slide.name, id));
   #poller = new Poller(() => this.#load());
   /** Each command by its name, for buttons to call. */
-  #run = Object.fromEntries(Object.keys(COMMANDS).map((name) => [name, () => this.#command(name)]));
-  #saves = 0;
-  #isSaving = false;
-  #isClosed = false;
+  #run = Object.fromEntries(Object.keys(COMMANDS).map((name) => [name, (...given) => this.#command(name, ...given)]));
+  #opening;
+  #savesShown = 0;
+  #closing = new AbortController();
 
-  /** `key` names a case, or a slide and so the case that it is in. */
-  constructor(root, key) {
-    this.key = key;
-    document.title = `${key.case ?? key.slide} · Sentinode`;
-    const main = element("main", null, this.pane.element, this.#decision);
-    const side = element("aside", null, this.#summary, this.#gallery.element, this.#record);
-    fill(root, element("div.case", null, this.#header, this.#slides, main, side));
+  /** `parameters` name a case, or a slide and so the case that it is in. They may say where in it the reader was. */
+  constructor(root, parameters) {
+    this.key = { case: parameters.get("case"), slide: parameters.get("slide") };
+    this.#opening = parameters;
+    this.desk.view = parameters.get("view") === "viewer" ? "viewer" : "sheet";
+    const main = element("main", null, this.#slideBar, this.desk.element, this.#decision);
+    const side = element("aside", null, this.#summary, this.#nodes, this.desk.side, this.#record);
+    fill(root, element("div.case", null, this.#header, this.#notices, this.#slides, main, side));
+    const { signal } = this.#closing;
+    saves.addEventListener("saved", (event) => this.#onSaved(event.detail), { signal });
+    saves.addEventListener("change", () => this.#decision.setAttribute("aria-busy", isSaving()), { signal });
     this.#poller.poll();
   }
 
   close() {
-    this.#isClosed = true;
+    this.#closing.abort();
     this.#poller.stop();
-    this.pane.close();
-    this.#thumbnails.close();
+    this.desk.close();
+    this.thumbnails.close();
   }
 
   onKeyDown(event) {
@@ -76,79 +71,71 @@ export class CasePage {
     if (!(event.repeat && COMMANDS[name].decides)) this.#command(name);
   }
 
-  #command(name) {
-    const { decides, run } = COMMANDS[name];
-    if (!this.caseView && name !== "worklist") return;
-    if (decides && this.#isSaving) return toast("The last decision is still being saved.");
+  /** `slideName` is the slide to go to first, if any. `subject` is passed on. */
+  async #command(name, slideName, subject) {
+    const { decides, about, inViewer, run } = COMMANDS[name];
+    if (about !== "page" && !this.caseView) return;
+    if (about === undefined && !this.selection) return;
+    if (decides && isSaving()) return toast("The last decision is still being saved.");
     if (decides && this.caseView.state === "signed") return toast("This is signed off. Reopen it to change it.");
-    run(this);
+    if (typeof slideName === "string") this.goTo(slideName);
+    if (inViewer) await this.showViewer();
+    run(this, subject);
   }
 
   async #load() {
-    const savesBefore = this.#saves;
+    const savesBefore = this.#savesShown;
     const caseView = await requestJson(address("/api/case", this.key));
+    if (this.#closing.signal.aborted) return;
+    if (this.#opening.has("report"))
+      return location.replace(casePanels.reportAddress(caseView, { decisions: this.#opening.get("decisions") }));
     // A reply that set out before a decision was saved does not have it.
-    const isStale = this.#isSaving || this.#saves !== savesBefore;
-    if (!isStale && JSON.stringify(caseView) !== JSON.stringify(this.caseView)) this.#update(caseView);
+    if (this.#savesShown === savesBefore) this.#update(caseView);
   }
 
-  /** Resolves to whether it was saved. */
-  async save(action, description) {
-    this.#isSaving = true;
-    this.#decision.setAttribute("aria-busy", true);
-    try {
-      return await save(action, description, (caseView) => {
-        this.#saves += 1;
-        this.#update(caseView);
-      });
-    } finally {
-      this.#isSaving = false;
-      this.#decision.setAttribute("aria-busy", false);
-    }
+  #onSaved(caseView) {
+    const isThisCase = caseView && caseView.case === this.key.case && caseView.slide === this.key.slide;
+    // A slow reply may be older than what is shown.
+    if (!isThisCase || caseView.last_entry < this.caseView?.last_entry) return this.#poller.poll();
+    this.#savesShown += 1;
+    this.#update(caseView);
   }
 
   #update(caseView) {
-    if (this.#isClosed) return;
+    if (JSON.stringify(caseView) === JSON.stringify(this.caseView)) return confirmFrom(caseView.history);
     const before = this.selection;
+    const slideName = before?.slide.name ?? this.#opening.get("on") ?? this.key.slide;
+    const findingId = before ? before.finding?.id : this.#opening.get("finding");
     this.caseView = caseView;
-    const slideName = before?.slide.name ?? this.key.slide;
-    const findingId = before?.finding?.id;
-    const selection = this.#findSelection(slideName, findingId);
-    const findingIsGone = findingId !== undefined && selection.finding?.id !== findingId;
-    this.#show(selection, { move: before === null || findingIsGone });
+    this.key = { case: caseView.case, slide: caseView.slide };
+    const selection = findSelection(caseView, slideName, findingId);
+    this.#show(selection, { move: !before || selection?.finding?.id !== findingId });
+    confirmFrom(caseView.history);
 
-    const isSameSlide = before?.slide.name === selection.slide.name;
+    const isSameSlide = before && before.slide.name === selection?.slide.name;
     if (isSameSlide && before.slide.result_id !== selection.slide.result_id) toast("This slide has a new result.");
   }
 
-  /** The selection of a finding; or else the first that awaits the reader, on this slide if the case has it. */
-  #findSelection(slideName, findingId) {
-    const all = selectionsOf(this.caseView);
-    const onSlide = all.filter((selection) => selection.slide.name === slideName);
-    const selections = onSlide.length ? onSlide : all;
-    const named = findingId && selections.find((selection) => selection.finding?.id === findingId);
-    const hasLesion = (selection) => awaitsReader(selection) && selection.finding?.kind === "lesion";
-    return named || selections.find(hasLesion) || selections.find(awaitsReader) || selections[0];
+  /** A slide opens on its contact sheet, unless `view` says otherwise. */
+  goTo(slideName, findingId, view = "sheet") {
+    this.desk.view = view;
+    this.#show(findSelection(this.caseView, slideName, findingId), { move: true });
   }
 
-  /** Every selection after the current one, and then those before it. */
-  #selectionsAhead() {
-    const selections = selectionsOf(this.caseView);
-    const index = selections.findIndex(
-      ({ slide, finding }) => slide === this.selection.slide && finding === this.selection.finding,
-    );
-    return [...selections.slice(index + 1), ...selections.slice(0, index)];
+  /** Resolves once the viewer has the slide, or cannot have it. */
+  showViewer() {
+    if (this.desk.isSheet) this.toggleView();
+    return this.desk.pane.ready;
   }
 
-  goTo(slideName, findingId) {
-    this.#show(this.#findSelection(slideName, findingId), { move: true });
+  toggleView() {
+    this.goTo(this.selection.slide.name, this.selection.finding?.id, this.desk.isSheet ? "viewer" : "sheet");
   }
 
   /** `direction` is 1 or -1. */
   step(direction) {
-    const ahead = this.#selectionsAhead();
-    const neighbour = direction > 0 ? ahead.at(0) : ahead.at(-1);
-    this.#show(neighbour ?? this.selection, { move: true });
+    const ahead = selectionsAhead(this.caseView, this.selection);
+    this.#show(ahead.at(direction > 0 ? 0 : -1) ?? this.selection, { move: true });
   }
 
   stepSlide(direction) {
@@ -157,71 +144,59 @@ export class CasePage {
     this.goTo(slides.at(index % slides.length).name);
   }
 
-  #nextUndecided() {
-    const awaiting = this.#selectionsAhead().filter(awaitsReader);
-    return awaiting.find((selection) => selection.slide === this.selection.slide) ?? awaiting[0];
-  }
-
-  goToUndecided() {
-    const selection = this.#nextUndecided();
-    if (selection) this.#show(selection, { move: true });
-    else toast("That was the last. Press S to sign off.");
+  goToAwaiting() {
+    const next = nextAwaiting(this.caseView, this.selection);
+    if (!next) toast("That was the last. Press S to sign off.");
+    else if (next.slide === this.selection.slide) this.#show(next, { move: true });
+    else this.goTo(next.slide.name);
   }
 
   chooseNewestMark(slideName) {
     const entry = this.caseView.history.findLast((each) => each.kind === "mark");
-    if (this.selection.slide.name !== slideName) return;
-    this.#show(this.#findSelection(slideName, entry.finding), { move: false });
+    if (!entry || this.selection?.slide.name !== slideName) return;
+    this.#show(findSelection(this.caseView, slideName, entry.finding), { move: this.desk.isSheet });
   }
 
   async goToNextCase() {
-    if (this.caseView.state !== "signed") return;
-    const list = await requestWorklist({ search: "", limit: 1 }).catch(() => null);
-    const next = list?.rows.find((row) => row.state !== "signed");
+    const list = await requestWorklist({ search: "", limit: 2 }).catch(() => null);
+    const next = list?.rows.find((row) => row.state !== "signed" && linkTo(row) !== linkTo(this.key));
     location.hash = next ? linkTo(next) : "";
   }
 
-  get canShowTissue() {
-    return this.selection.slide.is_scanned && !this.pane.viewer?.geometry.problem;
-  }
-
-  /** Resolves to the points that the reviewer drags, or to null. */
-  async draw(hint, { isFreehand }) {
-    const shownHint = element("div.hint", null, hint, element("kbd", null, "Esc"));
-    this.pane.element.append(shownHint);
-    const points = await this.pane.viewer?.draw(isFreehand);
-    shownHint.remove();
-    return points ?? null;
-  }
-
   #show(selection, { move }) {
-    if (this.#isClosed) return;
+    if (this.#closing.signal.aborted) return;
     this.selection = selection;
-    const { caseView } = this;
-    const { slide, finding } = selection;
-    const run = this.#run;
-    fill(this.#header, panels.header(caseView, run));
-    this.#slides.hidden = caseView.slides.length < 2;
-    if (!this.#slides.hidden) {
-      const choose = (each) => this.goTo(each.name);
-      fill(this.#slides, panels.slideList(caseView, slide, this.#thumbnails, choose));
-    }
-    fill(this.#summary, panels.slideSummary(slide, caseView.state === "signed", run));
-    this.#gallery.show(slide, finding);
-    fill(this.#record, panels.findingRecord(finding));
-    fill(this.#decision, panels.decisionBar(caseView, slide, finding, run));
-    this.pane.show(slide, finding, { move });
-    this.#drawExports();
+    const { caseView, desk } = this;
+    document.title = `${caseView.case ?? caseView.slide} · Sentinode`;
+    if (selection) desk.show(caseView, selection, { move });
+    fill(this.#header, casePanels.header(caseView, selection?.slide, desk.gallery.geometry?.is_dicom, this.#run));
+    fill(this.#notices, casePanels.notices(caseView, this.#run));
+    this.#header.parentElement.classList.toggle("empty", !selection);
+    if (!selection) return;
+    this.#showSlide();
+    const place = { on: selection.slide.name, finding: selection.finding?.id, view: desk.view };
+    history.replaceState(null, "", linkTo(this.key, place));
     if (!move) return;
-    for (const list of [this.#slides, this.#gallery.element]) {
-      list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
-    }
-    const likelyNext = [this.#nextUndecided(), ...this.#selectionsAhead().slice(0, STEPS_PREFETCHED)];
-    this.pane.prefetch(likelyNext.filter(Boolean));
+    this.#slides.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+    const ahead = selectionsAhead(caseView, selection).slice(0, STEPS_PREFETCHED);
+    const likelyNext = desk.isSheet ? [selection] : [nextAwaiting(caseView, selection), ...ahead];
+    desk.prefetch(likelyNext.filter(Boolean), nextSlide(caseView, selection));
   }
 
-  #drawExports() {
-    const menu = panels.exportMenu(this.caseView, this.selection.slide, this.pane.viewer?.geometry.is_dicom);
-    fill(this.#header.querySelector(".exports"), menu);
+  #showSlide() {
+    const { caseView, desk, thumbnails } = this;
+    const { slide, finding } = this.selection;
+    const run = this.#run;
+    const isSigned = caseView.state === "signed";
+    this.#slides.hidden = caseView.slides.length < 2;
+    fill(
+      this.#slides,
+      casePanels.slideList(caseView, slide, thumbnails, (each) => this.goTo(each.name)),
+    );
+    fill(this.#slideBar, slidePanels.slideBar(slide, desk, isSigned, run));
+    fill(this.#summary, slidePanels.slideSummary(slide, isSigned, run));
+    fill(this.#nodes, slidePanels.nodeSummary(slide, isSigned, run));
+    fill(this.#record, slidePanels.findingRecord(finding));
+    fill(this.#decision, slidePanels.decisionBar(caseView, slide, finding, run));
   }
 }

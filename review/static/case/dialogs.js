@@ -1,56 +1,51 @@
-// The dialogs of a case: a note, a size, the sign-off, the history and the keys.
+// The small dialogs of a case: a note, a size, the history and the keys.
 
-import { dialog } from "../page/dialogs.js";
+import { dialog, field } from "../page/dialogs.js";
 import { element, tableRow } from "../page/dom.js";
-import { moment, nodeCount } from "../page/wording.js";
+import { moment } from "../page/wording.js";
 
-const MAX_NOTE_CHARACTERS = 4000;
+export const MAX_NOTE_CHARACTERS = 4000;
 
-/** Resolves to the note, or to null. */
-export async function askForNote(subject) {
-  const text = element("textarea", { required: true, rows: 4, maxLength: MAX_NOTE_CHARACTERS, autofocus: true });
-  const body = [element("label", null, "Enter saves it; Shift and Enter starts a line", text)];
-  return (await dialog({ title: `Note on ${subject}`, body, confirm: "Save" })) ? text.value : null;
+/** Resolves to the text, or to null. */
+export async function askForText({ title, label, confirm, isRequired = true }) {
+  const text = element("textarea", { required: isRequired, rows: 4, maxLength: MAX_NOTE_CHARACTERS, autofocus: true });
+  return (await dialog({ title, body: field(label, text), confirm })) ? text.value : null;
 }
 
-/** Resolves to a diameter in millimetres, or to null. */
-export async function askForSize() {
-  const size = element("input", { type: "number", required: true, min: 0.005, max: 100, step: "any", autofocus: true });
-  const body = [element("label", null, "Its longest diameter, in millimetres", size)];
-  const isGiven = await dialog({ title: "Tumour seen under the microscope", body, confirm: "Add" });
-  return isGiven ? size.valueAsNumber : null;
+export function askForNote(subject) {
+  return askForText({
+    title: `Note on ${subject}`,
+    label: "Enter saves it; Shift and Enter starts a line",
+    confirm: "Save",
+  });
 }
 
-/** What is still open comes first. Resolves to the comment, which may be empty, or to null. */
-export async function askToSign(caseView, reviewer) {
-  const points = [];
-  for (const [slide, ofSlide] of Map.groupBy(caseView.open_points, (point) => point.slide)) {
-    const sentences = ofSlide.map((point) => element("p", null, point.text));
-    points.push(element("dt", null, slide), element("dd", null, sentences));
-  }
-  const seen = element("input", { type: "checkbox", required: true, autofocus: true });
-  const open = element(
-    "section.open-points",
-    null,
-    element("h3", null, "Still unreviewed or unread"),
-    element("dl", null, points),
-    element("label.check", null, seen, "Sign all the same. The report will list these."),
-  );
-  const comment = element("textarea", { rows: 2, maxLength: MAX_NOTE_CHARACTERS, autofocus: !points.length });
-  const nodes = caseView.nodes && `${nodeCount(caseView)}. `;
+/** Resolves to the fields of a decision that gives a size, or to null. With several `nodes`, it asks in which. */
+export async function askForSize({ title, confirm, finding, nodes = [] }) {
+  const limits = { min: 0.005, max: 100, step: "any" };
+  const size = element("input", {
+    type: "number",
+    required: true,
+    autofocus: true,
+    value: finding?.diameter_mm,
+    ...limits,
+  });
+  const manyCells = element("input", { type: "checkbox", checked: finding?.has_many_cells });
+  const options = nodes.map(({ name }, index) => name && new Option(name, index)).filter(Boolean);
+  const piece = options.length > 1 && element("select", { required: true }, new Option("", ""), options);
   const body = [
-    points.length ? open : element("p.muted", null, "Every lesion and suspicious spot has a decision."),
-    element(
-      "p.signing",
-      null,
-      element("strong", null, caseView.conclusion),
-      nodes,
-      `The model proposed: ${caseView.proposed}.`,
-    ),
-    element("label", null, "Comment for the report, if any", comment),
+    field("Its longest contiguous focus, in millimetres", size),
+    element("label.check", null, manyCells, "More than 200 cells in this section"),
+    piece && field("In node", piece),
   ];
-  const title = `Sign off ${caseView.case ?? caseView.slide}`;
-  return (await dialog({ title, body, confirm: `Sign as ${reviewer}`, style: "wide" })) ? comment.value : null;
+  const isGiven = dialog({ title, body, confirm });
+  size.select();
+  if (!(await isGiven)) return null;
+  return {
+    diameter_mm: size.valueAsNumber,
+    has_many_cells: manyCells.checked,
+    piece: piece ? Number(piece.value) : null,
+  };
 }
 
 export function showHistory(caseView) {

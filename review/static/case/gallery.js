@@ -1,71 +1,182 @@
-// The current slide's findings as cards. There can be hundreds, so a step changes only the cards that it touches.
+// The current slide's findings as cards: large on the contact sheet, and small beside the viewer.
+// There can be hundreds, so a step changes only the cards that it touches.
 
-import { address } from "../server/api.js";
 import { button, element, fill } from "../page/dom.js";
-import { identity } from "../viewer/geometry.js";
-import { score, shortName, size } from "../page/wording.js";
+import { BACKGROUND, load } from "../server/images.js";
+import { identity, loadGeometry, pictureAddress } from "../viewer/geometry.js";
+import { closeUp, fieldsOf } from "./pictures.js";
+import { sourcedAddress } from "./thumbnails.js";
 
 const SECTIONS = {
-  lesion: "Lesions",
   marked: "Marked by a reviewer",
+  lesion: "Lesions",
   suspicious: "Suspicious spots",
   low: "Next-best spots",
 };
+/** About a screenful. */
+const CARDS_PREFETCHED = 12;
+/** A card is on the screen if this much of it is. */
+const SHOWN_SHARE = 0.7;
 
 export class Gallery {
   element = element("section.gallery", { "aria-label": "Findings" });
+  /** The ids of the findings that the reader has ticked, to make one deposit of them. */
+  chosen = new Set();
+  /** The slide's, once it has come. */
+  geometry = null;
   #thumbnails;
-  #onChoose;
+  #onOpen;
+  #onChange;
+  #slide = null;
+  #problem = null;
   /** The slide and the findings that the cards were made for. */
   #madeFor = null;
   #cards = new Map();
   #tallies = new Map();
+  #inView = new Set();
+  #upcoming = null;
+  #observer = new IntersectionObserver((changes) => this.#noteInView(changes), { threshold: SHOWN_SHARE });
 
-  constructor(thumbnails, onChoose) {
+  constructor(thumbnails, { onOpen, onChange }) {
     this.#thumbnails = thumbnails;
-    this.#onChoose = onChoose;
+    this.#onOpen = onOpen;
+    this.#onChange = onChange;
   }
 
-  show(slide, current) {
-    const madeFor = JSON.stringify([identity(slide), slide.findings.map((finding) => finding.id)]);
-    if (madeFor !== this.#madeFor) this.#makeCards(slide);
-    this.#madeFor = madeFor;
-    for (const finding of slide.findings) updateCard(this.#cards.get(finding.id), finding, finding === current);
+  close() {
+    this.#observer.disconnect();
+    this.#upcoming = null;
+  }
+
+  show(slide, current, { move }) {
+    const madeFor = JSON.stringify([identity(slide), slide.findings.map((finding) => [finding.id, finding.line])]);
+    this.#slide = slide;
+    if (madeFor !== this.#madeFor) this.#makeCards((this.#madeFor = madeFor));
+    this.chosen = new Set(slide.findings.map(({ id }) => id).filter((id) => this.chosen.has(id)));
+    for (const finding of slide.findings) {
+      updateCard(this.#cards.get(finding.id), finding, finding === current, this.chosen.has(finding.id));
+    }
     for (const [kind, tally] of this.#tallies) {
       const findings = slide.findings.filter((finding) => finding.kind === kind);
       const decided = findings.filter((finding) => finding.state !== "undecided");
       tally.textContent = `${decided.length} of ${findings.length} decided`;
     }
+    if (move) this.#cards.get(current?.id)?.scrollIntoView({ block: "nearest" });
   }
 
-  #makeCards(slide) {
-    this.#cards = new Map(slide.findings.map((finding) => [finding.id, this.#makeCard(slide, finding)]));
-    this.#tallies.clear();
-    fill(this.element);
-    for (const [kind, title] of Object.entries(SECTIONS)) {
-      const cards = slide.findings.filter((finding) => finding.kind === kind).map(({ id }) => this.#cards.get(id));
-      if (!cards.length) continue;
-      this.#tallies.set(kind, element("span"));
-      this.element.append(element("h3", null, title, this.#tallies.get(kind)), element("div.cards", null, cards));
+  /** Tick these findings, or untick them. */
+  choose(findings, isChosen) {
+    for (const { id } of findings) this.chosen[isChosen ? "add" : "delete"](id);
+    this.#onChange();
+  }
+
+  /** Scroll by a screenful. `direction` is 1 or -1. */
+  turnPage(direction) {
+    this.element.scrollBy(0, direction * SHOWN_SHARE * this.element.clientHeight);
+  }
+
+  /** False if the cards cannot show the tissue itself, as when the slide's file has moved. */
+  get canBeJudged() {
+    const hasPosition = this.#slide.findings.some((finding) => finding.x !== null);
+    return hasPosition && !this.#problem && !this.element.querySelector("img.failed");
+  }
+
+  /** The ids of the findings whose tissue is on the screen now. */
+  get onScreen() {
+    if (!this.geometry || this.#problem) return [];
+    const isDrawn = (card) => [...card.querySelectorAll("img")].every((image) => image.naturalWidth > 0);
+    return [...this.#inView].filter(isDrawn).map((card) => card.dataset.id);
+  }
+
+  #noteInView(changes) {
+    for (const { target, intersectionRatio } of changes) {
+      if (intersectionRatio >= SHOWN_SHARE && target.isConnected) this.#inView.add(target);
+      else this.#inView.delete(target);
     }
   }
 
-  #makeCard(slide, finding) {
-    const url = address("/api/thumbnail", { slide: slide.name, finding: finding.id });
-    const picture = element("span.picture", null, finding.x !== null && this.#thumbnails.get(url, slide.source));
-    const caption = element("span.caption", null, element("b", null, shortName(finding)), element("span.figure"));
-    return button([picture, caption], null, () => this.#onChoose(finding.id), { style: "card" });
+  async #makeCards(madeFor) {
+    const slide = this.#slide;
+    const isOtherSlide = this.geometry === null || identity(this.geometry.slide) !== identity(slide);
+    this.geometry = this.#problem = null;
+    this.#observer.disconnect();
+    this.#inView.clear();
+    this.#cards = new Map(slide.findings.map((finding) => [finding.id, this.#makeCard(finding)]));
+    this.#tallies.clear();
+    fill(
+      this.element,
+      Object.keys(SECTIONS).map((kind) => this.#makeSection(kind)),
+    );
+    if (isOtherSlide) this.element.scrollTop = 0;
+    if (!slide.is_viewable) return;
+
+    const geometry = await loadGeometry(slide).catch((error) => error);
+    if (madeFor !== this.#madeFor) return;
+    if (geometry instanceof Error) return this.#showProblem(geometry.message);
+    if (geometry.problem) this.#showProblem(`${slide.source} ${geometry.problem}`);
+    this.geometry = geometry;
+    for (const finding of slide.findings.filter((each) => each.x !== null)) this.#addPictures(finding);
+    this.#onChange();
+  }
+
+  #showProblem(problem) {
+    this.#problem = problem;
+    this.element.prepend(element("p.limits", null, `These cannot be judged here. ${problem}`));
+  }
+
+  #makeSection(kind) {
+    const cards = this.#slide.findings.filter((finding) => finding.kind === kind).map(({ id }) => this.#cards.get(id));
+    if (!cards.length) return null;
+    this.#tallies.set(kind, element("span"));
+    return [element("h3", null, SECTIONS[kind], this.#tallies.get(kind)), element("div.cards", null, cards)];
+  }
+
+  #makeCard(finding) {
+    const pictures = element("span.pictures", null, element("span.picture"));
+    const names = [element("b.short", null, finding.label), element("b.long", null, finding.name)];
+    const caption = element("span.caption", null, names, element("span.status"), element("span.figure"));
+    const tick = element("input", { type: "checkbox", "aria-label": `Choose ${finding.name}`, title: "Choose (C)" });
+    tick.onchange = () => {
+      tick.blur();
+      this.choose([finding], tick.checked);
+    };
+    const open = button([pictures, caption], null, () => this.#onOpen(finding.id));
+    return element("div", { "data-id": finding.id }, open, finding.x !== null && tick);
+  }
+
+  #addPictures(finding) {
+    const slide = this.#slide;
+    const card = this.#cards.get(finding.id);
+    const pictures = fieldsOf(finding, this.geometry).map((field) => {
+      const image = this.#thumbnails.get(pictureAddress("close-up", slide, field), slide.source, { owner: finding.id });
+      return closeUp(finding, this.geometry, field, image);
+    });
+    fill(card.querySelector(".pictures"), pictures);
+    this.#observer.observe(card);
+  }
+
+  /** Fetch the head of another slide's contact sheet. What fails will be reported if the reader goes there. */
+  async prefetch(slide) {
+    if (!slide.is_viewable || this.#upcoming === identity(slide)) return;
+    this.#upcoming = identity(slide);
+    const geometry = await loadGeometry(slide).catch(() => null);
+    if (!geometry) return;
+    const findings = slide.findings.filter((finding) => finding.x !== null).slice(0, CARDS_PREFETCHED);
+    for (const field of findings.flatMap((finding) => fieldsOf(finding, geometry))) {
+      const url = sourcedAddress(pictureAddress("close-up", slide, field), slide.source);
+      load(url, BACKGROUND, () => this.#upcoming === identity(slide)).catch(() => null);
+    }
   }
 }
 
-function updateCard(card, finding, isCurrent) {
-  const showsScore = !finding.category && ["suspicious", "low"].includes(finding.kind);
-  const figure = showsScore ? score(finding.probability) : size(finding.diameter_mm);
-  const look = `${finding.state} ${figure} ${isCurrent}`;
+function updateCard(card, finding, isCurrent, isChosen) {
+  const look = JSON.stringify([finding.status, finding.figure, finding.is_disputed, isCurrent, isChosen]);
   if (card.dataset.look === look) return;
   card.dataset.look = look;
-  card.dataset.state = finding.state;
+  card.className = `card ${finding.state} ${finding.kind} ${finding.is_disputed ? "disputed" : ""}`;
   card.ariaCurrent = isCurrent;
-  card.ariaLabel = `${finding.name}${finding.is_earlier ? " of an earlier result" : ""}, ${finding.state}`;
-  card.querySelector(".figure").textContent = figure;
+  card.firstChild.ariaLabel = `${finding.name}, ${finding.status}`;
+  card.querySelector(".status").textContent = finding.is_disputed ? "Disputed" : finding.is_open ? "" : finding.status;
+  card.querySelector(".figure").textContent = finding.figure;
+  if (finding.x !== null) card.querySelector("input").checked = isChosen;
 }

@@ -2,11 +2,17 @@
 
 import { button, element } from "./dom.js";
 
-/** Resolves to whether it was confirmed. If `onConfirm` throws, the dialog stays open with the message. */
-export function dialog({ title, body, confirm, onConfirm, canCancel = true, style = "" }) {
+/** A control under its label. */
+export function field(label, control) {
+  return element("label", null, label, control);
+}
+
+/** Resolves to whether it was confirmed. If `onConfirm` throws, the dialog stays open with the message.
+ * `aside` is a third way out. */
+export function dialog({ title, body, aside, confirm, onConfirm, canCancel = true, style = "" }) {
   const problem = element("p.problem", { role: "alert" });
   const cancel = canCancel && button(confirm ? "Cancel" : "Close", null, () => box.close());
-  const submit = confirm && element("button.primary", { type: "submit" }, confirm);
+  const submit = confirm && element("button.primary", { type: "submit" }, element("span", null, confirm));
   const content = element("div.dialog-body", null, body);
   const form = element(
     "form",
@@ -14,7 +20,7 @@ export function dialog({ title, body, confirm, onConfirm, canCancel = true, styl
     element("h2", null, title),
     content,
     problem,
-    element("footer", null, cancel, submit),
+    element("footer", null, aside, element("span.spacer"), cancel, submit),
   );
   const box = element(`dialog.${style}`, { "aria-label": title }, form);
 
@@ -51,7 +57,7 @@ export function askForToken(giveToken) {
   const token = element("input", { type: "password", required: true, autofocus: true });
   return dialog({
     title: "Sign in to Sentinode",
-    body: [element("label", null, "Token", token)],
+    body: field("Token", token),
     confirm: "Sign in",
     onConfirm: () => giveToken(token.value.trim()),
     canCancel: false,

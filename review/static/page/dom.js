@@ -14,6 +14,14 @@ export function element(tag, properties, ...children) {
   return node;
 }
 
+/** An element of a drawing. */
+export function svg(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  fill(node, ...children);
+  return node;
+}
+
 /** Replace what an element holds. Lists are flattened, and what is empty or false is left out. */
 export function fill(parent, ...children) {
   parent.replaceChildren(...children.flat(Infinity).filter(Boolean));
@@ -31,9 +39,11 @@ export function tableRow(contents, { cellTag = "td", ...properties } = {}) {
   return element("tr", properties, cells);
 }
 
-/** A button that opens a list of links. Each is a label and the link's properties. */
-export function menu(label, links) {
-  const items = links.map(([text, properties]) => element("a", properties, text));
+/** A button that opens a list. Each item is a label and its properties: a link's `href`, or a button's `onclick`. */
+export function menu(label, entries) {
+  const items = entries
+    .filter(Boolean)
+    .map(([text, properties]) => element(properties.href ? "a" : "button", properties, text));
   const list = element("div.menu-list", { onclick: () => details.removeAttribute("open") }, items);
   const details = element("details.menu", null, element("summary.button", null, label), list);
   return details;
@@ -59,6 +69,16 @@ function onAnyClick(event) {
 }
 
 document.addEventListener("click", onAnyClick, { capture: true });
+
+/** Returns whether it was copied. `navigator.clipboard` is missing on a hospital's plain HTTP. */
+export function copyText(text) {
+  const put = (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  document.addEventListener("copy", put, { once: true });
+  return document.execCommand("copy");
+}
 
 let toastTimer;
 

@@ -1,16 +1,30 @@
 // Talking to the server: the token, replies that fail, and asking again for what has changed.
 
 import { askForToken } from "../page/dialogs.js";
-import { element } from "../page/dom.js";
+import { element, fill } from "../page/dom.js";
 
 const TIMEOUT_MS = 30_000;
 const POLL_EVERY_MS = 2000;
+const RETRY_AFTER_MS = 1000;
+/** The page says that it may be out of date when an answer takes longer. */
+const PATIENCE_MS = 4000;
+/** What a proxy answers for a server that does not. */
+const GATEWAY_STATUSES = [502, 504];
 
 export class RequestFailed extends Error {
   /** `status` is undefined where no reply came. */
   constructor(message, status) {
     super(message);
     this.status = status;
+  }
+
+  /** Whether the server heard it, and said no. Otherwise nobody knows what became of it. */
+  get isRefusal() {
+    return this.status < 500 && ![401, 408, 429].includes(this.status);
+  }
+
+  get isOutage() {
+    return this.status === undefined || GATEWAY_STATUSES.includes(this.status);
   }
 }
 
@@ -20,9 +34,9 @@ export function address(path, parameters) {
   return `${path}?${new URLSearchParams(given)}`;
 }
 
-async function send(url, options) {
+async function send(url, { timeoutMs = TIMEOUT_MS, ...options } = {}) {
   try {
-    const reply = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT_MS), ...options });
+    const reply = await fetch(url, { signal: AbortSignal.timeout(timeoutMs), ...options });
     return { status: reply.status, body: await reply.blob() };
   } catch {
     throw new RequestFailed("The server did not answer.");
@@ -63,9 +77,26 @@ export async function requestJson(url, options) {
   return JSON.parse(await body.text());
 }
 
-const lostContact = element("div.alert");
+/** Resolves when it is time to try again. */
+export function pause() {
+  return new Promise((resolve) => setTimeout(resolve, RETRY_AFTER_MS));
+}
 
-/** Calls `ask` now and every two seconds, and says so on the page while it fails. */
+/** As `request`, but an outage only delays it, for as long as `isWanted` says that it is. */
+export async function requestPatiently(url, isWanted) {
+  while (true) {
+    try {
+      return await request(url);
+    } catch (error) {
+      if (!error.isOutage || !isWanted()) throw error;
+      await pause();
+    }
+  }
+}
+
+const lostContact = document.getElementById("lost-contact");
+
+/** Calls `ask` now and every two seconds, and says so on the page while it fails or hangs. */
 export class Poller {
   #ask;
   #timer;
@@ -76,23 +107,27 @@ export class Poller {
   }
 
   async poll() {
+    const lateness = setTimeout(() => !signingIn && this.#warn("The server has not answered."), PATIENCE_MS);
     try {
       await this.#ask();
-      lostContact.remove();
+      fill(lostContact);
     } catch (error) {
       if (!(error instanceof RequestFailed)) throw error;
-      if (this.#isStopped) return;
-      lostContact.textContent = `${error.message} What is shown may be out of date.`;
-      document.getElementById("alerts").prepend(lostContact);
+      this.#warn(error.message);
     } finally {
+      clearTimeout(lateness);
       clearTimeout(this.#timer);
       if (!this.#isStopped) this.#timer = setTimeout(() => this.poll(), POLL_EVERY_MS);
     }
   }
 
+  #warn(cause) {
+    if (!this.#isStopped) fill(lostContact, element("div.alert", null, `${cause} What is shown may be out of date.`));
+  }
+
   stop() {
     this.#isStopped = true;
     clearTimeout(this.#timer);
-    lostContact.remove();
+    fill(lostContact);
   }
 }

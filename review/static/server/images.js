@@ -1,6 +1,6 @@
 // Fetching pictures, the most urgent first, and keeping the latest in memory.
 
-import { request } from "./api.js";
+import { requestPatiently } from "./api.js";
 
 export const VISIBLE = 0;
 export const NEXT = 1;
@@ -23,9 +23,9 @@ export function load(url, priority, isWanted = () => true) {
     job.promise = new Promise((resolve, reject) => Object.assign(job, { resolve, reject }));
     waiting.add(job);
   }
+  if (!job.source) job.wantedChecks.push(isWanted);
   if (waiting.has(job)) {
     job.priority = Math.min(job.priority, priority);
-    job.wantedChecks.push(isWanted);
     queueMicrotask(startMore);
   }
   kept.delete(url);
@@ -51,9 +51,13 @@ function forgetOldest() {
   }
 }
 
+function isStillWanted(job) {
+  return job.wantedChecks.some((isWanted) => isWanted());
+}
+
 function startMore() {
   for (const job of [...waiting].sort((one, other) => one.priority - other.priority)) {
-    if (!job.wantedChecks.some((isWanted) => isWanted())) {
+    if (!isStillWanted(job)) {
       waiting.delete(job);
       kept.delete(job.url);
       job.resolve(null);
@@ -66,9 +70,9 @@ function startMore() {
 
 async function run(job) {
   underWay += 1;
-  job.wantedChecks = [];
   try {
-    job.source = URL.createObjectURL(await request(job.url));
+    job.source = URL.createObjectURL(await requestPatiently(job.url, () => isStillWanted(job)));
+    job.wantedChecks = [];
     job.resolve(job.source);
   } catch (error) {
     kept.delete(job.url);

@@ -1,6 +1,6 @@
 // Who is at this browser. The name is theirs to give, and goes with each decision.
 
-import { dialog } from "../page/dialogs.js";
+import { dialog, field } from "../page/dialogs.js";
 import { element } from "../page/dom.js";
 
 const badge = element("button.quiet.reviewer", { type: "button", title: "Change the reviewer", onclick: askForName });
@@ -14,7 +14,7 @@ async function askForName() {
   name.value = localStorage.getItem("reviewer") ?? "";
   await dialog({
     title: "Who is reviewing?",
-    body: [element("label", null, "Your name, as it should stand on decisions and reports", name)],
+    body: field("Your name, as it should stand on decisions and reports", name),
     confirm: "Continue",
     onConfirm: () => localStorage.setItem("reviewer", name.value.trim()),
   });

@@ -1,65 +1,142 @@
-// Saving a decision. The page shows only what the server has confirmed; what it has not stays in red until dealt with.
+// Saving a decision. The page shows only what the server has confirmed, and the rest waits at the top of the page.
+//
+// A decision is sent until the server answers, even after a reload. That is safe: its key makes the server save it
+// once, and the server refuses one that a later decision has overtaken.
 
-import { RequestFailed, requestJson } from "./api.js";
-import { button, element } from "../page/dom.js";
+import { button, element, fill } from "../page/dom.js";
+import { pause, RequestFailed, requestJson } from "./api.js";
 import { reviewerName } from "./reviewer.js";
 
-/** After these, the same request would only be refused again. */
-const FINAL_STATUSES = [400, 404, 409, 413];
+/** A save that takes longer is shown as not confirmed. */
+const PATIENCE_MS = 1500;
+const TIMEOUT_MS = 10_000;
+
+/** Sends `saved`, whose `detail` is the case as it then stood, and `change` when `isSaving()` may have changed. */
+export const saves = new EventTarget();
+
+/** Each has an `action` and a `description`; and a `refusal`, or else a `delay` once it is late. */
+const unsaved = new Set(JSON.parse(sessionStorage.getItem("unsaved")));
+/** What tells whoever waits for a decision whether it was saved. */
+const waiting = new Map();
+const alerts = document.getElementById("unsaved");
 
 function newKey() {
   const bytes = crypto.getRandomValues(new Uint8Array(16));
   return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
-/** Resolves to whether the action was saved. `onSaved` gets the case as it then stands, after a second try too. */
-export async function save(action, description, onSaved) {
-  const reviewer = await reviewerName();
-  if (!reviewer) {
-    // What was typed or drawn must not go with the question.
-    showFailure(action, description, "It needs your name.", () => save(action, description, onSaved));
-    return false;
-  }
-  // The key stays the same on each try, so a decision whose reply was lost is not saved twice.
-  return send({ ...action, reviewer, key: newKey() }, description, onSaved);
+/** Resolves to whether the action was saved, once that is known. */
+export function save(action, description) {
+  const decision = { action: { ...action, key: newKey() }, description };
+  unsaved.add(decision);
+  return new Promise((resolve) => {
+    waiting.set(decision, resolve);
+    send(decision);
+  });
 }
 
-async function send(action, description, onSaved) {
-  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(action) };
-  let reply;
+export function isSaving() {
+  return [...unsaved].some((decision) => !decision.refusal);
+}
+
+/** Whether anything that the reviewer drew, typed or decided on these slides is not in the ledger. */
+export function hasUnsaved(slides) {
+  return [...unsaved].some(({ action }) => slides.some((slide) => slide.name === action.slide));
+}
+
+/** A decision that is among a case's entries was saved, whatever became of the reply. */
+export function confirmFrom(entries) {
+  for (const decision of unsaved) {
+    if (entries.some((entry) => entry.key === decision.action.key)) finish(decision, true);
+  }
+}
+
+async function send(decision) {
+  update(decision, { refusal: null, delay: null });
+  decision.action.reviewer ??= await reviewerName();
+  if (!decision.action.reviewer) return refuse(decision, "It needs your name.");
+  store();
+  const lateness = setTimeout(() => update(decision, { delay: "The server has not answered." }), PATIENCE_MS);
+  while (unsaved.has(decision) && !decision.refusal) await sendOnce(decision);
+  clearTimeout(lateness);
+}
+
+async function sendOnce(decision) {
   try {
-    reply = await requestJson("/api/decisions", options);
+    const reply = await requestJson("/api/decisions", {
+      method: "POST",
+      headers: { "Content-Type": "application/json" },
+      body: JSON.stringify(decision.action),
+      timeoutMs: TIMEOUT_MS,
+    });
+    saves.dispatchEvent(new CustomEvent("saved", { detail: reply.case }));
+    finish(decision, true);
   } catch (error) {
     if (!(error instanceof RequestFailed)) throw error;
-    const retry = FINAL_STATUSES.includes(error.status) ? null : () => send(action, description, onSaved);
-    showFailure(action, description, error.message, retry);
-    return false;
+    if (error.isRefusal) return refuse(decision, error.message);
+    update(decision, { delay: error.message });
+    await pause();
   }
-  onSaved(reply.case);
-  return true;
 }
 
-function showFailure(action, description, reason, retry) {
-  const tryAgain = () => {
-    alert.remove();
-    retry();
-  };
-  const heading = element("strong", null, `Not saved: ${description}. `);
+function refuse(decision, refusal) {
+  update(decision, { refusal });
+  waiting.get(decision)?.(false);
+}
+
+function finish(decision, isSaved) {
+  unsaved.delete(decision);
+  update(decision, {});
+  waiting.get(decision)?.(isSaved);
+  waiting.delete(decision);
+}
+
+function store() {
+  sessionStorage.setItem("unsaved", JSON.stringify([...unsaved]));
+}
+
+function update(decision, changes) {
+  const isNews = Object.entries(changes).some(([name, value]) => decision[name] !== value);
+  // Drawn again on every try, a button could go from under the pointer.
+  if (unsaved.has(decision) && !isNews) return;
+  Object.assign(decision, changes);
+  store();
+  fill(alerts, [...unsaved].map(alertFor));
+  saves.dispatchEvent(new Event("change"));
+}
+
+function alertFor(decision) {
+  const { action, description, refusal, delay } = decision;
   const typed = action.text && ` “${action.text}”`;
-  const alert = element(
+  const giveUp = () => finish(decision, false);
+  if (!refusal) {
+    const text = element(
+      "p",
+      null,
+      element("strong", null, `Not confirmed: ${description}. `),
+      delay,
+      " Still trying.",
+    );
+    return delay && element("div.alert.unconfirmed", null, text, button("Stop trying", null, giveUp));
+  }
+  return element(
     "div.alert.unsaved",
     null,
-    element("p", null, heading, reason, typed),
-    retry && button("Try again", null, tryAgain),
-    button("Dismiss", null, () => alert.remove()),
+    element("p", null, element("strong", null, `Not saved: ${description}. `), refusal, typed),
+    button("Try again", null, () => send(decision)),
+    button("Discard", null, giveUp),
   );
-  document.getElementById("alerts").append(alert);
 }
 
-export function hasUnsaved() {
-  return document.querySelector(".unsaved") !== null;
+/** Take up what a reload interrupted. */
+export function resumeSaving() {
+  fill(alerts, [...unsaved].map(alertFor));
+  for (const decision of unsaved) {
+    if (!decision.refusal) send(decision);
+  }
 }
 
+// Closing the tab would lose them.
 window.addEventListener("beforeunload", (event) => {
-  if (hasUnsaved()) event.preventDefault();
+  if (unsaved.size) event.preventDefault();
 });

@@ -3,12 +3,20 @@
 import { element } from "../page/dom.js";
 import { toLatLng } from "./geometry.js";
 import { edgedLine, label } from "./outlines.js";
-import { size } from "../page/wording.js";
 
 const MIN_STEP_PX = 4;
 const MAX_POINTS = 2000;
 /** Not that of the outlines, which may be switched off. */
 const PANE = "tooltipPane";
+
+/** A line with its length, to the micron. */
+export function ruler(geometry, ends) {
+  const length = element("span.length", null, `${geometry.distanceMm(...ends).toFixed(3)} mm`);
+  return L.layerGroup([
+    edgedLine(L.polyline, ends.map(toLatLng), "ruler", PANE),
+    label(toLatLng(ends[1]), length, PANE),
+  ]);
+}
 
 export class Drawing {
   #map;
@@ -66,11 +74,8 @@ export class Drawing {
     if (this.#points.length > MAX_POINTS) this.#points = this.#points.filter((_, index) => index % 2 === 0);
 
     this.#sketch.clearLayers();
-    this.#sketch.addLayer(edgedLine(L.polyline, this.#points.map(toLatLng), "ruler", PANE));
-    if (!this.#isFreehand) {
-      const length = size(Number(this.#geometry.distanceMm(...this.#points).toFixed(3)));
-      this.#sketch.addLayer(label(toLatLng(point), element("span.length", null, length), PANE));
-    }
+    const path = () => edgedLine(L.polyline, this.#points.map(toLatLng), "ruler", PANE);
+    this.#sketch.addLayer(this.#isFreehand ? path() : ruler(this.#geometry, this.#points));
   }
 
   /** A click that went nowhere starts nothing. */

@@ -1,13 +1,12 @@
 // Where things lie on a slide. Points are level-0 pixels. At zoom 0 a screen pixel is the scanner's finest.
 
-import { address, requestJson } from "../server/api.js";
+import { address, requestPatiently } from "../server/api.js";
 
 /** A finding is first shown at no more than 20x, so that its surroundings show too. */
 const FRAMING_UM = 0.45;
-const SPOT_RADIUS_UM = 75;
-/** A spot's circle is this much wider than the spot. */
-const CIRCLE_MARGIN = 1.2;
-const CIRCLE_POINTS = 72;
+/** A close-up is this many times as wide as its finding, and wide enough to show a spot's surroundings. */
+const FIELD_FACTOR = 1.2;
+const MIN_FIELD_UM = 200;
 /** How much of the viewer a finding may fill. */
 const FRAMED_SHARE = 0.94;
 const MAX_KEPT = 24;
@@ -23,14 +22,24 @@ export function pictureAddress(path, slide, parameters = {}) {
   return address(`/api/${path}`, { slide: slide.name, result: slide.result_id, ...parameters });
 }
 
-/** Resolves to a scanned slide's `Geometry`. One whose file cannot be opened is asked for again each time. */
-export async function loadGeometry(slide) {
+/** Resolves to a slide's `Geometry`. One whose file cannot be opened is asked for again each time. */
+export function loadGeometry(slide) {
   const key = identity(slide);
-  if (kept.has(key)) return kept.get(key);
-  const geometry = new Geometry(slide, await requestJson(pictureAddress("geometry", slide)));
-  if (!geometry.problem) kept.set(key, geometry);
+  if (!kept.has(key)) kept.set(key, requestGeometry(slide, key));
   if (kept.size > MAX_KEPT) kept.delete(kept.keys().next().value);
-  return geometry;
+  return kept.get(key);
+}
+
+async function requestGeometry(slide, key) {
+  try {
+    const body = await requestPatiently(pictureAddress("geometry", slide), () => kept.has(key));
+    const geometry = new Geometry(slide, JSON.parse(await body.text()));
+    if (geometry.problem) kept.delete(key);
+    return geometry;
+  } catch (error) {
+    kept.delete(key);
+    throw error;
+  }
 }
 
 export function toLatLng([x, y]) {
@@ -57,20 +66,39 @@ class Geometry {
     return Math.hypot((from[0] - to[0]) * acrossUm, (from[1] - to[1]) * downUm) / 1000;
   }
 
-  /** A finding's outline as rings of points. A spot has none, and gets a circle around it. */
+  /** A finding's outline as rings of points. A mark that is only a line has none. */
   rings(finding) {
-    const outline = finding.outline ?? this.outlines[finding.id];
-    if (outline?.length) return outline;
-    const diameterUm = 1000 * (finding.diameter_mm ?? 0);
-    const radiusUm = Math.max(SPOT_RADIUS_UM, (CIRCLE_MARGIN * diameterUm) / 2);
-    const [across, down] = this.spacing_um.map((um) => radiusUm / um);
-    const angles = Array.from({ length: CIRCLE_POINTS }, (_, step) => (2 * Math.PI * step) / CIRCLE_POINTS);
-    return [angles.map((angle) => [finding.x + across * Math.cos(angle), finding.y + down * Math.sin(angle)])];
+    return finding.outline ?? this.outlines[finding.id] ?? [];
   }
 
-  /** The box around a finding's rings. */
+  /** The box around all that is drawn of a finding. */
   extentOf(finding) {
-    return L.latLngBounds(this.rings(finding).flat().map(toLatLng));
+    const points = [[finding.x, finding.y], ...this.rings(finding).flat(), ...(finding.line ?? [])];
+    return L.latLngBounds(points.map(toLatLng));
+  }
+
+  /** The square of a close-up that shows a finding whole. */
+  fieldAround(finding) {
+    const box = this.extentOf(finding);
+    const [acrossUm, downUm] = this.spacing_um;
+    const longestUm = Math.max((box.getEast() - box.getWest()) * acrossUm, (box.getNorth() - box.getSouth()) * downUm);
+    const { lng, lat } = box.getCenter();
+    return {
+      x: Math.round(lng),
+      y: Math.round(lat),
+      side_um: Math.ceil(Math.max(MIN_FIELD_UM, FIELD_FACTOR * longestUm)),
+    };
+  }
+
+  /** The square of a close-up of where a finding scores highest. */
+  fieldAtPeak(finding) {
+    return { x: finding.x, y: finding.y, side_um: MIN_FIELD_UM };
+  }
+
+  /** A field's left, top, width and height. */
+  boxOf({ x, y, side_um }) {
+    const [width, height] = this.spacing_um.map((um) => side_um / um);
+    return [x - width / 2, y - height / 2, width, height];
   }
 
   /** The centre and zoom that show a finding whole, in a viewer of `size`. With no finding, all the tissue. */

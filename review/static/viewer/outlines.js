@@ -2,8 +2,9 @@
 
 import { element } from "../page/dom.js";
 import { toLatLng } from "./geometry.js";
-import { shortName, size } from "../page/wording.js";
 
+/** Further out than this, the names of spots would hide the tissue. */
+const MAX_UM_FOR_SPOT_NAMES = 3;
 const NAME_PX = { width: 40, height: 22 };
 /** Findings are drawn this far beyond the view, as a share of its size. */
 const NEARBY_SHARE = 0.25;
@@ -17,6 +18,19 @@ export function edgedLine(shape, latLngs, className, pane = "overlayPane") {
 export function label(latLng, content, pane = "markerPane") {
   const icon = L.divIcon({ html: content, className: "label", iconSize: null });
   return L.marker(latLng, { icon, keyboard: false, interactive: false, pane });
+}
+
+/** A slide's nodes, each with its name under it. */
+export function nodeOutlines(nodes) {
+  const layers = nodes
+    .filter((node) => node.outline && node.name)
+    .flatMap(({ outline, name }) => {
+      const ring = outline.map(toLatLng);
+      const bottom = ring.reduce((lowest, point) => (point.lat > lowest.lat ? point : lowest));
+      const line = L.polygon(ring, { interactive: false, fill: false, className: "node" });
+      return [line, label(bottom, element("span.node-name", null, name))];
+    });
+  return L.layerGroup(layers);
 }
 
 /** A slide can have thousands of findings, so only those near the view are drawn. */
@@ -40,7 +54,8 @@ export class Outlines {
   }
 
   show(findings, currentId) {
-    this.#findings = findings.filter((finding) => finding.x !== null);
+    const isDrawn = (finding) => finding.state !== "joined" || finding.id === currentId;
+    this.#findings = findings.filter((finding) => finding.x !== null && isDrawn(finding));
     this.#currentId = currentId;
     this.#drawNearby();
     this.#showNames();
@@ -51,7 +66,7 @@ export class Outlines {
     const stale = this.#drawn;
     this.#drawn = new Map();
     for (const finding of this.#nearbyFindings()) {
-      const look = JSON.stringify([finding.state, finding.line, finding.diameter_mm, finding.id === this.#currentId]);
+      const look = JSON.stringify([finding.state, finding.line, finding.size, finding.id === this.#currentId]);
       if (stale.get(finding.id)?.look === look) {
         this.#drawn.set(finding.id, stale.get(finding.id));
         stale.delete(finding.id);
@@ -69,8 +84,7 @@ export class Outlines {
   }
 
   #extentOf(finding) {
-    // A measurement can change a spot's circle, and can reach beyond an outline.
-    if (finding.line) return this.#geometry.extentOf(finding).extend(L.latLngBounds(finding.line.map(toLatLng)));
+    if (finding.line) return this.#geometry.extentOf(finding);
     if (!this.#extents.has(finding.id)) this.#extents.set(finding.id, this.#geometry.extentOf(finding));
     return this.#extents.get(finding.id);
   }
@@ -79,20 +93,26 @@ export class Outlines {
     const isCurrent = finding.id === this.#currentId;
     const classes = `${finding.state} ${finding.kind} ${isCurrent ? "current" : ""}`;
     const rings = this.#geometry.rings(finding).map((ring) => ring.map(toLatLng));
-    const top = rings.flat().reduce((highest, point) => (point.lat < highest.lat ? point : highest));
-    const name = element("span", { className: `name ${classes}`, title: finding.name }, shortName(finding));
+    const top = rings
+      .flat()
+      .reduce(
+        (highest, point) => (point.lat < highest.lat ? point : highest),
+        toLatLng(finding.line?.[0] ?? [finding.x, finding.y]),
+      );
+    const name = element("span", { className: `name ${classes}`, title: finding.name }, finding.label);
     name.onclick = () => this.#onChoose(finding.id);
     const layers = L.layerGroup([edgedLine(L.polygon, rings, `outline ${classes}`)]);
     if (finding.line) {
       const ends = finding.line.map(toLatLng);
       layers.addLayer(edgedLine(L.polyline, ends, "ruler"));
       if (isCurrent) {
-        const length = element("span.length", null, size(finding.diameter_mm));
+        const length = element("span.length", null, finding.size);
         layers.addLayer(label(L.latLngBounds(ends).getCenter(), length));
       }
     }
     layers.addTo(this.#map);
-    return { layers, nameLabel: label(top, name) };
+    const isMinor = !isCurrent && !finding.is_tumour;
+    return { layers, nameLabel: label(top, name), isMinor };
   }
 
   /** The current finding's name is always shown, and then each that has room, in the gallery's order. */
@@ -100,9 +120,10 @@ export class Outlines {
     const taken = [];
     const current = this.#drawn.get(this.#currentId);
     const others = [...this.#drawn.values()].filter((drawn) => drawn !== current);
-    for (const { layers, nameLabel } of current ? [current, ...others] : others) {
+    const isFar = this.#geometry.finestUm / 2 ** this.#map.getZoom() > MAX_UM_FOR_SPOT_NAMES;
+    for (const { layers, nameLabel, isMinor } of current ? [current, ...others] : others) {
       const point = this.#map.project(nameLabel.getLatLng());
-      if (taken.some((other) => namesOverlap(point, other))) {
+      if ((isMinor && isFar) || taken.some((other) => namesOverlap(point, other))) {
         layers.removeLayer(nameLabel);
       } else {
         layers.addLayer(nameLabel);

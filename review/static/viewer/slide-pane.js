@@ -16,6 +16,8 @@ const switches = { outlines: true, heat: false, unjudged: true };
 
 export class SlidePane {
   viewer = null;
+  /** Resolves when the slide has its viewer, or has failed to get one. */
+  ready = null;
   #container = element("div.viewer", { role: "img", "aria-label": "The slide" });
   #tools = element("div.tools");
   #message = element("div.message");
@@ -28,6 +30,7 @@ export class SlidePane {
   #attempt = null;
   #upcoming = [];
 
+  /** `onOpen` is called with each new viewer. */
   constructor({ onChoose, onOpen }) {
     this.#onChoose = onChoose;
     this.#onOpen = onOpen;
@@ -36,6 +39,7 @@ export class SlidePane {
 
   close() {
     this.#attempt = null;
+    this.#opened = null;
     this.#upcoming = [];
     this.viewer?.close();
     this.viewer = null;
@@ -45,12 +49,16 @@ export class SlidePane {
   show(slide, finding, { move }) {
     this.#slide = slide;
     this.#finding = finding;
-    if (identity(slide) !== this.#opened) return this.#open();
+    if (identity(slide) !== this.#opened) return this.#reopen();
     if (move) {
       this.viewer?.cancelDrawing();
       this.viewer?.frame(finding);
     }
-    this.viewer?.showFindings(slide.findings, finding?.id);
+    this.viewer?.showFindings(slide, finding?.id);
+  }
+
+  #reopen() {
+    this.ready = this.#open();
   }
 
   async #open() {
@@ -61,8 +69,8 @@ export class SlidePane {
     this.#attempt = attempt;
     this.#opened = identity(slide);
     for (const part of [this.#container, this.#tools, this.#message]) fill(part);
-    this.#container.setAttribute("aria-busy", slide.is_scanned);
-    if (!slide.is_scanned) {
+    this.#container.setAttribute("aria-busy", slide.is_viewable);
+    if (!slide.is_viewable) {
       return this.#showMessage(
         "This slide cannot be shown",
         slide.limits.join(" "),
@@ -78,10 +86,24 @@ export class SlidePane {
       onProblem: (text) => this.#showFailure(text),
     });
     this.viewer.frame(this.#finding);
-    this.viewer.showFindings(this.#slide.findings, this.#finding?.id);
+    this.viewer.showFindings(this.#slide, this.#finding?.id);
     this.#showSwitches();
     if (geometry.problem) this.#explainMissingFile(geometry);
     this.#onOpen();
+  }
+
+  /** Resolves to the points that the reviewer drags, or to null. */
+  async draw(hint, { isFreehand }) {
+    const shownHint = element("div.hint", null, hint, element("kbd", null, "Esc"));
+    this.element.append(shownHint);
+    const points = await this.viewer?.draw(isFreehand);
+    shownHint.remove();
+    return points ?? null;
+  }
+
+  /** Whether the tissue itself is on the screen, whole. */
+  get isSharp() {
+    return Boolean(this.viewer?.isSharp) && !this.#message.hasChildNodes();
   }
 
   #showMessage(title, ...paragraphs) {
@@ -94,7 +116,7 @@ export class SlidePane {
     this.#showMessage(
       "The slide is not fully shown",
       text,
-      button("Try again", null, () => this.#open()),
+      button("Try again", null, () => this.#reopen()),
     );
   }
 
@@ -104,7 +126,7 @@ export class SlidePane {
       `${this.#slide.source} ${geometry.problem}`,
       "Ask whoever runs the scans to give the file to the scan again, from where it is now. " +
         "The scan knows the slide by its content, and keeps its result and your decisions.",
-      button("Try again", null, () => this.#open()),
+      button("Try again", null, () => this.#reopen()),
     );
   }
 
@@ -117,7 +139,8 @@ export class SlidePane {
     const { viewer } = this;
     if (!viewer) return;
     viewer.showLayers(switches);
-    const layers = LAYERS.filter(({ name }) => name !== "unjudged" || viewer.geometry.has_unjudged);
+    const { layers: hasHeat, has_unjudged: hasUnjudged } = viewer.geometry;
+    const layers = LAYERS.filter(({ name }) => (name === "unjudged" ? hasUnjudged : hasHeat));
     const toggles = layers.map(({ name, label, key }) =>
       button(label, key, () => this.toggle(name), { "aria-pressed": switches[name] }),
     );
@@ -127,7 +150,7 @@ export class SlidePane {
       button("Whole slide", "F", () => viewer.frame(null)),
       button("Full detail", "Z", () => viewer.toggleDetail()),
     ];
-    fill(this.#tools, element("div.group", null, toggles), element("div.group", null, zooms));
+    fill(this.#tools, toggles.length > 0 && element("div.group", null, toggles), element("div.group", null, zooms));
   }
 
   /** Fetch the views that the reader is likely to want next. Each is a slide and a finding. */
@@ -136,7 +159,7 @@ export class SlidePane {
     const isWanted = () => this.#upcoming === upcoming;
     const size = L.point(this.#container.clientWidth, this.#container.clientHeight);
     try {
-      for (const { slide, finding } of upcoming.filter((each) => each.slide.is_scanned)) {
+      for (const { slide, finding } of upcoming.filter((each) => each.slide.is_viewable)) {
         if (!isWanted()) return;
         const geometry = await loadGeometry(slide);
         const addresses = geometry.tileAddresses(geometry.framing(finding, size), size);

@@ -1,12 +1,12 @@
 // One slide on a Leaflet map, with its layers.
 
 import { element, fill } from "../page/dom.js";
-import { Drawing } from "./drawing.js";
+import { Drawing, ruler } from "./drawing.js";
 import { pictureAddress, toLatLng } from "./geometry.js";
 import { loadImage, NEXT, VISIBLE } from "../server/images.js";
 import { Overview, scaleBar } from "./instruments.js";
 import { PictureLayer, TissueLayer } from "./layers.js";
-import { Outlines } from "./outlines.js";
+import { nodeOutlines, Outlines } from "./outlines.js";
 
 const MAX_ZOOM = 2;
 
@@ -18,6 +18,9 @@ export class Viewer {
   #resizing;
   #onProblem;
   #drawing = null;
+  #ruler = null;
+  #nodes = null;
+  #nodesDrawnFrom = null;
   #isClosed = false;
   #zoomBeforeDetail = -2;
   /** The heat map and the unjudged tissue, once they have come. */
@@ -85,6 +88,7 @@ export class Viewer {
         this.#overview.paint(picture, geometry.overview, { isUnder: true });
       });
     }
+    if (!geometry.layers) return;
     this.#load("heat", "The heat map", NEXT, (picture) => {
       this.#layers.heat = new PictureLayer(picture, geometry.layers, { zIndex: 3, className: "overlay heat" });
       this.#overview.paint(picture, geometry.layers, { isUnder: false });
@@ -127,8 +131,39 @@ export class Viewer {
     }
   }
 
-  showFindings(findings, currentId) {
+  showFindings({ findings, nodes }, currentId) {
     this.#outlines.show(findings, currentId);
+    const drawnFrom = JSON.stringify(nodes.map((node) => node.name));
+    if (drawnFrom === this.#nodesDrawnFrom) return;
+    this.#nodesDrawnFrom = drawnFrom;
+    this.#nodes?.remove();
+    this.#nodes = nodeOutlines(nodes).addTo(this.#map);
+  }
+
+  /** Move and zoom with another slide's viewer. Two sections never lie alike, so dragging this one lines them up. */
+  follow(leader) {
+    let shiftUm = L.point(0, 0);
+    const keepUp = () => {
+      const zoom = leader.#map.getZoom() + Math.log2(this.geometry.finestUm / leader.geometry.finestUm);
+      const { x, y } = leader.#offsetUm.add(shiftUm).unscaleBy(L.point(this.geometry.spacing_um));
+      const middle = this.geometry.tissue.getCenter();
+      this.#map.setView([middle.lat + y, middle.lng + x], zoom, { animate: false });
+    };
+    const lineUp = () => (shiftUm = this.#offsetUm.subtract(leader.#offsetUm));
+    leader.#map.on("move moveend", keepUp);
+    this.#map.on("drag", lineUp).on("unload", () => leader.#map.off("move moveend", keepUp));
+    keepUp();
+  }
+
+  /** From the middle of the tissue to the middle of the view. */
+  get #offsetUm() {
+    const [view, middle] = [this.#map.getCenter(), this.geometry.tissue.getCenter()];
+    return L.point(view.lng - middle.lng, view.lat - middle.lat).scaleBy(L.point(this.geometry.spacing_um));
+  }
+
+  /** Whether the reader has the tissue itself before them, and not only the overview. */
+  get isSharp() {
+    return this.#tissue !== null && !this.#tissue.isLoading();
   }
 
   /** Go straight to a finding, or with none to all the tissue. Flying there would only keep the reader waiting. */
@@ -171,7 +206,17 @@ export class Viewer {
     return this.#drawing.done;
   }
 
+  /** It stays until the next drawing, or the next finding. */
+  showRuler(ends) {
+    this.#ruler = ruler(this.geometry, ends).addTo(this.#map);
+  }
+
+  /** Returns whether there was a drawing or a ruler. */
   cancelDrawing() {
+    const hadAny = Boolean(this.#ruler) || this.container.querySelector(".drawing") !== null;
     this.#drawing?.finish(null);
+    this.#ruler?.remove();
+    this.#ruler = null;
+    return hadAny;
   }
 }

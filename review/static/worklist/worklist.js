@@ -3,34 +3,37 @@
 import { address, Poller, requestJson } from "../server/api.js";
 import { button, element, fill, isTyping, menu, tableRow } from "../page/dom.js";
 import { reviewerBadge } from "../server/reviewer.js";
-import { count, moment, size, tone } from "../page/wording.js";
+import { count, moment } from "../page/wording.js";
 
 const ROWS_AT_ONCE = 100;
 const MAX_DOTS = 12;
+const MAX_HOLDS = 3;
 const TABS = {
   open: "To review",
+  held: "Held",
   changed: "Changed since sign-off",
+  resumed: "Immunostain has come",
   lesion: "With a lesion",
   suspicious: "Suspicious",
   incomplete: "Incomplete",
   clear: "No lesion found",
   pending: "Waiting for scan",
+  waiting: "Waiting for immunostain",
   signed: "Signed off",
   all: "All",
 };
-const RARE_TABS = ["changed", "pending"];
+const RARE_TABS = ["held", "changed", "resumed", "pending", "waiting"];
 /** Each with how many days it goes back before today. */
 const PERIODS = { "Any date": "", "Scanned today": "0", "Last 7 days": "6", "Last 30 days": "29" };
-const STATES = { new: "Not started", started: "In progress", changed: "Changed since sign-off", signed: "Signed off" };
-const TONES = ["macrometastasis", "micrometastasis", "isolated_cells", "suspicious", "incomplete", "clear"];
 const COLUMNS = ["Case", "Stage or finding", "Slides", "Largest", "Undecided", "Scanned", "Review"];
 
 /** It outlasts the page and a reload, so that coming back shows the same list. */
 const filter = { show: "open", search: "", daysBack: "", ...JSON.parse(sessionStorage.getItem("filter")) };
 filter.limit = ROWS_AT_ONCE;
 
-export function linkTo(row) {
-  return address("", { case: row.case, slide: row.slide }).replace("?", "#");
+/** The address of a case's page. `place` says where in it. */
+export function linkTo(row, place = {}) {
+  return address("", { case: row.case, slide: row.slide, ...place }).replace("?", "#");
 }
 
 /** The worklist as it is filtered now, with some of the filter changed. */
@@ -46,6 +49,7 @@ export function requestWorklist(changes = {}) {
 }
 
 export class WorklistPage {
+  #notices = element("section.notices");
   #tabs = element("nav.tabs", { "aria-label": "Show" });
   #rows = element("tbody");
   #end = element("div.list-end");
@@ -81,6 +85,7 @@ export class WorklistPage {
       "main",
       null,
       element("div.list-title", null, element("h1", null, "Worklist"), this.#search, period, exports),
+      this.#notices,
       this.#tabs,
       element("div.sheet", null, element("table", null, head, this.#rows)),
       this.#end,
@@ -144,12 +149,13 @@ export class WorklistPage {
 
     const focusedHash = document.activeElement.hash;
     fill(this.#rows, list.rows.map(row));
+    const problem = list.problem && { cause: "New results are not being shown.", remedy: list.problem };
+    fill(this.#notices, [problem, ...list.notices].filter(Boolean).map(notice));
     this.#links.find((link) => link.hash === focusedHash)?.focus({ preventScroll: true });
 
     const more = () => this.#change({ limit: filter.limit + 4 * ROWS_AT_ONCE });
     fill(
       this.#end,
-      list.problem && element("p.problem", null, `New results are not being shown. ${list.problem}`),
       list.matching === 0 && element("p.empty", null, emptyText(list)),
       list.matching > list.rows.length && button("Show more", null, more),
       list.matching > 0 && element("p", null, `${count(list.matching, "row")}, ${count(list.slides, "slide")}`),
@@ -174,40 +180,50 @@ function emptyText(list) {
   return filter.search || filter.daysBack ? "Nothing matches." : "No slides yet. They appear here as they are scanned.";
 }
 
+function holdText({ cause, remedy }) {
+  return element("p", null, cause, " ", element("span.muted", null, remedy));
+}
+
+/** A hold that falls on no one case. */
+function notice(hold) {
+  const open = hold.slide && element("a.button", { href: linkTo({ slide: hold.slide }) }, "Open that slide");
+  return element("div.notice", { "data-state": "held" }, element("b", null, "Held"), holdText(hold), open);
+}
+
 function row(item) {
   const link = element("a", { href: linkTo(item) }, item.case ?? item.slide);
-  const worst = TONES.find((name) => item.slides.some((slide) => tone(slide) === name));
   const conclusion = [
-    element("span.chip", { "data-tone": worst }, item.conclusion),
+    element("span.chip", { "data-tone": item.tone }, item.conclusion),
     item.state === "new" && element("small", null, "The model's proposal"),
     item.state !== "new" && element("small", null, `The model proposed: ${item.proposed}`),
   ];
   const dots = item.slides
     .slice(0, MAX_DOTS)
-    .map((slide) => element("i.dot", { "data-tone": tone(slide), title: slide.name }));
+    .map((slide) => element("i.dot", { "data-tone": slide.tone, title: slide.name }));
   const slides = [
     element("span.dots", null, dots, item.slides.length > MAX_DOTS && `+${item.slides.length - MAX_DOTS}`),
     item.incomplete > 0 && element("small", null, `${item.incomplete} not wholly judged`),
   ];
   const review = [
-    element("span.state", { "data-state": item.state }, STATES[item.state]),
+    element("span.state", { "data-state": item.state }, item.state_text),
     item.signed && element("small", null, `${item.signed.reviewer} · ${moment(item.signed.at)}`),
   ];
   const name = [
     link,
     element("small", null, item.case === null ? "A slide with no case" : count(item.slides.length, "slide")),
   ];
-  const cells = [
-    name,
-    conclusion,
-    slides,
-    size(item.largest_mm),
-    String(item.undecided || ""),
-    moment(item.scanned_at),
-    review,
-  ];
+  const cells = [name, conclusion, slides, item.largest, String(item.undecided || ""), moment(item.scanned_at), review];
   const open = (event) => {
     if (event.target !== link) link.click();
   };
-  return tableRow(cells, { onclick: open });
+  const holds = [
+    item.holds.slice(0, MAX_HOLDS).map(holdText),
+    item.holds.length > MAX_HOLDS && element("p.muted", null, `And ${item.holds.length - MAX_HOLDS} more.`),
+  ];
+  const held = element(
+    "td",
+    { colSpan: COLUMNS.length },
+    element("div.notice", { "data-state": "held" }, element("b", null, "Held"), element("div", null, holds)),
+  );
+  return [tableRow(cells, { onclick: open }), item.holds.length > 0 && element("tr.holds", { onclick: open }, held)];
 }

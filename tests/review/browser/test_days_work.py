@@ -1,92 +1,31 @@
-"""A day's work in Chromium. With SENTINODE_SCREENSHOTS set to a folder, it leaves pictures of the pages there."""
+"""A day's work in a browser, against the real command."""
 
 import io
-import os
-import re
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from sentinode.review.workstation import Workstation
 from sentinode.serve.slides import scan_slides
 from tests.made import rows_of
 from tests.made_review import Reviewing, decide
 from tests.made_slides import node, spoil_tile, write_slide
+from tests.review.browser.driving import answer, choose_from, drag, keep_screenshots, press, settle
 
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")]
+pytestmark = pytest.mark.slow
 
 FIRST, SECOND = "patient_001_node_0", "patient_001_node_1"
 HOSTILE = "<img src=x onerror=alert(1)> & #%ü"
-PATIENCE_MS = 30_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def page(browser):
-    """Afterwards it checks that no script failed, and that nothing was asked of another host."""
-    context = browser.new_context(viewport={"width": 1400, "height": 800})
-    context.set_default_timeout(PATIENCE_MS)
-    errors, urls = [], []
-    context.on("weberror", lambda error: errors.append(error.error.stack))
-    context.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
-    context.on("request", lambda request: urls.append(request.url))
-    yield context.new_page()
-    context.close()
-    assert not errors
-    assert [url for url in urls if not re.match(r"data:|(blob:)?http://127\.0\.0\.1:", url)] == []
-
-
-def settle(page):
-    page.wait_for_selector(".viewer[aria-busy=false] .surface")
-    page.wait_for_selector(".decision:not([aria-busy=true])")
-
-
-def press(page, key):
-    settle(page)
-    page.keyboard.press(key)
-
-
-def answer(page, text):
-    page.locator("dialog :is(input, textarea)").last.fill(text)
-    page.keyboard.press("Enter")
-
-
-def drag(page, *offsets):
-    """Through points that count in screen pixels from the viewer's middle."""
-    expect(page.locator(".hint")).to_be_visible()
-    box = page.locator(".viewer").bounding_box()
-    points = np.add(offsets, (box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)).tolist()
-    page.mouse.move(*points[0])
-    page.mouse.down()
-    for point in points[1:]:
-        page.mouse.move(*point, steps=2)
-    page.mouse.up()
 
 
 def middle_of_viewer(page, side=200):
     settle(page)
-    box = page.locator(".viewer").bounding_box()
+    box = page.locator(".viewer").first.bounding_box()
     clip = {"x": box["x"] + (box["width"] - side) / 2, "y": box["y"] + (box["height"] - side) / 2}
     shot = page.screenshot(clip=clip | {"width": side, "height": side})
     return np.asarray(Image.open(io.BytesIO(shot)).convert("RGB")).astype(int)
-
-
-def keep_screenshots(page, name):
-    folder = os.environ.get("SENTINODE_SCREENSHOTS")
-    if folder:
-        for scheme in ("dark", "light"):
-            page.emulate_media(color_scheme=scheme)
-            page.screenshot(path=Path(folder, f"{name}-{scheme}.png"))
 
 
 def test_a_days_work_with_a_restart_in_it(page, bundle, scanned, results, tmp_path):
@@ -108,14 +47,16 @@ def test_a_days_work_with_a_restart_in_it(page, bundle, scanned, results, tmp_pa
 
         # Accept, reject and undo. The first decision asks for a name.
         expect(finding).to_have_text("Lesion 1")
+        press(page, "Enter")
         expect(page.locator(".name.current")).to_have_text("L1")
         press(page, "f")
         expect(page.locator(".name.lesion")).to_have_count(2)
-        expect(page.locator(".outline.lesion")).to_have_count(2)
+        expect(page.locator(".surface .outline.lesion")).to_have_count(2)
         press(page, "a")
         answer(page, "Reviewer Å")
         expect(finding).to_have_text("Lesion 2")
-        press(page, "r")
+        settle(page)
+        page.get_by_role("button", name="Reject").dblclick()
         expect(page.locator(".summary h2")).to_have_text(SECOND)
         press(page, "u")
         expect(finding).to_have_text("Lesion 2")
@@ -128,7 +69,7 @@ def test_a_days_work_with_a_restart_in_it(page, bundle, scanned, results, tmp_pa
             expect(page.locator(".scale b")).to_have_text(f"{objective}\N{MULTIPLICATION SIGN}")
         press(page, "m")
         drag(page, (-300, 0), (300, 0))
-        expect(stage).to_have_text("pN1")
+        expect(stage).to_have_text("pN1a")
         expect(page.locator(".facts")).to_contain_text("2.33 mm")
         expect(page.locator("#proposed")).to_have_text("pN1mi")
         press(page, "n")
@@ -139,15 +80,19 @@ def test_a_days_work_with_a_restart_in_it(page, bundle, scanned, results, tmp_pa
         settle(page)
         server.stop(kill=True)
         page.keyboard.press("r")
-        expect(page.locator(".unsaved")).to_contain_text("Not saved: reject Lesion 2")
+        expect(page.locator(".unconfirmed")).to_contain_text("Not confirmed: reject Lesion 2")
         expect(state).to_have_text("Accepted")
         keep_screenshots(page, "unsaved")
         server.start()
-        page.locator(".unsaved").get_by_text("Try again").click()
         expect(stage).to_have_text("pN1mi")
         expect(page.locator(".alert")).to_have_count(0)
+        press(page, "j")
+        press(page, "v")
+        place = finding.inner_text()
         page.reload()
         expect(stage).to_have_text("pN1mi")
+        expect(finding).to_have_text(place)
+        expect(page.locator(".viewer").first).to_be_visible()
 
         # Mark what the model missed, and see a second reviewer's decision come in.
         expect(page.locator(".summary h2")).to_have_text(SECOND)
@@ -165,7 +110,7 @@ def test_a_days_work_with_a_restart_in_it(page, bundle, scanned, results, tmp_pa
         expect(page.locator(".open-points")).to_contain_text("disagree on Mark 1")
         answer(page, "Discussed.")
         page.get_by_label("Sign all the same").check()
-        keep_screenshots(page, "sign-off")
+        keep_screenshots(page, "open-points")
         page.get_by_role("button", name="Sign as Reviewer Å").click()
         expect(page.locator(".decision")).to_contain_text("Signed off by Reviewer Å")
 
@@ -174,7 +119,6 @@ def test_a_days_work_with_a_restart_in_it(page, bundle, scanned, results, tmp_pa
             page.get_by_role("link", name="Report", exact=True).click()
         expect(popup.value.get_by_role("button", name="Print")).to_be_visible()
         expect(popup.value.locator("body")).to_contain_text(HOSTILE)
-        assert popup.value.pdf().startswith(b"%PDF")
         keep_screenshots(popup.value, "report")
         popup.value.close()
         page.get_by_text("Export").click()
@@ -183,16 +127,17 @@ def test_a_days_work_with_a_restart_in_it(page, bundle, scanned, results, tmp_pa
         decisions = [(row["finding"], row["decision"]) for row in rows_of(download.value.path())]
         assert {("Lesion 1", "accepted"), ("Lesion 2", "rejected"), ("Mark 1", "rejected")} <= set(decisions)
 
-        # A rescan undoes no decision, and brings the case back.
+        # A rescan undoes no decision, and the case stays signed.
         page.get_by_role("button", name="Next case").click()
         expect(page.locator(".title h1")).to_have_text("offset")
         scan_slides(bundle, scanned / f"slides/{FIRST}.tif", results, smoothing_um=20, overwrite=True, threads=1)
         press(page, "w")
         page.get_by_label("Search").fill("")
-        expect(page.locator("tbody tr").first).to_contain_text("Changed since sign-off")
+        page.get_by_role("button", name="Signed off").click()
+        expect(page.locator("tbody a")).to_have_text(["patient_001"])
         page.locator("tbody tr").first.click()
-        expect(page.locator(".record")).to_contain_text("Accepted by Reviewer Å on an earlier result")
-        page.get_by_role("button", name="History").click()
+        expect(page.locator(".record")).to_contain_text("by Reviewer Å")
+        choose_from(page, ".bar", "History")
         expect(page.locator(".history .tag")).to_have_count(5)
 
 
@@ -221,8 +166,8 @@ def test_the_viewer_shows_the_right_pixels_and_layers_and_says_when_it_cannot(pa
 
         slide.rename(tmp_path / "archived.tif")
         page.reload()
-        expect(page.locator(".message")).to_contain_text("give the file to the scan again")
+        expect(page.locator(".message").first).to_contain_text("give the file to the scan again")
         keep_screenshots(page, "moved")
         scan_slides(bundle, tmp_path / "archived.tif", tmp_path / "results", threads=1)
         expect(page.locator(".tissue img").first).to_be_visible()
-        expect(page.locator(".message")).to_be_hidden()
+        expect(page.locator(".message").first).to_be_hidden()

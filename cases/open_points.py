@@ -1,0 +1,102 @@
+"""What a case still asks of its reviewers. It asks only for what can change the report."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from sentinode.cases.nodes import CaseNodes
+from sentinode.cases.reviewed_finding import ReviewedFinding
+from sentinode.cases.reviewed_slide import SlideReview
+from sentinode.wording import count
+
+
+class OpenWork:
+    """The open points of a case's slides."""
+
+    def __init__(self, nodes: CaseNodes) -> None:
+        self._on_slide = nodes.on_slide
+        #: The largest accepted macrometastasis of each node that has one.
+        self._settled_mm: dict[object, float] = {}
+        for on_slide in self._on_slide.values():
+            for each in on_slide.slide.tumour:
+                is_settled = each.state == "accepted" and each.category == "macrometastasis" and not each.is_disputed
+                node = on_slide.node_key(each) if is_settled else None
+                if node is not None:
+                    self._settled_mm[node] = max(self._settled_mm.get(node, 0), each.diameter_mm or 0)
+
+    def matters(self, slide: SlideReview, reviewed: ReviewedFinding) -> bool:
+        """False on a slide that is left out, and beside a larger macrometastasis that is accepted in its node."""
+        if slide.role == "left_out":
+            return False
+        if not self._settled_mm:
+            return True
+        settled_mm = self._settled_mm.get(self._on_slide[slide.name].node_key(reviewed))
+        return settled_mm is None or (reviewed.diameter_mm or 0) > settled_mm
+
+    def findings(self, slide: SlideReview) -> list[ReviewedFinding]:
+        """Those that await a decision."""
+        return [each for each in slide.findings if each.needs_decision and self.matters(slide, each)]
+
+    def is_unopened(self, slide: SlideReview) -> bool:
+        """Whether it is a node's H&E on which the model suspects nothing, and at which nobody has looked."""
+        if not slide.result.is_scanned or slide.role != "node" or slide.undecided or slide.is_reviewed:
+            return False
+        return not slide.findings or any(self.matters(slide, each) for each in slide.findings)
+
+    @staticmethod
+    def needs_reading(slide: SlideReview) -> bool:
+        """Whether a person must read it, since the model could not, or may have been wrong."""
+        return slide.role not in ("left_out", "repeated") and not slide.read_by and any(_reasons_to_read(slide))
+
+    def points(self, slide: SlideReview) -> Iterator[str]:
+        """A sentence for each thing that is open."""
+        if slide.role == "left_out":
+            return
+        undecided = Counter(each.finding.kind for each in self.findings(slide))
+        if undecided["lesion"]:
+            yield f"{count(undecided['lesion'], 'lesion')} with no decision, counted as the model proposed."
+        if undecided["suspicious"]:
+            yield f"{count(undecided['suspicious'], 'suspicious spot')} with no decision, not counted."
+        lesions = [each for each in slide.findings if each.finding.kind == "lesion"]
+        unseen = sum(each.was_dismissed_unseen and self.matters(slide, each) for each in lesions)
+        if unseen and not slide.read_by:
+            yield f"{count(unseen, 'lesion')} dismissed without being seen."
+        if self.is_unopened(slide):
+            yield "Nobody has decided on any of its spots, or read it."
+        for each in slide.findings:
+            if each.is_disputed:
+                opinions = "; ".join(map(str, each.opinions))
+                yield f"Reviewers disagree on {each.finding.name}. {opinions}, which stands as the latest."
+            if each.is_earlier and each.counts_as_tumour:
+                yield f"{each.finding.name} was accepted on an earlier result, and still counts."
+        if slide.on_other_file:
+            yield f"{count(len(slide.on_other_file), 'decision')} on what may be a different file, not counted."
+        if self.needs_reading(slide):
+            yield from _reasons_to_read(slide)
+
+
+def model_limits(slide: SlideReview) -> Iterator[str]:
+    """What the model did not judge on a slide, and what it warned of."""
+    row = slide.result.summary
+    if row.status == "ok" and row.missed_mm2:
+        causes = ", ".join(cause.replace("_", " ") for cause, area in slide.result.missed_mm2.items() if area)
+        yield f"The model could not judge {row.missed_mm2:.2g} mm² of its tissue ({causes})."
+    yield from _reasons_to_read(slide)
+
+
+def _reasons_to_read(slide: SlideReview) -> Iterator[str]:
+    """The specks that an `ok` slide may have unjudged are none."""
+    row = slide.result.summary
+    reason = row.cause.for_page() if row.cause else ""
+    if row.status == "pending":
+        yield "It has not been scanned yet." if row.source else "The case lists it, and it has not arrived."
+    elif row.status == "refused":
+        yield f"It was not scanned: the file {reason}"
+    elif row.status == "unscored":
+        yield "It is an immunostain, which the model does not score."
+    elif row.status != "ok":
+        yield f"It {reason}"
+    if slide.result.is_scanned and not slide.result.quality_checked:
+        yield "It was scanned by release 0.1.0, which did not check focus or ink."
+    if slide.result.is_superseded:
+        yield "Its file has since been replaced by a different one, which has its own result."
+    yield from (caution.for_page() for caution in row.cautions)

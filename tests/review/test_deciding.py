@@ -1,0 +1,169 @@
+"""Finishing a slide, one deposit from several findings, sizes, disputes and the signed block."""
+
+import numpy as np
+import pytest
+
+from sentinode.cases.actions import Action, ConflictError
+from sentinode.cases.exports import cases_csv, findings_geojson
+from sentinode.errors import UsageError
+from sentinode.review.labels import _labels
+from sentinode.review.worklist import select
+from sentinode.review.workstation import Workstation
+from tests.made_results import store_slide
+from tests.made_review import action, decide, line_of
+
+CASE, SLIDE = "Müller 7", "A1"
+#: Two nodes, side by side. A window is 32 µm, and so are 32 pixels.
+NODES = (((0, 0), (4000, 0), (4000, 700), (0, 700)), ((4200, 0), (6400, 0), (6400, 700), (4200, 700)))
+AROUND_THE_FIRST_THREE = [(50, 20), (2700, 20), (2700, 400), (50, 400)]
+
+
+@pytest.fixture
+def workstation(tmp_path):
+    """Lesions 1 to 3 lie in a row of 2.5 mm in one node, and a suspicious spot too. Lesion 4 is in the other node."""
+    scores = np.full((20, 200), 0.01)
+    for start, stop in ((2, 32), (36, 58), (62, 80), (150, 160)):
+        scores[2:6, start:stop] = 0.99
+    scores[12:18, 100:110] = 0.85
+    store_slide(tmp_path, SLIDE, scores, nodes=NODES, case=CASE, node="A")
+    return Workstation(tmp_path)
+
+
+def states(workstation):
+    return {each.finding.name: each.state for each in workstation.slide(SLIDE).findings}
+
+
+def ids(workstation, *names):
+    return [each.finding.id for each in workstation.slide(SLIDE).findings if each.finding.name in names]
+
+
+def open_points(workstation):
+    return " ".join(point for _, point in workstation.case(CASE).open_points)
+
+
+def test_one_action_finishes_a_slide_and_one_undoes_it(workstation):
+    before = states(workstation)
+    finish = decide(workstation, "finish", SLIDE, findings=ids(workstation, "Lesion 1", "Lesion 2", "Lesion 3"))
+    assert list(states(workstation).values()) == ["rejected"] * 3 + ["dismissed"] * 2
+    assert (workstation.case(CASE).reviewed.text, workstation.slide(SLIDE).summary.verdict) == ("pN0", "clear")
+    assert open_points(workstation) == "1 lesion dismissed without being seen."
+    assert len(findings_geojson(workstation.slide(SLIDE))["features"]) == 5
+    decide(workstation, "undo", SLIDE, undoes=finish.number)
+    assert states(workstation) == before
+
+
+def test_only_what_was_seen_on_a_slide_with_no_tumour_is_a_training_label(workstation):
+    seen = ids(workstation, "Lesion 2")
+    finish = decide(workstation, "finish", SLIDE, findings=seen)
+    outlines = workstation.slide(SLIDE).stored.outlines
+    assert _labels(workstation.slide(SLIDE), None).normal.equals(outlines[1])
+    decide(workstation, "read", SLIDE)
+    labels = _labels(workstation.slide(SLIDE), None)
+    assert labels.rest_is_normal and labels.may_be_tumour.contains(outlines[0])
+
+    # Beside accepted tumour, the rest may well be tumour too.
+    decide(workstation, "undo", SLIDE, undoes=finish.number)
+    decide(workstation, "accept", SLIDE, "Lesion 1")
+    decide(workstation, "finish", SLIDE, findings=seen)
+    assert states(workstation)["Lesion 2"] == "dismissed" and _labels(workstation.slide(SLIDE), None).normal.is_empty
+
+
+def test_a_macrometastasis_settles_its_own_node_and_no_other(workstation):
+    decide(workstation, "measure", SLIDE, "Lesion 1", diameter_mm=2)
+    assert open_points(workstation).startswith("3 lesions with no decision")
+    decide(workstation, "measure", SLIDE, "Lesion 1", diameter_mm=2.4)
+    assert open_points(workstation) == "1 lesion with no decision, counted as the model proposed."
+    assert workstation.worklist()[0].for_browser["undecided"] == 1
+
+
+def test_drawing_around_findings_makes_one_deposit_until_it_is_rejected(workstation):
+    decide(workstation, "mark", SLIDE, points=AROUND_THE_FIRST_THREE)
+    assert [states(workstation)[f"Lesion {number}"] for number in (1, 2, 3, 4)] == ["joined"] * 3 + ["undecided"]
+    summary = workstation.slide(SLIDE).summary
+    assert (summary.lesions, summary.largest_mm) == (2, pytest.approx(np.hypot(2.65, 0.38), abs=0.001))
+    decide(workstation, "reject", SLIDE, "Mark 1")
+    assert workstation.slide(SLIDE).summary.lesions == 4
+
+
+def test_a_drawing_swallows_nothing_larger_and_nothing_in_another_node(workstation):
+    decide(workstation, "measure", SLIDE, "Lesion 2", diameter_mm=6)
+    decide(workstation, "mark", SLIDE, points=[(50, 20), (5400, 20), (5400, 400), (50, 400)])
+    found = states(workstation)
+    assert (found["Lesion 1"], found["Lesion 2"], found["Lesion 4"]) == ("joined", "accepted", "undecided")
+
+
+def test_chosen_findings_are_one_deposit_from_end_to_end(workstation):
+    with pytest.raises(UsageError, match="different nodes"):
+        decide(workstation, "mark", SLIDE, findings=ids(workstation, "Lesion 1", "Lesion 4"))
+    decide(workstation, "mark", SLIDE, findings=ids(workstation, "Lesion 1", "Lesion 3"))
+    assert workstation.slide(SLIDE).summary.largest_mm == pytest.approx(77 * 0.032, abs=0.032)
+
+
+def test_a_typed_size_counts_in_its_node_and_many_cells_are_a_micrometastasis(workstation):
+    decide(workstation, "finish", SLIDE)
+    decide(workstation, "nodes", SLIDE, names=["A", "B"])
+    decide(workstation, "mark", SLIDE, diameter_mm=0.1, piece=0)
+    assert workstation.case(CASE).reviewed.text == "pN0(i+)"
+    decide(workstation, "mark", SLIDE, diameter_mm=0.1, piece=1, has_many_cells=True)
+    reviewed = workstation.case(CASE).reviewed
+    assert (reviewed.text, [node.category for node in reviewed.nodes]) == (
+        "pN1mi",
+        ["isolated_cells", "micrometastasis"],
+    )
+
+
+@pytest.mark.parametrize(("second_mm", "is_disputed"), [(1.5, True), (2.5, False), (4, True)])
+def test_two_sizes_that_would_change_the_report_are_a_dispute(workstation, second_mm, is_disputed):
+    decide(workstation, "measure", SLIDE, "Lesion 1", points=line_of(2.4))
+    decide(workstation, "measure", SLIDE, "Lesion 1", points=line_of(second_mm), reviewer="B")
+    said = f"Accepted at 2.40 mm by A; Accepted at {second_mm:.2f} mm by B"
+    assert (said in open_points(workstation)) == is_disputed
+    decide(workstation, "accept", SLIDE, "Lesion 1")
+    assert "disagree" not in open_points(workstation)
+
+
+def test_a_line_that_misses_a_finding_does_not_measure_it(workstation):
+    decide(workstation, "reject", SLIDE, "Lesion 4")
+    with pytest.raises(UsageError, match="misses Lesion 4"):
+        decide(workstation, "measure", SLIDE, "Lesion 4", points=line_of(2.5))
+    assert states(workstation)["Lesion 4"] == "rejected"
+
+
+def test_a_decision_that_another_has_overtaken_is_refused(workstation):
+    last_entry = workstation.entries()[-1].number
+    late = [action(workstation, kind, SLIDE, "Lesion 1", last_entry=last_entry) for kind in ("reject", "finish")]
+    decide(workstation, "accept", SLIDE, "Lesion 1")
+    for each in late:
+        with pytest.raises(ConflictError, match="Accepted Lesion 1"):
+            workstation.record(Action(**each))
+    decide(workstation, "reject", SLIDE, "Lesion 2", last_entry=last_entry)
+
+
+def test_a_sign_off_keeps_its_block_and_an_override_takes_a_reason(workstation):
+    decide(workstation, "mark", SLIDE, points=AROUND_THE_FIRST_THREE)
+    statement = {"sentinel_nodes": 2, "treatment": "effect", "side": "left"}
+    with pytest.raises(UsageError, match="takes a reason"):
+        decide(workstation, "sign_off", SLIDE, statement=statement | {"category": "pN1c"})
+    signed = decide(workstation, "sign_off", SLIDE, statement=statement)
+    found = signed.sign_off.synoptic.found
+    assert (signed.sign_off.category, found.macrometastasis, found.micrometastasis) == ("ypN1a(sn)", 1, 1)
+    assert workstation.worklist()[0].for_browser["conclusion"] == "ypN1a(sn)"
+    decide(workstation, "undo", SLIDE, undoes=signed.number)
+    assert workstation.case(CASE).earlier_statement.side == "left"
+
+
+def test_a_case_that_waits_for_an_immunostain_leaves_the_list_to_review(workstation):
+    decide(workstation, "wait", SLIDE, text="Keratin.")
+    counts = select(workstation.worklist(), "open", "", None, 10)["counts"]
+    assert counts == {"waiting": 1, "all": 1} and "has not come" in open_points(workstation)
+
+
+@pytest.mark.parametrize("search", ["muller", "MÜLLER 7", "a1.tif", "A1.ome.TIFF"])
+def test_a_search_passes_over_accents_and_extensions(workstation, search):
+    assert select(workstation.worklist(), "all", search, None, 10)["matching"] == 1
+
+
+def test_a_slides_notes_are_exported_in_a_table_that_excel_reads(workstation):
+    decide(workstation, "note", SLIDE, text="Fältchen.")
+    table = cases_csv(workstation.cases())
+    assert table.startswith(b"\xef\xbb\xbfcase,") and "A1: A: Fältchen." in table.decode()
