@@ -63,10 +63,9 @@ class SlideNodes:
         return None if outline is None else (self.slide.name, outline)
 
     @property
-    def capacity(self) -> int:
-        """The most nodes that it can show."""
-        is_unknown = self.slide.role == "node" and self.slide.result.nodes is None and not self.is_counted
-        return MAX_NODES_ON_A_SLIDE if is_unknown else len({identity(name) for name in self.names if name})
+    def has_unknown_nodes(self) -> bool:
+        """Whether its nodes were never looked for, as on a slide that could not be scanned."""
+        return self.slide.role == "node" and self.slide.result.nodes is None
 
     def surely_positive(self, class_of: ClassOf) -> set[str]:
         """The `identity` of each node that is known to hold a positive finding."""
@@ -77,15 +76,10 @@ class SlideNodes:
         """For this slide alone."""
         positive = self._positive(class_of)
         sure = len(self.surely_positive(class_of))
-        # With no word on the count, the proposed outlines say how many nodes the findings can be in.
-        by_outline = set()
-        anywhere = 0
-        for each in positive:
-            if self._known_index(each) is None:
-                outline = None if self.is_counted else self.slide.outline_at(each)
-                by_outline.add(outline)
-                anywhere += outline is None
-        possible = sure + len(by_outline - {None}) + anywhere
+        unsure = [each for each in positive if self._known_index(each) is None]
+        # With no word on the count, the findings in one proposed outline are in one node. Any other may have its own.
+        outlines = [None if self.is_counted else self.slide.outline_at(each) for each in unsure]
+        possible = sure + len(set(outlines) - {None}) + outlines.count(None)
         return PositiveCount(max(sure, min(1, len(positive))), possible)
 
     def _positive(self, class_of: ClassOf) -> list[ReviewedFinding]:
@@ -143,17 +137,17 @@ class CaseNodes:
         return stage_of([worst] * max(least, 1)), stage_of([worst] * max(most, 1))
 
     def uncounted_slides(self, class_of: ClassOf) -> list[SlideReview]:
-        """The slides with a positive finding whose node is not settled."""
-        slides = []
+        """The slides with a positive finding whose node is not settled. If some blocks are in doubt, only theirs."""
+        unsettled, in_doubt = [], []
         for block in self._blocks:
-            positive = [each for each in block if each.positive_count(class_of).most]
-            least, most = _count_block(block, set(), class_of)
-            for each in positive:
-                own_least, own_most = each.positive_count(class_of)
-                is_settled = each.is_named and own_least == own_most
-                if not is_settled and (least < most or not each.slide.has_stated_node):
-                    slides.append(each.slide)
-        return slides
+            in_block = _count_block(block, set(), class_of)
+            for each in block:
+                own = each.positive_count(class_of)
+                if own.most and not (each.is_named and own.least == own.most):
+                    unsettled.append(each.slide)
+                    if in_block.least < in_block.most or not each.slide.has_stated_node:
+                        in_doubt.append(each.slide)
+        return in_doubt or unsettled
 
     def _positive_count(self, class_of: ClassOf) -> PositiveCount:
         named: set[str] = set()
@@ -181,10 +175,9 @@ def _count_block(block: Sequence[SlideNodes], named: set[str], class_of: ClassOf
         own = each.positive_count(class_of)
         least = max(least, own.least)
         possible += own.most - len(each.surely_positive(class_of) & named if each.is_named else ())
-    counted = [each.capacity for each in block if each.is_counted]
-    capacity = max(counted or [each.capacity for each in block])
-    for each in block:
-        capacity = max(capacity, len(set(each.names) - {""}))
+    capacity = max(len(set(map(identity, each.names)) - {""}) for each in block)
+    if not any(each.is_counted for each in block) and any(each.has_unknown_nodes for each in block):
+        capacity = MAX_NODES_ON_A_SLIDE
     least = max(0, least - already)
     return PositiveCount(least, max(least, min(possible, capacity - already)))
 
@@ -193,7 +186,7 @@ def _name_nodes(block: Sequence[SlideReview]) -> list[SlideNodes]:
     """A person's names stand, and the block's other slides borrow them."""
     given = [name for slide in block if slide.counted for name in slide.counted.names if name]
     label = block[0].block_name
-    spare = [label, *(f"{label}.{number}" for number in range(2, MAX_NODES_ON_A_SLIDE + 1))]
+    spare = [label, *(f"{label} ({number})" for number in range(2, MAX_NODES_ON_A_SLIDE + 1))]
     names = list(dict.fromkeys(given))
     names += [name for name in spare[len(names) :] if name not in names]
     nodes = []
@@ -201,7 +194,7 @@ def _name_nodes(block: Sequence[SlideReview]) -> list[SlideNodes]:
         if slide.counted is not None:
             nodes.append(SlideNodes(slide, slide.counted.names, is_named=True, is_counted=True))
             continue
-        stated = slide.place.nodes if slide.place else None
+        stated = slide.place.nodes if slide.place and slide.role != "stain" else None
         count = max(1, len(slide.outlines)) if stated is None else stated
         nodes.append(SlideNodes(slide, tuple(names[:count]), is_counted=stated is not None))
     return nodes

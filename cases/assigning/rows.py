@@ -73,25 +73,25 @@ class Pairing:
     def _confirm(self, row: ListedSlide, *, same_node: bool) -> None:
         """Give a row to a slide of its own case whose row it has replaced, or which had none."""
         place = row.place
-        ranked = []
+        ranks = {}
         for member in self._roster.members_of(place.case_id):
             if member.is_awaited or member.row in self._table.rows:
                 continue
             assert member.place is not None
             is_replaced = self._books.is_superseded(member)
-            if member.place.block == place.block or not (same_node or is_replaced):
-                rank = self._rank(row, member)
-                ranked += [] if rank is None else [(member, 2 * rank - is_replaced)]
-        for member in closest(ranked)[:1]:
-            self._give(row, member)
+            rank = self._rank(row, member)
+            if rank is not None and (member.place.block == place.block or not (same_node or is_replaced)):
+                # Of two slides from one path, the one that lies there now comes first.
+                ranks[member] = (rank, not is_replaced)
+        if ranks:
+            self._give(row, max(ranks, key=ranks.__getitem__))
 
     def _place_newcomers(self, rows: Iterable[ListedSlide]) -> None:
         """Give open rows to the slides that have no case."""
-        claims: dict[ListedSlide, list[tuple[Member, int]]] = defaultdict(list)
         newcomers = self._newcomers(rows)
         # Each round pairs those that leave no doubt, which may settle others.
         while newcomers:
-            claims.clear()
+            claims: dict[ListedSlide, list[tuple[Member, int]]] = defaultdict(list)
             for member in newcomers:
                 open_rows = [(row, rank) for row, rank in self._closest_rows(member) if self._is_open(row, member)]
                 if len({row.fault or row.place.meaning for row, _ in open_rows}) == 1:
@@ -122,6 +122,7 @@ class Pairing:
         return {row.case for row, _ in self._closest_rows(member)} == {case}
 
     def _is_out_of_play(self, member: Member) -> bool:
+        """Whether no row can mean it any longer."""
         return member.left_out is not None or self._books.is_superseded(member)
 
     def _closest_rows(self, member: Member) -> list[tuple[ListedSlide, int]]:
@@ -135,6 +136,7 @@ class Pairing:
         return row.key not in self._answered or self._books.failed_before(member) == self._answered[row.key]
 
     def _hold_unpaired(self, member: Member) -> None:
+        """Hold the cases of the rows that fit a slide which none of them was given."""
         rows = [row for row, _ in self._closest_rows(member)]
         if not rows:
             return
@@ -157,24 +159,25 @@ class Pairing:
 
     def _move_or_dispute(self, row: ListedSlide) -> None:
         """For a row that could mean a slide of another case. Of several namesakes, that is the newest."""
-        place = row.place
         names = self._books.records.named("stem", stem_of(row.slide))
-        for name in sorted(names, key=lambda name: name not in self._inputs.named):
-            member = self._roster.member(name)
-            if member is None or member.place is None or not self._is_contested(member, row):
-                continue
-            is_from_file = member.source not in ("table", "earlier")
-            is_asked_for = name in self._inputs.named or (is_from_file and name in self._inputs.arrived)
-            rivals = {other.case for other, _ in self._closest_rows(member) if other.key not in self._answered}
-            if is_asked_for and not self._inputs.is_watched and len(rivals) == 1:
-                self._give(row, member)
-            else:
-                self._books.dispute(member, place)
+        named = [each for each in self._members(set(names) & set(self._inputs.named)) if self._is_contested(each, row)]
+        members = named or (self._roster.member(name) for name in names)
+        member = next((each for each in members if each and self._is_contested(each, row)), None)
+        if member is None:
             return
+        # Only a table can have meant a namesake, so a table's word is overruled only by naming the file.
+        is_from_file = member.source not in ("table", "earlier") and member.slide in self._inputs.arrived
+        is_asked_for = not self._inputs.is_watched and (len(named) == 1 or is_from_file)
+        rivals = {other.case for other, _ in self._closest_rows(member) if other.key not in self._answered}
+        if is_asked_for and len(rivals) == 1:
+            self._give(row, member)
+        else:
+            self._books.dispute(member, row.place)
 
     def _is_contested(self, member: Member, row: ListedSlide) -> bool:
+        """Whether a row is now the best that a slide of another case has, and no person has placed that slide."""
         is_concerned = member.slide in self._inputs.present or member.key.id in self._table.cases
-        if not is_concerned or member.source == "person" or member.key.id == row.place.case_id:
+        if not is_concerned or member.source in (None, "person") or member.key.id == row.place.case_id:
             return False
         if member.row in self._table.rows and member.listed_as == row.slide:
             return False

@@ -177,9 +177,9 @@ class Catalogue:
         """Returns the slides that may need a job: those that arrived, and earlier ones whose place has changed."""
         arrived = {name: slide for slide, name in self.names.items()}
         earlier = files.earlier or {}
-        waiting = {name: earlier[name] for name in sorted(books.roster.without_case()) if name in earlier}
-        if files.sources.table is None:
-            waiting = {}
+        # The table may now have a row for an earlier slide.
+        without_case = sorted(books.roster.without_case()) if files.sources.table else []
+        waiting = {name: earlier[name] for name in without_case if name in earlier}
         inputs = Inputs(
             arrived=arrived.keys() | waiting.keys(),
             present=arrived.keys() | earlier.keys(),

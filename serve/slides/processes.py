@@ -162,4 +162,6 @@ def _scan_in_worker(request: ScanRequest, job: SlideJob) -> tuple[Outcome, list[
 
 def _as_stored_now(job: SlideJob) -> SlideJob:
     """The job with its record read again. A worker that died may have written it."""
-    return replace(job, stored=read_slide(job.stored.folder))
+    stored = read_slide(job.stored.folder)
+    row = job.stored.result.summary
+    return replace(job, stored=replace(stored, result=stored.result.with_row(case=row.case, node=row.node)))

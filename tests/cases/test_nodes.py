@@ -39,11 +39,18 @@ def counts(lab):
         ([("A,2", [MACRO, MICRO]), ("A,2", [MICRO, MICRO])], ("pN1", 2, 2)),
         ([("A,4", [MACRO, MICRO, [(0, 0.4), (2, 0.4)]])], ("pN1 or higher", 3, 4)),
         ([("A", [0]), ("B,0", [MICRO])], ("pNX", 0, 1)),
+        ([("A", [MICRO]), ("A,,,s0", [0])], ("pN1mi", 1, 1)),
     ],
 )
 def test_the_stage_is_a_lower_bound_only_where_the_count_could_change_it(lab, slides, expected):
     case_of(lab, *slides)
     assert counts(lab) == expected
+
+
+def test_isolated_cells_make_no_node_positive_and_count_on_an_immunostain_too(lab):
+    case_of(lab, ("A", [MACRO]), ("B", [MICRO]), ("C", [MICRO]), ("D", [0]), ("D,0,CK", [0]))
+    lab.do("mark", "s4", diameter_mm=0.1)
+    assert counts(lab) == ("pN1", 3, 4) and lab.case("P1").reviewed.stage.isolated_cells_nodes == 1
 
 
 def test_a_reviewer_joins_pieces_across_slides_and_puts_a_lesion_in_a_node(lab):
