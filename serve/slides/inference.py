@@ -15,7 +15,7 @@ from sentinode.system.machine import usable_cores
 
 _MAX_SPAN = 64
 # A dense run costs about as much as separate windows with this many times its pixels.
-_DENSE_COST = 2
+_DENSE_COST = 1.5
 # Threads beyond the engine's lanes. With fewer, a core idles while they all wait for the GIL or for a shared tile.
 _READING_THREADS = 3
 
@@ -78,24 +78,30 @@ class WindowScorer:
         return logits
 
     def _densely(self, quarter: DenseEngine, region: Pixels, tops: Ints, lefts: Ints) -> Floats:
+        """By the whole region, or by those quarters that are worth a run and the other windows one by one."""
         quarter_px = self.span // 2 * self.stride
         # Quarters are numbered row by row, from 0 to 3.
         quarter_numbers = 2 * (tops >= quarter_px) + (lefts >= quarter_px)
         window_counts = np.bincount(quarter_numbers, minlength=4)
-        windows_per_dense_run = _DENSE_COST * quarter.side**2 / (self.shape.height * self.shape.width)
-        is_worth_a_dense_run = window_counts >= windows_per_dense_run
-        if is_worth_a_dense_run.all() and self._whole is not None and self._whole.fits(region, tops, lefts):
-            return self._whole.logits(region, tops, lefts)
+        cost_in_parts = np.minimum(window_counts, self._cost_in_windows(quarter)).sum()
+        whole = self._whole
+        if whole is not None and self._cost_in_windows(whole) < cost_in_parts and whole.fits(region, tops, lefts):
+            return whole.logits(region, tops, lefts)
 
         logits = np.empty((len(tops), len(self.predictor.manifest.data.classes)), np.float32)
-        for number in np.flatnonzero(window_counts):
+        is_left = np.ones(len(tops), bool)
+        for number in np.flatnonzero(window_counts > self._cost_in_windows(quarter)):
             chosen = quarter_numbers == number
             part = self._cut_out(region, tops[chosen], lefts[chosen])
-            if is_worth_a_dense_run[number] and quarter.fits(*part):
+            if quarter.fits(*part):
                 logits[chosen] = quarter.logits(*part)
-            else:
-                logits[chosen] = self._one_by_one(*part)
+                is_left[chosen] = False
+        if is_left.any():
+            logits[is_left] = self._one_by_one(region, tops[is_left], lefts[is_left])
         return logits
+
+    def _cost_in_windows(self, dense: DenseEngine) -> float:
+        return _DENSE_COST * dense.side**2 / (self.shape.height * self.shape.width)
 
     def _cut_out(self, region: Pixels, tops: Ints, lefts: Ints) -> tuple[Pixels, Ints, Ints]:
         """The part of the region that these windows cover, and their corners in it."""
