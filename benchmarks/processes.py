@@ -19,6 +19,8 @@ from sentinode.data.sources import ImageFiles
 
 # The program beside this interpreter or, where Sentinode is not installed, the one on the path.
 SENTINODE = shutil.which("sentinode", path=Path(sys.executable).parent) or "sentinode"
+#: Exit code 3 says that some tissue was not judged, which does not matter to a timing.
+SCANNED = (0, 3)
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,13 @@ class Timed:
     output: str
 
 
-def timed(*command) -> Timed:
-    """Run a command with bytecode caching on, as it is for users."""
+def timed(*command, codes=(0,)) -> Timed:
+    """Run a command with bytecode caching on, as it is for users. It must exit with one of `codes`."""
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     started = time.perf_counter()
     ended = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=environment, check=False)
     seconds = time.perf_counter() - started
-    if ended.returncode:
+    if ended.returncode not in codes:
         sys.exit(f"{command} failed:\n{ended.stderr}")
     return Timed(seconds, ended.stdout)
 

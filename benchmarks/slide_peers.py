@@ -1,4 +1,4 @@
-"""The peers of `slides.py`, each as its users would run it.
+"""The peers of `slides.py` and `slide_batches.py`, each as its users would run it.
 
 It runs in the peer's own environment, so it imports nothing of Sentinode's. It saves the probabilities row by row,
 and prints the seconds that the scan took after start-up.
@@ -40,7 +40,7 @@ def tiatoolbox(options):
             [options.slide],
             patch_mode=False,
             patch_input_shape=(SIDE, SIDE),
-            stride_shape=(SIDE, SIDE),
+            stride_shape=(options.stride,) * 2,
             input_resolutions=[{"units": "mpp", "resolution": SPACING_UM}],
             auto_get_mask=False,
             return_probabilities=True,
@@ -109,6 +109,7 @@ def main():
         parser.add_argument(name, type=Path)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--workers", type=int, required=True)
+    parser.add_argument("--stride", type=int, default=SIDE, help="TIAToolbox's")
     options = parser.parse_args()
     scan = PEERS[options.peer](options)
     started = time.perf_counter()

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import numpy as np
 from environments import peer_python
-from processes import timed
+from processes import SCANNED, timed
 from slide_making import make_slide
 from slide_peers import PEERS
 
@@ -35,7 +35,7 @@ SPACING_UM = 0.243
 BLOCK_PX = 16_384
 # The program reports its seconds after start-up, and its peak memory, as it exits.
 MEASURED = """
-import atexit, sys, time, sentinode.eval.slide_report, openvino
+import atexit, time, sentinode.eval.slide_report, openvino
 from sentinode.cli.main import main
 
 def report():
@@ -43,11 +43,7 @@ def report():
 
 started = time.perf_counter()
 atexit.register(report)
-try:
-    main()
-except SystemExit as end:
-    # Exit code 3 says that some tissue was not judged, which does not matter to a timing.
-    sys.exit(end.code not in (None, 0, 3))
+main()
 """
 
 
@@ -68,7 +64,7 @@ class Ran(NamedTuple):
 def ours(options: argparse.Namespace, bundle: str, slide: Path, *more: object) -> Ran:
     out = Path(tempfile.mkdtemp(dir=options.scratch))
     command = ["slide", bundle, slide, "--out", out, "--device", options.device, *more]
-    ran = timed(sys.executable, "-P", "-c", MEASURED, *command)
+    ran = timed(sys.executable, "-P", "-c", MEASURED, *command, codes=SCANNED)
     scanning_s, peak_kb = map(float, ran.output.split()[-2:])
     _, _, probabilities = np.loadtxt(out / slide.stem / "windows.csv", delimiter=",", skiprows=1, unpack=True)
     return Ran(ran.seconds, scanning_s, probabilities, peak_kb / 1024)

@@ -22,8 +22,9 @@ _SAMPLE_STEP_IN_PROBES = 3
 _LEAST_SAMPLE_STEP = 9
 # A lesion's edge is followed around holes of this size or more, and only such an interior is left to its probes.
 _LARGE_MM2 = 0.06
-# Where the smoothed log-odds are this near the outline's, the next window out could move the edge.
-_CLOSE_CALL = 0.5
+# The two models disagree if the large one confirms a square of this side that the screen cleared. Any two models
+# differ on less, and those places are followed to their edges all the same.
+_DISAGREEMENT_UM = 150
 
 
 class Inquiry:
@@ -34,7 +35,7 @@ class Inquiry:
         self._grid = screened.grid
         self._screened = screened.odds
         self._smooth_screened = screened.smoothed_odds()
-        self._step = max(1, round(_PROBE_STEP_UM / self._grid.cell_um.max()))
+        self._step = self._windows_along(_PROBE_STEP_UM)
         self._tissue = ~np.isnan(screened.odds) | unjudged
         self.in_doubt: Mask = (self._smooth_screened >= logit(CLEARS_BELOW)) | unjudged
         self.asked: Mask = np.zeros_like(unjudged)
@@ -52,13 +53,12 @@ class Inquiry:
         """The windows to ask about now. When there is none, the inquiry is over."""
         if not self.asked.any():
             return self._first & self._tissue
-        smooth = self.scores().smoothed_odds()
-        confirmed = smooth >= OUTLINE_LEVEL
-        wanted = self._along_edges(confirmed, smooth)
+        confirmed = self.scores().smoothed_odds() >= OUTLINE_LEVEL
+        wanted = self._along_edges(confirmed)
         # A probe that failed says nothing of its neighbours.
         failed = self.asked & np.isnan(self._answers)
         wanted |= self.in_doubt & ndimage.maximum_filter(failed, 2 * self._step - 1)
-        if not self.is_widened and self._holds_a_square(confirmed & ~self.in_doubt):
+        if not self.is_widened and self._disagrees(confirmed):
             self.is_widened = True
             wanted |= self._probes(~self.in_doubt)
         return wanted & self._tissue & ~self.asked
@@ -82,19 +82,23 @@ class Inquiry:
         beside_positive = ndimage.maximum_filter(self._answers >= OUTLINE_LEVEL, 3)
         return np.asarray(self.in_doubt | (beside_positive & self._tissue))
 
-    def _along_edges(self, confirmed: Mask, smooth: Floats) -> Mask:
-        """The confirmed areas but for their large interiors, and the windows beside them."""
+    def _along_edges(self, confirmed: Mask) -> Mask:
+        """The confirmed areas but for their large interiors, and the windows beside them.
+
+        None along an edge can be left out: one window can join two lesions, or part them.
+        """
         large = cells_in(_LARGE_MM2, self._grid)
         without_small_holes = ~remove_small_regions(~confirmed, large, diagonals_touch=False)
         interior = remove_small_regions(ndimage.binary_erosion(without_small_holes), large)
         positive = confirmed | (self._answers >= OUTLINE_LEVEL)
-        edges = ndimage.binary_dilation(positive) & ~interior
-        close_calls = edges & self.asked & (np.abs(smooth - OUTLINE_LEVEL) < _CLOSE_CALL)
-        return np.asarray(edges | ndimage.binary_dilation(close_calls))
+        return np.asarray(ndimage.binary_dilation(positive) & ~interior)
 
-    def _holds_a_square(self, windows: Mask) -> bool:
-        """Whether they fill a square as large as a probe's. Any two models disagree on thinner strips."""
-        return bool(ndimage.minimum_filter(windows, max(2, self._step), mode="constant").any())
+    def _disagrees(self, confirmed: Mask) -> bool:
+        side = self._windows_along(_DISAGREEMENT_UM)
+        return bool(ndimage.minimum_filter(confirmed & ~self.in_doubt, side, mode="constant").any())
+
+    def _windows_along(self, length_um: float) -> int:
+        return max(1, round(length_um / float(self._grid.cell_um.max())))
 
     def _probes(self, among: Mask) -> Mask:
         """In each square, the one of these windows that the screen scored highest."""

@@ -64,7 +64,10 @@ def on_this_machine(request: ScanRequest, bundle: Bundle, jobs: int | None, prog
             at_once = min(most, len(batch))
             if at_once <= 1:
                 return ((job, run_job(job, request, scanner)) for job in batch)
-            return _in_workers(pool, for_workers, math.ceil(cores / at_once), batch, lambda: at_once, notes)
+            # With twice its share, a worker can use the cores that the others leave at the end of a batch.
+            shares = 1 if request.engine.threads else 2
+            threads = math.ceil(shares * cores / at_once)
+            return _in_workers(pool, for_workers, threads, batch, lambda: at_once, notes)
 
         yield run_jobs
 
