@@ -6,8 +6,8 @@ python benchmarks/slide_batches.py release SLIDE... --bundle BUNDLE --program OT
 
 Each times whole commands, with start-up and reports, after a run on a blank slide has built the engines.
 
-`screen` compares the lesions with those that LARGE finds alone. With --run, TIAToolbox scores the smallest slide with
-the same weights and stride. Only its rate after start-up counts, so it pays nothing for finding tissue.
+`screen` compares the lesions with those that LARGE finds alone. With --run, TIAToolbox scores the first slide's middle
+with the same weights and stride. Only its rate after start-up counts, so it pays nothing for finding tissue.
 
 `jobs` takes the CPU time of the command's own process as what cannot run in parallel. Its figures for more cores are
 projections by Amdahl's law: they leave out memory bandwidth, disks, and the wait for a batch's last slide.
@@ -25,13 +25,18 @@ import numpy as np
 import tifffile
 from environments import peer_python
 from processes import SCANNED, timed
+from slide_peers import SPACING_UM
 
 from sentinode.serve import Predictor
 from sentinode.serve.slides import read_results
+from sentinode.slides.reading.plane import Plane
+from sentinode.slides.reading.slide import Box, Slide
 from sentinode.slides.results.stored import StoredSlide
 from sentinode.system.machine import cpu_name, usable_cores
 
 STRIDE = 32
+# Nearly 4,000 windows.
+PEER_SIDE_PX = 2048
 PROJECTED_CORES = (16, 64)
 # The program reports its own process's CPU seconds as it exits.
 MEASURED = """
@@ -74,7 +79,7 @@ def scan(options: argparse.Namespace, *more: object, program=OURS) -> Ran:
     command = [*program, "slide", options.bundle, "--device", options.device, *more]
     blank = options.scratch / "blank.tif"
     tifffile.imwrite(blank, np.full((256, 256, 3), 240, np.uint8), tile=(256, 256))
-    timed(*command, blank, "--mpp", 0.972, "--out", tempfile.mkdtemp(dir=options.scratch), codes=SCANNED)
+    timed(*command, blank, "--mpp", SPACING_UM, "--out", tempfile.mkdtemp(dir=options.scratch), codes=SCANNED)
 
     out = Path(tempfile.mkdtemp(dir=options.scratch))
     cpu_before = children_cpu_s()
@@ -92,16 +97,27 @@ def size_errors(alone: StoredSlide, behind: StoredSlide) -> list[float | None]:
     return errors
 
 
+def write_middle(source: Path, path: Path) -> Path:
+    """The middle of a slide, at the model's spacing and in a file that TIAToolbox reads."""
+    with Slide(source, None) as slide:
+        plane = Plane(slide, SPACING_UM)
+        width, height = min(plane.width, PEER_SIDE_PX), min(plane.height, PEER_SIDE_PX)
+        pixels, _ = plane.read(Box((plane.width - width) // 2, (plane.height - height) // 2, width, height))
+    spacing = {"resolution": (1e4 / SPACING_UM,) * 2, "resolutionunit": "CENTIMETER"}
+    tifffile.imwrite(path, pixels, tile=(256, 256), compression="jpeg", metadata=None, **spacing)
+    return path
+
+
 def tiatoolbox_rate(options: argparse.Namespace) -> float:
     """Its windows a second after start-up."""
     from scoring import write_plain_model
 
     with Predictor(options.bundle, device=options.device) as predictor:
         write_plain_model(options.run, predictor, options.scratch)
-    smallest = min(options.slides, key=lambda path: path.stat().st_size)
+    sample = write_middle(options.slides[0], options.scratch / "middle.tif")
     out = options.scratch / "tiatoolbox"
     command = [peer_python("tiatoolbox"), Path(__file__).with_name("slide_peers.py"), "tiatoolbox", options.scratch]
-    ran = timed(*command, smallest, out, "--device", options.device, "--workers", 0, "--stride", STRIDE)
+    ran = timed(*command, sample, out, "--device", options.device, "--workers", 0, "--stride", STRIDE)
     return len(np.load(out / "probabilities.npy")) / float(ran.output.split()[-1])
 
 

@@ -52,7 +52,7 @@ class Inquiry:
     def next_windows(self) -> Mask:
         """The windows to ask about now. When there is none, the inquiry is over."""
         if not self.asked.any():
-            return self._first & self._tissue
+            return np.asarray(self._first & self._tissue)
         confirmed = self.scores().smoothed_odds() >= OUTLINE_LEVEL
         wanted = self._along_edges(confirmed)
         # A probe that failed says nothing of its neighbours.

@@ -129,9 +129,8 @@ class Scanner:
         own_scan = scan_windows(screen, own_plane, thumbnail.windows_on_tissue(own_grid), key, [saved], stored.name)
         own_scan.write(saved)
 
-        tissue = thumbnail.windows_on_tissue(grid)
-        screened = Screened(own_scan, own_grid, settings.positive, grid, tissue)
-        model = LargeModel(self._scorer, plane, tissue, key, stored.folder / UNFINISHED_SCAN)
+        screened = Screened(own_scan, own_grid, settings.positive, grid, thumbnail.windows_on_tissue(grid))
+        model = LargeModel(self._scorer, plane, screened, key, stored.folder / UNFINISHED_SCAN)
         return judge_behind_screen(model, screened, grid, self._settings.positive, stored.name)
 
     def _look_again(self, plane: Plane, scan: Scan, grid: Grid) -> tuple[SecondLook | None, Cause | None]:

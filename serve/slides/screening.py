@@ -18,6 +18,7 @@ from sentinode.quality.judging import Quality, describe
 from sentinode.serve.slides.first_look import mark_beside_blur, read_windows, resumed, unscored
 from sentinode.serve.slides.inference import WindowScorer
 from sentinode.serve.slides.inquiry import Inquiry
+from sentinode.serve.slides.window_quality import ONLY_HAEMATOXYLIN
 from sentinode.slides.findings.heat_map import ScoreMap
 from sentinode.slides.findings.window_scores import UNREADABLE, Judge, Scan
 from sentinode.slides.reading.plane import Plane
@@ -35,6 +36,7 @@ class Screened:
     """What the screen said of each of the large model's windows, as [rows,columns]. Its own windows may differ."""
 
     def __init__(self, scan: Scan, own_grid: Grid, positive: int, grid: Grid, tissue: Mask) -> None:
+        self.tissue = tissue
         self.odds = np.full(tissue.shape, np.nan, np.float32)
         self.quality = np.full(tissue.shape, UNREADABLE, np.uint8)
         if len(scan.cells):
@@ -60,12 +62,13 @@ def _nearest_windows(own: Grid, grid: Grid) -> tuple[Ints, ...]:
 class LargeModel:
     """Its answers about one slide. They are saved as they come, so that a killed scan can continue."""
 
-    def __init__(self, scorer: WindowScorer, plane: Plane, tissue: Mask, key: str, unfinished_file: Path) -> None:
-        cells = np.flatnonzero(tissue).astype(np.int32)
+    def __init__(self, scorer: WindowScorer, plane: Plane, screened: Screened, key: str, unfinished_file: Path) -> None:
+        cells = np.flatnonzero(screened.tissue).astype(np.int32)
         self.answers = resumed([unfinished_file], cells, key) or unscored(cells, scorer, key)
         self.scorer = scorer
         self._plane = plane
-        self._columns = tissue.shape[1]
+        self._columns = screened.tissue.shape[1]
+        self._screen_passed = screened.quality.flat[cells] == Quality.OK
         self._save = partial(self.answers.write, unfinished_file)
         self._saving = Pace()
 
@@ -93,7 +96,11 @@ class LargeModel:
     def _score(self, places: Ints) -> tuple[Floats, NDArray[np.uint8]]:
         """The windows' logits and qualities. The model is spared those that it could not judge."""
         patches, unreadable = self._read(places)
-        quality = self.scorer.predictor.manifest.quality.qualities(Appearance(*describe(patches).T))
+        limits = self.scorer.predictor.manifest.quality
+        quality = limits.qualities(Appearance(*describe(patches).T), ONLY_HAEMATOXYLIN)
+        # The screen has seen the whole slide, and knows whether these are an immunostain's.
+        is_waiting = quality == ONLY_HAEMATOXYLIN
+        quality[is_waiting] = np.where(self._screen_passed[places[is_waiting]], Quality.OK, Quality.UNUSUAL_COLOUR)
         quality[unreadable] = UNREADABLE
         logits = np.full((len(places), self.answers.logits.shape[1]), np.nan, np.float32)
         is_fit = quality == Quality.OK

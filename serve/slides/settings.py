@@ -64,7 +64,7 @@ def screen_settings(screen: Bundle, model: Bundle, settings: ScanSettings) -> Sc
     # Two models' classes may have the same names, such as 0 and 1, and other meanings.
     is_usual_class = model.manifest.data.positive in (None, settings.positive)
     if is_usual_class and facts.positive is not None:
-        positive = facts.positive
+        positive: int = facts.positive
     elif facts.positive is None and wanted in facts.classes:
         positive = facts.classes.index(wanted)
     else:

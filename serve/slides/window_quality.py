@@ -18,7 +18,7 @@ _MOST_WITHOUT_EOSIN = 0.15
 def judge_windows(
     region: Pixels, tops: Ints, lefts: Ints, shape: PatchShape, limits: QualityLimits
 ) -> NDArray[np.uint8]:
-    """[N] values of `Quality` or `ONLY_HAEMATOXYLIN`, for the windows with these top-left corners in the uint8 [H,W,3] region.
+    """[N] values of `Quality` or `ONLY_HAEMATOXYLIN`, for the windows with these corners in the uint8 [H,W,3] region.
 
     A window's quality depends on its own pixels alone, so it is the same at any stride, and as a patch.
     """
