@@ -17,7 +17,7 @@ from sentinode.logits import decisions
 from sentinode.quality.appearance import Appearance
 from sentinode.quality.judging import Quality, describe
 from sentinode.serve import Predictor
-from sentinode.serve.slides.window_quality import judge_windows
+from sentinode.serve.slides.scoring.window_quality import judge_windows
 from tests import made_artefacts as made
 
 CASES: dict[str, Callable[[Pixels], Pixels]] = {

@@ -26,7 +26,7 @@ from slide_making import make_slide
 from slide_peers import PEERS
 
 from sentinode.serve import Predictor
-from sentinode.serve.slides.inference import WindowScorer
+from sentinode.serve.slides.scoring.inference import WindowScorer
 from sentinode.system.machine import cpu_name, usable_cores
 from sentinode.system.ordered import in_order
 

@@ -22,7 +22,7 @@ from sentinode.formats.slide import OVERVIEW, SCAN, Grid
 from sentinode.quality.judging import Quality
 from sentinode.review.workstation import Workstation
 from sentinode.serve.slides import Watch, processes, scan_slides
-from sentinode.serve.slides.scanner import Scored
+from sentinode.serve.slides.scoring.scanner import Scored
 from sentinode.slides.findings.window_scores import UNREADABLE, Scan
 from sentinode.slides.reading.plane import Plane
 from sentinode.slides.reading.slide import Box

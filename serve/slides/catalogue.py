@@ -16,7 +16,7 @@ from sentinode.formats.slide import INDEX, STAGES, SUPERSEDED, TABLE, SlideBatch
 from sentinode.progress import Progress
 from sentinode.serve.slides.job import Outcome, SlideJob, result_files
 from sentinode.serve.slides.matching import Match, Matcher
-from sentinode.serve.slides.scanner import UNFINISHED_FILES
+from sentinode.serve.slides.scoring.scanner import UNFINISHED_FILES
 from sentinode.serve.slides.settings import ScanRequest
 from sentinode.settings import Setting
 from sentinode.slides.reading.content import stamped_content

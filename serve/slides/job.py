@@ -27,7 +27,7 @@ from sentinode.formats.slide import (
     SlideResult,
     Summary,
 )
-from sentinode.serve.slides.scanner import UNFINISHED_FILES, Scanner, Scored
+from sentinode.serve.slides.scoring.scanner import UNFINISHED_FILES, Scanner, Scored
 from sentinode.serve.slides.settings import ScanRequest, default_threshold
 from sentinode.serve.slides.unscored import unscored_result
 from sentinode.slides.findings.lesions import interpret

@@ -12,7 +12,7 @@ from sentinode.formats.bundle import Bundle
 from sentinode.formats.slide import SlideBatch
 from sentinode.progress import Progress
 from sentinode.serve.slides.job import Outcome, SlideJob, refuse, run_job
-from sentinode.serve.slides.scanner import Scanner, open_scanner
+from sentinode.serve.slides.scoring.scanner import Scanner, open_scanner
 from sentinode.serve.slides.settings import ScanRequest
 from sentinode.settings import Setting
 from sentinode.slides.results.stored import read_slide

@@ -6,7 +6,7 @@ import shapely
 from scipy.special import ndtr
 
 from sentinode.formats.slide import Grid, LesionRule
-from sentinode.serve.slides import second_look
+from sentinode.serve.slides.scoring import second_look
 from sentinode.slides.annotations.pairing import Annotations
 from sentinode.slides.findings.heat_map import ScoreMap
 from sentinode.slides.findings.lesions import interpret

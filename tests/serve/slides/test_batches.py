@@ -16,7 +16,7 @@ from sentinode.formats.slide import SlideResult
 from sentinode.serve import Predictor
 from sentinode.serve.engines.cache import rejection_file
 from sentinode.serve.slides import read_results, scan_slides
-from sentinode.serve.slides.scanner import UNFINISHED_SCAN
+from sentinode.serve.slides.scoring.scanner import UNFINISHED_SCAN
 from sentinode.slides.findings.window_scores import Scan
 from sentinode.slides.reading.inputs import FoundSlide
 from sentinode.slides.reading.plane import Plane

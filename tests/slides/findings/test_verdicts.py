@@ -8,7 +8,7 @@ from scipy import ndimage
 from sentinode.logits import log_odds
 from sentinode.serve import Predictor
 from sentinode.serve.slides import read_results, scan_slides
-from sentinode.serve.slides.views import distinct_views
+from sentinode.serve.slides.scoring.views import distinct_views
 from tests.made_slides import SPACING_UM, node, write_slide
 
 

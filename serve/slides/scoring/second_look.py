@@ -11,8 +11,8 @@ import numpy as np
 
 from sentinode.arrays import Floats, Ints, Pixels
 from sentinode.logits import log_odds
-from sentinode.serve.slides.inference import WindowScorer
-from sentinode.serve.slides.views import distinct_views
+from sentinode.serve.slides.scoring.inference import WindowScorer
+from sentinode.serve.slides.scoring.views import distinct_views
 from sentinode.slides.findings.heat_map import MEASURING_STRIDE, ScoreMap
 from sentinode.slides.findings.outlines import farthest_points
 from sentinode.slides.findings.regions import Regions

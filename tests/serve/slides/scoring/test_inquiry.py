@@ -5,7 +5,7 @@ import pytest
 from scipy import ndimage
 
 from sentinode.formats.slide import Grid, LesionRule
-from sentinode.serve.slides.inquiry import Inquiry
+from sentinode.serve.slides.scoring.inquiry import Inquiry
 from sentinode.slides.findings.heat_map import ScoreMap
 from sentinode.slides.findings.lesions import interpret
 

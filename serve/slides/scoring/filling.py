@@ -8,10 +8,10 @@ from scipy import ndimage
 from sentinode.arrays import Floats, Mask
 from sentinode.logits import log_odds
 from sentinode.quality.judging import Quality
-from sentinode.serve.slides.first_look import beside_blur, score_windows
-from sentinode.serve.slides.inference import WindowScorer
-from sentinode.serve.slides.second_look import SHARE_OF_SCAN
-from sentinode.serve.slides.window_quality import ONLY_HAEMATOXYLIN
+from sentinode.serve.slides.scoring.first_look import beside_blur, score_windows
+from sentinode.serve.slides.scoring.inference import WindowScorer
+from sentinode.serve.slides.scoring.second_look import SHARE_OF_SCAN
+from sentinode.serve.slides.scoring.window_quality import ONLY_HAEMATOXYLIN
 from sentinode.slides.findings.heat_map import MEASURING_STRIDE, ScoreMap
 from sentinode.slides.findings.regions import Regions
 from sentinode.slides.findings.spots import MIN_SPOTS

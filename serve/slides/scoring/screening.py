@@ -15,10 +15,10 @@ from sentinode.logits import log_odds
 from sentinode.progress import Pace
 from sentinode.quality.appearance import Appearance
 from sentinode.quality.judging import Quality, describe
-from sentinode.serve.slides.first_look import mark_beside_blur, read_windows, resumed, unscored
-from sentinode.serve.slides.inference import WindowScorer
-from sentinode.serve.slides.inquiry import Inquiry
-from sentinode.serve.slides.window_quality import ONLY_HAEMATOXYLIN
+from sentinode.serve.slides.scoring.first_look import mark_beside_blur, read_windows, resumed, unscored
+from sentinode.serve.slides.scoring.inference import WindowScorer
+from sentinode.serve.slides.scoring.inquiry import Inquiry
+from sentinode.serve.slides.scoring.window_quality import ONLY_HAEMATOXYLIN
 from sentinode.slides.findings.heat_map import ScoreMap
 from sentinode.slides.findings.window_scores import UNREADABLE, Judge, Scan
 from sentinode.slides.reading.plane import Plane

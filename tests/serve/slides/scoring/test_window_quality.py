@@ -3,7 +3,7 @@ import pytest
 
 from sentinode.images import PatchShape
 from sentinode.quality.judging import Quality
-from sentinode.serve.slides.window_quality import judge_windows
+from sentinode.serve.slides.scoring.window_quality import judge_windows
 from tests import made_artefacts as made
 from tests.core.quality.test_judging import LIMITS, TISSUE, qualities
 

@@ -18,8 +18,8 @@ from sentinode.formats.slide import Grid
 from sentinode.images import PatchShape
 from sentinode.progress import Pace
 from sentinode.quality.judging import ColourDrift, Quality, describe
-from sentinode.serve.slides.inference import WindowScorer
-from sentinode.serve.slides.window_quality import judge_windows, settle_stain
+from sentinode.serve.slides.scoring.inference import WindowScorer
+from sentinode.serve.slides.scoring.window_quality import judge_windows, settle_stain
 from sentinode.slides.findings.window_scores import BESIDE_BLUR, UNREADABLE, Scan
 from sentinode.slides.reading.plane import Plane
 from sentinode.slides.reading.slide import Box

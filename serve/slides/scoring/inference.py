@@ -10,7 +10,7 @@ from sentinode.causes import FileError
 from sentinode.errors import UnavailableError
 from sentinode.serve.engines.regions import REGION_STEP_PX, dense_sides, quarter_span
 from sentinode.serve.predictor import Predictor
-from sentinode.serve.slides.dense import DenseEngine
+from sentinode.serve.slides.scoring.dense import DenseEngine
 from sentinode.system.machine import usable_cores
 
 _MAX_SPAN = 64

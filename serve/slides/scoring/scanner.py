@@ -17,11 +17,11 @@ from sentinode.progress import Progress
 from sentinode.serve.engines.choice import Workload, find_bundle, is_barred
 from sentinode.serve.engines.regions import can_run_densely, dense_sides
 from sentinode.serve.predictor import Predictor
-from sentinode.serve.slides.filling import fill_in
-from sentinode.serve.slides.first_look import colour_warning, scan_windows
-from sentinode.serve.slides.inference import WindowScorer
-from sentinode.serve.slides.screening import LargeModel, Screened, judge_behind_screen
-from sentinode.serve.slides.second_look import SecondLooker
+from sentinode.serve.slides.scoring.filling import fill_in
+from sentinode.serve.slides.scoring.first_look import colour_warning, scan_windows
+from sentinode.serve.slides.scoring.inference import WindowScorer
+from sentinode.serve.slides.scoring.screening import LargeModel, Screened, judge_behind_screen
+from sentinode.serve.slides.scoring.second_look import SecondLooker
 from sentinode.serve.slides.settings import ScanRequest
 from sentinode.slides.findings.heat_map import MEASURING_STRIDE
 from sentinode.slides.findings.tissue import Thumbnail

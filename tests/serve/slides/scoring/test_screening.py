@@ -8,9 +8,11 @@ import pytest
 from sentinode.errors import InputError, UsageError
 from sentinode.eval.slide_report import write_report
 from sentinode.formats.bundle import Manifest
-from sentinode.formats.slide import SlideResult
-from sentinode.serve.slides import inquiry, scan_slides
-from sentinode.serve.slides.inference import WindowScorer
+from sentinode.formats.rule import FittedRule
+from sentinode.formats.slide import ClearLimit, LesionRule, SlideResult
+from sentinode.serve.slides import scan_slides
+from sentinode.serve.slides.scoring import inquiry
+from sentinode.serve.slides.scoring.inference import WindowScorer
 from tests.made import rows_of
 from tests.made_slides import node, spoil_tile, write_slide
 
@@ -98,10 +100,10 @@ def test_a_stopped_scan_asks_neither_model_twice(bundle, screen, slide, tmp_path
 
     monkeypatch.setattr(WindowScorer, "logits_of_patches", stop_at_the_third)
     monkeypatch.setattr("sentinode.progress.Pace.now_and_then", lambda _, chore: chore())
-    monkeypatch.setattr("sentinode.serve.slides.screening.in_order", lambda work, jobs, _: map(work, jobs))
+    monkeypatch.setattr("sentinode.serve.slides.scoring.screening.in_order", lambda work, jobs, _: map(work, jobs))
     with pytest.raises(KeyboardInterrupt):
         scan_slides(bundle, slide, tmp_path, screen=screen)
-    monkeypatch.setattr("sentinode.serve.slides.first_look.score_windows", None)
+    monkeypatch.setattr("sentinode.serve.slides.scoring.first_look.score_windows", None)
     scan_slides(bundle, slide, tmp_path, screen=screen)
     assert sum(asked) - asked[2] == SlideResult.read(tmp_path / "node").judged_by["model"]
     assert not list((tmp_path / "node").glob(".*.npz"))
@@ -115,4 +117,8 @@ def test_a_screen_that_cannot_serve_is_refused_before_anything_is_written(bundle
         scan_slides(bundle, slide, out, screen=screen, positive="0", threshold=0.6)
     with pytest.raises(InputError, match="microns per pixel"):
         scan_slides(bundle, slide, out, screen=copy_of(bundle, tmp_path / "screen", spacing_um=None))
+    rule = LesionRule(threshold=0.7, clear=ClearLimit(limit=0.1, sensitivity=0.95, cases=60, stride=32))
+    FittedRule(model_sha256=Manifest.read(bundle).sha256, rule=rule).write(tmp_path)
+    with pytest.raises(UsageError, match="calibrates `clear` for scans with another `screen=`"):
+        scan_slides(bundle, slide, out, screen=screen, rule=tmp_path)
     assert not out.exists()

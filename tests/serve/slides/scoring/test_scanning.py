@@ -15,7 +15,7 @@ from sentinode.serve import Predictor
 from sentinode.serve.engines.cache import plan_for
 from sentinode.serve.engines.check import check_engine
 from sentinode.serve.slides import scan_slides
-from sentinode.serve.slides.inference import WindowScorer
+from sentinode.serve.slides.scoring.inference import WindowScorer
 from sentinode.slides.findings.outlines import INSET_UM
 from tests.made import Notes, rows_of
 from tests.made_slides import (
