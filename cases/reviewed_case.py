@@ -49,10 +49,14 @@ class CaseReview:
     @cached_property
     def reviewed(self) -> Conclusion:
         """The conclusion after the decisions. A lesion that nobody has rejected counts."""
-        holds = holds_of(self.slides)
-        if self.state == "signed" and self.signed and self.signed.sign_off:
-            left_open = {hold.code for hold in self.signed.sign_off.holds}
-            holds = tuple(hold for hold in holds if hold.code not in QUESTIONS or hold.code in left_open)
+        return self._as_signed if self.state == "signed" else self._conclude(self.slides, holds_of(self.slides))
+
+    @cached_property
+    def _as_signed(self) -> Conclusion:
+        """The same, without the questions that its signer has answered by signing."""
+        assert self.signed is not None and self.signed.sign_off is not None
+        left_open = {hold.code for hold in self.signed.sign_off.holds}
+        holds = [hold for hold in holds_of(self.slides) if hold.code not in QUESTIONS or hold.code in left_open]
         return self._conclude(self.slides, holds)
 
     @cached_property
@@ -108,13 +112,18 @@ class CaseReview:
         if self.signed is not None:
             return "changed" if self.changes else "signed"
         if self.waiting is not None:
-            return "resumed" if set(self.immunostains) - set(self.waiting.seen) else "waiting"
+            return "waiting" if self.is_waiting else "resumed"
         return "started" if any(slide.standing for slide in self.slides) else "new"
 
     @cached_property
     def changes(self) -> list[str]:
         """How it differs from what was signed off, if anything was."""
-        return list(changes_since(self.signed, self.key.case, self.slides, self._doubts)) if self.signed else []
+        if self.signed is None or self.signed.sign_off is None:
+            return []
+        changes = list(changes_since(self.signed, self.key.case, self.slides, self._doubts))
+        if not changes and self._as_signed.text != self.signed.sign_off.conclusion:
+            return [f"Its slides now give {self._as_signed.text}, since what held it has changed."]
+        return changes
 
     @cached_property
     def waiting(self) -> Entry | None:
@@ -122,6 +131,11 @@ class CaseReview:
         signed = max((entry.number for entry in self.entries if entry.kind == "sign_off"), default=0)
         waits = [entry for entry in standing(self.entries) if entry.kind == "wait" and entry.number > signed]
         return waits[-1] if waits else None
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether no immunostain has come since that request."""
+        return self.waiting is not None and set(self.immunostains) <= set(self.waiting.seen)
 
     @property
     def immunostains(self) -> list[str]:
@@ -161,7 +175,7 @@ class CaseReview:
         decisions_by_former_slide = Counter(entry.slide for entry in others if entry.slide)
         for name, decisions in decisions_by_former_slide.items():
             points.append((name, f"It is no longer in this case. Not counted: {count(decisions, 'decision')} on it."))
-        if self.state == "waiting":
+        if self.is_waiting:
             points.append((self.key.name, "An immunostain was asked for, and has not come."))
         return points
 

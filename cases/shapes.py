@@ -1,5 +1,6 @@
 """The shapes of findings: the model's outlines, and what reviewers draw. All are at level 0."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from threading import Lock
@@ -12,6 +13,7 @@ from sentinode.cases.entries import Finding, Measurement, Point
 from sentinode.cases.reviewed_finding import ReviewedFinding
 from sentinode.cases.reviewed_slide import lesion_id, lesion_number, spot_id
 from sentinode.formats.slide import Grid
+from sentinode.slides.findings.outlines import farthest_points
 from sentinode.slides.results.stored import StoredSlide
 
 #: A path that encloses less than this share of the square of its length is a line.
@@ -67,12 +69,9 @@ def rings(outline: shapely.Geometry) -> list[list[list[float]]]:
 
 def longest_line(points: Sequence[Point], grid: Grid) -> Measurement:
     """The line between the two points that are furthest apart on the glass."""
-    corners = shapely.get_coordinates(shapely.MultiPoint(points).convex_hull)
-    corners_um = corners * grid.spacing_um
-    distances_um = np.linalg.norm(corners_um[:, np.newaxis] - corners_um, axis=2)
-    first, second = np.unravel_index(distances_um.argmax(), distances_um.shape)
-    ends = corners[[first, second]].round(1).tolist()
-    return Measurement(ends_level0=ends, diameter_mm=round(float(distances_um.max()) / 1000, 3))
+    ends_um = farthest_points(np.multiply(points, grid.spacing_um))
+    ends = (ends_um / grid.spacing_um).round(1).tolist()
+    return Measurement(ends_level0=ends, diameter_mm=round(math.dist(*ends_um) / 1000, 3))
 
 
 def drawn_outline(points: Sequence[Point]) -> shapely.Geometry | None:

@@ -29,7 +29,6 @@ def case_view(case: CaseReview) -> dict[str, Any]:
         "revision": case.revision,
         "last_entry": max((entry.number for entry in case.history), default=0),
         "state": case.state,
-        "state_text": STATES[case.state],
         "conclusion": category,
         "proposed": case.proposed.text,
         "holds": [_hold_view(hold, case) for hold in case.holds],
@@ -39,7 +38,7 @@ def case_view(case: CaseReview) -> dict[str, Any]:
         "signed": _signed_view(case.signed) if case.signed else None,
         "changes": case.changes,
         "comparison": wording.comparison(case),
-        "waiting": _entry_view(case.waiting) if case.waiting else None,
+        "waiting": _waiting_view(case),
         "slides": [_slide_view(slide, case) for slide in case.slides],
         "history": _history_view(case),
     }
@@ -80,6 +79,13 @@ def _synoptic_view(case: CaseReview) -> dict[str, Any] | None:
 def _signed_view(entry: Entry) -> dict[str, Any]:
     assert entry.sign_off is not None
     return _entry_view(entry) | {"conclusion": entry.sign_off.category}
+
+
+def _waiting_view(case: CaseReview) -> dict[str, Any] | None:
+    if case.waiting is None:
+        return None
+    title = STATES["waiting" if case.is_waiting else "resumed"]
+    return _entry_view(case.waiting) | {"title": title, "is_waiting": case.is_waiting}
 
 
 def _history_view(case: CaseReview) -> list[dict[str, Any]]:

@@ -86,9 +86,9 @@ export function notices(caseView, run) {
     waiting &&
     notice(
       "waiting",
-      caseView.state_text,
+      waiting.title,
       [`${waiting.reviewer} asked · ${moment(waiting.at)}`, waiting.text && ` · “${waiting.text}”`],
-      button("Stop waiting", null, run.stopWaiting),
+      waiting.is_waiting && button("Stop waiting", null, run.stopWaiting),
     );
   return [changed, waits, caseView.holds.map((hold) => holdNotice(hold, caseView, run))];
 }

@@ -188,6 +188,7 @@ export class CasePage {
     const { slide, finding } = this.selection;
     const run = this.#run;
     const isSigned = caseView.state === "signed";
+    this.#decision.setAttribute("aria-busy", isSaving());
     this.#slides.hidden = caseView.slides.length < 2;
     fill(
       this.#slides,

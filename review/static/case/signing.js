@@ -45,7 +45,7 @@ export async function signOff(page) {
       openPoints(caseView),
       element("div.signing", null, questions, element("div.outcome", null, block, proposal)),
     ],
-    aside: !caseView.waiting && form && button("Wait for an immunostain…", null, wait),
+    aside: !caseView.waiting?.is_waiting && form && button("Wait for an immunostain…", null, wait),
     confirm: `Sign as ${reviewer}`,
     onConfirm: check,
     style: "widest",

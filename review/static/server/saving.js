@@ -86,9 +86,18 @@ function refuse(decision, refusal) {
 
 function finish(decision, isSaved) {
   unsaved.delete(decision);
+  for (const other of unsaved) {
+    if (isSaved && other.refusal && subjectOf(other.action) === subjectOf(decision.action)) unsaved.delete(other);
+  }
   update(decision, {});
   waiting.get(decision)?.(isSaved);
   waiting.delete(decision);
+}
+
+/** A decision that is saved takes the place of a refused one with the same subject. Marks and notes replace nothing. */
+function subjectOf({ kind, key, case: caseName, slide, finding }) {
+  if (["mark", "note"].includes(kind)) return key;
+  return finding ?? JSON.stringify([kind, caseName, slide]);
 }
 
 function store() {

@@ -114,8 +114,11 @@ def test_a_colleague_can_come_between_any_step_and_its_saving(page, server):
     overtake(lambda page: press(page, "x"), "mark", FIRST, points=line_of(0.1))
     try_again_and_discard()
     overtake(sign, "reject", FIRST, "Lesion 2")
-    try_again_and_discard()
     assert decisions(server) == ["accept", "measure", "mark", "reject"]
+    sign(page)
+    expect(page.locator(".alert")).to_have_count(0)
+    page.get_by_role("button", name="Reopen").click()
+    expect(page.locator(".signature")).to_have_count(0)
 
     # What was drawn is kept until the case is open again.
     overtake(mark, "sign_off", FIRST)
