@@ -1,4 +1,4 @@
-"""The workstation: tiles and the next finding, in Chromium, on a slide of 100,000 x 200,000 px.
+"""The workstation: tiles, the contact sheet and the next finding, in Chromium, on a slide of 100,000 x 200,000 px.
 
 python benchmarks/review.py PATCHES [--scratch FOLDER] [--screenshots FOLDER]
 
@@ -36,8 +36,15 @@ SIZE = (100_000, 200_000)
 TISSUE = (6 * 6144, 5 * 6144)
 SCREEN = {"width": 1920, "height": 1080}
 STEPS = 20
-#: Selects something only once a finding's tiles are all there.
-FINDING_DRAWN = ".viewer[aria-busy=false] .tissue img"
+#: True once a finding's tiles are all there.
+FINDING_DRAWN = "() => document.querySelector('.viewer[aria-busy=false] .tissue img')"
+#: True once every card in the window has its pictures.
+SHEET_DRAWN = """() => {
+  const isInView = (card) => card.getBoundingClientRect().top < innerHeight - 100;
+  const cards = [...document.querySelectorAll(".contact-sheet .card")].filter(isInView);
+  const images = cards.flatMap((card) => [...card.querySelectorAll("img")]);
+  return cards.length > 0 && images.length >= cards.length && images.every((image) => image.naturalWidth > 0);
+}"""
 
 #: The milliseconds from a key press until the next finding's tiles are all decoded, and a frame is drawn with them.
 TIME_A_KEY = """async (key) => {
@@ -84,17 +91,19 @@ def time_tiles(server: Reviewing) -> None:
 
 @contextmanager
 def opened(browser: Browser, url: str, ready: str) -> Iterator[tuple[Page, float]]:
-    """A page with nothing cached, and the milliseconds until it had drawn what `ready` selects."""
+    """A page with nothing cached, and the milliseconds until the script `ready` gave true."""
     with browser.new_context(viewport=SCREEN) as context:
         context.add_init_script("localStorage.setItem('reviewer', 'benchmark')")
         page = context.new_page()
         page.goto(url, wait_until="commit")
-        page.wait_for_function("(ready) => document.querySelector(ready)", arg=ready, polling="raf")
+        page.wait_for_function(ready, polling="raf")
         yield page, page.evaluate("new Promise(requestAnimationFrame).then(() => performance.now())")
 
 
 def time_findings(browser: Browser, server: Reviewing, screenshots: Path | None) -> None:
-    url = f"{server.url}/#slide=large"
+    with opened(browser, f"{server.url}/#slide=large", SHEET_DRAWN) as (_, opening_ms):
+        print(f"  The slide opens on its contact sheet in {opening_ms:.0f} ms")
+    url = f"{server.url}/#slide=large&view=viewer"
     with opened(browser, url, FINDING_DRAWN) as (page, opening_ms):
         print(f"  The slide opens on its first finding in {opening_ms:.0f} ms")
         report("The next finding, with no pause", [page.evaluate(TIME_A_KEY, "j") for _ in range(STEPS)])
@@ -102,7 +111,7 @@ def time_findings(browser: Browser, server: Reviewing, screenshots: Path | None)
         times_ms = []
         for _ in range(STEPS):
             time.sleep(0.5)
-            times_ms.append(page.evaluate(TIME_A_KEY, "a"))
+            times_ms.append(page.evaluate(TIME_A_KEY, "r"))
         report("A decision saved and the next finding, after a look of 0.5 s", times_ms)
         if screenshots is not None:
             for scheme, keys in (("light", ""), ("dark", "fh")):
