@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import contourpy
@@ -129,5 +130,10 @@ def _outline(inside: Mask, box: tuple[slice, slice], tissue: TissueMap) -> NodeO
 
 def node_of(nodes: Sequence[NodeOutline], x_level0: float, y_level0: float) -> int:
     """The index of the node that holds this point, or is nearest to it. There must be a node."""
-    polygons = [shapely.Polygon(outline) for outline in nodes]
-    return int(np.argmin(shapely.distance(polygons, shapely.Point(x_level0, y_level0))))
+    return int(np.argmin(shapely.distance(_polygons(tuple(nodes)), shapely.Point(x_level0, y_level0))))
+
+
+@lru_cache(maxsize=64)
+def _polygons(nodes: tuple[NodeOutline, ...]) -> list[shapely.Polygon]:
+    """They are asked for once for each of a slide's findings, and take far longer to make than to search."""
+    return [shapely.Polygon(outline) for outline in nodes]
