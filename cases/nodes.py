@@ -57,9 +57,11 @@ class SlideNodes:
 
     def node_key(self, reviewed: ReviewedFinding) -> tuple[str, int | None] | None:
         """Equal for findings that are in one node, on any of the case's slides. None if it could be in any."""
-        if self.capacity == 1 or (self.is_named and self._known_index(reviewed) is not None):
+        is_one_node = len(set(map(identity, self.names))) == 1 and (self.is_counted or not self.has_unknown_nodes)
+        if is_one_node or (self.is_named and self._known_index(reviewed) is not None):
             return identity(self.name_of(reviewed)), None
-        outline = self.slide.outline_at(reviewed)
+        # With more nodes than outlines, one outline may hold two.
+        outline = self.slide.outline_at(reviewed) if len(self.names) <= len(self.slide.outlines) else None
         return None if outline is None else (self.slide.name, outline)
 
     @property

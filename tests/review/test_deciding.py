@@ -74,6 +74,8 @@ def test_a_macrometastasis_settles_its_own_node_and_no_other(workstation):
     decide(workstation, "measure", SLIDE, "Lesion 1", diameter_mm=2.4)
     assert open_points(workstation) == "1 lesion with no decision, counted as the model proposed."
     assert workstation.worklist()[0].for_browser["undecided"] == 1
+    decide(workstation, "nodes", SLIDE, names=["A", "B", "C"])
+    assert open_points(workstation).startswith("3 lesions with no decision")
 
 
 def test_drawing_around_findings_makes_one_deposit_until_it_is_rejected(workstation):
