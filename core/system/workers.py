@@ -131,8 +131,10 @@ class WorkerPool:
                 self._remove(worker)
 
     def _remove(self, worker: Worker) -> None:
-        self._workers.remove(worker)
-        worker.stop()
+        # A `map` that was abandoned may be cleaned up after `close`.
+        if worker in self._workers:
+            self._workers.remove(worker)
+            worker.stop()
 
 
 def _do(work: Callable[[Job], Result], job: Job, spelled_as_flags: bool) -> Result | JobFailed:

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import psutil
@@ -43,6 +44,9 @@ def test_workers_are_kept_from_batch_to_batch_and_one_that_died_idle_is_replaced
         os.kill(killed, signal.SIGKILL)
         after = processes()
         assert kept in after and killed not in after
+        abandoned = pool.map(time.sleep, [0, 600], lambda: 2)
+        next(abandoned)
+    abandoned.close()
     assert not any(map(psutil.pid_exists, after))
 
 
