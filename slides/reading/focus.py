@@ -24,7 +24,8 @@ def in_sharpest_plane(stacks: Sequence[Sequence[Level]], spacing_um: float) -> t
     """One level for each magnification, finest first, and any warnings. `spacing_um` is that of level 0."""
     count = len(stacks[0])
     warnings = []
-    most = max(map(len, stacks))
+    # Two coarse images of one size may be a level and a thumbnail.
+    most = max((len(stack) for stack in stacks if _shows_focus(stack[0], spacing_um)), default=count)
     if most > count:
         warnings.append(Cause.of("focal_planes_missing", count=most, found=count))
     chosen = count // 2
@@ -43,9 +44,13 @@ def in_sharpest_plane(stacks: Sequence[Sequence[Level]], spacing_um: float) -> t
     for stack in stacks:
         if len(stack) == count:
             levels.append(stack[chosen])
-        elif stack[0].downsample * spacing_um >= _FOCUS_FREE_UM:
+        elif not _shows_focus(stack[0], spacing_um):
             levels.append(stack[len(stack) // 2])
     return levels, tuple(warnings)
+
+
+def _shows_focus(level: Level, spacing_um: float) -> bool:
+    return level.downsample * spacing_um < _FOCUS_FREE_UM
 
 
 def _sharpness(planes: Sequence[Level], spacing_um: float) -> Floats | None:

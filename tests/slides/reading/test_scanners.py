@@ -136,6 +136,12 @@ def test_the_sharpest_focal_plane_is_read_with_a_warning(tmp_path, number, kind)
     assert np.argmin([difference(pixels, plane) for plane in planes]) == sharpest
 
 
+@pytest.mark.parametrize(("factor", "causes"), [(2, ["focal_planes_missing"]), (4, [])])
+def test_a_fine_level_with_more_planes_than_the_first_shows_that_one_is_missing(tmp_path, factor, causes):
+    with Slide(write_aperio(tmp_path / "a.svs", [PIXELS], factors=(1, factor, factor))) as slide:
+        assert [warning.code for warning in slide.warnings] == causes
+
+
 def test_planes_that_openslide_cannot_reach_are_warned_of(tmp_path):
     with Slide(write_hamamatsu_vms(tmp_path / "a.vms", PIXELS, layers=3)) as slide:
         assert "3 focal planes, and only one was read. It may not be the sharpest" in str(slide.warnings[0])
