@@ -120,9 +120,10 @@ def propose_nodes(tissue: TissueMap) -> tuple[NodeOutline, ...]:
 
 def _outline(inside: Mask, box: tuple[slice, slice], tissue: TissueMap) -> NodeOutline:
     rows, columns = box
-    rings = contourpy.contour_generator(z=np.pad(inside, 1).astype(float)).lines(0.5)
+    lines = contourpy.contour_generator(z=np.pad(inside, 1).astype(float)).lines(0.5)
+    rings: list[Floats] = [np.asarray(line) for line in lines]
     # The padding moved each pixel by one, and a pixel's centre is half of one from its corner.
-    ring = np.asarray(max(rings, key=len)) + np.array([columns.start, rows.start]) - 0.5
+    ring = max(rings, key=len) + np.array([columns.start, rows.start]) - 0.5
     polygon = shapely.Polygon(ring).buffer(_CAPSULE_UM / PIXEL_UM).simplify(1.5)
     points = shapely.get_coordinates(polygon.exterior)[:-1] * tissue.pixel_level0 + tissue.corner_level0
     return tuple((x, y) for x, y in points.round().astype(int).tolist())

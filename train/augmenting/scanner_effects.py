@@ -11,8 +11,8 @@ from sentinode.arrays import Floats, Pixels
 # Optical density of haematoxylin, eosin and a residual, in red, green and blue (Ruifrok and Johnston, 2001).
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
 _UNMIX = np.linalg.inv(_STAINS)
-# The optical density of each of the 256 levels.
-_DENSITY = (-np.log((np.arange(256) + 1) / 256)).astype(np.float32)
+#: The optical density of each of the 256 levels.
+DENSITY = (-np.log((np.arange(256) + 1) / 256)).astype(np.float32)
 
 
 class StainJitter(A.ImageOnlyTransform):  # type: ignore[misc]
@@ -32,7 +32,7 @@ class StainJitter(A.ImageOnlyTransform):  # type: ignore[misc]
         return {"matrix": -np.column_stack([mixing.T, self.shift * offset @ _STAINS])}
 
     def apply(self, img: Pixels, matrix: Any, **params: Any) -> Any:
-        light = cv2.exp(cv2.transform(cv2.LUT(img, _DENSITY), matrix))
+        light = cv2.exp(cv2.transform(cv2.LUT(img, DENSITY), matrix))
         return cv2.convertScaleAbs(light, alpha=256, beta=-1)
 
 
@@ -53,7 +53,7 @@ class StainStrength(A.ImageOnlyTransform):  # type: ignore[misc]
 
 def with_density(image: Pixels, factor: float) -> Pixels:
     """The image with its optical density multiplied by `factor`."""
-    levels = 256 * np.exp(-factor * _DENSITY) - 1
+    levels = 256 * np.exp(-factor * DENSITY) - 1
     return np.asarray(cv2.LUT(image, levels.round().clip(0, 255).astype(np.uint8)))
 
 

@@ -20,8 +20,16 @@ def one_hot(labels: Ints, classes: int) -> Floats:
     return np.eye(classes, dtype=np.float32)[labels]
 
 
-def fit(learners: list[Learner], train: PatchSet, valid: PatchSet, hardware: Hardware, progress: Progress) -> None:
-    """Train until every learner has finished or diverged. They must share a `stream_key`."""
+def fit(
+    learners: list[Learner],
+    train: PatchSet,
+    valid: PatchSet,
+    hardware: Hardware,
+    progress: Progress,
+    *,
+    one_epoch: bool = False,
+) -> None:
+    """Train until every learner has finished or diverged, or for `one_epoch`. They must share a `stream_key`."""
     first = learners[0].run
     stream = Stream(train, first.settings, hardware, first.data.facts.positive)
     running = _running(learners)
@@ -40,6 +48,8 @@ def fit(learners: list[Learner], train: PatchSet, valid: PatchSet, hardware: Har
                 learner.end_epoch(logits, valid.truth, seconds)
                 if learner.run.status != "diverged":
                     progress.note(_summary(learner))
+        if one_epoch:
+            return
         running = _running(learners)
         if not running and epoch < last_epoch:
             # Stopping early ends the task too. Otherwise the next fold's time left would count from this one's start.

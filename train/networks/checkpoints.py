@@ -1,14 +1,15 @@
 """Trained weights and what they were trained with, from a run, a sweep's winner or a bundle."""
 
+import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from safetensors.torch import load
 from torch import Tensor
 
 from sentinode.errors import InputError, UsageError, some
-from sentinode.formats.bundle import Bundle, Manifest, bundle_folder, weights_file
+from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings, bundle_folder, weights_file
 from sentinode.formats.data import DataFacts
 from sentinode.formats.folds import Folds
 from sentinode.formats.imported import is_imported
@@ -67,6 +68,15 @@ class Checkpoint(TrainedModel):
             else:
                 state[name] = state[name][rows]
         return state
+
+    def as_member(self) -> Member:
+        """What a bundle's manifest records of it."""
+        settings = RecordedSettings.model_validate(self.settings.model_dump(mode="json"))
+        return Member(settings=settings, weights_sha256=self.weights_sha256, best_epoch=self.best_epoch)
+
+    def with_weights(self, weights: bytes) -> "Checkpoint":
+        """The same network with other weights."""
+        return replace(self, weights=weights, weights_sha256=hashlib.sha256(weights).hexdigest())
 
 
 def read_checkpoints(models: Models) -> list[Checkpoint]:

@@ -1,7 +1,5 @@
 """Brief further training of a checkpoint, on a few hundred patches from one site."""
 
-import hashlib
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -55,14 +53,14 @@ def fine_tune(checkpoint: Checkpoint, patches: PatchSet, hardware: Hardware) -> 
         learner = Learner(Path(folder), run, targets, hardware, checkpoint)
         # The loop always validates. With one epoch, that decides nothing.
         fit([learner], draws, draws[:2], hardware, SILENT)
-    return _with_weights(checkpoint, learner.validated.serialised())
+    return checkpoint.with_weights(learner.validated.serialised())
 
 
 def with_offsets(checkpoint: Checkpoint, offsets: Floats) -> Checkpoint:
     """The checkpoint with an offset added to each class's logit."""
     state = checkpoint.state()
     state["head.bias"] += torch.from_numpy(offsets).float()
-    return _with_weights(checkpoint, save(state))
+    return checkpoint.with_weights(save(state))
 
 
 def _balanced_draws(labels: Ints, count: int) -> Ints:
@@ -71,7 +69,3 @@ def _balanced_draws(labels: Ints, count: int) -> Ints:
     rng = np.random.default_rng(0)
     shuffled = [rng.permutation(np.flatnonzero(labels == label)) for label in classes]
     return np.concatenate([np.resize(rows, count // len(classes)) for rows in shuffled])
-
-
-def _with_weights(checkpoint: Checkpoint, weights: bytes) -> Checkpoint:
-    return replace(checkpoint, weights=weights, weights_sha256=hashlib.sha256(weights).hexdigest())
