@@ -87,5 +87,5 @@ def assemble(
     )
     card_notes = "\n\n".join([manifest.notes, *model.warnings]).strip()
     robustness = measure_robustness(manifest, valid, score)
-    card = model_card(manifest.model_copy(update={"notes": card_notes}), logits, valid.truth, robustness)
+    card = model_card(manifest.model_copy(update={"notes": card_notes}), robustness, (logits, valid.truth))
     return Assembled(manifest, graphs, card)

@@ -16,7 +16,7 @@ from sentinode.export.graphs.from_networks import multiply_adds, to_onnx
 from sentinode.export.graphs.variants import VARIANTS, variant_names
 from sentinode.export.request import BundleRequest
 from sentinode.export.writing import replacing_bundle, sole_bundle_writer, write_bundle
-from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings
+from sentinode.formats.bundle import Bundle, Manifest
 from sentinode.formats.data import DataFacts, DataOptions
 from sentinode.formats.seen import SeenPatches
 from sentinode.formats.sweep import Sweep, folder_name
@@ -59,7 +59,7 @@ def export(
     if spacing_um is not None:
         facts = facts.model_copy(update={"spacing_um": DataOptions.checked(spacing_um=spacing_um).spacing_um})
     _check_request(facts, views, sensitivity)
-    members = tuple(map(_member, checkpoints))
+    members = tuple(checkpoint.as_member() for checkpoint in checkpoints)
     request = BundleRequest(members, facts, views, sensitivity, variant_names(precisions), notes)
     with sole_bundle_writer(folder):
         done = None if overwrite else request.already_in(folder)
@@ -131,11 +131,6 @@ def _check_request(facts: DataFacts, views: int, sensitivity: float | None) -> N
     if views == 8 and facts.height != facts.width:
         raise UsageError(f"Eight views need square patches, and these are {facts.shape}.")
     fitting.check_sensitivity(sensitivity, facts.positive)
-
-
-def _member(checkpoint: Checkpoint) -> Member:
-    settings = RecordedSettings.model_validate(checkpoint.settings.model_dump(mode="json"))
-    return Member(settings=settings, weights_sha256=checkpoint.weights_sha256, best_epoch=checkpoint.best_epoch)
 
 
 def _check_fitted_on(bundle: Bundle, wanted: SeenPatches) -> None:

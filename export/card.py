@@ -27,20 +27,26 @@ def markdown(template: str, **values: Any) -> str:
 
 
 def model_card(
-    manifest: Manifest, logits: Floats, labels: Ints, robustness: Robustness | None, site_report: str = ""
+    manifest: Manifest, robustness: Robustness | None, valid: tuple[Floats, Ints] | None = None, site_report: str = ""
 ) -> str:
-    """Markdown, from the manifest and the validation logits. An adapted model's are those of the site's patches."""
-    positive = manifest.data.positive
-    decided = decisions(logits, positive, manifest.threshold)
+    """Markdown, from the manifest and either the validation logits and labels or an adapted model's report."""
+    figures = {}
+    if valid is not None:
+        logits, labels = valid
+        positive = manifest.data.positive
+        decided = decisions(logits, positive, manifest.threshold)
+        figures = {
+            "patches": len(labels),
+            "auc": metrics.auc(logits, labels),
+            "sensitivity": metrics.recall(labels, decided, positive),
+            "specificity": None if positive is None else metrics.recall(labels, decided, 1 - positive),
+        }
     return markdown(
         "model-card.md.jinja",
         manifest=manifest,
         data=manifest.data,
-        patches=len(labels),
-        auc=metrics.auc(logits, labels),
-        sensitivity=metrics.recall(labels, decided, positive),
-        specificity=None if positive is None else metrics.recall(labels, decided, 1 - positive),
         robustness=robustness,
         failing_loss=FAILING_LOSS,
         site_report=site_report,
+        **figures,
     )

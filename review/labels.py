@@ -16,6 +16,7 @@ from sentinode.data.layouts import PCAM_SIDE
 from sentinode.errors import InputError
 from sentinode.progress import SILENT, Progress
 from sentinode.slides.annotations.cutting import Cutting, Extracted, LabelledSlide, Labels, cut_slides
+from sentinode.slides.annotations.reviews import Reviews
 from sentinode.slides.reading.slide import Slide
 from sentinode.slides.results.stored import check_is_results
 
@@ -59,7 +60,7 @@ def extract_reviewed(
     return cut_slides(labelled, cutting, Path(out), overwrite, progress)
 
 
-def _labels(review: SlideReview, _: Slide) -> Labels:
+def _labels(review: SlideReview, _: Slide | None = None) -> Labels:
     tumour, normal, may_be_tumour = [], [], []
     for each in review.all_findings:
         if not each.has_position:
@@ -121,3 +122,21 @@ def _disc(reviewed: ReviewedFinding, measurement: Measurement, review: SlideRevi
     across_um, down_um = review.stored.grid.spacing_um
     unit_circle = _axis(reviewed).centroid.buffer(1)
     return scale(unit_circle, radius_um / across_um, radius_um / down_um)
+
+
+def read_reviews(results: str | Path) -> Reviews:
+    """The signed cases' diagnoses and the reviewers' decisions, for `adapt` to learn from."""
+    check_is_results(Path(results))
+    signed = {}
+    labels = {}
+    for case in Casebook(Path(results), read_only=True).cases():
+        has_tumour = {slide.name: any(each.counts_as_tumour for each in slide.findings) for slide in case.slides}
+        for slide in case.slides:
+            if slide.role != "node" or not slide.result.is_scanned:
+                continue
+            if slide.on_this_file:
+                labels[slide.name] = _labels(slide)
+            # In a positive case, a slide with nothing accepted may have findings that nobody needed to look at.
+            if case.state == "signed" and (has_tumour[slide.name] or not any(has_tumour.values())):
+                signed[slide.name] = has_tumour[slide.name]
+    return Reviews(signed, labels)

@@ -55,5 +55,6 @@ def test_one_command_line_goes_from_the_download_to_slide_auc_and_froc(pytestcon
     assert ended.returncode == 0, ended.stderr
 
     assert "Slide AUC 1.0000" in ended.stdout and "FROC 1.0000" in ended.stdout
+    assert "The model " in (tmp_path / "camelyon16-model/adaptation.md").read_text()
     figures = json.loads((tmp_path / "camelyon16-evaluation/metrics.json").read_text())
     assert (figures["slides"], figures["tumour_slides"], figures["froc_slides"], figures["lesions"]) == (5, 3, 4, 2)

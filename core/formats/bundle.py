@@ -126,7 +126,8 @@ class Manifest(Record, extra="ignore"):
     threshold: float = Field(ge=0, le=1)
     #: What the threshold was fitted to reach on validation, if it was fitted.
     target_sensitivity: float | None
-    #: The probability that few negative validation patches reach. Lesions on slides start from it.
+    #: The default threshold for lesions follows from it. It is the probability that few negative validation patches
+    #: reach, unless that threshold was set on slides.
     lesion_threshold: float | None
     #: Where the network has no padding: its graphs take any larger input, and give the logits of every window
     #: at this stride, row by row.

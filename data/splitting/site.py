@@ -37,6 +37,8 @@ class Site:
     reviewed: bool
     #: How many patches were left out because the model was trained on them.
     already_learned: int
+    #: Of the slides that `data extract` cut the patches from.
+    slide_fingerprints: tuple[str, ...]
 
     @property
     def patches(self) -> PatchSet:
@@ -126,11 +128,13 @@ def open_site(
         progress.note(f"Leaving out {count(copies, 'copy', 'copies')} of other patches.")
     is_learned = learned.holds(digests)
     usable = _in_memory(readable.patches[rows[~is_learned]], facts.shape)
+    extraction = Extraction.read(data.path) if Extraction.is_in(data.path) else None
     return Site(
         survey=Survey(usable, digests[~is_learned], readable.refused),
         classes=facts.classes,
-        reviewed=Extraction.is_in(data.path) and bool(Extraction.read(data.path).made_with.get("reviewed")),
+        reviewed=extraction is not None and bool(extraction.made_with.get("reviewed")),
         already_learned=int(is_learned.sum()),
+        slide_fingerprints=() if extraction is None else extraction.fingerprints,
     )
 
 

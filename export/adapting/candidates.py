@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 
 from sentinode.arrays import Floats, Ints
 from sentinode.data import PatchSet
-from sentinode.export.adapting.comparison import HeldOut
+from sentinode.export.adapting.from_patches.comparison import HeldOut
 from sentinode.export.fitting import Calibration, fit_calibration
 from sentinode.export.graphs.from_networks import to_onnx
 from sentinode.formats.bundle import OUTPUT, Manifest

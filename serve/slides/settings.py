@@ -148,3 +148,8 @@ def default_threshold(patch_threshold: float) -> float:
     """The rule's threshold, from the probability that 99% of the model's normal validation patches stay below."""
     log_odds = logit(min(patch_threshold, _MAX_THRESHOLD))
     return round(float(expit(_SHARE_OF_LOG_ODDS * log_odds)), 3)
+
+
+def patch_threshold_behind(threshold: float) -> float:
+    """What a bundle records, so that the rule's default is this threshold, which was set on slides."""
+    return float(expit(logit(threshold) / _SHARE_OF_LOG_ODDS))

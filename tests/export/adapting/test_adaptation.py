@@ -121,7 +121,7 @@ def test_a_full_disk_leaves_the_bundle_in_use_and_its_report(bundle, weightless,
 
     data = write_folders(tmp_path / "site", *drawn(8, seed=32))
     in_use = adapt(bundle, data, out := tmp_path / "out")
-    monkeypatch.setattr("sentinode.export.adapting.adaptation.write_json", full)
+    monkeypatch.setattr("sentinode.export.adapting.output.write_json", full)
     with pytest.raises(OSError, match="No space"):
         adapt(weightless, data, out, overwrite=True)
     assert adapt(bundle, data, out) == in_use

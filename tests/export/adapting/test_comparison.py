@@ -10,7 +10,7 @@ from sklearn.utils import compute_sample_weight
 
 from sentinode.data import PatchSet
 from sentinode.export.adapting.candidates import recalibrated_by_fold
-from sentinode.export.adapting.comparison import Choice, Comparison, HeldOut
+from sentinode.export.adapting.from_patches.comparison import Choice, Comparison, HeldOut
 from sentinode.export.fitting import fit_calibration, keeping_hits
 from sentinode.logits import probabilities
 

@@ -3,7 +3,8 @@
 from pydantic import Field
 
 from sentinode.data.splitting.site import Site
-from sentinode.export.adapting.comparison import Choice, Comparison, Estimate, Measure
+from sentinode.export.adapting.from_patches.comparison import Choice, Comparison, Estimate, Measure
+from sentinode.export.adapting.output import Report
 from sentinode.export.card import markdown
 from sentinode.formats.bundle import Manifest
 from sentinode.formats.stored import Frozen
@@ -32,12 +33,10 @@ class Change(Frozen):
     change: Estimate
 
 
-class SiteReport(Frozen):
-    """The content of `adaptation.json`. It names no patch, slide or path."""
+class SiteReport(Report):
+    """The content of `adaptation.json`."""
 
     choice: Choice
-    conclusion: str
-    warnings: tuple[str, ...] = ()
     #: The count of each class.
     patches: dict[str, int]
     slides: int | None
@@ -53,8 +52,10 @@ class SiteReport(Frozen):
             for name, row in self.figures.items()
         ]
 
+    def table(self) -> list[tuple[str, ...]]:
+        return [("With 95% intervals", "Before", "After", "Change"), *self.rows()] if self.figures else []
+
     def markdown(self) -> str:
-        """The report for people, with no title."""
         return markdown("site-report.md.jinja", report=self)
 
 

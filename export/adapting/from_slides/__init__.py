@@ -1,0 +1,1 @@
+"""Fitting a bundle to a site's scanned slides and their diagnoses."""
