@@ -137,7 +137,8 @@ def scanning(scratch: Path) -> Iterator[None]:
 
 
 def time_viewer(browser: Browser, scratch: Path, screenshots: Path | None) -> None:
-    (scratch / "results/review.sqlite").unlink(missing_ok=True)
+    for name in ("review.sqlite", ".ledger"):
+        (scratch / "results" / name).unlink(missing_ok=True)
     with Reviewing(scratch / "results") as server:
         time_tiles(server)
         time_findings(browser, server, screenshots)

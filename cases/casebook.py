@@ -35,7 +35,10 @@ class Casebook:
         self.folder = results
         self._files = RecordFiles(results)
         self._database = Database(results, read_only=read_only)
+        needs_tying = not (read_only or self._database.is_tied(PATIENT_WAIT_S))
         self.refresh(PATIENT_WAIT_S)
+        if needs_tying:
+            self._database.tie_to_results(PATIENT_WAIT_S)
 
     @contextmanager
     def reading(self, wait_s: float | None = None) -> Iterator[Books]:

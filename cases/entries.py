@@ -21,7 +21,7 @@ Decision = Literal[
 #: What a person can say of who belongs to whom.
 Arrangement = Literal["assign", "leave_out", "rename"]
 #: What follows from those, or from a table.
-Consequence = Literal["await", "stop_waiting", "move_out"]
+Consequence = Literal["await", "stop_waiting", "move_out", "erase"]
 #: x and y at level 0.
 Point = tuple[float, float]
 
@@ -196,6 +196,7 @@ class Entry(Frozen):
             "leave_out": "Left out" if self.slide else "Closed the case",
             "rename": f"Renamed case {self.case} to {self.to}",
             "move_out": "Moved to another case",
+            "erase": "Erased a case",
             "settle": f"Checked this: {self.hold.cause if self.hold else ''}",
             "nodes": f"Counted {count(len(set(self.names) - {''}), 'node')}",
             "separate": "Took its close lesions for separate foci",

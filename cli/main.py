@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sentinode import NOTICE, __version__
-from sentinode.cli import adapting, data, demo, engines, importing, review, scoring, service, slides, training
+from sentinode.cli import adapting, data, demo, engines, importing, review, scoring, service, slides, training, upkeep
 from sentinode.cli.engine_flags import with_engine_flags
 from sentinode.cli.terminal import TERMINAL
 from sentinode.errors import SentinodeError, UsageError
@@ -36,6 +36,8 @@ for command in (
     scoring.submit,
     slides.slide,
     review.review,
+    upkeep.backup,
+    upkeep.erase,
     service.serve,
     engines.bench,
     engines.doctor,

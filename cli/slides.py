@@ -66,7 +66,9 @@ def slide(
     require("slide", "openslide", "scipy", "shapely")
     from sentinode.eval.slide_report import write_index, write_report
     from sentinode.serve.slides import Watch, scan_slides
+    from sentinode.slides.results.privacy import write_privately
 
+    write_privately(out)
     if watch:
         # A container is stopped as Ctrl-C stops it: the work so far is saved, and the tables are rebuilt.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from sentinode.cases.casebook import Casebook
-from sentinode.cases.ledger.database import FILE
+from sentinode.cases.ledger.whereabouts import FILE
 from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.cases.views import Views, WriteIndex, WriteReport
 from sentinode.causes import cause_of

@@ -42,6 +42,12 @@ class ListedSlide(NamedTuple):
         """By which the ledger knows the row again."""
         return "\n".join([self.slide, self.case, self.node, self.nodes, self.stain, self.repeats])
 
+    @classmethod
+    def with_key(cls, key: str) -> "ListedSlide":
+        """The row that the ledger knows by this."""
+        slide, case, node, nodes, stain, repeats = key.split("\n")
+        return cls(slide, case, node, nodes, stain, repeats)
+
     @property
     def place(self) -> Place:
         """What a row with no fault says."""

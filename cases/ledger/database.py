@@ -3,15 +3,16 @@
 import os
 import sqlite3
 import threading
+import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from sentinode.cases.ledger import whereabouts
 from sentinode.errors import InputError, UnavailableError
 from sentinode.formats.slide import SlideBatch
 
-FILE = "review.sqlite"
 #: Version 1 had only the table `entries`.
 FORMAT_VERSION = 2
 #: How long a person may be kept waiting for another process.
@@ -22,18 +23,20 @@ Begin = Literal["BEGIN IMMEDIATE", "BEGIN", ""]
 
 _APPLICATION_ID = int.from_bytes(b"Sntr")
 _OWNER_READS_AND_WRITES = 0o600
-_ALL_READ_AND_WRITE = 0o666
+_GROUP_READS_AND_WRITES = 0o060
+#: The triggers that keep the log whole, by their names.
+GUARDS = {
+    f"no_{change}": f"""TRIGGER IF NOT EXISTS no_{change} BEFORE {change} ON entries
+        BEGIN SELECT RAISE(ABORT, 'Entries are only added'); END"""
+    for change in ("update", "delete")
+}
 _SCHEMA = (
     # The log.
     """TABLE IF NOT EXISTS entries (
         number INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, at TEXT NOT NULL, reviewer TEXT NOT NULL,
         kind TEXT NOT NULL, "case" TEXT, slide TEXT, result_id TEXT, details TEXT NOT NULL
     )""",
-    *(
-        f"""TRIGGER IF NOT EXISTS no_{change} BEFORE {change} ON entries
-        BEGIN SELECT RAISE(ABORT, 'Entries are only added'); END"""
-        for change in ("update", "delete")
-    ),
+    *GUARDS.values(),
     # The roster. It changes in the same transaction as the entry that says why.
     "TABLE cases (id TEXT PRIMARY KEY, name TEXT NOT NULL, number TEXT NOT NULL, is_listed INTEGER, renamed_to TEXT)",
     "INDEX cases_by_number ON cases (number)",
@@ -78,14 +81,16 @@ class Database:
     """
 
     def __init__(self, results: Path, *, read_only: bool) -> None:
-        self.path = results / FILE
+        self._results = results
+        self.path = whereabouts.ledger_path(results)
+        self._check_is_there()
         self._copy: sqlite3.Connection | None = None
         self._copy_lock = threading.RLock()
         if read_only:
             copy = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
             if self.path.exists():
                 with self.connected("BEGIN") as stored:
-                    self.version(stored)
+                    self._own_id(stored)
                     stored.backup(copy)
             self._copy = copy
         else:
@@ -99,9 +104,11 @@ class Database:
                 connection.execute(begin)
                 yield connection
         except sqlite3.OperationalError as error:
+            self._check_is_there()
             raise UnavailableError(
                 f"{self.path} cannot be used: {error}. "
-                "Check that it can be written, that its disk has room, and that no other program holds it."
+                "Check that it can be written, that its disk has room, and that no other program holds it. "
+                f"Is it on a network share? {whereabouts.ON_A_LOCAL_DISK}"
             ) from None
         except sqlite3.DatabaseError as error:
             raise InputError(f"{self.path} is damaged ({error}). Restore it from a copy.") from None
@@ -122,6 +129,32 @@ class Database:
             )
         return int(version)
 
+    def tie_to_results(self, wait_s: float) -> None:
+        """Give the ledger and its folder one id. The folder gets it first, so a kill between does no harm."""
+        with self.connected("BEGIN IMMEDIATE", wait_s) as connection:
+            own_id = self._own_id(connection) or whereabouts.marked_id(self._results) or uuid.uuid4().hex
+            whereabouts.mark(self._results, own_id)
+            set_counter(connection, "id", own_id)
+
+    def is_tied(self, wait_s: float) -> bool:
+        """Whether it has its folder's id. Raises if it is the ledger of other results."""
+        with self.connected("BEGIN", wait_s) as connection:
+            return self._own_id(connection) is not None and whereabouts.marked_id(self._results) is not None
+
+    def _own_id(self, connection: sqlite3.Connection) -> str | None:
+        """None until it has one. Raises if the folder has another's."""
+        own_id: str | None = counter(connection, "id") if self.version(connection) == FORMAT_VERSION else None
+        marked_id = whereabouts.marked_id(self._results)
+        is_in_folder = self.path.parent == self._results
+        if own_id not in (None, marked_id) and not (marked_id is None and is_in_folder):
+            raise whereabouts.of_other_results(self.path, self._results)
+        return own_id
+
+    def _check_is_there(self) -> None:
+        is_there = self.path.exists() and self.path.stat().st_size > 0
+        if not is_there and whereabouts.marked_id(self._results) is not None:
+            raise whereabouts.gone(self.path)
+
     @contextmanager
     def _connection(self, wait_s: float) -> Iterator[sqlite3.Connection]:
         """A connection of its own each time, so that it is never to a file that has since been moved or replaced."""
@@ -136,12 +169,12 @@ class Database:
             yield connection
 
     def _create_file(self) -> None:
-        """The ledger is as private as the results beside it."""
+        """Only its owner may read the ledger, and the group that shares the results."""
         batch = self.path.with_name(SlideBatch.FILE)
         try:
             mode = _OWNER_READS_AND_WRITES
             if batch.exists():
-                mode |= batch.stat().st_mode & _ALL_READ_AND_WRITE
+                mode |= batch.stat().st_mode & _GROUP_READS_AND_WRITES
             with suppress(FileExistsError):
                 os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, mode))
         except OSError as error:
@@ -154,6 +187,17 @@ def create_tables(connection: sqlite3.Connection) -> None:
         connection.execute(f"CREATE {definition}")
     connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
     connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def is_a_ledger(path: Path) -> bool:
+    """Whether the file is a ledger or its backup, by the id in its header."""
+    with path.open("rb") as file:
+        return int.from_bytes(file.read(72)[68:]) == _APPLICATION_ID
+
+
+def has_table(connection: sqlite3.Connection, name: str) -> bool:
+    """For the tables that are made when they are first needed."""
+    return connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchone() is not None
 
 
 def storable(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from sentinode.cases.entries import Entry
-from sentinode.cases.ledger.database import FILE
+from sentinode.cases.ledger.whereabouts import FILE
 from sentinode.errors import InputError
 from sentinode.formats.stored import explain
 

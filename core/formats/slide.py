@@ -16,6 +16,8 @@ from sentinode.formats.stored import Frozen, Record
 TABLE = "slides.csv"
 STAGES = "stages.csv"
 INDEX = "index.html"
+#: Who opened which case.
+ACCESS_LOG = "access.log"
 #: What scoring stores.
 SCAN = "scan.npz"
 OVERVIEW = "overview.jpg"

@@ -12,6 +12,7 @@ from sentinode.cases.assigning.sources import Sources
 from sentinode.cases.assigning.table import CaseTable, read_cases
 from sentinode.cases.assigning.table_faults import note_faults
 from sentinode.cases.casebook import PATIENT_WAIT_S, Casebook
+from sentinode.cases.ledger.whereabouts import warn_of_a_share
 from sentinode.cases.views import Views, WriteIndex
 from sentinode.engine_options import EngineKeywords, EngineOptions
 from sentinode.errors import InputError, UsageError
@@ -130,6 +131,7 @@ def scan_slides(
         _show_fault(table, folder, index, report, progress)
         raise InputError(table.fault)
     inputs = [] if watch else _some_slides(paths, server, folder, progress)
+    warn_of_a_share(folder, progress)
 
     place = partial(on_cluster, cluster) if cluster else on_this_machine
     with place(request, model, jobs, progress) as run_jobs:
@@ -138,7 +140,7 @@ def scan_slides(
             keep_scanning(watch, paths, folder, cases, batches.scan_arrivals, progress, server)
             return []
         catalogue, outcomes = batches.scan(Round(inputs, Sources(table, pattern), _named_files(inputs, paths)))
-    rows = [catalogue.row_of(slide, outcomes.get(slide)) for slide in inputs]
+    rows = [catalogue.row_of(slide, outcomes.get(slide)) for slide in inputs if slide not in catalogue.erased]
     if len(outcomes) == len(catalogue.names) > 0 and all(outcome.kept_because for outcome in outcomes.values()):
         raise InputError(f"{rows[0].source} {rows[0].reason}")
     return rows
@@ -220,7 +222,7 @@ class _Batches:
         """One round of a watcher. Returns the rows of the slides that were scanned or refused."""
         records = {self.watched[slide]: slide for slide in earlier if slide in self.watched}
         catalogue, outcomes = self.scan(Round(arrived, Sources(table, self.pattern), earlier=records))
-        catalogue.names |= {slide: name for name, slide in records.items()}
+        catalogue.names |= {slide: name for name, slide in records.items() if slide not in catalogue.erased}
         self.watched.clear()
         self.watched.update(catalogue.names)
         return [catalogue.row_of(slide, outcome) for slide, outcome in outcomes.items()]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from sentinode.cases.assigning.rows import Inputs
 from sentinode.cases.assigning.sources import Sources
 from sentinode.cases.casebook import PATIENT_WAIT_S, Casebook
 from sentinode.cases.ledger.books import Books
+from sentinode.cases.ledger.erased import Erased
 from sentinode.causes import Cause
 from sentinode.errors import InputError, some
 from sentinode.formats.slide import INDEX, STAGES, SUPERSEDED, TABLE, SlideBatch, SlideResult, Summary
@@ -21,7 +23,9 @@ from sentinode.serve.slides.settings import ScanRequest
 from sentinode.settings import Setting
 from sentinode.slides.reading.content import stamped_content
 from sentinode.slides.reading.inputs import FoundSlide
+from sentinode.slides.results.lookup import SlideNames
 from sentinode.slides.results.naming import folder_names
+from sentinode.slides.results.privacy import make_private
 from sentinode.slides.results.replacing import finish_commit
 from sentinode.slides.results.stored import StoredSlide, read_batch
 from sentinode.system.outputs import Output
@@ -46,6 +50,7 @@ def open_casebook(folder: Path) -> Casebook:
     if not SlideBatch.is_in(folder):
         if not any(folder.glob(f"*/{SlideResult.FILE}")):
             Output(folder, (TABLE, STAGES, INDEX), {}, None).check_ours()
+        make_private(folder)
         SlideBatch().write(folder)
     try:
         read_batch(folder)
@@ -69,10 +74,13 @@ class Catalogue:
         self._matches: dict[FoundSlide, Match] = {}
         #: Each file's record.
         self.names: dict[FoundSlide, str] = {}
+        #: The files that were passed over, since their cases have been erased.
+        self.erased: set[FoundSlide] = set()
 
     def take_in(self, files: Round) -> list[SlideJob]:
         """Give each file a record, a pending one if it is new, and a case. Returns the jobs that they need."""
         with self._casebook.consulting() as books:
+            files = self._without_erased(books, files)
             self._find_records(books, files)
         self._save()
         with self._casebook.changing(PATIENT_WAIT_S) as books:
@@ -92,6 +100,26 @@ class Catalogue:
             member = books.roster.member(self.names[slide])
         place = member and member.place
         return row.model_copy(update={"case": place.case, "node": place.node}) if place else row
+
+    def _without_erased(self, books: Books, files: Round) -> Round:
+        """An erased slide, and its row, come back only if a person names its file."""
+        erased = Erased(books.connection)
+        if not erased.exists:
+            return files
+        self.erased = {slide for slide in files.arrived if slide not in files.named and erased.has_slide(slide)}
+        if self.erased:
+            self._progress.note(f"Passed over {count(len(self.erased), 'erased slide')}.")
+        if files.earlier is not None:
+            known = set(books.records.names())
+            self.erased |= {slide for name, slide in files.earlier.items() if name not in known}
+            files = files._replace(earlier={name: slide for name, slide in files.earlier.items() if name in known})
+        table = files.sources.table
+        if table is not None:
+            named = [SlideNames(slide.name, slide.name, slide.source) for slide in files.named]
+            wanted = {row.key for slide in named for row, _ in table.rows_fitting(slide)}
+            rows = {key: row for key, row in table.rows.items() if key in wanted or not erased.has_row(key)}
+            files = files._replace(sources=replace(files.sources, table=replace(table, rows=rows)))
+        return files._replace(arrived=[slide for slide in files.arrived if slide not in self.erased])
 
     def _find_records(self, books: Books, files: Round) -> None:
         slides = [slide for slide in files.arrived if not _is_lost_folder(books, slide)]

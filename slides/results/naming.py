@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from sentinode.formats.slide import INDEX, LESIONS, SPOTS, STAGES, TABLE, WINDOWS, SlideBatch
+from sentinode.formats.slide import ACCESS_LOG, INDEX, LESIONS, SPOTS, STAGES, TABLE, WINDOWS, SlideBatch
 from sentinode.slides.reading.inputs import FoundSlide, folded
 
 # A slide's name is also that of its folder, and of a CSV file in it.
 _RESERVED = (
-    *(TABLE, STAGES, INDEX, SlideBatch.FILE),
+    *(TABLE, STAGES, INDEX, ACCESS_LOG, SlideBatch.FILE),
     *(Path(name).stem for name in (WINDOWS, LESIONS, SPOTS)),
     *(f"review.sqlite{ending}" for ending in ("", "-journal", "-wal", "-shm")),
 )

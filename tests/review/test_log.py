@@ -14,7 +14,7 @@ import httpx
 import pytest
 
 from sentinode.cases.actions import Action
-from sentinode.cases.ledger import database as ledger
+from sentinode.cases.ledger import whereabouts as ledger
 from sentinode.errors import InputError
 from sentinode.review.workstation import Workstation
 from tests.made_review import Reviewing, action, decide, decisions
@@ -29,6 +29,7 @@ def query(results, statement):
 
 def test_the_ledger_is_as_private_as_the_results(results):
     (results / ledger.FILE).unlink()
+    (results / ".ledger").unlink()
     (results / "slides.json").chmod(0o640)
     Workstation(results)
     assert (results / ledger.FILE).stat().st_mode & 0o777 == 0o640
@@ -47,7 +48,7 @@ def test_entries_cannot_be_changed_and_one_that_is_sent_twice_is_saved_once(work
 
 def test_a_save_that_fails_is_an_error_and_changes_nothing(client, workstation, results, monkeypatch):
     decide(workstation, "read", SLIDE)
-    monkeypatch.setattr(ledger, "WAIT_S", 0.01)
+    monkeypatch.setattr("sentinode.cases.ledger.database.WAIT_S", 0.01)
     request = action(workstation, "reject", SLIDE, "Lesion 1")
     # A reader lets the insert through, and blocks only the commit.
     with closing(sqlite3.connect(results / ledger.FILE, isolation_level=None)) as reader:

@@ -1,0 +1,1 @@
+"""Looking after a folder of results: its backup, its access log, and erasing a case from it."""
