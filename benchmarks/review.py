@@ -46,14 +46,15 @@ SHEET_DRAWN = """() => {
   return cards.length > 0 && images.length >= cards.length && images.every((image) => image.naturalWidth > 0);
 }"""
 
-#: The milliseconds from a key press until the next finding's tiles are all decoded, and a frame is drawn with them.
+#: The milliseconds from a key press until any decision is saved, and the next finding's tiles are all drawn.
 TIME_A_KEY = """async (key) => {
   const frame = () => new Promise(requestAnimationFrame);
   const current = () => document.querySelector("#finding").textContent;
+  const isBusy = (part) => document.querySelector(part).ariaBusy === "true";
   const before = current();
   const started = performance.now();
   document.body.dispatchEvent(new KeyboardEvent("keydown", { key, bubbles: true }));
-  while (current() === before || document.querySelector(".viewer").ariaBusy === "true") await frame();
+  while (current() === before || isBusy(".viewer") || isBusy(".decision")) await frame();
   await frame();
   await frame();
   return performance.now() - started;

@@ -17,10 +17,14 @@ export function deciderFor(page) {
 }
 
 async function decideAndMoveOn(page, kind) {
-  const { finding } = page.selection;
+  const { slide, finding } = page.selection;
   if (!finding) return;
-  const isSaved = await deciderFor(page)({ kind, finding: finding.id }, `${kind} ${finding.name}`);
-  if (isSaved && page.selection?.finding?.id === finding.id) page.goToAwaiting();
+  const saving = deciderFor(page)({ kind, finding: finding.id }, `${kind} ${finding.name}`);
+  // The next finding is drawn while this one is saved. Only the server knows whether it then still needs a decision.
+  if (slide.findings.some((each) => each !== finding && each.is_open)) page.goToAwaiting();
+  const shown = page.selection.finding;
+  if (!(await saving) || page.selection?.finding?.id !== shown.id) return;
+  if (!page.selection.finding.is_open) page.goToAwaiting();
 }
 
 export function accept(page) {

@@ -109,11 +109,11 @@ def test_a_colleague_can_come_between_any_step_and_its_saving(page, server):
 
     overtake(lambda page: press(page, "r"), "accept", FIRST, "Lesion 1")
     try_again_and_discard()
-    overtake(type_in("e", "1.5"), "measure", FIRST, "Lesion 1", diameter_mm=2.4)
+    overtake(type_in("e", "1.5"), "measure", FIRST, "Lesion 2", diameter_mm=2.4)
     try_again_and_discard()
     overtake(lambda page: press(page, "x"), "mark", FIRST, points=line_of(0.1))
     try_again_and_discard()
-    overtake(sign, "reject", FIRST, "Lesion 2")
+    overtake(sign, "reject", FIRST, "Lesion 1")
     assert decisions(server) == ["accept", "measure", "mark", "reject"]
     sign(page)
     expect(page.locator(".alert")).to_have_count(0)
