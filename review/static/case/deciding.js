@@ -101,7 +101,7 @@ export async function join(page) {
 
 /** A second press of a key must not decide on the slide that the first has only just brought up. */
 function isTooSoon({ desk }) {
-  if (desk.isUnread) toast("The contact sheet is still being drawn.");
+  if (desk.isUnread) toast("The slide is still being drawn.");
   return desk.isUnread;
 }
 

@@ -26,6 +26,7 @@ export class Desk {
   #selection = null;
   #seen = new Set();
   #onScreenBefore = [];
+  #looksAtSlide = 0;
   #looking = setInterval(() => this.#look(), LOOK_EVERY_MS);
 
   /** `onChoose` gets the id of a finding to open. `onChange` is called when what the panels say of the desk changes. */
@@ -56,6 +57,7 @@ export class Desk {
 
   show(caseView, selection, { move }) {
     const { slide, finding } = selection;
+    if (slide.name !== this.#selection?.slide.name) this.#looksAtSlide = 0;
     this.#selection = selection;
     this.beside = caseView.slides.find(({ name }) => name === this.beside?.name && slide.beside.includes(name));
     const { isSheet } = this;
@@ -109,14 +111,16 @@ export class Desk {
     return this.#selection.slide.findings.filter(({ id }) => this.#seen.has(id));
   }
 
-  /** Whether the reader has had no time yet to see anything of the contact sheet. */
+  /** Whether the reader has had no time yet to see anything of the slide. */
   get isUnread() {
-    return this.#sheet.ariaBusy === "true";
+    const isSheetUnseen = this.isSheet && !this.seen.length && this.gallery.canBeJudged;
+    return this.#looksAtSlide < 2 || isSheetUnseen;
   }
 
   #look() {
     const isCovered = document.hidden || document.querySelector("dialog[open]") !== null;
     if (!this.#selection || isCovered) return;
+    this.#looksAtSlide += 1;
     const inViewer = this.pane.isSharp && this.#selection.finding ? [this.#selection.finding.id] : [];
     const onScreen = this.isSheet ? this.gallery.onScreen : inViewer;
     for (const id of onScreen.filter((each) => this.#onScreenBefore.includes(each))) this.#seen.add(id);
@@ -129,6 +133,6 @@ export class Desk {
     const seen = left.filter(({ id }) => this.#seen.has(id));
     const tally = this.hasSheet && left.length ? `${seen.length} of ${left.length} seen` : "";
     if (this.seenTally.textContent !== tally) this.seenTally.textContent = tally;
-    this.#sheet.ariaBusy = this.isSheet && !this.seen.length && this.gallery.canBeJudged;
+    this.element.ariaBusy = this.isUnread;
   }
 }

@@ -79,11 +79,8 @@ def visit(page, server, place="", reviewer="A"):
 
 
 def settle(page):
-    page.wait_for_selector(
-        "[data-view=viewer] .slide-pane:first-child .viewer[aria-busy=false], "
-        "[data-view=sheet] .contact-sheet[aria-busy=false]",
-        state="attached",
-    )
+    viewer = "[data-view=viewer]:has(.slide-pane:first-child .viewer[aria-busy=false])"
+    page.wait_for_selector(f".desk[aria-busy=false]:is([data-view=sheet], {viewer})")
     page.wait_for_selector(".decision:not([aria-busy=true])")
 
 
