@@ -8,6 +8,9 @@ from sentinode.cases.reviewed_finding import ReviewedFinding
 from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.wording import count
 
+#: Nearly every slide has a few windows that could not be judged. The viewer hatches them all the same.
+_LEAST_TOLD_MM2 = 0.01
+
 
 class OpenWork:
     """The open points of a case's slides."""
@@ -77,7 +80,7 @@ class OpenWork:
 def model_limits(slide: SlideReview) -> Iterator[str]:
     """What the model did not judge on a slide, and what it warned of."""
     row = slide.result.summary
-    if row.status == "ok" and row.missed_mm2:
+    if row.status == "ok" and (row.missed_mm2 or 0) >= _LEAST_TOLD_MM2:
         causes = ", ".join(cause.replace("_", " ") for cause, area in slide.result.missed_mm2.items() if area)
         yield f"The model could not judge {row.missed_mm2:.2g} mm² of its tissue ({causes})."
     yield from _reasons_to_read(slide)

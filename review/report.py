@@ -109,7 +109,7 @@ def _figures(case: CaseReview, slides: OpenSlides) -> list[Figure]:
             if not figures:
                 tumour = [each for on, each in deposits if on is slide]
                 figures.append(Figure(_drawn(overview(slide.stored, slides, _PICTURE_PX), tumour, slide), slide.label))
-            caption = f"{slide.label}, {reviewed.finding.name}: {size_text(reviewed.diameter_mm)}"
+            caption = f"{slide.label}\n{reviewed.finding.name}, {size_text(reviewed.diameter_mm)}"
             figures.append(Figure(_drawn(_close_up(reviewed, slide, slides), [reviewed], slide), caption))
     return figures
 
