@@ -103,7 +103,7 @@ def _figures(case: CaseReview, slides: OpenSlides) -> list[Figure]:
     shown = [slide for slide in case.slides if slide.result.is_viewable and slide.role != "left_out"]
     deposits = [(slide, each) for slide in shown for each in slide.tumour if each.has_position]
     deposits.sort(key=lambda deposit: -(deposit[1].diameter_mm or 0))
-    figures = []
+    figures: list[Figure] = []
     for slide, reviewed in deposits[:_CLOSE_UPS]:
         with suppress(InputError):
             if not figures:
