@@ -78,7 +78,7 @@ def time_tiles(server: Reviewing) -> None:
     """Tiles of tissue, at every zoom alike, from the request to the last byte. Only the coarsest few repeat."""
     chance = random.Random(0)
     times_ms = []
-    with httpx.Client(base_url=server.url) as client:
+    with httpx.Client(base_url=server.url, headers=server.headers) as client:
         zooms = client.get("/api/geometry", params={"slide": "large"}).json()["max_zoom_out"] + 1
         for number in range(20 * zooms):
             zoom_out = number % zooms
@@ -102,9 +102,9 @@ def opened(browser: Browser, url: str, ready: str) -> Iterator[tuple[Page, float
 
 
 def time_findings(browser: Browser, server: Reviewing, screenshots: Path | None) -> None:
-    with opened(browser, f"{server.url}/#slide=large", SHEET_DRAWN) as (_, opening_ms):
+    with opened(browser, server.page("slide=large"), SHEET_DRAWN) as (_, opening_ms):
         print(f"  The slide opens on its contact sheet in {opening_ms:.0f} ms")
-    url = f"{server.url}/#slide=large&view=viewer"
+    url = server.page("slide=large&view=viewer")
     with opened(browser, url, FINDING_DRAWN) as (page, opening_ms):
         print(f"  The slide opens on its first finding in {opening_ms:.0f} ms")
         report("The next finding, with no pause", [page.evaluate(TIME_A_KEY, "j") for _ in range(STEPS)])

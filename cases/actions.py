@@ -32,6 +32,8 @@ class Action(Frozen):
 
     key: str = Field(min_length=16, max_length=64, pattern=r"^[\w-]+$")
     reviewer: _Name
+    #: The workstation fills it in from the sign-in, whatever the request says.
+    account: str | None = None
     kind: Decision | Arrangement
     case: str | None = None
     slide: str | None = None
@@ -66,7 +68,7 @@ class Action(Frozen):
 
     def entry(self, **fields: Any) -> Entry:
         """The entry that records it, with these fields."""
-        return Entry(key=self.key, reviewer=self.reviewer, kind=self.kind, **fields)
+        return Entry(key=self.key, reviewer=self.reviewer, account=self.account, kind=self.kind, **fields)
 
     def check_not_overtaken(self, entries: Iterable[Entry]) -> None:
         """Raise if the reviewer had not seen all these. A request can arrive long after it was made, or twice."""

@@ -1,6 +1,6 @@
 """The cases of a folder of results: the way in, for the scan, the workstation and `eval` alike."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,6 +17,8 @@ from sentinode.cases.ledger.records import RecordFiles
 from sentinode.cases.names import CaseKey, natural_order
 from sentinode.cases.overview import VERSION, Changes, Overview, changes_since, update_overviews
 from sentinode.cases.reviewed_case import CaseReview
+from sentinode.cases.sending.outbox import Outbox, Receiver
+from sentinode.cases.sending.queueing import queue_sign_off
 from sentinode.errors import SentinodeError
 from sentinode.slides.results.stored import StoredSlide
 
@@ -33,6 +35,8 @@ class Casebook:
 
     def __init__(self, results: Path, *, read_only: bool = False) -> None:
         self.folder = results
+        #: Those for whom a sign-off is queued.
+        self.receivers: Collection[Receiver] = ()
         self._files = RecordFiles(results)
         self._database = Database(results, read_only=read_only)
         needs_tying = not (read_only or self._database.is_tied(PATIENT_WAIT_S))
@@ -123,10 +127,15 @@ class Casebook:
             if saved is not None:
                 return saved
             case = _named_case(books, action.case, action.slide)
+            if action.kind == "rename":
+                Outbox(books.connection).refile(case.key.id, CaseKey(action.to).id)
             if action.kind in ("assign", "leave_out", "rename"):
                 return arrange(action, case, books)
             entry, slide = decision_for(action, case)
-            return books.roster.record(entry, case.key, slide)
+            entry = books.roster.record(entry, case.key, slide)
+            if action.kind == "sign_off" and self.receivers:
+                queue_sign_off(books, _named_case(books, action.case, action.slide), self.receivers)
+            return entry
 
 
 def _named_case(books: Books, case: str | None, slide: str | None) -> CaseReview:

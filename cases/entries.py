@@ -108,6 +108,8 @@ class Entry(Frozen):
     #: ISO 8601, in UTC.
     at: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     reviewer: str = "Sentinode"
+    #: The sign-in provider's id of the reviewer. None if the name was only typed.
+    account: str | None = None
     kind: Decision | Arrangement | Consequence
     case: str | None
     #: A record's name, or a table's for a slide that is awaited. None for an entry about the whole case.
@@ -143,6 +145,11 @@ class Entry(Frozen):
     names: tuple[str, ...] = ()
     #: Indices into `names`, by the ids of findings.
     placed: dict[str, int] = Field(default_factory=dict)
+
+    @property
+    def signature(self) -> str:
+        """The reviewer's name, and whether it can be relied on."""
+        return f"{self.reviewer} ({'name not verified' if self.account is None else 'verified by sign-in'})"
 
     @property
     def is_decision(self) -> bool:

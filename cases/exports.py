@@ -30,10 +30,11 @@ _FINDING_COLUMNS = (
 _CASE_COLUMNS = (
     "case", "slide", "conclusion", "model_conclusion", "nodes", "positive_nodes", "slides", "review_state",
     "signed_by", "signed_at", "signed_conclusion", "holds", "signed_category", "slide_notes",
+    "signer_verified",
 )  # fmt: skip
 _ENTRY_COLUMNS = (
     "number", "at", "reviewer", "kind", "case", "slide", "description", "text", "x_level0", "y_level0", "undoes",
-    "result_id", "model_sha256",
+    "result_id", "model_sha256", "verified", "account",
 )  # fmt: skip
 
 
@@ -109,6 +110,7 @@ def _case_row(case: CaseReview) -> dict[str, Any]:
         row |= {"nodes": case.reviewed.stage.nodes, "positive_nodes": case.reviewed.stage.positive_nodes}
     if case.signed is not None and case.signed.sign_off is not None:
         row |= {"signed_by": case.signed.reviewer, "signed_at": case.signed.at}
+        row["signer_verified"] = case.signed.account is not None
         row["signed_conclusion"] = case.signed.sign_off.conclusion
         row["signed_category"] = case.signed.sign_off.category
     return row
@@ -120,7 +122,7 @@ def entries_csv(entries: Iterable[Entry]) -> bytes:
 
 
 def _entry_row(entry: Entry) -> dict[str, Any]:
-    row = dict(entry) | {"description": entry.describe()}
+    row = dict(entry) | {"description": entry.describe(), "verified": entry.account is not None}
     if entry.finding is not None:
         row |= {"x_level0": entry.finding.x_level0, "y_level0": entry.finding.y_level0}
     return row

@@ -264,6 +264,7 @@ def _entry_view(entry: Entry) -> dict[str, Any]:
         "key": entry.key,
         "at": entry.at,
         "reviewer": entry.reviewer,
+        "signature": entry.signature,
         "kind": entry.kind,
         "slide": entry.slide,
         "finding": entry.finding.id if entry.finding else None,

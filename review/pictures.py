@@ -60,7 +60,7 @@ def geometry_view(stored: StoredSlide, slides: OpenSlides) -> dict[str, Any]:
     except InputError as error:
         return view | {"problem": cause_of(error).for_page(), "has_overview": has_overview}
     # Beyond this the viewer has the overview, which for release 0.1.0's results is made from the file.
-    return view | {"max_zoom_out": tiled.max_quick_zoom_out, "is_dicom": bool(tiled.slide.dicom_files)}
+    return view | {"max_zoom_out": tiled.max_quick_zoom_out, "is_dicom": tiled.slide.dicom_header is not None}
 
 
 def _overview_corners(stored: StoredSlide) -> Floats:

@@ -1,5 +1,6 @@
 """The workstation's routes. Names travel in the query and are only looked up, so no request names a file."""
 
+import io
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, FastAPI, Query, Request
+from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from pydantic import AwareDatetime, ValidationError
 from starlette.concurrency import run_in_threadpool
@@ -23,24 +24,29 @@ from sentinode.cases.actions import Action, ConflictError
 from sentinode.cases.casebook import NotFoundError
 from sentinode.cases.reviewed_case import CaseReview
 from sentinode.cases.reviewed_slide import SlideReview
+from sentinode.cases.sending.courier import what_is_stuck
+from sentinode.cases.sending.drawing import drawing_of
 from sentinode.cases.synoptic import Statement
 from sentinode.causes import cause_of
-from sentinode.errors import InputError, SentinodeError, UnavailableError, UsageError
+from sentinode.errors import InputError, SentinodeError, UnavailableError, UsageError, some
 from sentinode.formats.stored import explain
 from sentinode.review import pictures
+from sentinode.review.hospital.interface import interface_routes
+from sentinode.review.hospital.monitoring import monitoring_routes
 from sentinode.review.page_data import case_view, hold_view
 from sentinode.review.report import case_report
-from sentinode.review.sessions import is_for_a_person, start_session
+from sentinode.review.sessions import ME_PATH, is_for_a_person, person_of, start_session
+from sentinode.review.signing_in.openings import Openings
+from sentinode.review.signing_in.people import People
+from sentinode.review.signing_in.roles import as_done_by
 from sentinode.review.tiles import OpenSlides, jpeg
 from sentinode.review.worklist import select
 from sentinode.review.workstation import Workstation
 from sentinode.slides.results.stored import StoredSlide
-from sentinode.web.access import HEALTH_PATHS, Access
+from sentinode.web.access import Access
 from sentinode.web.app import offline_app
-from sentinode.web.body import length_header
 from sentinode.web.limits import Rejected
 
-MAX_BODY_BYTES = 256 << 10
 _STATIC = Path(__file__).with_name("static")
 _THUMBNAIL_PX = 160
 _STATUSES = {UsageError: 400, NotFoundError: 404, ConflictError: 409, InputError: 422, UnavailableError: 503}
@@ -50,22 +56,27 @@ _Level0 = Annotated[int, Query(ge=-(1 << 30), le=1 << 30)]
 _Field = Annotated[int, Query(ge=50, le=200_000)]
 
 
-def make_app(workstation: Workstation, access: Access) -> FastAPI:
+def make_app(workstation: Workstation, access: Access, people: People | None = None) -> FastAPI:
     """The routes, with no access check: `AccessMiddleware` goes around them."""
     errors = (SentinodeError, OSError, HTTPException, RequestValidationError)
     app = offline_app(openapi_url=None, exception_handlers=dict.fromkeys(errors, _on_error))
     slides = OpenSlides()
-    app.include_router(_page_routes(access))
-    app.include_router(_decision_routes(workstation), prefix="/api")
-    app.include_router(_picture_routes(workstation, slides), prefix="/api")
-    app.include_router(_export_routes(workstation, slides), prefix="/export")
+    logged = [Depends(Openings(workstation).note)]
+    app.include_router(_page_routes(access, people))
+    app.include_router(monitoring_routes(workstation))
+    app.include_router(_decision_routes(workstation), prefix="/api", dependencies=logged)
+    app.include_router(_picture_routes(workstation, slides), prefix="/api", dependencies=logged)
+    app.include_router(_export_routes(workstation, slides), prefix="/export", dependencies=logged)
+    app.include_router(interface_routes(workstation), dependencies=logged)
+    if people is not None:
+        app.include_router(people.routes())
     app.mount("/static/leaflet", StaticFiles(directory=leaflet.BASE_DIR))
     # An editable install links its files.
     app.mount("/static", StaticFiles(directory=_STATIC, follow_symlink=True))
     return app
 
 
-def _page_routes(access: Access) -> APIRouter:
+def _page_routes(access: Access, people: People | None) -> APIRouter:
     routes = APIRouter()
 
     @routes.get("/")
@@ -80,12 +91,11 @@ def _page_routes(access: Access) -> APIRouter:
         start_session(access, request, reply)
         return reply
 
-    async def health() -> Response:
-        return _json({"ready": True})
+    @routes.get(ME_PATH)
+    async def me(request: Request) -> Response:
+        person = person_of(request)
+        return _json({"has_provider": people is not None, "person": person and person._asdict()})
 
-    # The service's paths, so that the image's health check serves both.
-    for path in HEALTH_PATHS:
-        routes.get(path)(health)
     return routes
 
 
@@ -96,6 +106,13 @@ def _decision_routes(workstation: Workstation) -> APIRouter:
     def worklist(show: str = "open", search: str = "", since: AwareDatetime | None = None, limit: _Index = 100) -> Any:
         chosen = select(workstation.worklist(), show, search, since, limit)
         notices = [hold_view(hold) for hold in workstation.notices()]
+        chosen["stuck"] = [
+            {
+                "cause": f"Not yet sent to the {receiver}: {some(dict.fromkeys(names))}.",
+                "remedy": f"{why} It is kept, and tried again.",
+            }
+            for (receiver, why), names in what_is_stuck(workstation).items()
+        ]
         return _json(chosen | {"notices": notices, "problem": workstation.problem, "notice": NOTICE})
 
     @routes.get("/case")
@@ -116,7 +133,7 @@ def _decision_routes(workstation: Workstation) -> APIRouter:
         action = await _read_action(request)
 
         def record() -> Response:
-            entry = workstation.record(action)
+            entry = workstation.record(as_done_by(person_of(request), action, workstation))
             case = None
             # It is saved, and the reply must say so even if the case has gone or cannot be read.
             with suppress(SentinodeError):
@@ -217,14 +234,19 @@ def _export_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
     @routes.get("/annotations.dcm")
     def annotations(slide: str) -> Response:
         # highdicom takes a second to import.
-        from sentinode.cases import dicom
+        from sentinode.cases.sending import dicom
 
         case, review = scanned(slide)
         with _about_the_file():
-            files = slides.open(review.stored).slide.dicom_files
-        if not files:
+            header = slides.open(review.stored).slide.dicom_header
+        if header is None:
             raise InputError("The slide is not DICOM, so there is no series for annotations to refer to.")
-        return _download(dicom.annotations(case, review, files[0]), f"{slide}-annotations.dcm", "application/dicom")
+        drawing = drawing_of(case, review)
+        if drawing is None:
+            raise InputError("The slide has no tumour to outline, and never had any to withdraw.")
+        content = io.BytesIO()
+        dicom.annotations(drawing, header).save_as(content, enforce_file_format=True)
+        return _download(content.getvalue(), f"{slide}-annotations.dcm", "application/dicom")
 
     return routes
 
@@ -251,11 +273,6 @@ async def _read_action(request: Request) -> Action:
     # Another site's page cannot send this type without a CORS preflight, which this server never allows.
     if request.headers.get("content-type", "").partition(";")[0] != "application/json":
         raise Rejected(415, "Send the decision as application/json.")
-    length = length_header(request, "Content-Length")
-    if length is None or "transfer-encoding" in request.headers:
-        raise Rejected(411, "Send a Content-Length.")
-    if length > MAX_BODY_BYTES:
-        raise Rejected(413, f"The body is over the limit of {MAX_BODY_BYTES >> 10} kB.")
     try:
         return Action.model_validate_json(await request.body())
     except ClientDisconnect:

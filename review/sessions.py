@@ -1,18 +1,22 @@
-"""The service's access rules, for a browser: the token is given once, and a cookie then stands for it."""
+"""The service's access rules, for a browser: a cookie stands for the token, or for a person's sign-in."""
 
 import hmac
 import time
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.requests import HTTPConnection
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from sentinode.review.signing_in.people import CALLBACK_PATH, SESSION_S, SIGN_IN_PATH, People
+from sentinode.review.signing_in.provider import Person
 from sentinode.web.access import OPEN_PATHS, Access
 from sentinode.web.app import error_reply
+from sentinode.web.body import length_header
 from sentinode.web.limits import Rejected
 
-SESSION_S = 12 * 3600
+MAX_BODY_BYTES = 256 << 10
+ME_PATH = "/api/me"
 REPORT_PATH = "/export/report.html"
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' blob: data:; "
@@ -51,6 +55,12 @@ def _has_session(access: Access, request: HTTPConnection) -> bool:
     return is_genuine and int(ends) > time.time()
 
 
+def person_of(request: HTTPConnection) -> Person | None:
+    """Who is signed in. None for whoever has only the token."""
+    person: Person | None = request.scope.get("person")
+    return person
+
+
 def is_for_a_person(request: HTTPConnection) -> bool:
     """Whether the browser will show the reply as a page, as it does for a link."""
     return "text/html" in request.headers.get("accept", "")
@@ -67,8 +77,9 @@ def _refusal(scope: Scope, error: Rejected) -> ASGIApp:
 class AccessMiddleware:
     """Every request passes through this, tiles too. Only the empty page and its scripts are open to all."""
 
-    def __init__(self, app: ASGIApp, access: Access) -> None:
+    def __init__(self, app: ASGIApp, access: Access, people: People | None = None) -> None:
         self._app = app
+        self._people = people
         self._access = access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -78,16 +89,17 @@ class AccessMiddleware:
             await send(message)
 
         try:
-            self._check(scope)
+            await self._check(scope)
         except Rejected as error:
             reply = _refusal(scope, error)
             await reply(scope, receive, send_with_headers)
         else:
             await self._app(scope, receive, send_with_headers)
 
-    def _check(self, scope: Scope) -> None:
+    async def _check(self, scope: Scope) -> None:
         self._access.check_sender(scope)
-        if scope["path"] in OPEN_PATHS or scope["path"].startswith("/static/"):
+        # The callback comes from the provider's page, and proves itself by its `state`.
+        if scope["path"] in (*OPEN_PATHS, CALLBACK_PATH) or scope["path"].startswith("/static/"):
             return
         headers = Headers(scope=scope)
         # An image or a link on another site's page sends no Origin.
@@ -95,5 +107,22 @@ class AccessMiddleware:
             raise Rejected(403, "Requests from another site's page are refused.")
         if "referer" in headers:
             self._access.check_page(headers["referer"], headers.get("host", ""))
-        if self._access.needs_token and not _has_session(self._access, HTTPConnection(scope)):
-            self._access.check_token(headers)
+        request = Request(scope)
+        if self._people is not None:
+            scope["person"] = await self._people.person(request)
+        if scope["path"] not in (ME_PATH, SIGN_IN_PATH):
+            self._check_identity(request)
+        if "transfer-encoding" in headers:
+            raise Rejected(411, "Send a Content-Length.")
+        if (length_header(request, "Content-Length") or 0) > MAX_BODY_BYTES:
+            raise Rejected(413, f"The body is over the limit of {MAX_BODY_BYTES >> 10} kB.")
+
+    def _check_identity(self, request: Request) -> None:
+        """With a provider, the token is for programs. They read and register (PUT), and people decide (POST)."""
+        if self._people is None:
+            if self._access.needs_token and not _has_session(self._access, request):
+                self._access.check_token(request.headers)
+        elif person_of(request) is None or request.method == "PUT":
+            self._access.check_token(request.headers)
+            if request.method == "POST":
+                raise Rejected(403, "Only someone who has signed in can decide.")

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -120,3 +121,21 @@ class Relay:
             if self.frames_left < 0:
                 return 200, headers | {"Content-Length": len(content)}, content[: len(content) // 2]
         return reply.status_code, headers, content
+
+
+class Lis:
+    """Takes FHIR transactions, unless it is down or they name the case that it `refuses`."""
+
+    def __init__(self):
+        self.bundles, self.logins = [], set()
+        self.is_down, self.refuses, self.answers_after_s = False, None, 0
+
+    def __call__(self, request, body):
+        if self.is_down:
+            raise ConnectionAbortedError
+        if f'"{self.refuses}"'.encode() in body:
+            return 503, {}, b""
+        self.bundles.append(json.loads(body))
+        self.logins.add(request.headers["Authorization"])
+        time.sleep(self.answers_after_s)
+        return 200, {}, b"{}"

@@ -36,7 +36,13 @@ class Reviewing:
             time.sleep(0.02)
         self.port = int(listening[1])
         self.url = f"http://127.0.0.1:{self.port}"
+        printed = re.search(r"#token=(\S+)", self.said())
+        self.token = printed[1] if printed else self._environment.get("SENTINODE_TOKEN")
+        self.headers = {"Authorization": f"Bearer {self.token}"}
         return self
+
+    def page(self, place):
+        return f"{self.url}/#token={self.token}&{place}"
 
     def said(self):
         return os.pread(self._said.fileno(), 1 << 20, 0).decode()
@@ -57,7 +63,9 @@ class Reviewing:
         self.stop()
 
     def get(self, path, headers=None, **parameters):
-        return httpx.get(self.url + path, params=parameters, headers=headers, timeout=60)
+        return httpx.get(
+            self.url + path, params=parameters, headers=self.headers if headers is None else headers, timeout=60
+        )
 
 
 def action(workstation, kind, slide, finding=None, reviewer="A", **more):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from sentinode.cases.assigning.patterns import NamePattern, place_in_file
+from sentinode.cases.assigning.registering import pair_registered
 from sentinode.cases.assigning.rows import Inputs, Pairing
 from sentinode.cases.assigning.table import CaseTable
 from sentinode.cases.assigning.table_faults import note_faults
@@ -35,6 +36,7 @@ class Sources:
                 pairing.apply()
                 listed = pairing.listed
             note_faults(books, self.table)
+        listed |= pair_registered(books, inputs)
         for name, slide in files.items():
             member = books.roster.member(name)
             assert member is not None

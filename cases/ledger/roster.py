@@ -140,7 +140,13 @@ class Roster:
         if member.place is None:
             self.log.refile_case(member.key.id, key.id)
         elif member.key.id != key.id:
-            moved_out = Entry(kind="move_out", reviewer=entry.reviewer, case=member.key.case, slide=member.label)
+            moved_out = Entry(
+                kind="move_out",
+                reviewer=entry.reviewer,
+                account=entry.account,
+                case=member.key.case,
+                slide=member.label,
+            )
             self.record(moved_out, member.key, member.slide)
         self.remove(member)
         self.assigned.append(member)

@@ -52,7 +52,7 @@ def forget_case(books: Books, case_ids: Sequence[str], members: Sequence[Member]
         run(f"DELETE FROM {table} WHERE case_id {_LISTED}", [ids])
     for table, listed in run("SELECT name, value FROM counters WHERE name GLOB 'cases in *'").fetchall():
         set_counter(books.connection, table, json.dumps(sorted(set(json.loads(listed)) - gone)))
-    Outbox(books.connection).forget(case_ids)
+    Outbox(books.connection).forget(sorted(gone))
     books.roster.touched -= gone
 
 

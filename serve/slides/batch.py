@@ -39,6 +39,7 @@ from sentinode.settings import Setting
 from sentinode.slides.reading.inputs import FoundSlide, find_some_slides, list_of_paths
 from sentinode.slides.reading.pacs.server import Pacs, connect
 from sentinode.slides.reading.slide import check_spacing
+from sentinode.slides.results.pulse import Pulse
 from sentinode.slides.results.stored import StoredSlide
 from sentinode.system.atomic import real_path, sole_writer
 from sentinode.system.remote import Remote
@@ -135,9 +136,10 @@ def scan_slides(
 
     place = partial(on_cluster, cluster) if cluster else on_this_machine
     with place(request, model, jobs, progress) as run_jobs:
-        batches = _Batches(folder, request, pattern, run_jobs, index, progress)
-        if watch:
-            keep_scanning(watch, paths, folder, cases, batches.scan_arrivals, progress, server)
+        pulse = Pulse(folder) if watch else None
+        batches = _Batches(folder, request, pattern, run_jobs, index, progress, pulse)
+        if watch and pulse:
+            keep_scanning(watch, paths, folder, cases, batches.scan_arrivals, progress, pulse, server)
             return []
         catalogue, outcomes = batches.scan(Round(inputs, Sources(table, pattern), _named_files(inputs, paths)))
     rows = [catalogue.row_of(slide, outcomes.get(slide)) for slide in inputs if slide not in catalogue.erased]
@@ -189,6 +191,7 @@ class _Batches:
     run_jobs: RunJobs
     index: WriteIndex | None
     progress: Progress
+    pulse: Pulse | None
     #: The record of each file that a watcher has taken in.
     watched: dict[FoundSlide, str] = field(default_factory=dict)
 
@@ -207,6 +210,8 @@ class _Batches:
                 self.progress.update("Slides", 0, len(jobs))
                 for job, outcome in self.run_jobs(jobs):
                     outcomes[job.input] = outcome
+                    if self.pulse is not None:
+                        self.pulse.beat(done=outcome.row.status)
                     with casebook.changing(PATIENT_WAIT_S) as books:
                         books.take_in([job.stored.name])
                     if len(outcomes) < len(jobs):

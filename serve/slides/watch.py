@@ -15,6 +15,7 @@ from sentinode.progress import SILENT, Progress
 from sentinode.slides.reading.content import stamped_content
 from sentinode.slides.reading.inputs import FoundSlide, find_slides
 from sentinode.slides.reading.pacs.server import Pacs
+from sentinode.slides.results.pulse import Pulse
 from sentinode.slides.results.stored import Stamp, stamp_of
 
 #: Given the slides that have arrived, those that arrived earlier, and the table.
@@ -125,7 +126,8 @@ def keep_scanning(
     cases_file: str | Path | None,
     scan: ScanRound,
     progress: Progress,
-    pacs: Pacs | None = None,
+    pulse: Pulse,
+    pacs: Pacs | None,
 ) -> None:
     """Scan what arrives until the watch is stopped. A fault is reported once, and the slides are tried again."""
     for path in (*paths, cases_file):
@@ -146,10 +148,12 @@ def keep_scanning(
             if str(error) not in faults:
                 progress.note(f"Still watching, after this: {error}")
             faults = {str(error)}
+            pulse.beat(is_failing=True)
             watch.stop.wait(watch.poll_s)
             continue
         # Looking through a large inbox is kept to a tenth of the time.
         pause_s = max(watch.poll_s, 10 * (time.monotonic() - started))
+        is_failing = False
         if not cases.is_being_saved() and (slides or cases.table is not applied):
             earlier_faults, faults = faults, set(cases.table.faults if cases.table else ())
             try:
@@ -163,8 +167,10 @@ def keep_scanning(
                     watch.on_rows(rows)
             except (InputError, UnavailableError, OSError) as error:
                 faults.add(str(error))
+                is_failing = True
             for fault in sorted(faults - earlier_faults):
                 progress.note(f"Still watching, after this: {fault}")
+        pulse.beat(is_failing=is_failing)
         watch.stop.wait(pause_s)
 
 

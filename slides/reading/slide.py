@@ -58,8 +58,6 @@ class Slide:
         #: The part that was scanned, at level 0. Its corner may be negative.
         self.bounds = pyramid.bounds or Box(0, 0, *self.sizes[0])
         self.warnings: tuple[Cause, ...] = tuple(dict.fromkeys(pyramid.warnings + focus_warnings + spacing_warnings))
-        #: The volume levels' files, finest first. Empty unless the slide is DICOM.
-        self.dicom_files = pyramid.dicom_files
         #: The finest level's header, if the slide is DICOM.
         self.dicom_header = pyramid.dicom_header
         self.identifiers = identifiers_of(path)

@@ -8,7 +8,6 @@ import httpx
 import pytest
 
 from sentinode.review import sessions
-from tests.made import sentinode
 from tests.made_review import Reviewing, action, decisions, free_port, wait_for_port
 from tests.review.conftest import client_of
 
@@ -20,6 +19,9 @@ PRIVATE = [
     *(f"/api/{name}?slide={SLIDE}" for name in ("case", "geometry", "overview", "heat", "unjudged")),
     *(f"/export/{name}?slide={SLIDE}" for name in ("report.html", "findings.csv", "findings.geojson")),
     "/export/cases.csv",
+    "/metrics",
+    "/lis/case?case=patient_001",
+    "/lis/openapi.json",
     "/export/decisions.csv",
 ]
 
@@ -91,8 +93,12 @@ def test_bad_requests_are_told_why(client, workstation):
 
 
 @pytest.mark.slow
-def test_it_does_not_start_open_to_other_machines(results):
-    assert "needs a token" in sentinode("review", results, "--host", "0.0.0.0", code=2)
+def test_with_no_token_it_makes_one_that_only_its_owner_can_read(results):
+    with Reviewing(results) as server:
+        assert server.get("/api/worklist", headers={}).status_code == 401
+        assert server.get("/api/case", slide=SLIDE).status_code == 200
+    assert (results / ".token").read_text() == server.token
+    assert not any((results / name).stat().st_mode & 0o077 for name in (".token", "access.log"))
 
 
 @contextmanager
@@ -114,9 +120,6 @@ def nginx_before(port, folder):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nginx"), reason="needs nginx on the PATH")
 def test_a_bare_proxy_pass_needs_a_token(results, tmp_path):
-    with Reviewing(results) as server, nginx_before(server.port, tmp_path) as proxy:
-        assert server.get("/api/worklist").status_code == 200
-        assert "through a proxy" in httpx.get(f"{proxy}/api/worklist").json()["error"]
     with Reviewing(results, SENTINODE_TOKEN="secret") as server, nginx_before(server.port, tmp_path) as proxy:
         assert httpx.get(proxy + TILE).status_code == 401
         assert httpx.get(proxy + TILE, headers={"Authorization": "Bearer secret"}).status_code == 200

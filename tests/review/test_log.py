@@ -98,7 +98,7 @@ def test_two_reviewers_at_once_and_twenty_kills_lose_nothing_that_was_acknowledg
     acknowledged = {"A": [], "B": []}
 
     def review(reviewer, request):
-        with httpx.Client(timeout=60) as client:
+        with httpx.Client(timeout=60, headers=server.headers) as client:
             while not ending.is_set():
                 # As the page does, it sends the same key again until it has an answer.
                 try:

@@ -57,10 +57,13 @@ export function header(caseView, slide, isDicom, run) {
 
 function exportMenu(caseView, slide, isDicom) {
   const download = (path, parameters) => ({ href: address(`/export/${path}`, parameters), download: "" });
-  const hasOutlines = slide?.findings.some((finding) => finding.is_tumour && finding.x !== null);
+  // A rejected lesion counts, so that its outline can be withdrawn.
+  const hasOutlines = slide?.findings.some((each) => (each.is_tumour || each.kind === "lesion") && each.x !== null);
+  const fhir = { href: address("/lis/report", { case: caseView.case }), download: `${caseView.case}-fhir.json` };
   return menu("Export", [
     ["Report, for printing", { href: reportAddress(caseView), target: "_blank" }],
     ["Report with every decision", { href: reportAddress(caseView, { decisions: true }), target: "_blank" }],
+    caseView.case !== null && caseView.state === "signed" && ["Signed report, for the LIS (FHIR)", fhir],
     ["Findings (CSV)", download("findings.csv", { case: caseView.case, slide: caseView.slide })],
     slide?.is_scanned && ["This slide, for QuPath (GeoJSON)", download("findings.geojson", { slide: slide.name })],
     isDicom && hasOutlines && ["This slide, for the PACS (DICOM)", download("annotations.dcm", { slide: slide.name })],

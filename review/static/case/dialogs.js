@@ -55,7 +55,7 @@ export function showHistory(caseView) {
       entry.is_earlier && element("span.tag", null, "Earlier result"),
       entry.text && element("p.note", null, entry.text),
     ];
-    return tableRow([String(entry.number), moment(entry.at), entry.reviewer, entry.slide, what]);
+    return tableRow([String(entry.number), moment(entry.at), entry.signature, entry.slide, what]);
   });
   const body = rows.length ? element("table.history", null, rows) : element("p.muted", null, "Nothing is decided yet.");
   dialog({ title: "History", body, style: "wide" });

@@ -3,7 +3,7 @@
 import { dialog, field } from "../page/dialogs.js";
 import { button, copyText, element, fill, tableRow, toast } from "../page/dom.js";
 import { moment } from "../page/wording.js";
-import { address, requestJson } from "../server/api.js";
+import { address, me, requestJson } from "../server/api.js";
 import { reviewerName } from "../server/reviewer.js";
 import { hasUnsaved, save } from "../server/saving.js";
 import { askForText, MAX_NOTE_CHARACTERS } from "./dialogs.js";
@@ -14,6 +14,7 @@ export async function signOff(page) {
   const { caseView } = page;
   if (hasUnsaved(caseView.slides))
     return toast("Something was not saved. Try it again, or discard it, before you sign.");
+  if (me?.person && !me.person.may_sign) return toast("A reader cannot sign. Ask a signer.");
   const reviewer = await reviewerName();
   if (!reviewer) return;
   const name = caseView.case ?? caseView.slide;

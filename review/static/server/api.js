@@ -1,6 +1,6 @@
-// Talking to the server: the token, replies that fail, and asking again for what has changed.
+// Talking to the server: signing in, replies that fail, and asking again for what has changed.
 
-import { askForToken } from "../page/dialogs.js";
+import { askForToken, dialog } from "../page/dialogs.js";
 import { element, fill } from "../page/dom.js";
 
 const TIMEOUT_MS = 30_000;
@@ -60,11 +60,43 @@ async function giveToken(token) {
   if (reply.status !== 200) throw await failure(reply);
 }
 
-/** The reply's body, as a Blob. If the server wants the token, it is asked for, once for all that wait. */
+/** Whether a provider signs people in, and who is signed in. Null until `findOutWho` has heard. */
+export let me = null;
+
+export async function findOutWho() {
+  const reply = await send("/api/me");
+  if (reply.status !== 200) throw await failure(reply);
+  me = JSON.parse(await reply.body.text());
+}
+
+/** Take the token out of the link that the server printed, so that it stays out of the history and of bookmarks. */
+export async function useTokenInLink() {
+  const parameters = new URLSearchParams(location.hash.slice(1));
+  const token = parameters.get("token");
+  if (token === null) return;
+  parameters.delete("token");
+  history.replaceState(null, "", `#${parameters}`);
+  // If it fails, the first request asks for the token.
+  await giveToken(token).catch(() => {});
+}
+
+async function signIn() {
+  if (!me) await findOutWho();
+  if (!me.has_provider) return askForToken(giveToken);
+  const leave = () => {
+    location.assign(address("/auth/sign-in", { page: location.hash.slice(1) }));
+    return new Promise(() => {});
+  };
+  if (!me.person) return leave();
+  const body = element("p", null, "Decisions that were not saved yet are kept, and saved once you are back.");
+  return dialog({ title: "Your sign-in has ended", body, confirm: "Sign in again", onConfirm: leave, canCancel: false });
+}
+
+/** The reply's body, as a Blob. If the server wants to know who asks, that is found out once for all that wait. */
 export async function request(url, options) {
   let reply = await send(url, options);
   if (reply.status === 401) {
-    signingIn ??= askForToken(giveToken).finally(() => (signingIn = null));
+    signingIn ??= signIn().finally(() => (signingIn = null));
     await signingIn;
     reply = await send(url, options);
   }

@@ -1,12 +1,21 @@
-// Who is at this browser. The name is theirs to give, and goes with each decision.
+// Who is at this browser. The name goes with each decision, and is theirs to give unless they have signed in.
 
 import { dialog, field } from "../page/dialogs.js";
 import { element } from "../page/dom.js";
+import { findOutWho, me, requestJson } from "./api.js";
 
-const badge = element("button.quiet.reviewer", { type: "button", title: "Change the reviewer", onclick: askForName });
+const badge = element("button.quiet.reviewer", { type: "button", onclick: () => (me?.person ? signOut() : askForName()) });
 
 function showName() {
-  badge.textContent = localStorage.getItem("reviewer") ?? "Give your name";
+  const person = me?.person;
+  badge.title = person ? "Sign out" : "Change the reviewer";
+  if (person) badge.textContent = `${person.name}, ${person.may_sign ? "signer" : "reader"}`;
+  else badge.textContent = localStorage.getItem("reviewer") ?? "Give your name";
+}
+
+function signOut() {
+  const leave = async () => location.assign((await requestJson("/api/sign-out", { method: "POST" })).next);
+  return dialog({ title: `Sign out ${me.person.name}?`, confirm: "Sign out", onConfirm: leave });
 }
 
 async function askForName() {
@@ -23,6 +32,8 @@ async function askForName() {
 
 /** The reviewer's name, asked for if it is not known yet. Null if they will not say. */
 export async function reviewerName() {
+  if (!me) await findOutWho().catch(() => {});
+  if (me?.has_provider) return me.person?.name ?? null;
   if (!localStorage.getItem("reviewer")) await askForName();
   return localStorage.getItem("reviewer");
 }

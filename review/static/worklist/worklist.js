@@ -150,7 +150,7 @@ export class WorklistPage {
     const focusedHash = document.activeElement.hash;
     fill(this.#rows, list.rows.map(row));
     const problem = list.problem && { cause: "New results are not being shown.", remedy: list.problem };
-    fill(this.#notices, [problem, ...list.notices].filter(Boolean).map(notice));
+    fill(this.#notices, [problem, ...list.notices].filter(Boolean).map(notice), list.stuck.map(stuck));
     this.#links.find((link) => link.hash === focusedHash)?.focus({ preventScroll: true });
 
     const more = () => this.#change({ limit: filter.limit + 4 * ROWS_AT_ONCE });
@@ -188,6 +188,11 @@ function holdText({ cause, remedy }) {
 function notice(hold) {
   const open = hold.slide && element("a.button", { href: linkTo({ slide: hold.slide }) }, "Open that slide");
   return element("div.notice", { "data-state": "held" }, element("b", null, "Held"), holdText(hold), open);
+}
+
+/** What could not be sent to the LIS or the PACS. */
+function stuck(parcels) {
+  return element("div.notice", { "data-state": "changed" }, element("b", null, "Not sent"), holdText(parcels));
 }
 
 function row(item) {

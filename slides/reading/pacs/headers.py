@@ -52,6 +52,8 @@ def _only_the_position(attributes: dict[str, Any]) -> dict[str, Any]:
 def _header(attributes: dict[str, Any]) -> Dataset:
     frames = attributes.pop(_PER_FRAME, {}).get("Value") or []
     header = _dataset(attributes)
+    # JSON is Unicode, whatever the stored instance was in.
+    header.SpecificCharacterSet = "ISO_IR 192"
     vars(header)["PerFrameFunctionalGroupsSequence"] = [
         frame if isinstance(frame, _Item) else _dataset(frame) for frame in frames
     ]

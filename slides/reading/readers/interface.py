@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -124,7 +123,6 @@ class Pyramid:
     bounds: Box | None = None
     icc_profile: bytes | None = None
     warnings: tuple[Cause, ...] = ()
-    dicom_files: tuple[Path, ...] = ()
     dicom_header: "Dataset | None" = None
 
 

@@ -148,7 +148,7 @@ def test_the_viewer_shows_the_right_pixels_and_layers_and_says_when_it_cannot(pa
     scan_slides(bundle, slide, tmp_path / "results", threads=1)
     lesion = Workstation(tmp_path / "results").slide("node").result.lesions[0]
     with Reviewing(tmp_path / "results") as server:
-        page.goto(f"{server.url}/#slide=node")
+        page.goto(server.page("slide=node"))
         press(page, "o")
         press(page, "-")
         press(page, "p")

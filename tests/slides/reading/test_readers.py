@@ -379,7 +379,7 @@ def test_a_dicom_level_may_be_spread_over_files_and_hold_several_focal_planes(tm
     second = dicom(tmp_path / "b", planes[4 * TILE :], ConcatenationFrameOffsetNumber=12, **shared)
     np.testing.assert_array_equal(read_all(second)[0], PIXELS)
     with Slide(first) as slide:
-        assert slide.dicom_files == (first, second) and "3 focal planes" in str(slide.warnings[0])
+        assert "3 focal planes" in str(slide.warnings[0])
     second.unlink()
     assert min(hole.y for hole in read_all(first)[1]) == TILE
     with Slide(first) as slide:
@@ -396,9 +396,9 @@ def test_a_dicom_slide_says_whose_it_is(tmp_path):
 
 
 def test_labels_are_never_levels(tmp_path):
-    *levels, label = write_dicom(tmp_path, PIXELS, label=True)
+    *_, label = write_dicom(tmp_path, PIXELS, label=True)
     with Slide(label) as slide:
-        assert slide.dicom_files == tuple(levels) and slide.sizes == ((672, 576), (168, 144))
+        assert slide.sizes == ((672, 576), (168, 144))
     with tifffile.TiffWriter(tmp_path / "a.ome.tif") as file:
         for name, pixels in (("macro image", PIXELS.repeat(2, 0)), ("scan", PIXELS), ("label", PIXELS[::2, ::2])):
             file.write(pixels, metadata={"Name": name}, **TILED)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +35,7 @@ def open_dicom(path: Path, resources: ExitStack) -> Pyramid:
         raise FileError("dicom_without_scan")
     try:
         files = [resources.enter_context(closing(DicomFile(volume))) for volume in volumes]
-        return replace(pyramid_of(files, resources), dicom_files=volumes)
+        return pyramid_of(files, resources)
     except (*BAD_HEADER, BytesLengthException, InvalidDicomError) as error:
         raise not_understood(error) from None
 

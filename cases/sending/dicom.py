@@ -1,9 +1,7 @@
 """A DICOM slide's findings as Microscopy Bulk Simple Annotations, which a PACS files beside the slide."""
 
-import io
 from collections import defaultdict
 from datetime import datetime
-from pathlib import Path
 from typing import NamedTuple
 
 import highdicom
@@ -16,14 +14,12 @@ from pydicom.uid import generate_uid
 
 from sentinode import NOTICE, __version__
 from sentinode.arrays import Floats
-from sentinode.cases.exports import shape_of
-from sentinode.cases.reviewed_case import CaseReview
-from sentinode.cases.reviewed_finding import ReviewedFinding
-from sentinode.cases.reviewed_slide import SlideReview
+from sentinode.cases.sending.drawing import Drawing, Kind, Shape
 from sentinode.errors import InputError
 
 _ABNORMAL_STRUCTURE = Code("49755003", "SCT", "Morphologically abnormal structure")
 _METASTASIS = Code("14799000", "SCT", "Neoplasm, Secondary")
+_TISSUE = Code("85756007", "SCT", "Tissue")
 _ARTIFICIAL_INTELLIGENCE = Code("123110", "DCM", "Artificial Intelligence")
 _LONG_AXIS = Code("103339001", "SCT", "Long axis")
 _MILLIMETRE = Code("mm", "UCUM", "mm")
@@ -39,67 +35,64 @@ _MAY_BE_EMPTY = (
 _SERIES_NUMBER = 900
 
 
-class _Group(NamedTuple):
-    """What the annotations of one group must share."""
+class _Style(NamedTuple):
+    """How the shapes of one kind are shown."""
 
     label: str
     generation_type: str
-    graphic_type: str
+    #: CIELab.
+    colour: tuple[float, float, float]
 
 
-class _Annotation(NamedTuple):
-    """One part of a finding at level 0, and the whole finding's size."""
+_STYLES: dict[Kind, _Style] = {
+    "proposed": _Style("Proposed by the model, not reviewed", "AUTOMATIC", (71, -30, -27)),
+    "accepted": _Style("Tumour, accepted by the reviewer", "SEMIAUTOMATIC", (78, 19, 75)),
+    "marked": _Style("Tumour, marked by the reviewer", "MANUAL", (75, -60, 50)),
+    "withdrawn": _Style("No tumour: earlier outlines are withdrawn", "MANUAL", (58, 0, -9)),
+}
 
-    shape: shapely.Geometry
-    diameter_mm: float | None
 
-
-def annotations(case: CaseReview, slide: SlideReview, image_file: Path) -> bytes:
-    """The findings that count towards the stage. `image_file` is the slide's finest level."""
-    shapes = _grouped_shapes(slide)
-    if not shapes:
-        raise InputError("The slide has no tumour to outline, and DICOM does not allow an empty set of annotations.")
-
-    image = _read_header(image_file)
-    # The same review always has the same identifiers, so a PACS keeps one copy however often it is sent.
-    entries = case.history
-    identity = [image.SOPInstanceUID, case.revision, entries[-1].key if entries else ""]
-    changed_at = entries[-1].at if entries else slide.summary.scanned_at
-    changed = datetime.fromisoformat(changed_at).astimezone() if changed_at else datetime.now()
+def annotations(drawing: Drawing, finest_level: pydicom.Dataset) -> pydicom.Dataset:
+    """One edition. It is a series of its own, since a viewer draws all the instances of a series at once."""
+    image = _completed(finest_level)
+    identity = [image.SOPInstanceUID, drawing.identity]
+    changed = datetime.fromisoformat(drawing.changed_at).astimezone() if drawing.changed_at else datetime.now()
     algorithm = highdicom.AlgorithmIdentificationSequence(
-        name="Sentinode", family=_ARTIFICIAL_INTELLIGENCE, version=slide.stored.settings.model_sha256
+        name="Sentinode", family=_ARTIFICIAL_INTELLIGENCE, version=drawing.model_sha256 or __version__
     )
     to_glass = _pixels_to_glass(image)
     groups = []
-    for number, (group, members) in enumerate(shapes.items(), 1):
-        diameters_mm = np.array([member.diameter_mm for member in members], float)
-        annotation_group = highdicom.ann.AnnotationGroup(
+    for number, ((kind, graphic_type), shapes) in enumerate(_grouped(drawing).items(), 1):
+        style, is_tumour = _STYLES[kind], kind != "withdrawn"
+        diameters_mm = np.array([shape.diameter_mm for shape in shapes], float)
+        group = highdicom.ann.AnnotationGroup(
             number=number,
             uid=generate_uid(entropy_srcs=[*identity, str(number)]),
-            label=group.label,
-            annotated_property_category=_ABNORMAL_STRUCTURE,
-            annotated_property_type=_METASTASIS,
-            graphic_type=group.graphic_type,
-            graphic_data=[_points(member.shape, to_glass) for member in members],
-            algorithm_type=group.generation_type,
-            algorithm_identification=None if group.generation_type == "MANUAL" else algorithm,
-            measurements=[highdicom.ann.Measurements(_LONG_AXIS, diameters_mm, _MILLIMETRE)],
+            label=f"{style.label} ({drawing.edition})",
+            annotated_property_category=_ABNORMAL_STRUCTURE if is_tumour else _TISSUE,
+            annotated_property_type=_METASTASIS if is_tumour else _TISSUE,
+            graphic_type=graphic_type,
+            graphic_data=[_points(shapely.from_wkt(shape.text), to_glass) for shape in shapes],
+            algorithm_type=style.generation_type,
+            algorithm_identification=None if style.generation_type == "MANUAL" else algorithm,
+            measurements=[highdicom.ann.Measurements(_LONG_AXIS, diameters_mm, _MILLIMETRE)] if is_tumour else None,
         )
-        groups.append(annotation_group)
+        group.RecommendedDisplayCIELabValue = list(highdicom.color.CIELabColor(*style.colour).value)
+        groups.append(group)
     dataset = highdicom.ann.MicroscopyBulkSimpleAnnotations(
         source_images=[image],
         annotation_coordinate_type="2D" if to_glass is None else "3D",
         annotation_groups=groups,
-        series_instance_uid=generate_uid(entropy_srcs=[image.SeriesInstanceUID, "Sentinode"]),
-        series_number=_SERIES_NUMBER,
-        series_description="Sentinode review",
+        series_instance_uid=generate_uid(entropy_srcs=[*identity, "series"]),
+        series_number=_SERIES_NUMBER + drawing.number,
+        series_description=f"Sentinode, {drawing.edition}; replaces earlier ones",
         sop_instance_uid=generate_uid(entropy_srcs=identity),
-        instance_number=len(entries) + 1,
+        instance_number=1,
         manufacturer="Sentinode",
         manufacturer_model_name="Sentinode",
         software_versions=__version__,
         device_serial_number="none",
-        content_label="SIGNED_OFF" if case.state == "signed" else "NOT_SIGNED_OFF",
+        content_label="NOT_SIGNED_OFF" if drawing.sign_offs is None else "SIGNED_OFF",
         content_description=NOTICE,
         content_date=changed.date(),
         content_time=changed.time(),
@@ -107,31 +100,21 @@ def annotations(case: CaseReview, slide: SlideReview, image_file: Path) -> bytes
     if "SpecimenDescriptionSequence" not in dataset:
         # With no specimen to say where the tissue is from, this must be there, if only empty.
         dataset.Laterality = image.get("Laterality")
-    content = io.BytesIO()
-    dataset.save_as(content, enforce_file_format=True)
-    return content.getvalue()
+    return dataset
 
 
-def _grouped_shapes(slide: SlideReview) -> dict[_Group, list[_Annotation]]:
-    shapes = defaultdict(list)
-    for reviewed in slide.findings:
-        if reviewed.counts_as_tumour and reviewed.has_position:
-            for part in shapely.get_parts(shape_of(reviewed, slide)):
-                shapes[_group_of(reviewed, part)].append(_Annotation(part, reviewed.diameter_mm))
-    return shapes
+def _grouped(drawing: Drawing) -> dict[tuple[Kind, str], list[Shape]]:
+    """The annotations of a group must be of one graphic type."""
+    groups = defaultdict(list)
+    for shape in drawing.shapes:
+        groups[shape.kind, _GRAPHIC_TYPES[shapely.from_wkt(shape.text).geom_type]].append(shape)
+    return groups
 
 
-def _group_of(reviewed: ReviewedFinding, shape: shapely.Geometry) -> _Group:
-    graphic_type = _GRAPHIC_TYPES[shape.geom_type]
-    if reviewed.state == "undecided":
-        return _Group("Proposed by the model, not reviewed", "AUTOMATIC", graphic_type)
-    if reviewed.finding.kind == "marked":
-        return _Group("Tumour, marked by the reviewer", "MANUAL", graphic_type)
-    return _Group("Tumour, accepted by the reviewer", "SEMIAUTOMATIC", graphic_type)
-
-
-def _read_header(image_file: Path) -> pydicom.Dataset:
-    image = pydicom.dcmread(image_file, stop_before_pixels=True)
+def _completed(header: pydicom.Dataset) -> pydicom.Dataset:
+    """A copy that has all that an annotation must repeat of it."""
+    image = pydicom.Dataset()
+    image.update(header)
     for keyword in _IDENTIFIERS:
         if not image.get(keyword):
             raise InputError(f"The slide has no {keyword}, so an annotation cannot refer to it.")

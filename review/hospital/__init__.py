@@ -1,0 +1,1 @@
+"""The routes that a hospital's programs call: its interface engine, and its monitoring."""
