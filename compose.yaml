@@ -1,5 +1,6 @@
 # The service:                            SENTINODE_TOKEN=... docker compose up cpu      (or gpu)
 # A scanner's inbox and the workstation:  SENTINODE_TOKEN=... docker compose up scan review      (or scan-gpu review)
+# A PACS and the workstation:             SENTINODE_TOKEN=... SENTINODE_PACS=... docker compose up scan-pacs review
 x-confined: &confined
   pull_policy: never
   init: true
@@ -50,8 +51,8 @@ x-scan: &scan
   user: ${SENTINODE_USER:-10001}
   volumes: [*inbox, *results, "scan-cache:/cache"]
   network_mode: none
-  # The image's check asks a server.
-  healthcheck: { disable: true }
+  healthcheck:
+    test: [CMD, python3, -I, /opt/healthcheck.py, /results]
   # When the cores are all busy, the reviewer goes first.
   cpu_shares: 128
 
@@ -69,12 +70,32 @@ services:
   scan-gpu:
     <<: [*confined, *gpu-image, *scan]
     profiles: [workstation-gpu]
+  scan-pacs:
+    <<: [*confined, *cpu-image, *scan]
+    profiles: [pacs]
+    command: slide pcam-small --pacs "${SENTINODE_PACS:-}" --watch --out /results ${SENTINODE_SCAN_OPTIONS:-}
+    network_mode: bridge
+    environment:
+      SENTINODE_PACS_LOGIN:
   review:
     <<: [*confined, *cpu-image]
-    profiles: [workstation, workstation-gpu]
+    profiles: [workstation, workstation-gpu, pacs]
     command: review /results
     user: ${SENTINODE_USER:-10001}
-    environment: *token
+    # Each is passed on only if it is set.
+    environment:
+      <<: *token
+      SENTINODE_OIDC_ISSUER:
+      SENTINODE_OIDC_CLIENT:
+      SENTINODE_OIDC_SECRET:
+      SENTINODE_OIDC_SCOPE:
+      SENTINODE_OIDC_CLAIM:
+      SENTINODE_OIDC_READER:
+      SENTINODE_OIDC_SIGNER:
+      SENTINODE_PACS:
+      SENTINODE_PACS_LOGIN:
+      SENTINODE_LIS:
+      SENTINODE_LIS_LOGIN:
     # For other machines, set TLS up first (docs/hospital/setting-up.md), then drop the address.
     ports: ["127.0.0.1:8001:8000"]
     volumes: [*inbox, *results]

@@ -22,8 +22,8 @@ SCALED_DOWN = {
     "sweep": "--dry-run",
     "bench": "--runtime openvino --precision int8 --batch-size 8 --seconds 0.01 --repeats 1",
 }
-#: These need the internet, a cluster or a reviewer, or take long. Other tests run them.
-ONLY_PARSED = {"fetch", "--cluster", "--input-size", "serve", "--reviewed", "import"}
+#: These need the internet, a cluster, a server or a reviewer, or take long. Other tests run them.
+ONLY_PARSED = {"fetch", "--cluster", "--input-size", "serve", "--reviewed", "import", "--pacs", "--lis", "erase"}
 #: These never end, and are stopped once they have said this.
 STOPPED_AT = {"--watch": "second: ", "review": "http://"}
 

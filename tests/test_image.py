@@ -4,14 +4,20 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 
+import httpx
 import numpy as np
 import pytest
 import yaml
 
 from tests.made import drawn, rows_of, sentinode
+from tests.made_hospital import LOGIN, Lis, Orthanc, dicomized, needs_orthanc, serving
+from tests.made_provider import SECRET, Glewlwyd, needs_glewlwyd
+from tests.made_review import free_port, wait_for_port
 from tests.made_slides import mosaic, write_dicom, write_slide
+from tests.serve.slides.test_watch import statuses, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif("SENTINODE_IMAGE" not in os.environ, reason="see `make test-image`")]
 
@@ -68,11 +74,15 @@ def isolated(image, cache, data, script, results=None):
 
     `results` is writable at /srv.
     """
+    script = "ip link set lo up" + mounts_for(image, cache, data, results) + script
+    subprocess.run(["unshare", "--net", "--mount", "bash", "-ec", script], check=True, timeout=300)
+
+
+def mounts_for(image, cache, data, results):
     root = image[0]
     cache.mkdir(exist_ok=True)
     cache.chmod(0o1777)
     mounts = f"""
-        ip link set lo up
         mount --bind -o ro {root} {root}
         mount --bind {cache} {root}/cache
         mount --bind -o ro {data} {root}/mnt
@@ -84,7 +94,7 @@ def isolated(image, cache, data, script, results=None):
         results.mkdir()
         results.chmod(0o777)
         mounts += f"mount --bind {results} {root}/srv\n"
-    subprocess.run(["unshare", "--net", "--mount", "bash", "-ec", mounts + script], check=True, timeout=300)
+    return mounts
 
 
 def test_it_serves_and_predicts_the_commands_scores(image, real_data, tmp_path):
@@ -152,3 +162,68 @@ def test_composes_pair_scans_what_arrives_and_takes_decisions(image, pytestconfi
     assert (tmp_path / "replies/tile").read_bytes().startswith(b"\xff\xd8")
     assert (tmp_path / "replies/annotations.dcm").read_bytes()[128:132] == b"DICM"
     assert (tmp_path / "results/review.sqlite").stat().st_uid == 10001
+
+
+@needs_orthanc
+@needs_glewlwyd
+def test_a_hospitals_walk_through(image, tmp_path):
+    """From the PACS to the LIS, with a sign-in, a restore and an erasure. The image shares this machine's loopback."""
+    patches, labels = drawn(8)
+    pixels = mosaic(np.ones((4, 4), int), patches[labels == 0], patches[labels == 1])
+    write_slide(tmp_path / "node.tif", pixels, compression="jpeg")
+    results, port, lis, case = tmp_path / "results", free_port(), Lis(), "S27-0142"
+    mounts = mounts_for(image, tmp_path / "cache", tmp_path, results)
+
+    def in_image(*words, **variables):
+        settings = [f"SENTINODE_{name}={value}" for name, value in (variables | {"PACS_LOGIN": LOGIN}).items()]
+        return ["unshare", "--mount", "bash", "-ec", f"{mounts}exec {inside(image, *settings, *words)}"]
+
+    def run(*words, **variables):
+        return subprocess.run(in_image(*words, **variables), check=False, timeout=300).returncode
+
+    with Orthanc(tmp_path) as pacs, Glewlwyd(tmp_path, 600) as provider, serving(lis) as lis_url:
+        settings = {"HOST": "127.0.0.1", "PORT": port, "PACS": pacs.url, "LIS": lis_url, "OIDC_SECRET": SECRET}
+        settings |= {"OIDC_ISSUER": provider.issuer, "OIDC_CLIENT": "sentinode"}
+        url = f"http://127.0.0.1:{port}"
+        provider.add_client("sentinode", f"{url}/auth/callback")
+        engine = httpx.Client(base_url=url, headers={"Authorization": "Bearer for-this-test"}, timeout=60)
+        signer = httpx.Client(base_url=url, timeout=60)
+        scanning = ("slide", "pcam-small", "--pacs", pacs.url, "--watch", "--out", "/srv")
+        watcher = subprocess.Popen(in_image("sentinode", *scanning))
+        review = subprocess.Popen(in_image("sentinode", "review", "/srv", **settings))
+        try:
+            wait_for_port(port, review)
+            engine.put("/lis/case", json={"case": case, "slides": [{"slide": f"{case}-A1", "node": "A1"}]})
+            pacs.receive(
+                dicomized(tmp_path / "node.tif", tmp_path / "dicom", AccessionNumber=case, ContainerIdentifier="A1")
+            )
+            wait_until(lambda: statuses(results) == {f"{case}-A1": "ok"})
+            health = image[1]["Healthcheck"]["Test"][1:]
+            assert run(*health, PORT=port) == run(*health, "/srv") == 0
+
+            signer.get(provider.come_back_from(signer.get("/auth/sign-in").headers["location"], "sig"))
+            assert signer.get(f"/api/tile?slide={case}-A1&zoom_out=0&column=0&row=0").content.startswith(b"\xff\xd8")
+            [slide] = signer.get(f"/api/case?case={case}").json()["slides"]
+            mark = {"kind": "mark", "slide": slide["name"], "result_id": slide["result_id"], "key": "m" * 16}
+            mark |= {"reviewer": "Signer Å", "points": [[9, 9], [309, 9], [99, 99]]}
+            revision = signer.post("/api/decisions", json=mark).json()["case"]["revision"]
+            sign_off = {"kind": "sign_off", "case": case, "revision": revision, "key": "s" * 16, "text": "Seen."}
+            signer.post("/api/decisions", json=sign_off | {"reviewer": "Signer Å"}).raise_for_status()
+            wait_until(lambda: engine.get(f"/lis/case?case={case}").json()["unsent"] == 0)
+            assert "verified by sign-in" in json.dumps(lis.bundles) and len(pacs.api.get("/series").json()) == 2
+            assert 'sentinode_cases{state="signed"} 1.0' in engine.get("/metrics").text
+
+            assert run("sentinode", "backup", "/srv", "/cache/backup") == 0
+            (results / "review.sqlite").unlink()
+            assert "has gone" in engine.get(f"/lis/case?case={case}").json()["error"]
+            shutil.chown(shutil.copy(tmp_path / "cache/backup", tmp_path / "restored"), 10001)
+            (tmp_path / "restored").rename(results / "review.sqlite")
+            assert engine.get(f"/lis/case?case={case}").json()["state"] == "signed"
+            assert run("sentinode", "erase", "/srv", "--case", case, "--yes") == 0
+        finally:
+            for process in (watcher, review):
+                process.terminate()
+                process.wait(60)
+        assert run("sentinode", *(word for word in scanning if word != "--watch")) == 0
+    files = [path for path in results.rglob("*") if path.is_file()]
+    assert not any(case.encode() in path.read_bytes() or path.stat().st_mode & 0o077 for path in files)
