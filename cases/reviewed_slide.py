@@ -257,8 +257,8 @@ class SlideReview:
 
     @property
     def was_finished(self) -> bool:
-        """Whether anyone has dismissed what was left on this result."""
-        return any(entry.kind == "finish" and entry.result_id == self.result.result_id for entry in self.standing)
+        """Whether anyone has dismissed what was left, on this scan of its file or an earlier one."""
+        return any(entry.kind == "finish" and entry.file_match(self.result) == "same" for entry in self.standing)
 
     @property
     def has_accepted_tumour(self) -> bool:

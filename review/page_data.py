@@ -131,7 +131,7 @@ def _slide_view(slide: SlideReview, case: CaseReview) -> dict[str, Any]:
         "awaits_reader": awaits_reader,
         "needs_reading": needs_reading,
         "is_read": bool(slide.read_by),
-        "is_finished": slide.is_reviewed and not awaits_reader,
+        "is_finished": slide.is_reviewed and not any(case.work.points(slide)),
         "finishing": _finishing(slide),
         "limits": list(model_limits(slide)),
         "remarks": wording.slide_remarks(slide) + _earlier_remark(slide),

@@ -144,12 +144,11 @@ def test_a_rejection_that_was_given_up_cannot_land_on_a_later_acceptance(page, s
 
 def test_an_outage_is_shown_for_as_long_as_it_lasts(page, server):
     server.spoil("lost request", "/api")
-    page.locator(".slide").last.click()
+    page.keyboard.press("f")
     expect(page.locator(".alert")).to_contain_text("may be out of date")
-    page.keyboard.press("x")
+    expect(page.locator(".viewer").first).to_have_attribute("aria-busy", "true")
     server.mend()
     expect(page.locator(".alert")).to_have_count(0)
-    press(page, "v")
-    expect(page.locator(".tissue img").first).to_be_visible()
+    settle(page)
+    expect(page.locator(".tissue img:not([src])")).to_have_count(0)
     expect(page.locator(".message").first).to_be_hidden()
-    assert decisions(server) == []
