@@ -93,6 +93,7 @@ def test_a_held_case_is_put_right_signed_and_seen_to_change(page, bundle, tmp_pa
         table.write_text("\n".join([*rows, "late,S27-0101,D1,"]))
         scan_slides(bundle, write_slide(slides / "late.tif", node(6, 7, [])), results, cases=table, threads=1)
         expect(page.locator(".notice[data-state=changed]")).to_contain_text("late has been added")
+        expect(page.locator("#conclusion")).to_have_text("pN1mi")
         page.get_by_role("button", name="Compare").click()
         expect(page.locator(".differs", has_text="Category").locator("td")).to_have_text(["Category", "pN1b", "pN1mi"])
         keep_screenshots(page, "changed")
