@@ -97,11 +97,16 @@ class Overview(Frozen):
         return bool(self.holds) and self.state != "signed"
 
     @property
+    def reviewed_stage(self) -> str:
+        """The category that was signed, which a signer may have raised, for as long as that stands."""
+        return self.signed.category if self.signed and self.state == "signed" else self.conclusion
+
+    @property
     def stage_cells(self) -> tuple[object, ...] | None:
         """Its row of `stages.csv`, if it is a case."""
         if self.stage is None:
             return None
-        return *self.stage.cells(), " ".join(map(str, self.proposed_holds)), self.conclusion, self.state
+        return *self.stage.cells(), " ".join(map(str, self.proposed_holds)), self.reviewed_stage, self.state
 
 
 class SlideRow(Frozen):

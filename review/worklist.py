@@ -52,7 +52,7 @@ def worklist_row(case: Overview) -> WorklistRow:
         "slide": case.key.slide,
         "state": case.state,
         "state_text": STATES[case.state],
-        "conclusion": signed.category if signed and group == "signed" else case.conclusion,
+        "conclusion": case.reviewed_stage,
         "proposed": case.proposed,
         "tone": min(tones, key=_TONES.index, default="incomplete"),
         "holds": [{"cause": hold.cause, "remedy": hold.remedy} for hold in case.holds if "held" in groups],

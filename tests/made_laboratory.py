@@ -192,14 +192,16 @@ class Laboratory:
         self.workstation.refresh()
         worklist = {row.for_browser["case"]: row.for_browser for row in self.workstation.worklist()}
         assert {row["case"] for row in rows} == worklist.keys() - {None}
+        stages = {}
         for row in rows:
             case = self.case(row["case"])
             proposed = row["stage"] + (" or higher" if row["lower_bound"] == "true" else "")
             holds = case.proposed.holds
             assert (proposed, row["holds"]) == (case.proposed.text, " ".join(map(str, holds)))
-            assert (row["reviewed_stage"], row["review_state"]) == (case.reviewed.text, case.state)
-            listed = worklist[row["case"]]
-            assert (listed["conclusion"], listed["state"]) == (case.reviewed.text, case.state)
+            reviewed = case.signed.sign_off.category if case.state == "signed" else case.reviewed.text
+            assert (row["reviewed_stage"], row["review_state"]) == (reviewed, case.state)
+            assert (worklist[row["case"]]["conclusion"], worklist[row["case"]]["state"]) == (reviewed, case.state)
+            stages[row["case"]] = case.reviewed.text
             assert f"\n{row['case']}\n{proposed}{''.join(f'Held: {hold}' for hold in holds)}\n" in index
             assert bool(holds) == (proposed == "pNX" or proposed.endswith("or higher"))
-        return {row["case"]: row["reviewed_stage"] for row in rows}
+        return stages

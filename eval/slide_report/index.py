@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sentinode.cases.casebook import PATIENT_WAIT_S, Casebook
 from sentinode.cases.overview import Overview, SlideRow, newest_cases, newest_slides
+from sentinode.cases.reviewed_case import STATES
 from sentinode.cases.stages import NOT_ASSESSED, STAGE_ORDER
 from sentinode.eval.pages import VERDICT_ORDER, render
 from sentinode.formats.slide import INDEX, REPORT
@@ -44,6 +45,7 @@ def write_index(out: str | Path, casebook: Casebook | None = None) -> Path:
         by_verdict=by_verdict,
         cases=sorted(cases, key=_case_order),
         notices=notices,
+        states=STATES,
         scans=Counter((slide.settings, slide.quality_checked) for slide in slides if slide.settings),
         most_spots=MAX_SUSPICIOUS_SPOTS,
         report=REPORT,

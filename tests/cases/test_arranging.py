@@ -72,3 +72,8 @@ def test_a_renamed_case_keeps_its_rows_and_a_new_row_in_its_old_name_is_held(lab
         lab.do("rename", case="P1", to="P7")
     lab.do("rename", case="P1", to="P7", text="A late block.")
     assert lab.stages() == {"P7": "pN1mi"}
+
+
+def test_the_index_follows_a_case_that_waits_for_an_immunostain(lab):
+    lab.do("wait", case="P1")
+    assert "pNX. Waiting for an immunostain" in (lab.out / "index.html").read_text()
