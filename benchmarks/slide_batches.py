@@ -52,8 +52,6 @@ class Ran(NamedTuple):
     seconds: float
     cpu_s: float
     output: str
-    #: Of the run on a blank slide, which is all start-up.
-    blank_output: str
     out: Path
 
     @property
@@ -81,12 +79,12 @@ def scan(options: argparse.Namespace, *more: object, program=OURS) -> Ran:
     command = [*program, "slide", options.bundle, "--device", options.device, *more]
     blank = options.scratch / "blank.tif"
     tifffile.imwrite(blank, np.full((256, 256, 3), 240, np.uint8), tile=(256, 256))
-    warm_up = timed(*command, blank, "--mpp", SPACING_UM, "--out", tempfile.mkdtemp(dir=options.scratch), codes=SCANNED)
+    timed(*command, blank, "--mpp", SPACING_UM, "--out", tempfile.mkdtemp(dir=options.scratch), codes=SCANNED)
 
     out = Path(tempfile.mkdtemp(dir=options.scratch))
     cpu_before = children_cpu_s()
     ran = timed(*command, *options.slides, "--out", out, codes=SCANNED)
-    return Ran(ran.seconds, children_cpu_s() - cpu_before, ran.output, warm_up.output, out)
+    return Ran(ran.seconds, children_cpu_s() - cpu_before, ran.output, out)
 
 
 def size_errors(alone: StoredSlide, behind: StoredSlide) -> list[float | None]:
@@ -155,11 +153,10 @@ def jobs(options: argparse.Namespace) -> None:
         slide.result.result_id for slide in many.slides
     ]
     print(f"{same} of {len(one.slides)} slides have the same scores. All have the same findings: {same_findings}.")
-    own_s, start_up_s = (float(output.split()[-1]) for output in (many.output, many.blank_output))
-    serial = max(0, own_s - start_up_s) / one.cpu_s
-    print(f"Not in parallel: {own_s / many.cpu_s:.1%} of the CPU time, or {serial:.1%} after start-up.")
+    serial = float(many.output.split()[-1]) / many.cpu_s
+    print(f"{serial:.1%} of the CPU time cannot run in parallel, with start-up.")
     for cores in PROJECTED_CORES:
-        print(f"Projected for {cores} cores: {1 / (serial + (1 - serial) / cores):.1f}x one core, after start-up.")
+        print(f"Projected for {cores} cores: {1 / (serial + (1 - serial) / cores):.1f}x one core.")
 
 
 def release(options: argparse.Namespace) -> None:
