@@ -26,7 +26,11 @@ external_url="{origin}"
 login_url="login.html"
 api_prefix="api"
 static_files_path="{folder}/pages/"
-static_files_mime_types=({{extension=".html"; mime_type="text/html"}}, {{extension=".css"; mime_type="text/css"}})
+static_files_mime_types=(
+    {{extension=".html"; mime_type="text/html"}},
+    {{extension=".css"; mime_type="text/css"}},
+    {{extension=".json"; mime_type="application/json"}}
+)
 log_mode="file"
 log_level="DEBUG"
 log_file="{folder}/log"

@@ -1,6 +1,7 @@
 """A server of the hospital's that Sentinode was told to call: its address, its credentials and its failures."""
 
 import re
+from base64 import b64encode
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -51,8 +52,7 @@ class Remote:
         session.max_redirects = 0
         session.mount(self.url, requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS))
         if self.login and ":" in self.login:
-            user, _, password = self.login.encode().partition(b":")
-            session.auth = (user, password)
+            session.headers["Authorization"] = f"Basic {b64encode(self.login.encode()).decode()}"
         elif self.login:
             session.headers["Authorization"] = f"Bearer {self.login}"
         return session

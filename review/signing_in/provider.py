@@ -143,7 +143,8 @@ class Provider:
         """Where a browser ends its session with the provider, if that can be done."""
         with _refusing():
             url = self._discovered().get("end_session_endpoint")
-        return url and add_params_to_uri(url, {"id_token_hint": grant.id_token, "client_id": self._settings.client})
+        hint = {"id_token_hint": grant.id_token, "client_id": self._settings.client}
+        return str(add_params_to_uri(url, hint)) if url else None
 
     def _user_info(self, tokens: dict[str, Any]) -> Any:
         return self._get(self._discovered()["userinfo_endpoint"], Authorization=f"Bearer {tokens['access_token']}")

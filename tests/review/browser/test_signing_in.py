@@ -44,6 +44,7 @@ def test_a_signer_signs_in_signs_out_and_loses_the_session_with_the_role(browser
     page.goto(f"{server.url}/#case=patient_001")
     give_password()
     page.get_by_role("button", name="Sign off").click()
+    page.get_by_label("Sign all the same").check()
     page.get_by_role("button", name="Sign as Signer Å").click()
     page.get_by_text("Signed off by Signer Å").first.wait_for()
     assert workstation.case("patient_001").signed.account
