@@ -20,8 +20,9 @@ import tifffile
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from sentinode.arrays import Pixels
-from sentinode.formats.bundle import bundle_folder
+from sentinode.formats.bundle import Bundle, bundle_folder
 from sentinode.serve.slides import read_results, scan_slides
+from sentinode.serve.slides.settings import default_threshold
 from sentinode.slides.results.stored import StoredSlide
 from tests.made_slides import SPACING_UM, write_slide
 
@@ -37,7 +38,9 @@ def paths(rebuilt: Path, case: str, numbers: tuple[int, ...]) -> list[Path]:
 
 
 def scan(bundle: Path, slides: list[Path], out: Path) -> dict[str, StoredSlide]:
-    scan_slides(bundle, slides, out)
+    """At the shipped model's threshold."""
+    threshold = default_threshold(Bundle.open(bundle_folder("pcam-small")).manifest.lesion_threshold)
+    scan_slides(bundle, slides, out, threshold=threshold)
     return {slide.name: slide for slide in read_results(out)}
 
 

@@ -112,13 +112,14 @@ def _field(region: Region, slide: StoredSlide) -> Field:
 
 
 def lesion_threshold(held_out: dict[Region, StoredSlide]) -> float:
-    """The lowest, in hundredths, at which at most one benign region in 25 has a lesion. None of tumour may lose its."""
-    scores = defaultdict(list)
-    for region, slide in held_out.items():
-        scores[region.label].append(slide.result.summary.probability or 0)
-    benign = sorted(scores["normal"], reverse=True)
-    hundredths = min(math.floor(100 * benign[len(benign) // 25]) + 1, math.floor(100 * min(scores["tumour"])))
-    return hundredths / 100
+    """The lowest, in hundredths, at which at most one benign region in ten has a lesion.
+
+    The benign regions were picked for their mimics. A threshold that cleared 24 in 25 would lose a third of the
+    carcinomas, and most small deposits.
+    """
+    scores = [slide.result.summary.probability or 0 for region, slide in held_out.items() if region.label == "normal"]
+    first_cleared = sorted(scores, reverse=True)[len(scores) // 10]
+    return (math.floor(100 * first_cleared) + 1) / 100
 
 
 def figures_by_case(results: dict[Region, StoredSlide], threshold: float) -> str:
