@@ -147,6 +147,8 @@ def _slide_view(slide: SlideReview, case: CaseReview) -> dict[str, Any]:
 def _slide_title(slide: SlideReview, case: CaseReview) -> str:
     if slide.place is not None and slide.place.role == "stain":
         return " · ".join(filter(None, (slide.place.stain, slide.place.node)))
+    if slide.role == "left_out":
+        return "Not counted"
     nodes = len(wording.node_names(slide, case))
     if slide.place is None or slide.place.node is None:
         return count(nodes, "node")

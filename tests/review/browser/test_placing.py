@@ -58,7 +58,7 @@ def test_a_held_case_is_put_right_signed_and_seen_to_change(page, bundle, tmp_pa
         scan_slides(bundle, write_slide(slides / "keratin.tif", node(8, 14, [])), results, cases=table, threads=1)
         expect(page.locator(".notice")).to_contain_text("An immunostain has come")
         page.locator(".slide", has_text="S27-0101_A1").click()
-        press(page, "b")
+        page.get_by_role("button", name="Side by side").click()
         expect(page.locator(".slide-pane").last.locator(".tissue img").first).to_be_visible()
         press(page, "p")
         expect(page.locator(".scale b")).to_have_text(["10\N{MULTIPLICATION SIGN}"] * 2)
