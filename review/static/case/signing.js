@@ -5,7 +5,7 @@ import { button, copyText, element, fill, tableRow, toast } from "../page/dom.js
 import { moment } from "../page/wording.js";
 import { address, me, requestJson } from "../server/api.js";
 import { reviewerName } from "../server/reviewer.js";
-import { hasUnsaved, save } from "../server/saving.js";
+import { hasUnsaved, isSaving, save } from "../server/saving.js";
 import { askForText, MAX_NOTE_CHARACTERS } from "./dialogs.js";
 import { StatementForm } from "./statement-form.js";
 
@@ -123,6 +123,7 @@ export function stopWaiting(page) {
 }
 
 export function reopen(page) {
+  if (isSaving()) return toast("The last decision is still being saved.");
   return save({ ...page.key, kind: "undo", undoes: page.caseView.signed.number }, "reopen");
 }
 
