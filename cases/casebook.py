@@ -33,14 +33,16 @@ class NotFoundError(SentinodeError):
 class Casebook:
     """A folder's ledger and records. Threads and processes may share it. If it is `read_only`, it changes no file."""
 
-    def __init__(self, results: Path, *, read_only: bool = False) -> None:
+    def __init__(self, results: Path, *, read_only: bool = False, is_fresh: bool = False) -> None:
+        """With `is_fresh`, a scan has only just brought the ledger up to date, so the folder is not looked through."""
         self.folder = results
         #: Those for whom a sign-off is queued.
         self.receivers: Collection[Receiver] = ()
         self._files = RecordFiles(results)
         self._database = Database(results, read_only=read_only)
         needs_tying = not (read_only or self._database.is_tied(PATIENT_WAIT_S))
-        self.refresh(PATIENT_WAIT_S)
+        if not is_fresh:
+            self.refresh(PATIENT_WAIT_S)
         if needs_tying:
             self._database.tie_to_results(PATIENT_WAIT_S)
 

@@ -116,7 +116,7 @@ def _tell_of_holds(out: Path, rows: list["Summary"]) -> bool:
     """Say what is wrong with the table, and what holds these slides' cases. Returns whether a row was refused."""
     from sentinode.cases.casebook import Casebook
 
-    casebook = Casebook(out)
+    casebook = Casebook(out, is_fresh=True)
     notices = casebook.notices()
     for notice in notices:
         TERMINAL.note(str(notice))

@@ -1,7 +1,9 @@
 """Which slide answers which row."""
 
 import pytest
+from typer.testing import CliRunner
 
+from sentinode.cli.main import app
 from tests.made_laboratory import glass
 
 
@@ -72,3 +74,12 @@ def test_a_wrong_case_in_a_row_shows_by_the_number_in_the_files_name(lab):
     lab.do("assign", "S27-01_B", place={"case": "S27-01", "node": "B"})
     lab.scan()
     assert lab.stages() == {"S27-01": "pN1mi", "S27-02": "pN0"}
+
+
+def test_the_command_tells_of_holds_and_exits_with_3_for_a_bad_row(lab):
+    lab.list("a,P1,A", "b,P1,B", "c,,C")
+    words = ["slide", "pcam-small", lab.put("a.tif", glass(0)), "--cases", lab.table, "--out", lab.out]
+    ended = CliRunner().invoke(app, list(map(str, words)))
+    said = ended.output
+    assert ended.exit_code == 3
+    assert "line 4: the 'case' cell is empty" in said and "Case P1 is held. b is listed, and has not come." in said
