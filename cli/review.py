@@ -41,7 +41,7 @@ def review(
     """Look at each finding in a browser, decide, and sign off."""
     require("server", "fastapi", "uvicorn", "xstatic", "openslide", "shapely", "highdicom", "authlib")
     from sentinode.review.server import review
-    from sentinode.review.signing_in.provider import OpenId
+    from sentinode.review.signing_in.accounts import OpenId
     from sentinode.slides.results.privacy import write_privately
 
     if bool(oidc_issuer) != bool(oidc_client):

@@ -12,8 +12,8 @@ from sentinode.cases.views import WriteIndex, WriteReport
 from sentinode.progress import SILENT, Progress
 from sentinode.review.routes import make_app
 from sentinode.review.sessions import AccessMiddleware
+from sentinode.review.signing_in.accounts import OpenId
 from sentinode.review.signing_in.people import People
-from sentinode.review.signing_in.provider import OpenId, Provider
 from sentinode.review.signing_in.token import own_token
 from sentinode.review.workstation import Workstation
 from sentinode.settings import Setting
@@ -49,17 +49,16 @@ def review(
     their annotations to `pacs`. `index` and `report` draw the static pages again when a case changes.
     """
     folder = Path(results)
-    provider = None if oidc is None else Provider(oidc)
     senders = _senders(pacs, pacs_login, lis, lis_login)
     warn_of_a_share(folder, progress)
     workstation = Workstation(folder, index, report)
     workstation.receivers = senders.keys()
 
-    has_own_token = not token and provider is None
+    has_own_token = not token and oidc is None
     # With a provider and no token, no program is let in, since nobody learns this one.
     token = own_token(folder) if has_own_token else token or secrets.token_urlsafe()
     access = Access(host, token, allow_hosts)
-    people = None if provider is None else People(provider, folder)
+    people = None if oidc is None else _people(oidc, folder)
     app = AccessMiddleware(make_app(workstation, access, people), access, people)
     listener = Listener(app, host, port, tls_cert, tls_key, timeout_graceful_shutdown=_GRACE_AT_SHUTDOWN_S)
     if has_own_token:
@@ -79,6 +78,13 @@ def review(
     finally:
         stopping.set()
         workstation.keep_up()
+
+
+def _people(oidc: OpenId, results: Path) -> People:
+    # Its libraries would slow the start of every workstation.
+    from sentinode.review.signing_in.provider import Provider
+
+    return People(Provider(oidc), results)
 
 
 def _senders(pacs: str | None, pacs_login: str | None, lis: str | None, lis_login: str | None) -> dict[Receiver, Send]:

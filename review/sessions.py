@@ -8,8 +8,8 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from sentinode.review.signing_in.accounts import Person
 from sentinode.review.signing_in.people import CALLBACK_PATH, SESSION_S, SIGN_IN_PATH, People
-from sentinode.review.signing_in.provider import Person
 from sentinode.web.access import OPEN_PATHS, Access
 from sentinode.web.app import error_reply
 from sentinode.web.body import length_header

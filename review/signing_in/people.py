@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
 from cachetools import TTLCache
@@ -16,8 +17,11 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from sentinode.cases.ledger.whereabouts import marked_id
 from sentinode.cases.upkeep.access_log import log_access
-from sentinode.review.signing_in.provider import Attempt, Grant, Person, Provider
+from sentinode.review.signing_in.accounts import Attempt, Grant, Person
 from sentinode.web.limits import Rejected
+
+if TYPE_CHECKING:
+    from sentinode.review.signing_in.provider import Provider
 
 #: However often the provider renews a sign-in, it ends after this.
 SESSION_S = 12 * 3600
@@ -41,7 +45,7 @@ class _Session:
 class People:
     """Only the event loop touches the sessions."""
 
-    def __init__(self, provider: Provider, results: Path) -> None:
+    def __init__(self, provider: "Provider", results: Path) -> None:
         self._provider = provider
         self._results = results
         # A browser shares cookies between a machine's ports, and each workstation has results of its own.

@@ -4,8 +4,7 @@ import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 from authlib.common.errors import AuthlibBaseError
@@ -18,6 +17,7 @@ from joserfc.errors import JoseError
 from joserfc.jwk import KeySet
 
 from sentinode.errors import UsageError
+from sentinode.review.signing_in.accounts import Attempt, Grant, OpenId, Person
 from sentinode.system.remote import TIMEOUT_S, Remote, why_failed
 from sentinode.web.access import is_loopback
 from sentinode.web.limits import Rejected
@@ -28,48 +28,6 @@ _CLOCK_SKEW_S = 60
 _DISCOVERY_KEPT_S = 3600
 _NAME_CLAIMS = ("name", "preferred_username", "email", "sub")
 _MAX_NAME_CHARACTERS = 100
-
-
-@dataclass(frozen=True)
-class OpenId:
-    """How the workstation is registered with the provider."""
-
-    issuer: str
-    client: str
-    secret: str | None = field(default=None, repr=False)
-    scope: str = "openid profile"
-    #: The claim that lists a person's roles, which may be nested, as `realm_access.roles` is; and its two values.
-    claim: str = "roles"
-    reader: str = "reader"
-    signer: str = "signer"
-
-
-class Person(NamedTuple):
-    """Someone whom the provider has verified."""
-
-    name: str
-    #: The provider's id of them, which outlasts a change of name.
-    account: str
-    may_sign: bool
-
-
-class Grant(NamedTuple):
-    """What one sign-in, or its renewal, gave."""
-
-    person: Person
-    #: How long the provider vouches for it.
-    lasts_s: float
-    id_token: str
-    refresh_token: str | None
-
-
-class Attempt(NamedTuple):
-    """The secrets of a sign-in that has begun."""
-
-    redirect_uri: str
-    state: str
-    nonce: str
-    verifier: str
 
 
 class Provider:

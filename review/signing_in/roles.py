@@ -2,7 +2,7 @@
 
 from sentinode.cases.actions import Action
 from sentinode.cases.casebook import Casebook
-from sentinode.review.signing_in.provider import Person
+from sentinode.review.signing_in.accounts import Person
 from sentinode.web.limits import Rejected
 
 

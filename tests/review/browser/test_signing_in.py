@@ -7,7 +7,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from sentinode.review.signing_in.provider import OpenId, Provider
+from sentinode.review.signing_in.accounts import OpenId
+from sentinode.review.signing_in.provider import Provider
 from sentinode.web.limits import Rejected
 from tests.made_provider import PASSWORD, SECRET, Glewlwyd, needs_glewlwyd
 from tests.made_review import Reviewing, action
