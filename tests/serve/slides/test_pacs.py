@@ -29,8 +29,8 @@ def relay(orthanc):
         yield answer
 
 
-def scan(bundle, url, case, out):
-    return scan_slides(bundle, [], out, pacs=f"{url}?AccessionNumber={case}", pacs_login=LOGIN, threads=1)
+def scan(bundle, url, case, out, **more):
+    return scan_slides(bundle, [], out, pacs=f"{url}?AccessionNumber={case}", pacs_login=LOGIN, threads=1, **more)
 
 
 def positive_node(tmp_path, case, *options):
@@ -61,13 +61,13 @@ class TestOnOrthanc:
         with pytest.raises(InputError, match="not named"):
             stored.open_slide()
 
-    @pytest.mark.parametrize("codec", ["raw", "jpeg-2000"])
-    def test_every_page_of_a_list_is_scanned(self, bundle, orthanc, relay, tmp_path, codec):
+    @pytest.mark.parametrize(("codec", "jobs"), [("raw", 1), ("jpeg-2000", 2)])
+    def test_every_page_of_a_list_is_scanned(self, bundle, orthanc, relay, tmp_path, codec, jobs):
         for block, lesions in [("A1", []), ("A2", []), ("A3", [(1, 1, 3, 3)])]:
             tags = {"AccessionNumber": codec, "ContainerIdentifier": block}
             orthanc.receive(write_dicom(tmp_path / block, node(5, 5, lesions), codec=codec, label=True, **tags))
         relay.page = 1
-        rows = scan(bundle, relay.url, codec, tmp_path / "out")
+        rows = scan(bundle, relay.url, codec, tmp_path / "out", jobs=jobs)
         assert [(row.node, row.status, row.lesions) for row in rows] == [
             ("A1", "ok", 0),
             ("A2", "ok", 0),
