@@ -1,4 +1,4 @@
-"""What is still to be sent. It is queued in the transaction that saves its sign-off, so neither is without the other."""
+"""What is still to be sent. It is queued in the same transaction as its sign-off, so neither is without the other."""
 
 import json
 import sqlite3
