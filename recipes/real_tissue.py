@@ -112,14 +112,13 @@ def _field(region: Region, slide: StoredSlide) -> Field:
 
 
 def lesion_threshold(held_out: dict[Region, StoredSlide]) -> float:
-    """The lowest, in hundredths, at which at most one benign region in ten has a lesion.
+    """The highest, in hundredths, at which nine in ten regions of tumour have a lesion.
 
-    The benign regions were picked for their mimics. A threshold that cleared 24 in 25 would lose a third of the
-    carcinomas, and most small deposits.
+    Misses decide, since the benign regions were picked for their mimics. A threshold that cleared 24 in 25 of those
+    would lose a third of the carcinomas.
     """
-    scores = [slide.result.summary.probability or 0 for region, slide in held_out.items() if region.label == "normal"]
-    first_cleared = sorted(scores, reverse=True)[len(scores) // 10]
-    return (math.floor(100 * first_cleared) + 1) / 100
+    scores = [slide.result.summary.probability or 0 for region, slide in held_out.items() if region.label == "tumour"]
+    return math.floor(100 * sorted(scores)[len(scores) // 10]) / 100
 
 
 def figures_by_case(results: dict[Region, StoredSlide], threshold: float) -> str:
