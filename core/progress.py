@@ -17,6 +17,16 @@ class Progress:
 SILENT = Progress()
 
 
+class OnlyUpdates(Progress):
+    """For an inner step, whose notes would mean nothing to the user."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def update(self, task: str, done: int, total: int) -> None:
+        self._progress.update(task, done, total)
+
+
 class Pace:
     """Keeps a chore, such as saving the work so far, to a small share of the time however long it grows."""
 

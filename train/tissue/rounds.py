@@ -15,7 +15,7 @@ from sentinode.errors import InputError
 from sentinode.formats.data import DataRecord
 from sentinode.formats.run import Run, Stopping, TrainSettings
 from sentinode.logits import probabilities
-from sentinode.progress import Progress
+from sentinode.progress import OnlyUpdates, Progress
 from sentinode.train.loop.epochs import fit
 from sentinode.train.loop.hardware import Hardware
 from sentinode.train.loop.learner import Learner
@@ -72,7 +72,7 @@ def learn_from_tissue(
             patches = PatchSet.from_array(lesson.pixels, targets.argmax(axis=1))
             # Each learner resumes from the one before. The loop always validates, and here that decides nothing.
             learner = Learner(Path(folder), run, targets, hardware, checkpoint)
-            fit([learner], patches, patches[:2], hardware, _OnlyUpdates(progress), one_epoch=True)
+            fit([learner], patches, patches[:2], hardware, OnlyUpdates(progress), one_epoch=True)
             if learner.run.status == "diverged":
                 raise InputError(f"Training {checkpoint.folder} further diverged, so it cannot be adapted to slides.")
             network = learner.validated
@@ -114,13 +114,3 @@ def _mirrored_scores(network: nn.Module, hardware: Hardware, positive: int, patc
         pixels = patches[start : start + _PATCHES_AT_ONCE].pixels()
         parts.append(sum(_scores(network, hardware, positive, view) for view in (pixels, pixels[:, ::-1])) / 2)
     return np.concatenate(parts)
-
-
-class _OnlyUpdates(Progress):
-    """The loop's notes are of its validation, which means nothing here."""
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-
-    def update(self, task: str, done: int, total: int) -> None:
-        self._progress.update(task, done, total)

@@ -26,7 +26,7 @@ from sentinode.export.adapting.output import Adapted, write_once
 from sentinode.export.writing import copy_bundle
 from sentinode.formats.bundle import Bundle, Manifest
 from sentinode.formats.seen import SeenPatches
-from sentinode.progress import SILENT, Progress
+from sentinode.progress import SILENT, OnlyUpdates, Progress
 from sentinode.serve.slides.settings import lesion_class, lesion_rule, model_spacing, patch_threshold_behind
 from sentinode.settings import Setting
 from sentinode.slides.annotations.reviews import Reviews
@@ -153,7 +153,7 @@ class _Trial:
         return candidate.write(self.scratch / name, self.seen, "A candidate.")
 
     def _scan(self, bundle: Bundle, slides: Sequence[KnownSlide]) -> dict[str, StoredSlide]:
-        return scanned_by(bundle, slides, Path(mkdtemp(dir=self.scratch)), self.threads, self.progress)
+        return scanned_by(bundle, slides, Path(mkdtemp(dir=self.scratch)), self.threads, OnlyUpdates(self.progress))
 
 
 def _doubts(slides: Sequence[KnownSlide]) -> tuple[str, ...]:
