@@ -72,6 +72,8 @@ class Catalogue:
         #: The records to write, or with None to delete.
         self._changed: dict[str, SlideResult | None] = {}
         self._matches: dict[FoundSlide, Match] = {}
+        #: The records that were given a case, or another.
+        self._assigned: set[str] = set()
         #: Each file's record.
         self.names: dict[FoundSlide, str] = {}
         #: The files that were passed over, since their cases have been erased.
@@ -216,6 +218,7 @@ class Catalogue:
         )
         files.sources.assign(books, waiting | arrived, inputs)
         for before in books.roster.assigned:
+            self._assigned.add(before.slide)
             now = books.roster.member(before.slide)
             if before.place is not None and now is not None and now.key.id != before.key.id:
                 self._progress.note(f"{before.slide} is no longer in case {before.key.case}, but in {now.key.case}.")
@@ -228,14 +231,15 @@ class Catalogue:
         return arrived | {each.slide: earlier[each.slide] for each in books.roster.assigned if each.slide in earlier}
 
     def _job(self, books: Books, name: str, slide: FoundSlide, files: Round) -> SlideJob | None:
-        """None for a slide whose result stands, whatever the settings: one that has only moved, or a watcher's."""
+        """None for a slide whose result stands, whatever the settings: a watcher's, or one with a new path or case."""
         match = self._matches.get(slide, Match(name))
         member = books.roster.member(name)
         assert member is not None
         is_scored = member.place is None or member.place.role != "stain"
         known = books.records.last_known(name)
         lacks_scores = is_scored and known is not None and known.summary.status == "unscored"
-        may_stand = (match.has_moved or files.earlier is not None) and not (self._request.overwrite or match.replaces)
+        is_only_recorded = match.has_moved or name in self._assigned or files.earlier is not None
+        may_stand = is_only_recorded and not (self._request.overwrite or match.replaces)
         if may_stand and books.records.is_finished(name) and not lacks_scores:
             if any((self._folder / name).glob(".new-*")):
                 finish_commit(books.records.read(name))

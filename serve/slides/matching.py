@@ -13,6 +13,9 @@ from sentinode.serve.slides.settings import ScanRequest
 from sentinode.slides.reading.content import begins_with, hashed_content, is_at, quickhash_of, stamped_content
 from sentinode.slides.reading.inputs import FoundSlide
 
+#: Different slides' files may begin with the same bytes, but not with this many.
+_TELLING_BYTES = 512
+
 
 class Match(NamedTuple):
     """A file's record."""
@@ -126,7 +129,9 @@ class Matcher:
         if not was_read and (now is None or now.stamp == getattr(known.content, "stamp", None)):
             return Match(name)
         if self._other_cases(slide, name):
-            return None
+            # Only its own bytes can show that it is the same slide. Its case is then disputed, like any other's.
+            is_same = _length_copied(known) >= _TELLING_BYTES and self._has_grown(slide, known)
+            return Match(name, None if was_read else now, replaces=was_read) if is_same else None
         if not was_read:
             # Its case has had no slide for it yet, so it takes any file that is said to be that slide.
             is_listed = member.place is None or bool(self._sources.cases_for(self._books, slide, member))
@@ -185,3 +190,11 @@ class Matcher:
         known = self._records.last_known(name)
         assert known is not None
         return known
+
+
+def _length_copied(known: SlideResult) -> int:
+    """How many bytes of a record's file had come."""
+    if known.content is None:
+        return 0
+    length, _ = known.content.before_zeros or (known.content.size_bytes, None)
+    return length or 0

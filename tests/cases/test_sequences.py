@@ -195,6 +195,15 @@ def test_a_copy_that_pauses_is_one_slide_with_one_name(running, filler):
         assert (running.stages() == {"P1": "pN1mi"}) == (length == len(content))
 
 
+def test_a_copy_whose_row_slips_while_it_pauses_is_still_one_slide(running):
+    content = glass(MICRO, 0, 0)
+    for case, length in (("P1", len(content) // 2), ("P2", len(content)), ("P1", len(content))):
+        running.list(f"a,{case},A")
+        running.put("a.tif", content[:length])
+        running.scan()
+    assert running.stages() == {"P1": "pN1mi"} and len(rows_of(running.out / "slides.csv")) == 1
+
+
 def test_tumour_from_the_microscope_stays_when_a_damaged_slide_is_copied_again(running):
     running.list("a,P1,A")
     running.put("a.tif", b"damaged")
@@ -215,7 +224,8 @@ def test_a_corrected_slides_report_names_its_new_case(lab, by):
     lab.scan()
     if by == "command":
         lab.list("a,P2,A")
-        lab.command(path)
+        # Other settings, as after an upgrade, do not stand in its way.
+        lab.command(path, threshold=0.6)
     else:
         lab.do("assign", "a", place={"case": "P2", "node": "A"})
     report = (lab.out / "a/report.html").read_text()
