@@ -71,7 +71,7 @@ def _rescans(members: Sequence[Member], books: Books) -> dict[str, Member]:
         lookup = Lookup([repeats])
         ranks = [(each, lookup.fits(books.names_of(each)).get(repeats)) for each in others if not each.is_awaited]
         fitting = named or closest((each, rank) for each, rank in ranks if rank is not None)
-        if len(fitting) == 1:
+        if len(fitting) == 1 and _may_repeat(member, fitting[0]):
             direct[fitting[0].slide] = member
 
     rescans = {}
@@ -84,6 +84,14 @@ def _rescans(members: Sequence[Member], books: Books) -> dict[str, Member]:
     return rescans
 
 
+def _may_repeat(rescan: Member, repeated: Member) -> bool:
+    """A slip in a table must not make two nodes one, or let an immunostain stand for an H&E."""
+    now, then = rescan.place, repeated.place
+    assert now is not None and then is not None
+    is_same_node = now.block == then.block or then.node is None or repeated.source == "dicom"
+    return rescan.source == "person" or (is_same_node and (now.role == "stain") == (then.role == "stain"))
+
+
 def _doubts(key: CaseKey, slides: Sequence[SlideReview], books: Books) -> Iterator[Hold]:
     """The holds that come from outside the case's own slides."""
     yield from books.roster.doubts_on(key.id)
@@ -94,8 +102,10 @@ def _doubts(key: CaseKey, slides: Sequence[SlideReview], books: Books) -> Iterat
             yield Hold(code="misnamed", slide=bearer.label, detail=key.name)
 
     counting = [slide for slide in slides if slide.role != "left_out"]
-    if len({slide.member.patient for slide in counting} - {None}) > 1:
-        yield Hold(code="patients")
+    patients = {slide.name: slide.member.patient for slide in counting if slide.member.patient}
+    if len(set(patients.values())) > 1:
+        # Whoever settles it has checked these slides, and no later one.
+        yield Hold(code="patients", detail=", ".join(sorted(patients)))
     for slide in counting:
         for other in books.roster.cases_numbered(books.numbers_of(slide.member)):
             if other.id != key.id and _is_misnamed(slide.member, other.name, books):

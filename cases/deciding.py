@@ -102,6 +102,9 @@ def _decision_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     if action.kind == "note":
         if not action.text:
             raise UsageError("The note is empty.")
+        if action.last_entry:
+            # If the slide has only since come into this case, the note may be about another patient.
+            action.check_not_overtaken(slide.entries[:1])
         fields["text"] = action.text
         if action.finding is None:
             return fields

@@ -177,7 +177,8 @@ class Entry(Frozen):
         # With no result to show, it was made on the glass, under the microscope.
         was_on_glass = self.result_id is None
         if self.kind == "read":
-            return match == "same" or (match == "unknown" and was_on_glass)
+            # Whoever read a result left its lesions to count, so that reading is lost with it.
+            return match != "different" if was_on_glass else match == "same" and result.result_id is not None
         is_glass_the_same = was_on_glass or self.file_was_damaged
         has_no_position = self.finding is not None and self.finding.x_level0 is None
         return match != "different" or is_glass_the_same or has_no_position

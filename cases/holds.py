@@ -28,7 +28,7 @@ _FROM_OUTSIDE = {
     "stray": ("{slide} has no case, and bears this case's number.", "Assign it to its case, or leave it out."),
     "misnamed": ("{slide} bears the number of case {detail}, and is in another.", "Move it, or confirm its case."),
     "twin": ("{slide} is the same file as {detail}.", "Leave out the wrong one, and scan its glass again."),
-    "patients": ("The slides' DICOM files name different patients.", "Move the wrong slide, or leave it out."),
+    "patients": ("The DICOM files of {detail} name different patients.", "Move the wrong slide, or leave it out."),
     "renamed": ("{slide} came as case {detail}, which has been renamed.", "Move it, or confirm its case."),
     "unreadable_table": ("The table of cases cannot be read. {detail}", "Correct it, and save it again."),
     "bad_row": ("A row of the table of cases was refused. {detail}", "Correct the row."),

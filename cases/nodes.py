@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sentinode.cases.places import MAX_NODES_ON_A_SLIDE
+from sentinode.cases.places import MAX_NODES_ON_A_SLIDE, node_names_in
 from sentinode.cases.reviewed_finding import ReviewedFinding
 from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.cases.stages import POSITIVE, stage_of, worst_class
@@ -187,8 +187,7 @@ def _count_block(block: Sequence[SlideNodes], named: set[str], class_of: ClassOf
 def _name_nodes(block: Sequence[SlideReview]) -> list[SlideNodes]:
     """A person's names stand, and the block's other slides borrow them."""
     given = [name for slide in block if slide.counted for name in slide.counted.names if name]
-    label = block[0].block_name
-    spare = [label, *(f"{label} ({number})" for number in range(2, MAX_NODES_ON_A_SLIDE + 1))]
+    spare = node_names_in(block[0].block_name)
     names = list(dict.fromkeys(given))
     names += [name for name in spare[len(names) :] if name not in names]
     nodes = []

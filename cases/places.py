@@ -67,3 +67,8 @@ class Place(Frozen):
         """In a few words."""
         parts = {"case": self.case, "node": self.node, "nodes": self.nodes, "stain": self.stain, "for": self.repeats}
         return ", ".join(f"{name} {value}" for name, value in parts.items() if value is not None)
+
+
+def node_names_in(block: str) -> list[str]:
+    """What a block's nodes are called, unless a person names them."""
+    return [block, *(f"{block} ({number})" for number in range(2, MAX_NODES_ON_A_SLIDE + 1))]

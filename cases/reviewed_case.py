@@ -102,6 +102,8 @@ class CaseReview:
     def signed(self) -> Entry | None:
         """The latest sign-off, unless it was taken back. The case may have changed since."""
         sign_offs = [entry for entry in self.entries if entry.kind == "sign_off"]
+        # One that a slide brought with it, from when it had no case, does not take the place of the case's own.
+        sign_offs = [entry for entry in sign_offs if entry.case is not None] or sign_offs
         if not sign_offs or sign_offs[-1].number in undone_numbers(self.entries):
             return None
         return sign_offs[-1]

@@ -34,7 +34,7 @@ class Opinion(NamedTuple):
         if self.size.category != other.size.category:
             return True
         # Whoever accepts the model's size vouches only for its class.
-        are_both_measured = self.entry.kind == other.entry.kind == "measure"
+        are_both_measured = all(each.state == "accepted" and each.entry.kind != "accept" for each in (self, other))
         return are_both_measured and not sizes_agree(self.size.diameter_mm, other.size.diameter_mm)
 
 

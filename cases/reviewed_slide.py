@@ -7,7 +7,7 @@ from functools import cached_property
 
 from sentinode.cases.entries import Entry, Finding, standing
 from sentinode.cases.ledger.roster import Member
-from sentinode.cases.places import Role
+from sentinode.cases.places import Role, node_names_in
 from sentinode.cases.reviewed_finding import ReviewedFinding, sizes_agree
 from sentinode.cases.stages import worst_class
 from sentinode.errors import InputError
@@ -122,8 +122,21 @@ class SlideReview:
         for entry in reversed(self.on_this_file):
             if entry.kind == "nodes":
                 is_of_these_outlines = entry.file_match(self.result) == "same" or len(self.outlines) < 2
-                return entry if is_of_these_outlines and len(entry.names) >= len(self.outlines) else None
+                if is_of_these_outlines and len(entry.names) >= len(self.outlines):
+                    return self._in_present_block(entry)
+                break
         return None
+
+    def _in_present_block(self, counted: Entry) -> Entry:
+        """Nodes that were called after the slide's block, such as `A` and `A (2)`, follow it to another."""
+        places = [entry.place for entry in self.entries if entry.place and entry.number < counted.number]
+        block_then = places[-1].node if places and places[-1].node else self.label
+        # If one of them has the new name already, two would become one.
+        is_name_taken = identity(self.block_name) in map(identity, counted.names)
+        if is_name_taken or self.repeated_by is not None or identity(block_then) == identity(self.block_name):
+            return counted
+        renamed = dict(zip(map(identity, node_names_in(block_then)), node_names_in(self.block_name), strict=True))
+        return counted.model_copy(update={"names": tuple(renamed.get(identity(name), name) for name in counted.names)})
 
     @property
     def are_lesions_separate(self) -> bool:

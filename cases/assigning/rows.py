@@ -211,10 +211,10 @@ class Pairing:
             for member in members:
                 if not member.is_awaited or member.row in self._table.rows or member.source == "person":
                     continue
-                was_deleted = bool(came) and member.table in (None, str(self._table.path))
+                is_its_table = member.table in (None, str(self._table.path))
                 was_rewritten = member.place is not None and member.place.block in self._new_blocks
                 has_decisions = any(entry.is_decision for entry in self._books.log.of_slide(member.slide))
-                if (was_deleted or was_rewritten) and not has_decisions:
+                if is_its_table and (came or was_rewritten) and not has_decisions:
                     self._roster.stop_waiting(member)
 
     def _give(self, row: ListedSlide, member: Member) -> None:

@@ -1,6 +1,7 @@
 """Keeping a table's faults in the ledger, where they show on the worklist and hold the cases that they might change."""
 
 import json
+from datetime import UTC, datetime
 
 from sentinode.cases.assigning.table import CaseTable
 from sentinode.cases.holds import Hold
@@ -21,19 +22,30 @@ def note_faults(books: Books, table: CaseTable) -> None:
         set_counter(books.connection, memory, json.dumps(sorted(table.cases)))
         found = _bad_rows(books, table)
     else:
-        hold = Hold(code="unreadable_table", detail=storable(table.fault))
+        hold = Hold(code="unreadable_table", detail=storable(table.fault + _when_saved(table)))
         case_ids = _might_change(books, table) if table.rows else json.loads(counter(books.connection, memory, "[]"))
         found = {(case_id, hold) for case_id in (None, *case_ids)}
 
     earlier = books.roster.doubts("unreadable_table", "bad_row")
+    held_now = {case_id for case_id, _ in found}
     for case_id, hold in earlier - found:
         was_this_file = hold.code == "unreadable_table" and storable(str(table.path)) in str(hold.detail)
         # Another day's table, which says nothing of a case, puts none of its rows right.
         is_put_right = case_id is None or was_this_file or case_id in table.cases or not _is_listed(books, case_id)
-        if table.fault is None and is_put_right:
+        is_replaced = was_this_file and case_id in held_now
+        if is_replaced or (table.fault is None and is_put_right):
             books.roster.remove_doubt(case_id, hold)
     for case_id, hold in found - earlier:
         books.roster.add_doubt(case_id, hold)
+
+
+def _when_saved(table: CaseTable) -> str:
+    """Whoever settles the hold has checked that version of the table, and no later one."""
+    try:
+        saved = datetime.fromtimestamp(table.path.stat().st_mtime, UTC)
+    except OSError:
+        return ""
+    return f" It was saved at {saved:%Y-%m-%d %H:%M:%S %Z}."
 
 
 def _is_listed(books: Books, case_id: str) -> bool:

@@ -29,6 +29,9 @@ export async function signOff(page) {
     value: page.draft?.text,
   });
   const block = element("section.block", { "aria-live": "polite" }, element("strong", null, caseView.conclusion));
+  // An override was of the findings as they were then, and could hide tumour that has been added since.
+  if (page.draft?.statement && page.draft.revision !== caseView.revision)
+    Object.assign(page.draft.statement, { tally: null, category: null, reason: "" });
   const form = caseView.synoptic && new StatementForm(caseView.synoptic, page.draft?.statement);
   const check = form ? previewer(page.key, form, block) : () => {};
 
@@ -51,10 +54,10 @@ export async function signOff(page) {
     onConfirm: check,
     style: "widest",
   });
-  page.draft = { statement: form?.statement, text: comment.value };
+  page.draft = { revision: caseView.revision, statement: form?.statement, text: comment.value };
   if (waits) return waitForStain(page);
   if (!isSigned) return;
-  await save({ ...page.key, kind: "sign_off", revision: caseView.revision, ...page.draft }, `sign off ${name}`);
+  await save({ ...page.key, kind: "sign_off", ...page.draft }, `sign off ${name}`);
 }
 
 function openPoints({ open_points: points, holds }) {
