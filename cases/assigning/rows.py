@@ -51,6 +51,7 @@ class Pairing:
         for row in self._still_open(rows):
             self._confirm(row, same_node=False)
         self._lift_disputes()
+        self._return_second_copies()
         for row in self._still_open(rows):
             self._move_or_dispute(row)
         for row in self._still_open(rows):
@@ -156,6 +157,15 @@ class Pairing:
         for member in self._members({hold.slide for _, hold in self._disputes}):
             if self._books.is_superseded(member) or self._closest_rows(member):
                 self._roster.clear_doubts_about(member.slide, "disputed")
+
+    def _return_second_copies(self) -> None:
+        """A named slide may take the row of the unreadable file that it replaced, if a slip had put it elsewhere."""
+        for member in self._members(self._inputs.named):
+            failed = self._books.failed_before(member)
+            for row, _ in self._closest_rows(member) if failed else ():
+                if self._answered.get(row.key) == failed and self._is_contested(member, row):
+                    self._give(row, member)
+                    break
 
     def _move_or_dispute(self, row: ListedSlide) -> None:
         """For a row that could mean a slide of another case. Of several namesakes, that is the newest."""

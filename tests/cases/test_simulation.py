@@ -202,6 +202,14 @@ class Week:
                 nodes = None if len(each.lesions) == 1 else len(each.lesions)
                 place = {"case": each.case, "node": each.node, "nodes": nodes, "stain": each.stain or None}
                 self.lab.do("assign", slide, place=place)
+                for stub in self.stubs_of(each):
+                    self.lab.do("leave_out", stub, text=each.case)
+
+    def stubs_of(self, each):
+        """A file that had hardly begun when its row gave it another case cannot be told from another patient's."""
+        slides = self.cases()[each.case].slides if each.other_case else []
+        unread = [slide for slide in slides if slide.result.is_superseded and not slide.result.is_viewable]
+        return [slide for slide in unread if slide.result.file_name == each.name]
 
     def save_otherwise(self):
         self.encoding = self.random.choice(["utf-8", "utf-8", "utf-8", "cp1252", "utf-16"])
@@ -344,7 +352,8 @@ class Week:
         cases = self.cases()
         assert {name: [hold.cause for hold in case.holds] for name, case in cases.items() if case.holds} == {}
         assert cases.keys() == {each.case for each in self.glasses} and not self.lab.workstation.notices()
-        assert sum(len(case.slides) for case in self.lab.workstation.cases()) == len(self.glasses)
+        stubs = sum(len(self.stubs_of(each)) for each in self.glasses)
+        assert sum(len(case.slides) for case in self.lab.workstation.cases()) == len(self.glasses) + stubs
         assert {cases[name].state for name in self.finished} <= {"signed"}
 
 
