@@ -35,11 +35,6 @@ def adapt(
     from sentinode.export.writing import ADAPTATION_REPORT
     from sentinode.formats.slide import SlideBatch
 
-    reviews = None
-    if SlideBatch.is_in(data):
-        from sentinode.review.labels import read_reviews
-
-        reviews = read_reviews(data)
     adapted = adapt(
         bundle,
         data,
@@ -47,7 +42,6 @@ def adapt(
         labels=labels,
         annotations=annotations,
         patches=patches,
-        reviews=reviews,
         groups=groups,
         positive=positive,
         sensitivity=sensitivity,
@@ -65,7 +59,7 @@ def adapt(
     TERMINAL.say(
         f"{out} holds: {', '.join(adapted.bundle.manifest.variants)}. The report is {out / ADAPTATION_REPORT}."
     )
-    if reviews is not None and table:
+    if table and SlideBatch.is_in(data):
         from sentinode.export.adapting.from_slides.report import page_path
 
         TERMINAL.say(f"{page_path(out)} shows the fields that changed.")

@@ -13,16 +13,26 @@ VARIABLE = "SENTINODE_LEDGER"
 ON_A_LOCAL_DISK = f"Move the ledger to a local disk, and give its path in {VARIABLE}."
 #: In the results. It holds the id of their ledger.
 _MARK = ".ledger"
+#: In results that are only for comparing models. `VARIABLE` names the real ledger, which is not theirs.
+_TRIAL_MARK = ".trial"
 _SHARES = ("nfs", "cifs", "smb", "9p", "vboxsf", "fuse.sshfs", "fuse.rclone")
 
 
 def ledger_path(results: Path) -> Path:
     """The ledger's file, which need not exist."""
     own = results / FILE
+    if (results / _TRIAL_MARK).exists():
+        return own
     path = Path(os.environ.get(VARIABLE) or own)
     if own.exists() and os.path.realpath(own) != os.path.realpath(path):
         raise InputError(f"{results} has its ledger in it, and {VARIABLE} names {path}. Move it there, or unset that.")
     return path
+
+
+def mark_as_trial(results: Path) -> None:
+    """From now on, the folder keeps a ledger of its own."""
+    results.mkdir(parents=True, exist_ok=True)
+    (results / _TRIAL_MARK).touch()
 
 
 def marked_id(results: Path) -> str | None:

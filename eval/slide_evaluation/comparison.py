@@ -15,7 +15,7 @@ from sentinode.eval.slide_evaluation.reference import DiagnosedSlide
 from sentinode.eval.slide_evaluation.selection import fingerprint, first_of_alike, fitted_slides
 from sentinode.formats.slide import ScanSettings, SlideBatch
 from sentinode.progress import Progress
-from sentinode.serve.slides import scan_slides
+from sentinode.serve.slides.trial import scan_for_trial
 from sentinode.slides.results.stored import StoredSlide, read_results
 
 #: In the evaluation's folder, for the results of a bundle that is compared with.
@@ -47,23 +47,12 @@ def results_of(
     if SlideBatch.is_in(Path(against)):
         return Path(against)
     scanned = [slide.stored for slide in slides if slide.stored.result.is_scanned]
-    files = [Path(slide.result.summary.source) for slide in scanned]
-    files = [file for file in files if file.exists()]
-    if not files:
+    at_hand = [slide for slide in scanned if Path(slide.result.summary.source).exists()]
+    if not at_hand:
         raise InputError(f"The slides' files have moved. Scan them with {against}, and compare with those results.")
-    # The user may have given the spacing for the first scan.
-    spacings = {spacing for slide in scanned for spacing in slide.grid.spacing_um}
-    spacing_um = spacings.pop() if len(spacings) == 1 else None
-    scan_slides(
-        against,
-        files,
-        out / _OTHER_RESULTS,
-        stride=scanned[0].settings.stride,
-        spacing_um=spacing_um,
-        force_spacing=spacing_um is not None,
-        overwrite=overwrite,
-        progress=progress,
-        **engine,
+    stride = at_hand[0].settings.stride
+    scan_for_trial(
+        against, at_hand, out / _OTHER_RESULTS, stride=stride, overwrite=overwrite, progress=progress, **engine
     )
     return out / _OTHER_RESULTS
 

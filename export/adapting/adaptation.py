@@ -1,7 +1,7 @@
 """Adapting a bundle to one site, from its scanned slides or from its labelled patches."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sentinode.errors import UsageError, require
 from sentinode.export.adapting.from_patches.adaptation import adapt_to_patches
@@ -14,9 +14,6 @@ from sentinode.settings import Setting
 from sentinode.system.atomic import real_path
 from sentinode.train.loop.hardware import Hardware
 
-if TYPE_CHECKING:
-    from sentinode.slides.annotations.reviews import Reviews
-
 
 def adapt(
     bundle: str | Path | Bundle,
@@ -26,7 +23,6 @@ def adapt(
     labels: str | Path | None = None,
     annotations: str | Path | None = None,
     patches: str | Path | None = None,
-    reviews: "Reviews | None" = None,
     groups: str | Path | None = None,
     positive: str | None = None,
     sensitivity: float | None = None,
@@ -37,8 +33,8 @@ def adapt(
 ) -> Adapted[Any]:
     """Write to `out` the best bundle for a site. It is a copy of `bundle`, unless another is shown to be better.
 
-    `data` is a folder of slide results, or labelled patches. Results take `labels`, `annotations`, `patches`, and
-    `reviews` from `sentinode.review.labels.read_reviews`. Patches take `groups`, `positive` and `sensitivity`.
+    `data` is a folder of slide results, or labelled patches. Results take `labels`, `annotations` and `patches`.
+    Patches take `groups`, `positive` and `sensitivity`.
     """
     source = find_bundle(bundle)
     folder = Path(out)
@@ -57,9 +53,7 @@ def adapt(
     require("slide", "shapely", "openslide")
     from sentinode.export.adapting.from_slides.adaptation import adapt_to_slides
 
-    return adapt_to_slides(
-        source, Path(data), folder, hardware, threads, overwrite, progress, reviews=reviews, **for_slides
-    )
+    return adapt_to_slides(source, Path(data), folder, hardware, threads, overwrite, progress, **for_slides)
 
 
 def _refuse(settings: dict[str, Any], what_they_are_for: str) -> None:

@@ -5,8 +5,8 @@ import pytest
 
 from sentinode.cases.actions import Action, ConflictError
 from sentinode.cases.exports import cases_csv, findings_geojson
+from sentinode.cases.labels import labels_of
 from sentinode.errors import UsageError
-from sentinode.review.labels import _labels
 from sentinode.review.worklist import select
 from sentinode.review.workstation import Workstation
 from tests.made_results import store_slide
@@ -56,16 +56,16 @@ def test_only_what_was_seen_on_a_slide_with_no_tumour_is_a_training_label(workst
     seen = ids(workstation, "Lesion 2")
     finish = decide(workstation, "finish", SLIDE, findings=seen)
     outlines = workstation.slide(SLIDE).stored.outlines
-    assert _labels(workstation.slide(SLIDE), None).normal.equals(outlines[1])
+    assert labels_of(workstation.slide(SLIDE)).normal.equals(outlines[1])
     decide(workstation, "read", SLIDE)
-    labels = _labels(workstation.slide(SLIDE), None)
+    labels = labels_of(workstation.slide(SLIDE))
     assert labels.rest_is_normal and labels.may_be_tumour.contains(outlines[0])
 
     # Beside accepted tumour, the rest may well be tumour too.
     decide(workstation, "undo", SLIDE, undoes=finish.number)
     decide(workstation, "accept", SLIDE, "Lesion 1")
     decide(workstation, "finish", SLIDE, findings=seen)
-    assert states(workstation)["Lesion 2"] == "dismissed" and _labels(workstation.slide(SLIDE), None).normal.is_empty
+    assert states(workstation)["Lesion 2"] == "dismissed" and labels_of(workstation.slide(SLIDE)).normal.is_empty
 
 
 def test_a_macrometastasis_settles_its_own_node_and_no_other(workstation):

@@ -8,9 +8,10 @@ from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
 
+from sentinode.cases.labels import read_reviews
 from sentinode.data import PatchSet
 from sentinode.data.splitting.splits import split_data
-from sentinode.errors import Refusal, UsageError
+from sentinode.errors import InputError, Refusal, UsageError
 from sentinode.export.adapting.from_slides.candidate import Candidate, gate_patches
 from sentinode.export.adapting.from_slides.evidence import (
     KnownSlide,
@@ -29,7 +30,6 @@ from sentinode.formats.seen import SeenPatches
 from sentinode.progress import SILENT, OnlyUpdates, Progress
 from sentinode.serve.slides.settings import lesion_class, lesion_rule, model_spacing, patch_threshold_behind
 from sentinode.settings import Setting
-from sentinode.slides.annotations.reviews import Reviews
 from sentinode.slides.results.stored import StoredSlide, read_results
 from sentinode.system.machine import usable_cores
 from sentinode.train.loop.hardware import Hardware
@@ -57,13 +57,15 @@ def adapt_to_slides(
     labels: str | Path | None,
     annotations: str | Path | None,
     patches: str | Path | None,
-    reviews: Reviews | None,
 ) -> Adapted[SlidesReport]:
     """Write the bundle to `folder` and, if a model was tried, a page of what changed beside it."""
-    if labels is None and not (reviews and reviews.signed):
-        raise UsageError(f"{results} has no signed case. Give the slides' diagnoses with {Setting('labels')}.")
-    slides, refused = known_slides(read_results(results), labels, annotations, reviews or Reviews(), progress)
     checkpoints = bundle_checkpoints(source)
+    if source.manifest.data.positive is None:
+        raise InputError(f"{source.folder} has no positive class, so it cannot learn from slides. Adapt it to patches.")
+    reviews = read_reviews(results)
+    if labels is None and not reviews.signed:
+        raise UsageError(f"{results} has no signed case. Give the slides' diagnoses with {Setting('labels')}.")
+    slides, refused = known_slides(read_results(results), labels, annotations, reviews, progress)
     seen = SeenPatches.read(source.folder, source.manifest)
     made_with = {"model_sha256": source.manifest.sha256, "diagnosed slides": fingerprint(slides), "patches": None}
     known = None
@@ -100,6 +102,9 @@ class _Trial:
         """Write into `draft` the bundle that the evidence calls for."""
         manifest = self.source.manifest
         old_threshold = lesion_rule(self.source, lesion_class(self.source, None), None).threshold
+        # The results may be another model's, whose mistakes are not this one's.
+        scans = self._scan(self.source, slides)
+        slides = [replace(slide, stored=scans[slide.name]) for slide in slides]
         if lack := why_too_little(slides):
             return self._unchanged(draft, lack)
         tissue = gather(slides, manifest.data, model_spacing(self.source, None), self.progress)
@@ -109,7 +114,7 @@ class _Trial:
         if lack := why_too_little(slides) or tissue.why_too_little(folds):
             return self._unchanged(draft, lack)
 
-        old = findings_at(old_threshold, self._scan(self.source, slides))
+        old = findings_at(old_threshold, scans)
         held_out: dict[str, StoredSlide] = {}
         for number, cases in enumerate(folds, 1):
             self.progress.note(f"Learning without fold {number} of {len(folds)}, and scanning that fold.")

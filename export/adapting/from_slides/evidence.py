@@ -10,12 +10,15 @@ import numpy as np
 import shapely
 from scipy.stats import mannwhitneyu
 
+from sentinode.cases.labels import Reviews
+from sentinode.causes import Cause
 from sentinode.errors import Refusal
 from sentinode.progress import Progress
 from sentinode.slides.annotations.cutting import Labels
 from sentinode.slides.annotations.diagnoses import match_diagnoses, read_diagnoses, shows_tumour
 from sentinode.slides.annotations.pairing import Annotations
-from sentinode.slides.annotations.reviews import Reviews
+from sentinode.slides.reading.content import is_at
+from sentinode.slides.reading.pacs.server import is_on_pacs
 from sentinode.slides.results.stored import StoredSlide
 from sentinode.wording import count
 
@@ -45,6 +48,11 @@ class KnownSlide:
         return self.stored.name
 
     @property
+    def source(self) -> str:
+        """Where its file was."""
+        return self.stored.result.summary.source
+
+    @property
     def sha256(self) -> str | None:
         """Of its file, where the result has it."""
         content = self.stored.result.content
@@ -63,9 +71,13 @@ def known_slides(
     reviews: Reviews,
     progress: Progress,
 ) -> tuple[list[KnownSlide], list[Refusal]]:
-    """The slides whose diagnoses the table gives or, with no table, the signed ones. And the table's unusable rows."""
-    case_of = {slide.name: slide.result.summary.case for slide in results if slide.result.summary.case}
-    scored = {slide.name: slide for slide in results if slide.result.summary.probability is not None}
+    """The slides whose diagnoses the table gives or, with no table, the signed ones. And what cannot be used."""
+    case_of = reviews.case_of
+    scored = {
+        slide.name: slide
+        for slide in results
+        if slide.result.summary.probability is not None and slide.name not in reviews.set_aside
+    }
     has_tumour = dict(reviews.signed)
     refused: list[Refusal] = []
     if labels is not None:
@@ -85,7 +97,8 @@ def known_slides(
     ]
     if annotations is not None:
         slides = _with_outlines(slides, Annotations(annotations), progress)
-    return _at_most_enough(slides), refused
+    usable, unusable = _enough_usable(slides)
+    return usable, refused + unusable
 
 
 def _highest_slides(slides: Sequence[StoredSlide], case_of: dict[str, str], cases: set[str]) -> list[str]:
@@ -95,25 +108,45 @@ def _highest_slides(slides: Sequence[StoredSlide], case_of: dict[str, str], case
 
 
 def _with_outlines(slides: list[KnownSlide], marks: Annotations, progress: Progress) -> list[KnownSlide]:
-    sources = {slide.name: Path(slide.stored.result.summary.source) for slide in slides}
+    sources = {slide.name: Path(slide.source) for slide in slides}
     files, _ = marks.match(sources, progress, ignore_unmatched=True)
     outlined = []
     for slide in slides:
-        if slide.has_tumour and slide.name in files:
+        if slide.name in files:
             tumour = slide.labels.tumour.union(marks.tumour(files[slide.name], slide.stored.grid.bounds_level0))
             slide = replace(slide, labels=replace(slide.labels, tumour=tumour))
         outlined.append(slide)
     return outlined
 
 
-def _at_most_enough(slides: list[KnownSlide]) -> list[KnownSlide]:
-    """A fair sample of each kind, always the same."""
+def _enough_usable(slides: list[KnownSlide]) -> tuple[list[KnownSlide], list[Refusal]]:
+    """A fair sample of each kind, always the same, and the slides that were passed over in drawing it."""
     rng = np.random.default_rng(0)
     kept: list[KnownSlide] = []
+    refused = []
     for has_tumour in (True, False):
         of_kind = [slide for slide in slides if slide.has_tumour == has_tumour]
-        kept += [of_kind[row] for row in np.sort(rng.permutation(len(of_kind))[:_MOST_SLIDES_OF_A_KIND])]
-    return kept
+        rows = []
+        for row in rng.permutation(len(of_kind)):
+            if reason := _why_unusable(of_kind[row]):
+                refused.append(Refusal(of_kind[row].source, reason))
+            else:
+                rows.append(row)
+            if len(rows) == _MOST_SLIDES_OF_A_KIND:
+                break
+        kept += [of_kind[row] for row in sorted(rows)]
+    return kept, refused
+
+
+def _why_unusable(slide: KnownSlide) -> str | None:
+    if not slide.has_tumour and not slide.labels.tumour.is_empty:
+        return "is diagnosed as normal, and has tumour that was outlined or accepted. Correct one of them."
+    if is_on_pacs(slide.source):
+        return "is on a PACS, and only files are learned from. Save it as files, and scan those."
+    content = slide.stored.result.content
+    if content is None or not is_at(Path(slide.source), content):
+        return f"{Cause('changed_since_scan')} If it has moved, name its new path to `sentinode slide`."
+    return None
 
 
 def fingerprint(slides: Sequence[KnownSlide]) -> str:

@@ -71,7 +71,7 @@ def gather(slides: Sequence[KnownSlide], facts: DataFacts, spacing_um: float, pr
                 tumour += cutter.fields(_tumour_cells(slide, scores, trusted_from), most)
             opened.append(slide)
         except InputError as error:
-            refused.append(Refusal(slide.stored.result.summary.source, str(error)))
+            refused.append(Refusal(slide.source, str(error)))
     progress.update("Cutting fields", len(slides), len(slides))
     size = facts.height, facts.width
     return Tissue(Windows(benign, *size), Windows(tumour, *size), opened, refused)

@@ -9,9 +9,11 @@ from sentinode.formats.bundle import Bundle
 from sentinode.formats.slide import LesionRule
 from sentinode.formats.stored import Frozen
 from sentinode.progress import Progress
-from sentinode.serve.slides import read_results, scan_slides
+from sentinode.serve.slides.settings import lesion_class, lesion_rule
+from sentinode.serve.slides.trial import scan_for_trial
+from sentinode.slides.findings.heat_map import MEASURING_STRIDE
 from sentinode.slides.findings.lesions import Findings
-from sentinode.slides.results.stored import StoredSlide
+from sentinode.slides.results.stored import StoredSlide, read_results
 
 # Under this, a lesion would be little more than a spot.
 _LOWEST_THRESHOLD = 0.5
@@ -56,34 +58,33 @@ class SlideFigures(Frozen):
 def scanned_by(
     bundle: Bundle, slides: Sequence[KnownSlide], scratch: Path, threads: int, progress: Progress
 ) -> dict[str, StoredSlide]:
-    """The slides' results with this bundle, by their names. Those that it has not scanned yet go into `scratch`."""
-    results = {
-        slide.name: slide.stored for slide in slides if slide.stored.settings.model_sha256 == bundle.manifest.sha256
-    }
-    by_spacing: dict[float | None, list[KnownSlide]] = {}
-    for slide in slides:
-        if slide.name not in results:
-            # The first scan may have been told its spacing. One that differs in x and y can only be the file's own.
-            across_um, down_um = slide.stored.grid.spacing_um
-            by_spacing.setdefault(across_um if across_um == down_um else None, []).append(slide)
-    for number, (spacing_um, group) in enumerate(by_spacing.items()):
-        names = {slide.stored.result.summary.source: slide.name for slide in group}
-        out = scratch / str(number)
-        scan_slides(
-            bundle.folder,
-            list(names),
-            out,
-            spacing_um=spacing_um,
-            force_spacing=spacing_um is not None,
-            threads=threads,
-            progress=progress,
-        )
-        for result in read_results(out):
-            row = result.result.summary
-            if not result.result.is_scanned:
-                raise InputError(f"{row.source} {row.reason}")
-            results[names[row.source]] = result
+    """The slides' results with this bundle and its defaults, by their names. New ones go into `scratch`."""
+    results = {slide.name: slide.stored for slide in slides if _is_default_scan(slide.stored, bundle)}
+    others = {slide.source: slide.stored for slide in slides if slide.name not in results}
+    if not others:
+        return results
+    scan_for_trial(bundle.folder, others.values(), scratch, stride=MEASURING_STRIDE, threads=threads, progress=progress)
+    for scanned in read_results(scratch):
+        row = scanned.result.summary
+        if not scanned.result.is_scanned:
+            raise InputError(f"{row.source} {row.reason}")
+        name = others[row.source].name
+        results[name] = StoredSlide(scanned.folder, scanned.result.with_row(slide=name))
     return results
+
+
+def _is_default_scan(slide: StoredSlide, bundle: Bundle) -> bool:
+    """Only scans that were made alike can be compared."""
+    settings = slide.settings
+    positive = lesion_class(bundle, None)
+    return (
+        slide.result.quality_checked
+        and settings.model_sha256 == bundle.manifest.sha256
+        and settings.positive == positive
+        and settings.stride == MEASURING_STRIDE
+        and settings.screen is None
+        and settings.rule == lesion_rule(bundle, positive, None)
+    )
 
 
 def findings_at(threshold: float, results: Mapping[str, StoredSlide]) -> dict[str, Findings]:

@@ -1,17 +1,22 @@
 """Adapting to drawn slides, on whose negative ones a striped mimic passes for tumour."""
 
+import shutil
+
 import numpy as np
 import pytest
+import shapely
 from scipy.special import logit
 
+from sentinode.cases.labels import Reviews, read_reviews
 from sentinode.errors import UsageError
 from sentinode.export import adapt
 from sentinode.export.adapting.from_slides import adaptation, gathering
 from sentinode.export.adapting.from_slides.evidence import known_slides
+from sentinode.export.adapting.from_slides.judging import scanned_by
 from sentinode.formats.bundle import Bundle
 from sentinode.progress import SILENT
 from sentinode.serve.slides import read_results, scan_slides
-from sentinode.slides.annotations.reviews import Reviews
+from sentinode.slides.annotations.cutting import Labels
 from sentinode.train.runs.tuning import with_offsets
 from tests.made_slides import GLASS, node, write_slide
 
@@ -82,7 +87,8 @@ def test_a_model_that_drops_the_mimic_and_keeps_the_tumour_is_taken(bundle, resu
 def test_a_model_that_loses_a_positive_slide_is_not_taken(bundle, results, tmp_path, monkeypatch):
     learning_only(monkeypatch, 50)
     signed = Reviews(signed={name: name in POSITIVE for name in POSITIVE + NEGATIVE})
-    adapted = adapt(bundle, results, tmp_path / "ours", reviews=signed, threads=1)
+    monkeypatch.setattr(adaptation, "read_reviews", lambda _: signed)
+    adapted = adapt(bundle, results, tmp_path / "ours", threads=1)
     assert is_unchanged(adapted, bundle) and adapted.report.after.false_spots == 0
     assert "lost 4 positive slides" in adapted.report.conclusion
 
@@ -101,9 +107,34 @@ def test_negatives_alone_or_shuffled_diagnoses_change_nothing(bundle, results, t
 
 def test_a_cases_diagnosis_stands_for_its_slides(results, tmp_path):
     (tmp_path / "stages.csv").write_text("case,stage\np0,pN1a(sn)\nn0,pN0(i-)\nn9,pN0\n")
-    slides, refused = known_slides(read_results(results), tmp_path / "stages.csv", None, Reviews(), SILENT)
+    slides, refused = known_slides(read_results(results), tmp_path / "stages.csv", None, read_reviews(results), SILENT)
     assert {slide.name: slide.has_tumour for slide in slides} == {"positive-0": True, "negative-0": False}
     assert [refusal.source for refusal in refused] == ["n9"]
+
+
+def test_slides_that_would_mislead_are_not_learned_from(bundle, results, tmp_path):
+    shutil.copytree(results.parent / "slides", tmp_path / "slides", ignore=shutil.ignore_patterns("positive-*"))
+    scan_slides(bundle, tmp_path / "slides", tmp_path / "results")
+    rows = "".join(f"{name},n,1,{'CK' if name == 'negative-0' else 'HE'}\n" for name in NEGATIVE)
+    (tmp_path / "cases.csv").write_text(f"slide,case,node,stain\n{rows}")
+    scan_slides(bundle, tmp_path / "slides", tmp_path / "results", cases=tmp_path / "cases.csv")
+    (tmp_path / "slides/negative-1.tif").unlink()
+    reviews = read_reviews(tmp_path / "results")
+    reviews.labels["negative-2"] = Labels(shapely.box(0, 0, 99, 99), rest_is_normal=False)
+
+    slides, refused = known_slides(read_results(tmp_path / "results"), table(tmp_path, []), None, reviews, SILENT)
+    assert [(slide.name, slide.case) for slide in slides] == [("negative-3", "n")]
+    moved, contradicted = sorted(refused)
+    assert "has been moved" in moved.reason and "diagnosed as normal" in contradicted.reason
+
+
+def test_a_scan_with_another_stride_is_repeated_apart_from_the_real_ledger(bundle, results, tmp_path, monkeypatch):
+    monkeypatch.setenv("SENTINODE_LEDGER", str(tmp_path / "local.sqlite"))
+    scan_slides(bundle, results.parent / "slides/positive-0.tif", tmp_path / "results", stride=96)
+    labels = table(tmp_path, ["positive-0"], [])
+    slides, _ = known_slides(read_results(tmp_path / "results"), labels, None, Reviews(), SILENT)
+    scans = scanned_by(Bundle.open(bundle), slides, tmp_path / "scratch", 1, SILENT)
+    assert scans["positive-0"].settings.stride == 32
 
 
 def test_each_kind_of_data_refuses_the_others_options(bundle, results, folders, tmp_path):
