@@ -162,10 +162,15 @@ class _Trial:
 
 
 def _doubts(slides: Sequence[KnownSlide]) -> tuple[str, ...]:
-    doubted = sum(not slide.has_tumour and slide.score >= TOO_SURE for slide in slides)
-    if not doubted:
-        return ()
-    return (
-        f"The model is all but sure of a lesion in {count(doubted, 'negative slide')}. Those lesions were not learned "
-        "as benign. Have them looked at again.",
-    )
+    doubts = []
+    if doubted := sum(not slide.has_tumour and slide.score >= TOO_SURE for slide in slides):
+        doubts.append(
+            f"The model is all but sure of a lesion in {count(doubted, 'negative slide')}. Those lesions were not "
+            "learned as benign. Have them looked at again."
+        )
+    if alone := sum(slide.case == slide.name for slide in slides):
+        doubts.append(
+            f"Each slide with no case, here {alone:,}, was taken for a case of its own. If some are of one patient, "
+            "the new model's figures flatter it: add a `case` column to the diagnoses."
+        )
+    return tuple(doubts)
