@@ -48,6 +48,8 @@ class ReviewedFinding:
     entries: list[Entry] = field(default_factory=list)
     #: What it was in the earlier results that found it too.
     formerly: list[Finding] = field(default_factory=list)
+    #: The size that each deposit which it is part of now has, by the number of the entry that joined it.
+    deposit_sizes: dict[int, Measurement | None] = field(default_factory=dict)
 
     @property
     def ids(self) -> list[str]:
@@ -94,7 +96,7 @@ class ReviewedFinding:
         return [self._opinion(entry) for entry in sorted(last_words.values(), key=lambda entry: entry.number)]
 
     def _opinion(self, entry: Entry) -> Opinion:
-        size = entry.measurement
+        size = self.deposit_sizes.get(entry.number) or entry.measurement
         if size is None and entry.confirms_tumour and entry.finding and entry.finding.diameter_mm is not None:
             size = Measurement(diameter_mm=entry.finding.diameter_mm)
         return Opinion(entry, self._state_after(entry), size)

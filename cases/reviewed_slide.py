@@ -161,9 +161,13 @@ class SlideReview:
                     by_id[finding.id] = reviewed
                 by_id[finding.id].entries.append(entry)
         for entry in reversed(self.on_this_file):
-            if entry.finding is not None and by_id[entry.finding.id].state == "rejected":
-                # The pieces of a deposit that is rejected are findings of their own again.
-                for piece in entry.others:
+            if entry.finding is None:
+                continue
+            deposit = by_id[entry.finding.id]
+            for piece in entry.others:
+                by_id[piece.id].deposit_sizes[entry.number] = deposit.measurement
+                if deposit.state == "rejected":
+                    # Its pieces are findings of their own again.
                     by_id[piece.id].entries.remove(entry)
         return current + others
 

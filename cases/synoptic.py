@@ -65,6 +65,11 @@ class Tally(Frozen):
     largest_mm: float | None = Field(None, gt=0)
 
     @property
+    def positive(self) -> int:
+        """Isolated cells make no node positive."""
+        return self.macrometastasis + self.micrometastasis
+
+    @property
     def involved(self) -> list[str]:
         """The class of each node that has tumour."""
         return (
@@ -115,10 +120,15 @@ class Synoptic(Frozen):
         return cls(found=found, statement=statement, category=category, found_category=found_category)
 
     @property
+    def tally(self) -> Tally:
+        """The signer's counts, or else the findings'."""
+        return self.statement.tally or self.found
+
+    @property
     def lines(self) -> list[tuple[str, str]]:
         """Each item's name, and its answer."""
         statement = self.statement
-        tally = statement.tally or self.found
+        tally = self.tally
         sentinel_nodes = statement.sentinel_nodes
         lines = [
             _answer("side", statement.side),

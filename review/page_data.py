@@ -56,10 +56,11 @@ def _hold_view(hold: Hold, case: CaseReview) -> dict[str, Any]:
 
 def _subtitle(case: CaseReview) -> str:
     """It never says "0 positive", since nobody may have checked the model yet."""
-    stage = case.reviewed.stage
-    if stage is None:
+    block = wording.current_block(case)
+    if block is None:
         return "A slide with no case"
-    return count(stage.nodes, "node") + (f", {stage.positive_nodes} positive" if stage.positive_nodes else "")
+    tally = block.tally
+    return count(tally.examined, "node") + (f", {tally.positive} positive" if tally.positive else "")
 
 
 def _synoptic_view(case: CaseReview) -> dict[str, Any] | None:

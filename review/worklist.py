@@ -74,6 +74,8 @@ def worklist_row(case: Overview) -> WorklistRow:
 def _groups(case: Overview) -> set[str]:
     """The most urgent of its slides' verdicts, and whatever else is to be said of it."""
     slides = [slide for slide in case.slides if slide.role == "node" or slide.verdict == "lesion"]
+    if case.state == "waiting" and any(hold.is_from_outside for hold in case.holds):
+        return {"waiting", "held"}
     if case.state in ("signed", "waiting"):
         return {case.state}
     if case.key.case is None and all(slide.role == "left_out" for slide in case.slides):

@@ -85,14 +85,13 @@ def _values(sign_off: SignOff) -> dict[tuple[str, str], _Resource]:
     if block is None:
         return {_CATEGORY: category}
     category["component"] = [{"code": {"text": name}, "valueString": answer} for name, answer in block.lines]
-    tally = block.statement.tally or block.found
-    positive = tally.macrometastasis + tally.micrometastasis
+    tally = block.tally
     # A program must not read "0 positive" of a case that was not all judged.
-    at_least = {"valueQuantity": {"value": positive, "comparator": ">="}}
+    at_least = {"valueQuantity": {"value": tally.positive, "comparator": ">="}}
     return {
         _CATEGORY: category,
         _NODES_EXAMINED: {"valueInteger": tally.examined},
-        _NODES_POSITIVE: at_least if sign_off.holds else {"valueInteger": positive},
+        _NODES_POSITIVE: at_least if sign_off.holds else {"valueInteger": tally.positive},
     }
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from sentinode.cases.actions import Action, ConflictError
+from sentinode.review.page_data import case_view
 from tests.made_laboratory import BLURRED, glass
 
 MICRO, MACRO = 0.8, 2.4
@@ -106,3 +107,33 @@ def test_a_measurement_disputes_the_size_that_a_colleague_marked(lab):
     about = {"slide": "a", "result_id": mark.result_id, "finding": mark.finding.id}
     lab.workstation.record(Action(key="k" * 16, reviewer="B", kind="measure", diameter_mm=2.5, **about))
     assert lab.workstation.slide("a").finding(mark.finding.id).is_disputed
+
+
+def test_a_deposit_that_is_made_smaller_disputes_the_piece_that_a_colleague_accepted(lab):
+    scan(lab, ["a,P1,A"], a=glass([(0, 2.2), (2.5, 0.3)]))
+    slide = lab.workstation.slide("a")
+    pieces = [each.finding.id for each in slide.tumour]
+    about = {"slide": "a", "result_id": slide.result.result_id, "finding": pieces[0]}
+    lab.workstation.record(Action(key="k" * 16, reviewer="B", kind="accept", **about))
+    deposit = lab.do("mark", "a", findings=pieces).finding
+    assert lab.case("P1").open_points == []
+    lab.do("measure", "a", finding=deposit.id, diameter_mm=1.5)
+    [(_, point)] = lab.case("P1").open_points
+    assert point.startswith("Reviewers disagree on Lesion 1")
+
+
+def test_a_case_that_waits_for_an_immunostain_heads_the_worklist_once_a_new_doubt_holds_it(lab):
+    scan(lab, ["a,S27-01,A", "keratin,S27-01,A,,CK"], a=glass(0))
+    lab.do("wait", case="S27-01")
+    assert [row.tabs for row in lab.workstation.worklist()] == [{"all", "waiting"}]
+    lab.command(lab.put("S27-01_B.tif", glass(MICRO)))
+    first = min(lab.workstation.worklist(), key=lambda row: row.order)
+    assert first.for_browser["case"] == "S27-01" and {"held", "open"} <= first.tabs
+
+
+def test_a_signed_cases_heading_has_the_counts_that_were_signed(lab):
+    scan(lab, ["a,P1,A"], a=glass(MACRO))
+    statement = {"tally": {"examined": 6, "macrometastasis": 4}, "reason": "Five more on the glass."}
+    lab.do("sign_off", case="P1", revision=lab.case("P1").revision, statement=statement)
+    page = case_view(lab.case("P1"))
+    assert (page["conclusion"], page["subtitle"]) == ("pN2a", "6 nodes, 4 positive")
