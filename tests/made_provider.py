@@ -49,11 +49,11 @@ database={{type="sqlite3"; path="{folder}/database"}}
 
 
 class Glewlwyd:
-    """Its tokens last `lasts_s`. It goes by `localhost`, so to a browser it is another site than 127.0.0.1."""
+    """Its tokens last `lasts_s`. As `localhost`, it is to a browser another site than 127.0.0.1."""
 
-    def __init__(self, folder, lasts_s):
+    def __init__(self, folder, lasts_s, host="localhost"):
         self._folder, self._lasts_s, self._port = folder, lasts_s, free_port()
-        self.origin = f"http://localhost:{self._port}"
+        self.origin = f"http://{host}:{self._port}"
         self.issuer = f"{self.origin}/api/oidc"
 
     def __enter__(self):

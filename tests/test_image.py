@@ -181,7 +181,8 @@ def test_a_hospitals_walk_through(image, tmp_path):
     def run(*words, **variables):
         return subprocess.run(in_image(*words, **variables), check=False, timeout=300).returncode
 
-    with Orthanc(tmp_path) as pacs, Glewlwyd(tmp_path, 600) as provider, serving(lis) as lis_url:
+    # With no container engine, the image has no /etc/hosts.
+    with Orthanc(tmp_path) as pacs, Glewlwyd(tmp_path, 600, "127.0.0.1") as provider, serving(lis) as lis_url:
         settings = {"HOST": "127.0.0.1", "PORT": port, "PACS": pacs.url, "LIS": lis_url, "OIDC_SECRET": SECRET}
         settings |= {"OIDC_ISSUER": provider.issuer, "OIDC_CLIENT": "sentinode"}
         url = f"http://127.0.0.1:{port}"
