@@ -9,6 +9,7 @@ from shapely.affinity import scale
 from sentinode.cases.casebook import Casebook
 from sentinode.cases.entries import Measurement
 from sentinode.cases.exports import shape_of
+from sentinode.cases.reviewed_case import CaseReview
 from sentinode.cases.reviewed_finding import ReviewedFinding
 from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.slides.annotations.cutting import Labels
@@ -38,6 +39,8 @@ def read_reviews(results: Path) -> Reviews:
     reviews = Reviews()
     for case in Casebook(results, read_only=True).cases():
         has_tumour = {slide.name: any(each.counts_as_tumour for each in slide.findings) for slide in case.slides}
+        # A signer who overrode the findings may have seen tumour that none of them stands for.
+        is_negative = not any(has_tumour.values()) and not _is_overridden(case)
         for slide in case.slides:
             if case.key.case and not slide.is_awaited:
                 reviews.case_of[slide.name] = case.key.case
@@ -47,9 +50,14 @@ def read_reviews(results: Path) -> Reviews:
                 if slide.on_this_file:
                     reviews.labels[slide.name] = labels_of(slide)
                 # In a positive case, a slide with nothing accepted may have findings that nobody needed to look at.
-                if case.state == "signed" and (has_tumour[slide.name] or not any(has_tumour.values())):
+                if case.state == "signed" and (has_tumour[slide.name] or is_negative):
                     reviews.signed[slide.name] = has_tumour[slide.name]
     return reviews
+
+
+def _is_overridden(case: CaseReview) -> bool:
+    sign_off = None if case.signed is None else case.signed.sign_off
+    return sign_off is not None and sign_off.synoptic is not None and sign_off.synoptic.statement.overrides
 
 
 def labels_of(review: SlideReview) -> Labels:

@@ -22,7 +22,7 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 # Laboratories also write a level or a recut where the stain goes, and those are H&E.
 _H_AND_E = re.compile(
     r"(?<![a-z])(h[\W_]*(and|et|und|u|n|y)?[\W_]*es?|hps|(?<!pd-)l|lvl?|levels?|recut|deeper|rescan|frozen|fs)(?![a-z])"
-    r"|h(a?e|ä)mat|routine|^[\W\d]*$",
+    r"|step|serial|h(a?e|ä)mat|routine|^[\W\d]*$",
     re.IGNORECASE,
 )
 

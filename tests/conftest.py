@@ -26,6 +26,14 @@ def _private_cache(tmp_path_factory):
     os.environ["SENTINODE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def _own_umask():
+    """A command that a test runs in this process makes later files private."""
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
     """An empty cache of this test's own."""

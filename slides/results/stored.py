@@ -15,7 +15,7 @@ from shapely.geometry import shape
 from sentinode.arrays import Floats
 from sentinode.causes import Cause, FileError
 from sentinode.data.layouts.files import is_clutter
-from sentinode.errors import InputError
+from sentinode.errors import InputError, local_path
 from sentinode.formats.slide import (
     OUTLINES,
     OVERVIEW,
@@ -195,7 +195,7 @@ def read_results(out: str | Path) -> list[StoredSlide]:
 
 def check_is_results(folder: Path) -> None:
     """Raise unless `folder` has results, or is marked for them."""
-    if not SlideBatch.is_in(folder) and not any(folder.glob(f"*/{SlideResult.FILE}")):
+    if not SlideBatch.is_in(local_path(folder)) and not any(folder.glob(f"*/{SlideResult.FILE}")):
         cause = f"it has no {SlideBatch.FILE}" if folder.exists() else "it does not exist"
         raise InputError(f"{folder} is not a {SlideBatch.KIND}: {cause}.")
 

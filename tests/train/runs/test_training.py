@@ -1,5 +1,6 @@
 import os
 import shutil
+import stat
 
 import numpy as np
 import pytest
@@ -80,8 +81,9 @@ def test_a_kill_at_every_write_resumes_to_the_unbroken_result(data, tmp_path, mo
         while True:
             allowed = iter(range(stride + 1))
 
-            def fsync(_, allowed=allowed):
-                if next(allowed, None) is None:
+            def fsync(file, allowed=allowed):
+                # Each write also syncs its folder.
+                if stat.S_ISREG(os.fstat(file).st_mode) and next(allowed, None) is None:
                     raise Killed
 
             monkeypatch.setattr(os, "fsync", fsync)
