@@ -9,7 +9,7 @@ from sentinode.cases.ledger.whereabouts import FILE
 from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.cases.views import Views, WriteIndex, WriteReport
 from sentinode.causes import cause_of
-from sentinode.errors import InputError, SentinodeError
+from sentinode.errors import InputError, SentinodeError, local_path
 from sentinode.formats.slide import SlideBatch, SlideResult
 from sentinode.review.worklist import WorklistRow, worklist_row
 from sentinode.slides.results.stored import may_be_slide
@@ -72,6 +72,7 @@ class Workstation(Casebook):
 
 def _check_is_results(results: Path) -> None:
     """An empty folder will do, since a scan that starts at the same time may not have written yet."""
+    results = local_path(results)
     remedy = "Name the folder that `sentinode slide` wrote"
     if not results.is_dir():
         cause = "it is a file" if results.exists() else "it does not exist"
@@ -81,5 +82,6 @@ def _check_is_results(results: Path) -> None:
     below = [path for path in results.iterdir() if may_be_slide(path.name)]
     if below and not any(map(SlideResult.is_in, below)):
         if SlideResult.is_in(results):
-            remedy = "Name the folder above it"
+            results = local_path(results)
+    remedy = "Name the folder above it"
         raise InputError(f"{results} is not a {SlideBatch.KIND}: it has no {SlideBatch.FILE}. {remedy}.")
