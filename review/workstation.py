@@ -82,6 +82,5 @@ def _check_is_results(results: Path) -> None:
     below = [path for path in results.iterdir() if may_be_slide(path.name)]
     if below and not any(map(SlideResult.is_in, below)):
         if SlideResult.is_in(results):
-            results = local_path(results)
-    remedy = "Name the folder above it"
+            remedy = "Name the folder above it"
         raise InputError(f"{results} is not a {SlideBatch.KIND}: it has no {SlideBatch.FILE}. {remedy}.")
