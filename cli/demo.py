@@ -122,7 +122,9 @@ def _scan_drawn_case(stages: _Stages, bundle: Path, out: Path, engine: EngineOpt
     cases = folder / "cases.csv"
     write_table(cases, ("slide", "case", "node"), case_rows)
 
-    stages.run(slides.slide, bundle, slide_files, results, cases, model_spacing_um=DRAWN_SPACING_UM, engine=engine)
+    stages.run(
+        slides.slide, bundle, results, slide_files, cases=cases, model_spacing_um=DRAWN_SPACING_UM, engine=engine
+    )
     try:
         require("server", "fastapi", "uvicorn", "xstatic")
     except UnavailableError as error:
