@@ -115,7 +115,8 @@ def _compile_dense(
     failures = list(speeds.failures.values())
     for variant in speeds.rates:
         try:
-            open_engine(bundle, variant, runtime, 1, progress, sides.quarter).close()
+            for side in sides:
+                open_engine(bundle, variant, runtime, 1, progress, side, must_keep=True).close()
         except UnavailableError as error:
             failures.append(str(error))
     for failure in failures:

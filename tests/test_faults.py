@@ -85,6 +85,9 @@ def visible(folder, pattern):
 def content(path):
     if path.name == "results.csv":
         return [{name: cell for name, cell in row.items() if "seconds" not in name} for row in rows_of(path)]
+    if path.suffix == ".engine":
+        # Two builds of a dense engine differ in a few bytes.
+        return round(path.stat().st_size, -4)
     # A slide's row and report say when it was scanned.
     timeless = re.sub(rb"\d{4}-\d\d-\d\d(T| at )\d\d:\d\d(:\d\d)?", b"", path.read_bytes())
     return hashlib.sha256(timeless).hexdigest()

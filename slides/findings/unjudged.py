@@ -30,7 +30,11 @@ def could_hide_tumour(scan: Scan, grid: Grid, tissue: TissueMap) -> bool:
     if len(cells) * grid.cell_mm2 < _HIDING_MM2:
         return False
     unjudged = tissue.mask_of(cells, grid)
-    nodes = widened(solid_parts(_has_nuclei(tissue)), _BESIDE_NODE_UM)
+    nodes = solid_parts(_has_nuclei(tissue))
+    # Ink hides a node's colour, so a node is taken to go on for a field's width under the ink that touches it.
+    nodes = ndimage.binary_dilation(
+        widened(nodes, _BESIDE_NODE_UM), iterations=_FIELD_UM // PIXEL_UM, mask=tissue.inked
+    )
     hidden_in_node_mm2 = _largest_share_of_a_field(unjudged & nodes) * (_FIELD_UM / 1000) ** 2
     shows_no_node = tissue.inked & (tissue.density.min(axis=2) < _SEE_THROUGH_DENSITY)
     return hidden_in_node_mm2 >= _HIDING_MM2 or _largest_share_of_a_field(unjudged & ~shows_no_node) >= _MOSTLY
