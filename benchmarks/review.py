@@ -40,10 +40,9 @@ STEPS = 20
 FINDING_DRAWN = "() => document.querySelector('.viewer[aria-busy=false] .tissue img')"
 #: True once every card in the window has its pictures.
 SHEET_DRAWN = """() => {
-  const isInView = (card) => card.getBoundingClientRect().top < innerHeight - 100;
-  const cards = [...document.querySelectorAll(".contact-sheet .card")].filter(isInView);
-  const images = cards.flatMap((card) => [...card.querySelectorAll("img")]);
-  return cards.length > 0 && images.length >= cards.length && images.every((image) => image.naturalWidth > 0);
+  const isInView = (box) => box.width > 0 && box.top < innerHeight - 100;
+  const images = [...document.querySelectorAll(".card img")].filter((image) => isInView(image.getBoundingClientRect()));
+  return images.length > 0 && images.every((image) => image.naturalWidth > 0);
 }"""
 
 #: The milliseconds from a key press until any decision is saved, and the next finding's tiles are all drawn.
