@@ -54,6 +54,7 @@ def test_the_student_on_a_region_gives_the_scores_of_its_windows(bundle, predict
     np.testing.assert_allclose(dense, predictor.predict(windows).logits, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_views_members_and_threshold_are_inside_the_bundle(run, folders, tmp_path):
     train(folders, second := tmp_path / "second", backbone="student", epochs=1, limit=32, batch_size=8, seed=1)
     bundle = export([run, second], tmp_path / "both", views=8, sensitivity=0.9, precisions=())

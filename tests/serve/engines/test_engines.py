@@ -174,6 +174,7 @@ def test_a_runtime_that_needs_timing_takes_the_fastest_variant_and_remembers(bun
     assert opened(bundle, batch_size=1, threads=1, precision="int8")[0] == "int8"
 
 
+@pytest.mark.slow
 def test_compile_prints_the_speeds_and_auto_follows_them(bundle, cache, monkeypatch, tmp_path):
     def int8_is_slow_on_patches_and_fp32_on_regions(plan, lane, run, logits):
         time.sleep(0.1 if plan.exact == (plan.windows > 1) else 0)

@@ -222,6 +222,7 @@ def test_a_later_slice_keeps_to_the_test_data_or_is_refused(root, tmp_path):
     assert add_slice("large-batch", test_data=moved).cells == both.cells
 
 
+@pytest.mark.slow
 def test_best_per_exports_each_winner(unbroken, tmp_path):
     bundles = export_each(unbroken, tmp_path, "optimizer", precisions=())
     assert {bundle.folder.name: bundle.manifest.members[0].settings.batch_size for bundle in bundles} == {
