@@ -32,8 +32,8 @@ from tests.made import command
 from tests.made_review import Reviewing
 
 SIZE = (100_000, 200_000)
-#: Thirty repeats of the pattern, which has one lesion: 67 mm2.
-TISSUE = (6 * 6144, 5 * 6144)
+#: 63 mm2. It ends where a tile of the coarsest level does, so that all levels show the same tissue.
+TISSUE = (32_768, 32_768)
 SCREEN = {"width": 1920, "height": 1080}
 STEPS = 20
 #: True once a finding's tiles are all there.
@@ -41,8 +41,9 @@ FINDING_DRAWN = "() => document.querySelector('.viewer[aria-busy=false] .tissue 
 #: True once every card in the window has its pictures.
 SHEET_DRAWN = """() => {
   const isInView = (box) => box.width > 0 && box.top < innerHeight - 100;
-  const images = [...document.querySelectorAll(".card img")].filter((image) => isInView(image.getBoundingClientRect()));
-  return images.length > 0 && images.every((image) => image.naturalWidth > 0);
+  const frames = [...document.querySelectorAll(".card .thumbnail")];
+  const inView = frames.filter((frame) => isInView(frame.getBoundingClientRect()));
+  return inView.length > 0 && inView.every((frame) => frame.firstChild?.naturalWidth);
 }"""
 
 #: The milliseconds from a key press until any decision is saved, and the next finding's tiles are all drawn.

@@ -1,18 +1,21 @@
 """From a case's slides to its stage, its nodes, and what holds it."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
+from sentinode.arrays import Ints
 from sentinode.cases.holds import Hold
 from sentinode.cases.nodes import CaseNodes, Node
 from sentinode.cases.reviewed_finding import ReviewedFinding
 from sentinode.cases.reviewed_slide import SlideReview
-from sentinode.cases.shapes import outline_of
+from sentinode.cases.shapes import on_glass, outline_of
 from sentinode.cases.stages import NOT_ASSESSED, CaseStage, count_positive, worst_class
 from sentinode.errors import InputError
 from sentinode.formats.slide import Summary, category_of
@@ -22,7 +25,7 @@ from sentinode.slides.findings.outlines import farthest_points
 QUESTIONS = ("node_count", "close_lesions")
 
 #: Tumour's own stroma, or cells that the model passed over, may fill a gap this wide.
-_CLOSE_MM = 0.5
+_CLOSE_UM = 500
 _VERDICTS = {"suspicious": "Suspicious", "clear": "No lesion found", "incomplete": "Incomplete"}
 _WITHOUT_VERDICT = {"pending": "Waiting for its scan", "unscored": "Not scored"}
 
@@ -126,33 +129,38 @@ def _classes_if_joined(slide: SlideReview, nodes: CaseNodes) -> list[tuple[Revie
     """Each finding that would be in a deposit of a higher class, if those that lie close in one node were one."""
     raised = []
     on_slide = nodes.on_slide[slide.name]
-    placed = [each for each in slide.tumour if each.has_position] if slide.result.is_viewable else []
-    for node in {on_slide.name_of(each) for each in placed}:
-        findings = [each for each in placed if on_slide.name_of(each) == node]
+    by_node = defaultdict(list)
+    for each in slide.tumour:
+        if each.has_position and slide.result.is_viewable:
+            by_node[on_slide.name_of(each)].append(each)
+    for findings in by_node.values():
         if len(findings) < 2 or any(each.category == "macrometastasis" for each in findings):
             continue
-        shapes_mm = [_shape_mm(each, slide) for each in findings]
-        for cluster in shapely.get_parts(shapely.union_all(shapely.buffer(shapes_mm, _CLOSE_MM / 2))):
-            inside = np.flatnonzero(shapely.intersects(cluster, shapes_mm))
-            worst = worst_class(findings[index].category or "none" for index in inside)
-            as_one = category_of(_longest_mm([shapes_mm[index] for index in inside]))
-            if len(inside) > 1 and worst_class([worst, as_one]) != worst:
-                raised += [(findings[index], as_one) for index in inside]
+        shapes_um = np.array([_shape_um(each, slide) for each in findings])
+        for cluster in _clusters(shapes_um):
+            worst = worst_class(findings[index].category or "none" for index in cluster)
+            as_one = category_of(math.dist(*farthest_points(shapely.get_coordinates(shapes_um[cluster]))) / 1000)
+            if worst_class([worst, as_one]) != worst:
+                raised += [(findings[index], as_one) for index in cluster]
     return raised
 
 
-def _shape_mm(reviewed: ReviewedFinding, slide: SlideReview) -> shapely.Geometry:
+def _clusters(shapes_um: NDArray[Any]) -> list[Ints]:
+    """The indices of each two or more shapes that lie close, each to the next."""
+    cluster_of = np.arange(len(shapes_um))
+    for one, other in shapely.STRtree(shapes_um).query(shapes_um, "dwithin", _CLOSE_UM).T:
+        if cluster_of[one] != cluster_of[other]:
+            cluster_of[cluster_of == cluster_of[other]] = cluster_of[one]
+    return [np.flatnonzero(cluster_of == number) for number in np.flatnonzero(np.bincount(cluster_of) > 1)]
+
+
+def _shape_um(reviewed: ReviewedFinding, slide: SlideReview) -> shapely.Geometry:
     """What a reviewer measured, or else the outline, or else a disc."""
-    finding = reviewed.finding
-    mm_per_pixel = np.divide(slide.stored.grid.spacing_um, 1000)
+    finding, grid = reviewed.finding, slide.stored.grid
     shape = shapely.LineString(reviewed.line) if reviewed.line else None
     with suppress(InputError):
         shape = shape or outline_of(finding, slide.stored)
     if shape:
-        return shapely.transform(shape, lambda points: points * mm_per_pixel)
-    centre = shapely.Point(np.array([finding.x_level0, finding.y_level0]) * mm_per_pixel)
-    return centre.buffer((reviewed.diameter_mm or 0) / 2)
-
-
-def _longest_mm(shapes_mm: Sequence[shapely.Geometry]) -> float:
-    return math.dist(*farthest_points(shapely.get_coordinates(shapes_mm)))
+        return on_glass(shape, grid)
+    centre = on_glass(shapely.Point(finding.x_level0, finding.y_level0), grid)
+    return centre.buffer(1000 * (reviewed.diameter_mm or 0) / 2)

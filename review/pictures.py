@@ -21,7 +21,7 @@ from sentinode.slides.results.stored import StoredSlide
 OVERVIEW_PX = 2048
 _MAX_LAYER_PX = 4096
 #: In the narrowest field, that is the detail of a 20x lens.
-_CLOSE_UP_PX = 400
+CLOSE_UP_PX = 400
 #: Probability, then red, green, blue and opacity. H&E has none of these colours.
 _HEAT_COLOURS = np.array(
     [
@@ -84,25 +84,21 @@ def overview(stored: StoredSlide, slides: OpenSlides, max_side_px: int = OVERVIE
     return PlacedPicture(slides.open(stored).picture(corners[0], spacing_um, width, height), corners)
 
 
-def close_up(stored: StoredSlide, slides: OpenSlides, centre_level0: Point, field_um: float) -> PlacedPicture:
+def close_up(
+    stored: StoredSlide, slides: OpenSlides, centre_level0: Point, field_um: float, side_px: int = CLOSE_UP_PX
+) -> PlacedPicture:
     """A square of the slide. If the slide's file has moved, it is cut from the overview."""
     reach_level0 = field_um / 2 / np.array(stored.grid.spacing_um)
     corners = np.array(centre_level0) + np.array([-reach_level0, reach_level0])
     with suppress(InputError):
-        return PlacedPicture(
-            slides.open(stored).picture(corners[0], field_um / _CLOSE_UP_PX, _CLOSE_UP_PX, _CLOSE_UP_PX), corners
-        )
+        return PlacedPicture(slides.open(stored).picture(corners[0], field_um / side_px, side_px, side_px), corners)
 
     whole = overview(stored, slides)
     top_left, bottom_right = whole.corners_level0
     image = Image.fromarray(whole.pixels)
     box = (corners - top_left) / (bottom_right - top_left) * image.size
     cut = image.transform(
-        (_CLOSE_UP_PX, _CLOSE_UP_PX),
-        Image.Transform.EXTENT,
-        box.ravel().tolist(),
-        Image.Resampling.BICUBIC,
-        fillcolor="white",
+        (side_px, side_px), Image.Transform.EXTENT, box.ravel().tolist(), Image.Resampling.BICUBIC, fillcolor="white"
     )
     return PlacedPicture(np.asarray(cut), corners)
 

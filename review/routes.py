@@ -48,7 +48,8 @@ from sentinode.web.app import offline_app
 from sentinode.web.limits import Rejected
 
 _STATIC = Path(__file__).with_name("static")
-_THUMBNAIL_PX = 160
+_SMALL_OVERVIEW_PX = 320
+_SMALL_CLOSE_UP_PX = 200
 _STATUSES = {UsageError: 400, NotFoundError: 404, ConflictError: 409, InputError: 422, UnavailableError: 503}
 
 _Index = Annotated[int, Query(ge=0, le=1 << 20)]
@@ -175,7 +176,7 @@ def _picture_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
     def overview(slide: str, result: str | None = None, small: bool = False) -> Response:
         stored = _checked(workstation.stored(slide), result)
         with _about_the_file():
-            picture = pictures.overview(stored, slides, 2 * _THUMBNAIL_PX if small else pictures.OVERVIEW_PX)
+            picture = pictures.overview(stored, slides, _SMALL_OVERVIEW_PX if small else pictures.OVERVIEW_PX)
         return Response(jpeg(picture.pixels), media_type="image/jpeg")
 
     @routes.get("/heat")
@@ -187,10 +188,14 @@ def _picture_routes(workstation: Workstation, slides: OpenSlides) -> APIRouter:
         return Response(pictures.unjudged_layer(scores_of(slide, result)), media_type="image/png")
 
     @routes.get("/close-up")
-    def close_up(slide: str, x: _Level0, y: _Level0, side_um: _Field, result: str | None = None) -> Response:
+    def close_up(
+        slide: str, x: _Level0, y: _Level0, side_um: _Field, result: str | None = None, small: bool = False
+    ) -> Response:
         stored = whole_result(slide, result)
         with _about_the_file():
-            picture = pictures.close_up(stored, slides, (x, y), side_um)
+            picture = pictures.close_up(
+                stored, slides, (x, y), side_um, _SMALL_CLOSE_UP_PX if small else pictures.CLOSE_UP_PX
+            )
         return Response(jpeg(picture.pixels), media_type="image/jpeg")
 
     return routes

@@ -19,7 +19,7 @@ MAX_BODY_BYTES = 256 << 10
 ME_PATH = "/api/me"
 REPORT_PATH = "/export/report.html"
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' blob: data:; "
+    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
     "connect-src 'self'; form-action 'none'; base-uri 'none'; frame-ancestors 'none'"
 )
 _EVERY_REPLY = {

@@ -51,7 +51,7 @@ export class CasePage {
     fill(root, element("div.case", null, this.#header, this.#notices, this.#slides, main, side));
     const { signal } = this.#closing;
     saves.addEventListener("saved", (event) => this.#onSaved(event.detail), { signal });
-    saves.addEventListener("change", () => this.#decision.setAttribute("aria-busy", isSaving()), { signal });
+    saves.addEventListener("change", () => this.#onSavingChange(), { signal });
     this.#poller.poll();
   }
 
@@ -99,6 +99,11 @@ export class CasePage {
     if (!isThisCase || caseView.last_entry < this.caseView?.last_entry) return this.#poller.poll();
     this.#savesShown += 1;
     this.#update(caseView);
+  }
+
+  #onSavingChange() {
+    this.#decision.setAttribute("aria-busy", isSaving());
+    this.#prefetch();
   }
 
   #update(caseView) {
@@ -178,6 +183,13 @@ export class CasePage {
     history.replaceState(null, "", linkTo(this.key, place));
     if (!move) return;
     this.#slides.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
+    this.#prefetch();
+  }
+
+  /** Not while a decision is being saved, which would then wait for pictures that nobody needs yet. */
+  #prefetch() {
+    const { caseView, selection, desk } = this;
+    if (!selection || isSaving()) return;
     const ahead = selectionsAhead(caseView, selection).slice(0, STEPS_PREFETCHED);
     const likelyNext = desk.isSheet ? [selection] : [nextAwaiting(caseView, selection), ...ahead];
     desk.prefetch(likelyNext.filter(Boolean), nextSlide(caseView, selection));

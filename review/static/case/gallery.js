@@ -78,13 +78,13 @@ export class Gallery {
   /** False if the cards cannot show the tissue itself, as when the slide's file has moved. */
   get canBeJudged() {
     const hasPosition = this.#slide.findings.some((finding) => finding.x !== null);
-    return hasPosition && !this.#problem && !this.element.querySelector("img.failed");
+    return hasPosition && !this.#problem && !this.element.querySelector(".failed");
   }
 
   /** The ids of the findings whose tissue is on the screen now. */
   get onScreen() {
     if (!this.geometry || this.#problem) return [];
-    const isDrawn = (card) => [...card.querySelectorAll("img")].every((image) => image.naturalWidth > 0);
+    const isDrawn = (card) => [...card.querySelectorAll(".thumbnail")].every((each) => each.firstChild?.naturalWidth);
     return [...this.#inView].filter(isDrawn).map((card) => card.dataset.id);
   }
 
@@ -97,6 +97,7 @@ export class Gallery {
 
   async #makeCards(madeFor) {
     const slide = this.#slide;
+    const arriving = slide.is_viewable && loadGeometry(slide).catch((error) => error);
     const isOtherSlide = this.geometry === null || identity(this.geometry.slide) !== identity(slide);
     this.geometry = this.#problem = null;
     this.#observer.disconnect();
@@ -108,9 +109,9 @@ export class Gallery {
       Object.keys(SECTIONS).map((kind) => this.#makeSection(kind)),
     );
     if (isOtherSlide) this.element.scrollTop = 0;
-    if (!slide.is_viewable) return;
+    if (!arriving) return;
 
-    const geometry = await loadGeometry(slide).catch((error) => error);
+    const geometry = await arriving;
     if (madeFor !== this.#madeFor) return;
     if (geometry instanceof Error) return this.#showProblem(geometry.message);
     if (geometry.problem) this.#showProblem(`${slide.source} ${geometry.problem}`);

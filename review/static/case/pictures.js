@@ -18,7 +18,8 @@ function outline(rings, className) {
 export function fieldsOf(finding, geometry) {
   const whole = geometry.fieldAround(finding);
   const needsPeak = whole.side_um > MAX_LEGIBLE_UM && finding.kind !== "marked";
-  return needsPeak ? [whole, geometry.fieldAtPeak(finding)] : [whole];
+  // The whole is then only an inset, or a card beside the viewer.
+  return needsPeak ? [{ ...whole, small: true }, geometry.fieldAtPeak(finding)] : [whole];
 }
 
 /** `image` is the picture of `field`. */

@@ -1,11 +1,11 @@
 // Small pictures, each fetched when it first scrolls into view, and kept while the panels are drawn again.
 
-import { element } from "../page/dom.js";
+import { element, fill } from "../page/dom.js";
 import { BACKGROUND, load, VISIBLE } from "../server/images.js";
 
 export class Thumbnails {
-  /** By owner, and then by address. An image can be in only one place on the page. */
-  #images = new Map();
+  /** By owner, and then by address. An element can be in only one place on the page. */
+  #frames = new Map();
   #observer = new IntersectionObserver((changes) => {
     for (const { target } of changes.filter((change) => change.isIntersecting)) this.#fetch(target);
   });
@@ -13,30 +13,33 @@ export class Thumbnails {
   /** `source` is the slide's file: a picture of it is made again once it has been found. */
   get(url, source, { owner = this } = {}) {
     const key = sourcedAddress(url, source);
-    if (!this.#images.has(owner)) this.#images.set(owner, new Map());
-    const images = this.#images.get(owner);
-    if (!images.has(key)) {
-      images.set(key, element("img", { alt: "", "data-url": key }));
-      this.#observer.observe(images.get(key));
+    if (!this.#frames.has(owner)) this.#frames.set(owner, new Map());
+    const frames = this.#frames.get(owner);
+    if (!frames.has(key)) {
+      frames.set(key, element("span.thumbnail", { "data-url": key }));
+      this.#observer.observe(frames.get(key));
     }
-    return images.get(key);
+    return frames.get(key);
   }
 
-  async #fetch(image) {
-    const priority = image.closest(".contact-sheet") ? VISIBLE : BACKGROUND;
+  async #fetch(frame) {
+    const priority = frame.closest(".contact-sheet") ? VISIBLE : BACKGROUND;
     try {
-      const source = await load(image.dataset.url, priority, () => image.isConnected);
-      if (source === null) return;
-      image.src = source;
-      this.#observer.unobserve(image);
+      const image = await load(frame.dataset.url, priority, () => frame.isConnected);
+      if (image === null || frame.hasChildNodes()) return;
+      frame.append(image.parentNode ? image.cloneNode() : image);
+      frame.classList.remove("failed");
+      this.#observer.unobserve(frame);
     } catch (error) {
-      image.classList.add("failed");
-      image.title = error.message;
+      frame.classList.add("failed");
+      frame.title = error.message;
     }
   }
 
+  /** The pictures are let go, for the next page to use. */
   close() {
     this.#observer.disconnect();
+    for (const frame of [...this.#frames.values()].flatMap((frames) => [...frames.values()])) fill(frame);
   }
 }
 

@@ -3,7 +3,7 @@
 import { askForToken, dialog } from "../page/dialogs.js";
 import { element, fill } from "../page/dom.js";
 
-const TIMEOUT_MS = 30_000;
+export const TIMEOUT_MS = 30_000;
 const POLL_EVERY_MS = 2000;
 const RETRY_AFTER_MS = 1000;
 /** The page says that it may be out of date when an answer takes longer. */

@@ -1,6 +1,6 @@
 // Fetching pictures, the most urgent first, and keeping the latest in memory.
 
-import { requestPatiently } from "./api.js";
+import { RequestFailed, requestPatiently, TIMEOUT_MS } from "./api.js";
 
 export const VISIBLE = 0;
 export const NEXT = 1;
@@ -15,7 +15,7 @@ const kept = new Map();
 const waiting = new Set();
 let underWay = 0;
 
-/** Resolves to an address for an image's `src`; or to null, if by its turn `isWanted` says that it no longer is. */
+/** Resolves to the one `img` of this address; or to null, if by its turn `isWanted` says that it no longer is. */
 export function load(url, priority, isWanted = () => true) {
   let job = kept.get(url);
   if (!job) {
@@ -23,7 +23,7 @@ export function load(url, priority, isWanted = () => true) {
     job.promise = new Promise((resolve, reject) => Object.assign(job, { resolve, reject }));
     waiting.add(job);
   }
-  if (!job.source) job.wantedChecks.push(isWanted);
+  if (!job.image) job.wantedChecks.push(isWanted);
   if (waiting.has(job)) {
     job.priority = Math.min(job.priority, priority);
     queueMicrotask(startMore);
@@ -34,20 +34,14 @@ export function load(url, priority, isWanted = () => true) {
   return job.promise;
 }
 
-/** Resolves to a decoded image. */
-export async function loadImage(url, priority) {
-  const image = new Image();
-  image.src = await load(url, priority);
-  await image.decode();
-  return image;
+export function isAtHand(url) {
+  return Boolean(kept.get(url)?.image);
 }
 
 function forgetOldest() {
   for (const [url, job] of kept) {
     if (kept.size <= MAX_KEPT) return;
-    if (!job.source) continue;
-    URL.revokeObjectURL(job.source);
-    kept.delete(url);
+    if (job.image) kept.delete(url);
   }
 }
 
@@ -71,13 +65,29 @@ function startMore() {
 async function run(job) {
   underWay += 1;
   try {
-    job.source = URL.createObjectURL(await requestPatiently(job.url, () => isStillWanted(job)));
+    job.image = await fetchImage(job.url).catch(() => fetchAgain(job));
     job.wantedChecks = [];
-    job.resolve(job.source);
+    job.resolve(job.image);
   } catch (error) {
     kept.delete(job.url);
     job.reject(error);
   }
   underWay -= 1;
   startMore();
+}
+
+function fetchImage(url) {
+  const image = Object.assign(new Image(), { alt: "", draggable: false, src: url });
+  // With no address, it fails.
+  const lateness = setTimeout(() => (image.src = ""), TIMEOUT_MS);
+  return new Promise((resolve, reject) => {
+    image.onload = () => resolve(image);
+    image.onerror = () => reject(new RequestFailed("The picture did not arrive whole."));
+  }).finally(() => clearTimeout(lateness));
+}
+
+/** An `img` does not say why it failed. A request does, and it waits out an outage or a sign-in. */
+async function fetchAgain(job) {
+  await requestPatiently(job.url, () => isStillWanted(job));
+  return fetchImage(job.url);
 }

@@ -1,5 +1,6 @@
 // Leaflet layers: the slide's tiles, and a picture that is stretched over the slide.
 
+import { fill } from "../page/dom.js";
 import { toLatLng } from "./geometry.js";
 import { load, VISIBLE } from "../server/images.js";
 
@@ -24,22 +25,23 @@ export const TissueLayer = L.GridLayer.extend({
   },
 
   createTile(coordinates, done) {
-    const image = new Image();
-    image.alt = "";
-    const show = async () => {
-      const source = await load(this.geometry.tileAddress(coordinates), VISIBLE, () => image.isConnected);
-      if (source === null) return;
-      image.src = source;
-      await image.decode();
+    const tile = document.createElement("div");
+    const finish = (error, image) => {
+      // A tile that Leaflet has dropped would take its replacement's picture, and mark it as loaded.
+      if (!tile.isConnected) return;
+      fill(tile, image);
+      done(error, tile);
     };
-    // If a tile that Leaflet has dropped reported back, Leaflet would mark its replacement as loaded.
-    const finish = (error) => image.isConnected && done(error, image);
-    show().then(() => finish(null), finish);
-    return image;
+    const loading = load(this.geometry.tileAddress(coordinates), VISIBLE, () => tile.isConnected);
+    loading.then((image) => finish(null, image), finish);
+    return tile;
   },
 });
 
-/** `corners` are the picture's at level 0. A hatched layer shows stripes wherever the picture is opaque. */
+/**
+ * `corners` are the picture's at level 0. A layer that `isHatched` shows stripes wherever the picture is opaque.
+ * A tile is not drawn if `isCovered` says that nobody would see it.
+ */
 export const PictureLayer = L.GridLayer.extend({
   initialize(picture, corners, options) {
     this.picture = picture;
@@ -51,21 +53,22 @@ export const PictureLayer = L.GridLayer.extend({
     const origin = coordinates.scaleBy(this.getTileSize());
     const [start, end] = this.corners.map((corner) => this._map.project(corner, coordinates.z).subtract(origin));
     const enlargement = (end.x - start.x) / this.picture.width;
-    if (this.options.isHatched && this._isEmpty(start, end)) return document.createElement("div");
+    const { isCovered, isHatched, tileSize } = this.options;
+    if (isCovered?.(coordinates) || (isHatched && this._isEmpty(start, end))) return document.createElement("div");
     // A picture that is much enlarged has no detail to lose on a smaller canvas.
-    const shrinking = enlargement > 8 && !this.options.isHatched ? 4 : 1;
+    const shrinking = enlargement > 8 && !isHatched ? 4 : 1;
     const canvas = document.createElement("canvas");
-    canvas.width = canvas.height = PICTURE_TILE_PX / shrinking;
+    canvas.width = canvas.height = tileSize / shrinking;
 
     const pen = canvas.getContext("2d");
     pen.scale(1 / shrinking, 1 / shrinking);
-    pen.imageSmoothingEnabled = !this.options.isHatched || enlargement < 1;
+    pen.imageSmoothingEnabled = !isHatched || enlargement < 1;
     pen.imageSmoothingQuality = enlargement < 1 ? "high" : "low";
     pen.drawImage(this.picture, start.x, start.y, end.x - start.x, end.y - start.y);
-    if (this.options.isHatched) {
+    if (isHatched) {
       pen.globalCompositeOperation = "source-in";
       pen.fillStyle = pen.createPattern(stripes(), "repeat");
-      pen.fillRect(0, 0, PICTURE_TILE_PX, PICTURE_TILE_PX);
+      pen.fillRect(0, 0, tileSize, tileSize);
     }
     return canvas;
   },

@@ -3,7 +3,7 @@
 import { element, fill } from "../page/dom.js";
 import { Drawing, ruler } from "./drawing.js";
 import { pictureAddress, toLatLng } from "./geometry.js";
-import { loadImage, NEXT, VISIBLE } from "../server/images.js";
+import { isAtHand, load, NEXT, VISIBLE } from "../server/images.js";
 import { Overview, scaleBar } from "./instruments.js";
 import { PictureLayer, TissueLayer } from "./layers.js";
 import { nodeOutlines, Outlines } from "./outlines.js";
@@ -84,7 +84,10 @@ export class Viewer {
     const { geometry } = this;
     if (!geometry.problem || geometry.has_overview) {
       this.#load("overview", "The overview", VISIBLE, (picture) => {
-        new PictureLayer(picture, geometry.overview, { zIndex: 1 }).addTo(this.#map);
+        // It stands in for the tiles that have yet to come.
+        const isCovered = (coordinates) => this.#tissue !== null && isAtHand(geometry.tileAddress(coordinates));
+        const options = { zIndex: 1, tileSize: geometry.tileSize, isCovered };
+        new PictureLayer(picture, geometry.overview, options).addTo(this.#map);
         this.#overview.paint(picture, geometry.overview, { isUnder: true });
       });
     }
@@ -104,7 +107,7 @@ export class Viewer {
   async #load(path, name, priority, use) {
     let picture;
     try {
-      picture = await loadImage(pictureAddress(path, this.geometry.slide), priority);
+      picture = await load(pictureAddress(path, this.geometry.slide), priority);
     } catch (error) {
       return this.#report(name, error);
     }

@@ -79,7 +79,8 @@ export class WorklistPage {
       ["Every decision (CSV)", { href: "/export/decisions.csv", download: "" }],
     ]);
 
-    const brand = element("div.brand", null, element("img", { src: "/static/icon.svg", alt: "" }), "Sentinode");
+    const icon = element("img", { src: document.querySelector("link[rel=icon]").href, alt: "" });
+    const brand = element("div.brand", null, icon, "Sentinode");
     const head = element("thead", null, tableRow(COLUMNS, { cellTag: "th" }));
     const main = element(
       "main",

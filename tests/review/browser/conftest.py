@@ -37,4 +37,4 @@ def page(browser):
     yield page
     context.close()
     assert not errors
-    assert [url for url in urls if not re.match(r"data:|(blob:)?http://127\.0\.0\.1:", url)] == []
+    assert [url for url in urls if not re.match(r"data:|http://127\.0\.0\.1:", url)] == []

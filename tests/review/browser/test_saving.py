@@ -150,5 +150,5 @@ def test_an_outage_is_shown_for_as_long_as_it_lasts(page, server):
     server.mend()
     expect(page.locator(".alert")).to_have_count(0)
     settle(page)
-    expect(page.locator(".tissue img:not([src])")).to_have_count(0)
+    expect(page.locator(".tissue .leaflet-tile:empty")).to_have_count(0)
     expect(page.locator(".message").first).to_be_hidden()
