@@ -11,6 +11,8 @@ const LAYERS = [
   { name: "heat", label: "Heat map", key: "H" },
   { name: "unjudged", label: "Unjudged", key: "G" },
 ];
+/** A reader who stays this long leaves the browser idle, so it can decode the next view's tiles. */
+const DECODE_AFTER_MS = 150;
 /** They outlast the page, from one case to the next. */
 const switches = { outlines: true, heat: false, unjudged: true };
 
@@ -163,12 +165,18 @@ export class SlidePane {
         if (!isWanted()) return;
         const geometry = await loadGeometry(slide);
         const addresses = geometry.tileAddresses(geometry.framing(finding, size), size);
-        if (!geometry.problem) addresses.push(pictureAddress("overview", slide));
-        await Promise.all(addresses.map((url) => load(url, NEXT, isWanted)));
+        const tiles = await Promise.all(addresses.map((url) => load(url, NEXT, isWanted)));
+        if (finding === upcoming[0].finding) setTimeout(() => isWanted() && decode(tiles), DECODE_AFTER_MS);
+        if (!geometry.problem) await load(pictureAddress("overview", slide), NEXT, isWanted);
       }
     } catch (error) {
       // It will be reported if the reader goes there.
       if (!(error instanceof RequestFailed)) throw error;
     }
   }
+}
+
+/** One that fails is decoded when it is shown. */
+function decode(images) {
+  for (const image of images) image?.decode().catch(() => {});
 }
