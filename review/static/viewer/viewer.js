@@ -23,6 +23,7 @@ export class Viewer {
   #nodesDrawnFrom = null;
   #isClosed = false;
   #zoomBeforeDetail = -2;
+  #nextFrame = null;
   /** The heat map and the unjudged tissue, once they have come. */
   #layers = {};
   #switches = {};
@@ -191,6 +192,9 @@ export class Viewer {
     if (this.#map._animatingZoom) this.#map._onZoomTransitionEnd();
     this.#map.setView(centre, zoom, { reset: true });
     this.#showBusy();
+    // So would one that was asked for just now, and only starts with the next frame.
+    cancelAnimationFrame(this.#nextFrame);
+    this.#nextFrame = requestAnimationFrame(() => this.#map._animatingZoom && this.#jump(centre, zoom));
   }
 
   zoomBy(steps) {

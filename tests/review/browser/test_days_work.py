@@ -150,8 +150,11 @@ def test_the_viewer_shows_the_right_pixels_and_layers_and_says_when_it_cannot(pa
     with Reviewing(tmp_path / "results") as server:
         page.goto(server.page("slide=node"))
         press(page, "o")
-        press(page, "-")
-        press(page, "p")
+        settle(page)
+        # Within one frame, so that the zoom has been asked for and has not yet begun.
+        keydown = "document.body.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: true}))"
+        page.evaluate(f"for (const key of '-p') {keydown}")
+        page.wait_for_timeout(500)
         shown = middle_of_viewer(page)
         # To within a pixel, it is the tissue at the lesion's peak.
         corners = [(lesion.x_level0 - 100 + dx, lesion.y_level0 - 100 + dy) for dx in (-1, 0, 1) for dy in (-1, 0, 1)]
