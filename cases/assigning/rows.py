@@ -58,6 +58,7 @@ class Pairing:
             if row.key not in self._awaited:
                 self._wait_for(row)
         self._withdraw()
+        self._note_companions()
 
     def _rows_to_look_at(self) -> list[ListedSlide]:
         """The new rows, and the waiting ones that could mean a slide which has arrived or is disputed."""
@@ -211,21 +212,38 @@ class Pairing:
         self._books.records.note_awaited(awaited.slide, row.slide)
 
     def _withdraw(self) -> None:
-        """A case stops waiting for a row that was deleted or rewritten, if the table still lists its other slides."""
+        """A case stops waiting for a row that was deleted or rewritten, if the table still lists its other slides.
+
+        A table that has only new slides of the case is another day's, even if it lies at the same path.
+        """
         faulty = {CaseKey(row.case).id for row in self._table.bad_rows}
         for case_id in self._roster.cases_awaiting_others(self._table.rows) & (self._table.cases.keys() - faulty):
             members = self._roster.members_of(case_id)
             came = [each for each in members if not each.is_awaited and each.source in ("table", "earlier")]
             if not all(each.row in self._table.rows or self._is_out_of_play(each) for each in came):
                 continue
+            listed = self._listed_stems(members)
             for member in members:
                 if not member.is_awaited or member.row in self._table.rows or member.source == "person":
                     continue
                 is_its_table = member.table in (None, str(self._table.path))
+                was_deleted = not listed.isdisjoint(member.listed_with)
                 was_rewritten = member.place is not None and member.place.block in self._new_blocks
                 has_decisions = any(entry.is_decision for entry in self._books.log.of_slide(member.slide))
-                if is_its_table and (came or was_rewritten) and not has_decisions:
+                if is_its_table and (was_deleted or was_rewritten) and not has_decisions:
                     self._roster.stop_waiting(member)
+
+    def _note_companions(self) -> None:
+        """Let each awaited slide remember which others of its case the table lists with it."""
+        for case_id in {case_id for case_id, _ in self._new_blocks}:
+            members = self._roster.members_of(case_id)
+            listed = tuple(sorted(self._listed_stems(members)))
+            for member in members:
+                if member.is_awaited and member.row in self._table.rows:
+                    self._roster.put(replace(member, listed_with=listed))
+
+    def _listed_stems(self, members: Iterable[Member]) -> set[str]:
+        return {stem_of(each.listed_as) for each in members if each.listed_as and each.row in self._table.rows}
 
     def _give(self, row: ListedSlide, member: Member) -> None:
         """Let a slide answer a row. A person's word on the slide stands."""

@@ -13,6 +13,8 @@ from sentinode.cases.ledger.log import Log
 from sentinode.cases.names import CaseKey, case_number
 from sentinode.cases.places import Place, Source
 
+_DETAILS = ("source", "listed_as", "table", "listed_with", "left_out", "patient")
+
 
 @dataclass(frozen=True)
 class Member:
@@ -27,8 +29,9 @@ class Member:
     row: str | None = None
     listed_as: str | None = None
     is_awaited: bool = False
-    #: The path of the table that lists an awaited slide.
+    #: The path of the table that lists an awaited slide, and the stems of its case's slides there.
     table: str | None = None
+    listed_with: tuple[str, ...] = ()
     #: Why a person left it out.
     left_out: str | None = None
     #: A hash of the patient's id in its DICOM file.
@@ -112,7 +115,7 @@ class Roster:
 
     def put(self, member: Member) -> None:
         """Store a change that is no change of case, and so needs no entry."""
-        details = {name: getattr(member, name) for name in ("source", "listed_as", "table", "left_out", "patient")}
+        details = {name: getattr(member, name) for name in _DETAILS}
         details["place"] = member.place and member.place.model_dump(exclude_none=True)
         row = [member.slide, member.key.id, member.row, member.is_awaited, json.dumps(details)]
         self._connection.execute("REPLACE INTO members VALUES (?, ?, ?, ?, ?)", row)
@@ -264,6 +267,7 @@ class Roster:
 
 def _member(slide: str, case: str | None, row: str | None, is_awaited: int, details: str) -> Member:
     fields: dict[str, Any] = json.loads(details)
+    fields["listed_with"] = tuple(fields.get("listed_with", ()))
     if fields["place"] is not None:
         # The case may have been spelled otherwise before, or renamed since.
         fields["place"] = Place(**fields["place"] | {"case": case})

@@ -83,3 +83,23 @@ def test_the_command_tells_of_holds_and_exits_with_3_for_a_bad_row(lab):
     said = ended.output
     assert ended.exit_code == 3
     assert "line 4: the 'case' cell is empty" in said and "Case P1 is held. b is listed, and has not come." in said
+
+
+@pytest.mark.parametrize("later_row", ["c,P1,C", "c,P1,A"])
+def test_the_next_days_table_at_the_same_path_ends_no_wait_for_a_node_that_it_does_not_list(lab, later_row):
+    lab.list("a,P1,A", "b,P1,B", "x,P2,A")
+    lab.command(lab.put("x.tif", glass(0)))
+    lab.list(later_row)
+    lab.command(lab.put("c.tif", glass(0)))
+    lab.scan()
+    assert lab.stages()["P1"] == "pNX" and "b" in [hold.slide for hold in lab.case("P1").holds]
+
+
+def test_deleting_a_row_ends_its_wait_if_a_row_that_was_added_later_stays(lab):
+    lab.list("a,P1,A", "x,P2,A")
+    lab.command(lab.put("x.tif", glass(0)))
+    lab.list("a,P1,A", "b,P1,B", "x,P2,A")
+    lab.scan()
+    lab.list("b,P1,B", "x,P2,A")
+    lab.command(lab.put("b.tif", glass(0)))
+    assert lab.stages()["P1"] == "pN0"
