@@ -30,7 +30,7 @@ _FINDING_COLUMNS = (
 _CASE_COLUMNS = (
     "case", "slide", "conclusion", "model_conclusion", "nodes", "positive_nodes", "slides", "review_state",
     "signed_by", "signed_at", "signed_conclusion", "holds", "signed_category", "slide_notes",
-    "signer_verified",
+    "signer_verified", "signed_nodes", "signed_positive_nodes",
 )  # fmt: skip
 _ENTRY_COLUMNS = (
     "number", "at", "reviewer", "kind", "case", "slide", "description", "text", "x_level0", "y_level0", "undoes",
@@ -113,6 +113,9 @@ def _case_row(case: CaseReview) -> dict[str, Any]:
         row["signer_verified"] = case.signed.account is not None
         row["signed_conclusion"] = case.signed.sign_off.conclusion
         row["signed_category"] = case.signed.sign_off.category
+        block = case.signed.sign_off.synoptic
+        if block is not None:
+            row |= {"signed_nodes": block.tally.examined, "signed_positive_nodes": block.tally.positive}
     return row
 
 

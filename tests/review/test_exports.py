@@ -27,6 +27,14 @@ def table(client, name, **parameters):
     )
 
 
+def test_the_table_of_cases_has_the_signers_counts_beside_the_findings(client, workstation):
+    statement = {"tally": {"examined": 7, "macrometastasis": 4}, "reason": "Five more were read on the glass."}
+    decide(workstation, "sign_off", FIRST, statement=statement, text="Checked.")
+    case = table(client, "cases.csv")[1]
+    assert (case["signed_category"], case["signed_nodes"], case["signed_positive_nodes"]) == ("pN2a", "7", "4")
+    assert (case["conclusion"], case["nodes"]) == ("pN1mi", "2")
+
+
 def test_the_tables_and_the_report_have_the_decisions_and_text_stays_text(client, workstation):
     decide(workstation, "measure", FIRST, "Lesion 1", reviewer=HOSTILE, diameter_mm=2.4)
     decide(workstation, "note", FIRST, "Lesion 1", text=f"{HOSTILE}\nzwölf")
