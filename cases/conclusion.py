@@ -106,7 +106,7 @@ def _gaps(slides: Sequence[SlideReview], nodes: CaseNodes) -> Iterator[Hold]:
         if status != "ok" and slide.role != "repeated":
             if slide.is_awaited:
                 yield Hold(code="awaited", slide=slide.label)
-            elif slide.is_lost:
+            elif slide.result.is_lost:
                 yield Hold(code="lost", slide=slide.label)
             elif must_be_judged:
                 yield Hold(code="unjudged", slide=slide.label)

@@ -91,6 +91,7 @@ def _decision_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     if slide.result.content is not None:
         fields |= {"content_sha256": slide.result.content.sha256, "content_stamp": slide.result.content.stamp}
     fields["file_was_damaged"] = "unreadable" in slide.result.missed_mm2
+    fields["result_was_lost"] = slide.result.is_lost
     if action.kind in ("read", "separate"):
         return fields
     if action.kind == "nodes":

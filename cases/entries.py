@@ -122,6 +122,7 @@ class Entry(Frozen):
     content_stamp: str | None = None
     #: Whether part of that file could not be read, so that a repaired copy may take its place.
     file_was_damaged: bool = False
+    result_was_lost: bool = False
     finding: Finding | None = None
     measurement: Measurement | None = None
     #: The findings that a `mark` joins into one deposit, or that a `finish` dismisses.
@@ -177,7 +178,9 @@ class Entry(Frozen):
         # With no result to show, it was made on the glass, under the microscope.
         was_on_glass = self.result_id is None
         if self.kind == "read":
-            # Whoever read a result left its lesions to count, so that reading is lost with it.
+            # A reading leaves the model's lesions to count, so it cannot make up for a result that is lost later.
+            if result.is_lost:
+                return self.result_was_lost
             return match != "different" if was_on_glass else match == "same" and result.result_id is not None
         is_glass_the_same = was_on_glass or self.file_was_damaged
         has_no_position = self.finding is not None and self.finding.x_level0 is None

@@ -201,7 +201,7 @@ def _store(books: Books, case: CaseReview) -> None:
     case_id = case.key.id
     arrived = [slide for slide in case.slides if not slide.is_awaited]
     for slide in arrived:
-        if not (slide.is_lost and slide.role == "left_out"):
+        if not (slide.result.is_lost and slide.role == "left_out"):
             shown = _slide_row(slide.as_proposed)
             views = [csv_line(shown.summary.cells().values()), json.dumps(shown.model_dump(exclude_defaults=True))]
             row = [slide.name, case_id, slide.result.position, _is_mislabelled(slide), *views]

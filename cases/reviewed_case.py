@@ -38,6 +38,7 @@ class CaseReview:
     def __init__(self, key: CaseKey, slides: list[SlideReview], entries: list[Entry], doubts: Sequence[Hold]) -> None:
         self.key = key
         self.slides = slides
+        #: Every entry about the case or its slides, oldest first.
         self.entries = entries
         settled = {entry.hold for entry in standing(entries) if entry.kind == "settle"}
         self._doubts = tuple(hold for hold in dict.fromkeys(doubts) if hold not in settled)
@@ -148,11 +149,6 @@ class CaseReview:
     def work(self) -> OpenWork:
         """What its slides still ask of a reviewer."""
         return OpenWork(self.nodes)
-
-    @property
-    def history(self) -> list[Entry]:
-        """Every entry about the case or its slides, oldest first."""
-        return self.entries
 
     @property
     def earlier_entries(self) -> set[int]:

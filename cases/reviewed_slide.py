@@ -69,12 +69,6 @@ class SlideReview:
         return self.place is not None and self.place.role == "stain"
 
     @property
-    def is_lost(self) -> bool:
-        """Whether its record is missing or cannot be read."""
-        cause = self.result.summary.cause
-        return cause is not None and cause.code == "no_record"
-
-    @property
     def block(self) -> tuple[str, str]:
         """Equal for the slides that are levels, stains or scans of the same nodes."""
         member = self.repeated_by or self.member

@@ -59,7 +59,7 @@ def _difference(slide: SlideReview, then: SignedSlide) -> str | None:
     is_all_decided = is_same_file and slide.summary.status == "ok" and not slide.undecided
     is_same_result = now.result_id == then.result_id and (is_same_file or then.content_sha256 is None)
     if not (is_same_result or is_all_decided):
-        return "has lost its result" if slide.is_lost else "has a new result"
+        return "has lost its result" if slide.result.is_lost else "has a new result"
     if (now.category, now.largest_mm) != (then.category, then.largest_mm):
         return "has a different largest deposit"
     return None

@@ -27,7 +27,7 @@ def case_view(case: CaseReview) -> dict[str, Any]:
         "slide": case.key.slide,
         "subtitle": _subtitle(case),
         "revision": case.revision,
-        "last_entry": max((entry.number for entry in case.history), default=0),
+        "last_entry": max((entry.number for entry in case.entries), default=0),
         "state": case.state,
         "conclusion": category,
         "proposed": case.proposed.text,
@@ -90,11 +90,11 @@ def _waiting_view(case: CaseReview) -> dict[str, Any] | None:
 
 
 def _history_view(case: CaseReview) -> list[dict[str, Any]]:
-    undone = undone_numbers(case.history)
+    undone = undone_numbers(case.entries)
     earlier = case.earlier_entries
     slides = {entry.number: slide.name for slide in case.slides for entry in slide.entries}
     undoable = {entry.number for slide in case.slides for entry in slide.standing}
-    undoable |= {entry.number for entry in case.history if entry.kind == "settle" or entry == case.waiting} - undone
+    undoable |= {entry.number for entry in case.entries if entry.kind == "settle" or entry == case.waiting} - undone
     return [
         _entry_view(entry)
         | {
@@ -103,7 +103,7 @@ def _history_view(case: CaseReview) -> list[dict[str, Any]]:
             "is_earlier": entry.number in earlier,
             "can_be_undone": entry.number in undoable,
         }
-        for entry in case.history
+        for entry in case.entries
     ]
 
 

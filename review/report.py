@@ -59,7 +59,7 @@ def case_report(case: CaseReview, slides: OpenSlides, *, with_decisions: bool = 
         notes=list(_notes(case)),
         models=[model[:_HASH_CHARACTERS] for model in models if model],
         with_decisions=with_decisions,
-        undone=undone_numbers(case.history),
+        undone=undone_numbers(case.entries),
         now=datetime.now(UTC).isoformat(),
     )
 

@@ -297,6 +297,11 @@ class SlideResult(Record):
         return self.grid is not None
 
     @property
+    def is_lost(self) -> bool:
+        """Whether it only stands in for a record that is missing or cannot be read."""
+        return self.summary.cause is not None and self.summary.cause.code == "no_record"
+
+    @property
     def is_superseded(self) -> bool:
         """Whether a different slide now lies where this one's file was."""
         return self.summary.source.endswith(SUPERSEDED)

@@ -26,7 +26,7 @@ def test_a_moved_slide_leaves_its_decisions_behind_and_no_table_moves_it_back(la
     lab.command(lab.inbox / "a.tif")
     assert lab.stages() == {"P1": "pNX", "P2": "pNX"} and lab.holds("P2") == ["marked_elsewhere"]
     assert (lab.case("P1").state, lab.case("P1").signed) == ("changed", signed)
-    assert not any(entry.text for entry in lab.case("P2").history)
+    assert not any(entry.text for entry in lab.case("P2").entries)
     lab.do("assign", "a", place={"case": "p1", "node": "A"})
     assert lab.case("P1").state == "signed"
     with pytest.raises(ConflictError, match="still has slides"):

@@ -29,6 +29,16 @@ def test_a_result_that_is_lost_holds_its_case_though_the_slide_had_been_read(lab
     assert lab.holds("P1") == []
 
 
+def test_a_result_that_is_lost_holds_its_case_though_the_glass_was_read_before_its_scan(lab):
+    scan(lab, ["a,P1,A", "b,P1,B"], a=glass(0))
+    lab.do("read", lab.slide("P1", "b"))
+    scan(lab, ["a,P1,A", "b,P1,B"], b=glass(MICRO))
+    assert lab.case("P1").reviewed.text == "pN1mi"
+    (lab.out / "b/slide.json").unlink()
+    lab.workstation.keep_up()
+    assert lab.case("P1").reviewed.text == "pNX" and lab.holds("P1") == ["lost"]
+
+
 def test_nodes_that_were_confirmed_follow_their_slide_to_its_right_block(lab):
     scan(lab, ["a,P1,A", "b,P1,A"], a=glass(MACRO, MICRO), b=glass(MICRO, MICRO))
     for name in "ab":

@@ -35,7 +35,7 @@ def test_what_was_decided_on_an_awaited_slide_stays_in_its_case(lab):
     lab.list("B1,P2,B1")
     lab.command(lab.put("d2/B1.tif", glass(0)))
     assert lab.stages() == {"P1": "pN1 or higher", "P2": "pN0"} and lab.case("P1").state == "signed"
-    assert [entry.kind for entry in lab.case("P2").history] == ["assign"]
+    assert [entry.kind for entry in lab.case("P2").entries] == ["assign"]
 
 
 def test_a_case_awaits_a_name_that_another_case_has(running):

@@ -217,7 +217,7 @@ class Week:
     def lose_result(self):
         each = self.some(lambda each: each.copied == 1 and each.is_listed and not each.name.startswith("slide"))
         slide = each and self.slide_of(each)
-        if slide and not slide.is_lost and slide.place:
+        if slide and not slide.result.is_lost and slide.place:
             shutil.rmtree(slide.stored.folder) if self.random.random() < 0.5 else (
                 slide.stored.folder / "slide.json"
             ).unlink()
@@ -282,7 +282,7 @@ class Week:
             return
         awaited = [slide for slide in case.slides if slide.is_awaited and slide.label == each.name]
         slide = awaited[0] if awaited else self.slide_of(each) if each.copied is not None else None
-        if slide is None or slide.name not in [other.name for other in case.slides] or slide.is_lost:
+        if slide is None or slide.name not in [other.name for other in case.slides] or slide.result.is_lost:
             return
         self.finished.discard(each.case)
         kind = self.random.choice(["note", "mark", "reject"])
@@ -318,14 +318,14 @@ class Week:
         owners = {each.sha256: each for each in self.glasses}
         cases = self.cases()
         for name, case in cases.items():
-            assert all(entry.text == name for entry in case.history if entry.text), "a note has crossed"
+            assert all(entry.text == name for entry in case.entries if entry.text), "a note has crossed"
             for slide in case.slides:
                 owner = owners.get(slide.result.content and slide.result.content.sha256)
                 if owner is not None and owner.case != name:
                     assert owner.other_case == name and case.holds, f"{slide.name} is under another patient"
             if case.state == "signed":
                 assert case.reviewed.text == case.signed.sign_off.conclusion
-        saved = {entry.number: entry for case in cases.values() for entry in case.history}
+        saved = {entry.number: entry for case in cases.values() for entry in case.entries}
         assert self.sign_offs.items() <= saved.items()
         return cases
 

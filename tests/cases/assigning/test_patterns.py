@@ -78,7 +78,7 @@ def test_dicom_gives_the_case_unless_a_table_does_and_two_patients_hold_it(lab):
     lab.list("b,S27-2,A")
     lab.scan()
     assert lab.stages() == {"S27-1": "pN1", "S27-2": "pN0"}
-    assert [entry.source for entry in lab.case("S27-2").history] == ["table"]
+    assert [entry.source for entry in lab.case("S27-2").entries] == ["table"]
     for name in "cde":
         put(name, 0.8)
     lab.scan()

@@ -35,7 +35,7 @@ def test_every_entry_stays_as_it_was_and_is_filed_under_its_case(results):
     assert (results / "review.sqlite").read_bytes() == file
     cases = {case.key.name: case for case in Casebook(results).cases()}
     assert stored_entries(results)[: len(before)] == before
-    filed = {entry.number: case.key.case for case in cases.values() for entry in case.history if entry.is_decision}
+    filed = {entry.number: case.key.case for case in cases.values() for entry in case.entries if entry.is_decision}
     assert filed == {number: case for number, _, _, _, _, case, *_ in before}
     assert read_only == {name: (case.state, case.reviewed.text) for name, case in cases.items()}
     assert [(slide.label, slide.notes[0].text) for slide in cases["P2"].slides if slide.is_awaited] == [
@@ -49,7 +49,7 @@ def test_an_awaited_slide_that_another_patients_was_taken_for_is_awaited_again(r
     edit(results / "B3/slide.json", lambda record: record["summary"].update(slide="B3", case="P9"))
     casebook = Casebook(results)
     assert "awaited" in [hold.code for hold in casebook.case("P2").holds]
-    assert not any(entry.text for entry in casebook.case("P9").history)
+    assert not any(entry.text for entry in casebook.case("P9").entries)
 
 
 def test_tumour_in_a_row_that_lost_its_case_goes_back_to_it(results):
