@@ -69,10 +69,7 @@ def export(
             progress.note(f"{folder} already holds this bundle.")
             return done
         split = shared_split(checkpoints, data, groups, progress)
-        valid = split.valid.sample(gate.MAX_PATCHES)
-        # A bundle may be exported on data that numbers the same classes in another order.
-        model_classes = np.array(checkpoints[0].rows_for(split.record.facts))
-        valid = replace(valid, labels=model_classes[valid.truth])
+        valid = checkpoints[0].renumbered(split.valid.sample(gate.MAX_PATCHES), split.record.facts)
         hardware = Hardware.choose(device, threads, progress=progress).exact()
         model = _source_model(checkpoints, request, valid, hardware, progress)
         seen = _seen_by(checkpoints, split.seen)

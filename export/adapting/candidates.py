@@ -12,6 +12,7 @@ from sentinode.data import PatchSet
 from sentinode.export.adapting.from_patches.comparison import HeldOut
 from sentinode.export.fitting import Calibration, fit_calibration
 from sentinode.export.graphs.from_networks import to_onnx
+from sentinode.export.graphs.gating import Graphs, gate_graphs
 from sentinode.formats.bundle import OUTPUT, Manifest
 from sentinode.progress import Progress
 from sentinode.train.loop.hardware import Hardware
@@ -27,6 +28,22 @@ class NewModel:
     graph: onnx.ModelProto
     logits: Floats
     checkpoints: Sequence[Checkpoint]
+
+    def gated(
+        self, variants: Sequence[str], manifest: Manifest, patches: PatchSet, threads: int, progress: Progress
+    ) -> Graphs:
+        """Its graphs in those variants that agree with it on the site's patches."""
+        return gate_graphs(
+            self.graph,
+            variants,
+            facts=manifest.data,
+            threshold=manifest.threshold,
+            calibrate_on=patches,
+            judge_on=patches,
+            logits=self.logits,
+            threads=threads,
+            progress=progress,
+        )
 
 
 def recalibrated_by_fold(raw: Floats, labels: Ints, folds: Sequence[Ints]) -> HeldOut:

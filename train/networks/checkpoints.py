@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 from safetensors.torch import load
 from torch import Tensor
 
+from sentinode.data import PatchSet
 from sentinode.errors import InputError, UsageError, some
 from sentinode.formats.bundle import Bundle, Manifest, Member, RecordedSettings, bundle_folder, weights_file
 from sentinode.formats.data import DataFacts
@@ -40,6 +42,10 @@ class TrainedModel:
         if set(facts.classes) == set(self.facts.classes):
             return [self.facts.classes.index(name) for name in facts.classes]
         return None
+
+    def renumbered(self, patches: PatchSet, facts: DataFacts) -> PatchSet:
+        """The patches, with this network's number for each class. `facts` may have the classes in another order."""
+        return replace(patches, labels=np.array(self.rows_for(facts))[patches.truth])
 
     def check_scores(self, facts: DataFacts) -> None:
         """Raise unless this network scores the patches and classes that `facts` describes."""

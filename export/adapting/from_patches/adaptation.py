@@ -19,7 +19,7 @@ from sentinode.export.adapting.output import Adapted, write_once
 from sentinode.export.card import model_card
 from sentinode.export.fitting.quality_limits import fit_quality_limits
 from sentinode.export.fitting.robustness import measure_robustness
-from sentinode.export.graphs.gating import Graphs, gate_graphs
+from sentinode.export.graphs.gating import Graphs
 from sentinode.export.writing import copy_bundle, write_bundle
 from sentinode.formats.bundle import Bundle, Manifest
 from sentinode.formats.seen import PatchHashes, SeenPatches
@@ -201,17 +201,8 @@ class _Adaptation:
         if choice != Choice.UNCHANGED or self._sensitivity is not None:
             manifest, new = self._refitted(choice, held_out)
             checkpoints = new.checkpoints
-            graphs = gate_graphs(
-                new.graph,
-                [*manifest.variants, *manifest.left_out],
-                facts=manifest.data,
-                threshold=manifest.threshold,
-                calibrate_on=self._patches,
-                judge_on=self._patches,
-                logits=new.logits,
-                threads=self._threads,
-                progress=self._progress,
-            )
+            variants = [*manifest.variants, *manifest.left_out]
+            graphs = new.gated(variants, manifest, self._patches, self._threads, self._progress)
         for name in self._manifest.variants:
             if name not in graphs.passed:
                 warnings.append(f"The new bundle has no {name} graph, and may be slower: {graphs.left_out[name]}.")

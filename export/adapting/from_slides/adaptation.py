@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
-import numpy as np
-
 from sentinode.cases.labels import read_reviews
 from sentinode.data import PatchSet
 from sentinode.data.splitting.splits import split_data
@@ -33,7 +31,7 @@ from sentinode.settings import Setting
 from sentinode.slides.results.stored import StoredSlide, read_results
 from sentinode.system.machine import usable_cores
 from sentinode.train.loop.hardware import Hardware
-from sentinode.train.networks.checkpoints import bundle_checkpoints
+from sentinode.train.networks.checkpoints import Checkpoint, bundle_checkpoints
 from sentinode.train.tissue.lessons import Portions
 from sentinode.train.tissue.rounds import Plan, learn_from_tissue
 from sentinode.wording import count
@@ -72,13 +70,13 @@ def adapt_to_slides(
     if patches is not None:
         split = split_data(patches, progress=progress)
         checkpoints[0].check_scores(split.record.facts)
-        model_classes = np.array(checkpoints[0].rows_for(split.record.facts))
-        known = replace(split.train, labels=model_classes[split.train.truth])
+        known = checkpoints[0].renumbered(split.train, split.record.facts)
         seen |= SeenPatches(train=split.seen.train)
         made_with["patches"] = split.record.facts.fingerprint
         refused += split.refused
     with TemporaryDirectory() as scratch:
-        trial = _Trial(source, known, seen, hardware, threads or usable_cores(), Path(scratch), progress, refused)
+        threads = threads or usable_cores()
+        trial = _Trial(source, checkpoints, known, seen, hardware, threads, Path(scratch), progress, refused)
         write = partial(trial.write, slides, page_path(folder))
         bundle, report = write_once(folder, made_with, SlidesReport, write, overwrite, progress)
     return Adapted(bundle, report, tuple(refused))
@@ -89,6 +87,7 @@ class _Trial:
     """The making of a new model, and its trial against the one in use."""
 
     source: Bundle
+    checkpoints: Sequence[Checkpoint]
     known: PatchSet | None
     seen: SeenPatches
     hardware: Hardware
@@ -105,13 +104,13 @@ class _Trial:
         # The results may be another model's, whose mistakes are not this one's.
         scans = self._scan(self.source, slides)
         slides = [replace(slide, stored=scans[slide.name]) for slide in slides]
-        if lack := why_too_little(slides):
+        if lack := self._why_too_little(slides):
             return self._unchanged(draft, lack)
         tissue = gather(slides, manifest.data, model_spacing(self.source, None), self.progress)
         self.refused.extend(tissue.refused)
         slides = tissue.slides
         folds = case_folds(slides, set(tissue.tumour.cases), _FOLDS)
-        if lack := why_too_little(slides) or tissue.why_too_little(folds):
+        if lack := self._why_too_little(slides) or tissue.why_too_little(folds):
             return self._unchanged(draft, lack)
 
         old = findings_at(old_threshold, scans)
@@ -128,7 +127,8 @@ class _Trial:
         threshold = keeping_threshold(old_threshold, [*final.values(), *(held_out[name] for name in final)])
         new, found_by_final = findings_at(threshold, held_out), findings_at(threshold, final)
         lost = [slide for slide in must_find if not (new[slide.name].lesions and found_by_final[slide.name].lesions)]
-        before, after = SlideFigures.of(slides, old), SlideFigures.of(slides, new)
+        unseen = self._unseen(slides)
+        before, after = SlideFigures.of(unseen, old), SlideFigures.of(unseen, new)
         report = SlidesReport.of_trial(before, after, len(lost), threshold, _doubts(slides))
         write_page(page, report, slides, old, new, lost)
         if not report.is_changed:
@@ -140,6 +140,19 @@ class _Trial:
         }
         return candidate.write(draft, self.seen, report.markdown(), **changes).manifest, report
 
+    def _unseen(self, slides: Sequence[KnownSlide]) -> list[KnownSlide]:
+        """Only these can show a gain. The cases that the model in use has learned from must still keep their tumour."""
+        learned = {slide.case for slide in slides if slide.sha256 in self.source.manifest.fitted_on}
+        return [slide for slide in slides if slide.case not in learned]
+
+    def _why_too_little(self, slides: Sequence[KnownSlide]) -> str | None:
+        unseen = self._unseen(slides)
+        lack = why_too_little(unseen)
+        if lack is None or len(unseen) == len(slides):
+            return lack
+        learned = count(len(slides) - len(unseen), "slide")
+        return f"It has learned from the cases of {learned}, which do not count. {lack}"
+
     def _unchanged(self, draft: Path, reason: str) -> tuple[Manifest, SlidesReport]:
         return copy_bundle(self.source, draft), SlidesReport(conclusion=f"The model is unchanged. {reason}")
 
@@ -148,7 +161,7 @@ class _Trial:
         plan = _PLAN if self.known is None else _PLAN_WITH_PATCHES
         checkpoints = [
             learn_from_tissue(checkpoint, benign, tumour, self.known, plan, self.hardware, self.progress)
-            for checkpoint in bundle_checkpoints(self.source)
+            for checkpoint in self.checkpoints
         ]
         patches = gate_patches(benign, tumour, lesion_class(self.source, None))
         progress = self.progress if len(variants) > 1 else SILENT

@@ -11,7 +11,7 @@ from sentinode.data import PatchSet
 from sentinode.export.adapting import candidates
 from sentinode.export.card import model_card
 from sentinode.export.fitting import Calibration
-from sentinode.export.graphs.gating import Graphs, gate_graphs
+from sentinode.export.graphs.gating import Graphs
 from sentinode.export.writing import write_bundle
 from sentinode.formats.bundle import Bundle, Manifest
 from sentinode.formats.seen import SeenPatches
@@ -44,17 +44,7 @@ class Candidate:
     ) -> "Candidate":
         """Make the variants, and gate them on `patches`. All else is as in `source`."""
         new = candidates.from_weights(source, checkpoints, Calibration(1, np.zeros(2)), patches, hardware)
-        graphs = gate_graphs(
-            new.graph,
-            variants,
-            facts=source.data,
-            threshold=source.threshold,
-            calibrate_on=patches,
-            judge_on=patches,
-            logits=new.logits,
-            threads=threads,
-            progress=progress,
-        )
+        graphs = new.gated(variants, source, patches, threads, progress)
         changes = {
             "made_by": f"sentinode {__version__}",
             "members": tuple(checkpoint.as_member() for checkpoint in new.checkpoints),

@@ -83,6 +83,11 @@ def test_a_model_that_drops_the_mimic_and_keeps_the_tumour_is_taken(bundle, resu
     assert not [path for path in adapted.bundle.folder.iterdir() if b"negative-0" in path.read_bytes()]
     assert adapt(bundle, results, tmp_path / "ours", labels=tmp_path / "labels.csv").report == adapted.report
 
+    twice = adapt(adapted.bundle, tmp_path / "again", tmp_path / "twice", labels=tmp_path / "labels.csv", threads=1)
+    assert (
+        is_unchanged(twice, adapted.bundle.folder) and "learned from the cases of 8 slides" in twice.report.conclusion
+    )
+
 
 def test_a_model_that_loses_a_positive_slide_is_not_taken(bundle, results, tmp_path, monkeypatch):
     learning_only(monkeypatch, 50)
