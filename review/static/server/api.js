@@ -89,7 +89,13 @@ async function signIn() {
   };
   if (!me.person) return leave();
   const body = element("p", null, "Decisions that were not saved yet are kept, and saved once you are back.");
-  return dialog({ title: "Your sign-in has ended", body, confirm: "Sign in again", onConfirm: leave, canCancel: false });
+  return dialog({
+    title: "Your sign-in has ended",
+    body,
+    confirm: "Sign in again",
+    onConfirm: leave,
+    canCancel: false,
+  });
 }
 
 /** The reply's body, as a Blob. If the server wants to know who asks, that is found out once for all that wait. */

@@ -4,7 +4,10 @@ import { dialog, field } from "../page/dialogs.js";
 import { element } from "../page/dom.js";
 import { findOutWho, me, requestJson } from "./api.js";
 
-const badge = element("button.quiet.reviewer", { type: "button", onclick: () => (me?.person ? signOut() : askForName()) });
+const badge = element("button.quiet.reviewer", {
+  type: "button",
+  onclick: () => (me?.person ? signOut() : askForName()),
+});
 
 function showName() {
   const person = me?.person;
