@@ -1,0 +1,1 @@
+from tests.cases.conftest import lab  # noqa: F401
