@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from sentinode.cases.casebook import PATIENT_WAIT_S
-from sentinode.cases.ledger.database import Database, is_a_ledger
+from sentinode.cases.ledger.database import Database, has_table, is_a_ledger, set_counter
 from sentinode.cases.ledger.whereabouts import ledger_path
 from sentinode.errors import InputError, UsageError
 from sentinode.slides.results.stored import check_is_results
@@ -28,6 +28,9 @@ def back_up(results: Path, file: Path) -> int:
         (soundness,) = copy.execute("PRAGMA integrity_check(1)").fetchone()
         if soundness != "ok":
             raise InputError(f"{ledger} is damaged ({soundness}), so {file} is left as it is. Restore the ledger.")
+        if has_table(copy, "counters"):
+            # Once it is restored, the tables and the index show a later day than it does.
+            set_counter(copy, "shown", 0)
         with replacing(file) as scratch:
             scratch.touch(0o600)
             with closing(sqlite3.connect(f"{scratch.as_uri()}?nolock=1", uri=True)) as saved:

@@ -2,6 +2,7 @@
 
 import shutil
 import stat
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -10,6 +11,8 @@ import pytest
 from sentinode.cases.casebook import Casebook
 from sentinode.cases.upkeep.backup import back_up
 from sentinode.errors import InputError, UsageError
+from sentinode.eval.slide_report import write_index
+from sentinode.review.workstation import Workstation
 from tests.made_laboratory import glass
 
 
@@ -94,3 +97,12 @@ def test_new_results_are_closed_to_other_users(lab, tmp_path, given, kept):
     back_up(lab.out, tmp_path / "backup")
     assert stat.S_IMODE(lab.out.stat().st_mode) == kept
     assert not (lab.out / "review.sqlite").stat().st_mode & 0o007 and not (tmp_path / "backup").stat().st_mode & 0o077
+
+
+def test_the_tables_follow_an_older_backup(signed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    back_up(signed.out, Path("backup"))
+    signed.do("undo", case="P1", undoes=signed.case("P1").signed.number)
+    shutil.copy("backup", signed.out / "review.sqlite")
+    Workstation(signed.out, write_index).keep_up()
+    assert signed.stages() == {"P1": "pN0"}
