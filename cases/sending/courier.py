@@ -1,5 +1,6 @@
 """Emptying the outbox. A parcel leaves it only once its receiver has said yes, so it may be sent twice."""
 
+import hashlib
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -7,6 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from sentinode.cases.casebook import PATIENT_WAIT_S, Casebook
+from sentinode.cases.names import CaseKey
 from sentinode.cases.sending import fhir
 from sentinode.cases.sending.drawing import Drawing
 from sentinode.cases.sending.outbox import Outbox, Parcel, Receiver
@@ -58,7 +60,7 @@ def to_pacs(body: str) -> None:
 
 
 class Courier:
-    """Sends to one receiver. A case's parcels go in their order, and one that is refused holds up no other case."""
+    """Sends to one receiver. Parcels of one name go in their order, and one that is refused holds up no other name."""
 
     def __init__(self, casebook: Casebook, receiver: Receiver, send: Send) -> None:
         self._casebook = casebook
@@ -84,8 +86,9 @@ class Courier:
             held_up = set()
             for parcel in self._waiting():
                 due, _ = self._retries.get(parcel.number, (0, 0))
-                if parcel.case_id in held_up or due > time.monotonic() or not self._was_taken(parcel):
-                    held_up.add(parcel.case_id)
+                name = CaseKey(parcel.name).id
+                if name in held_up or due > time.monotonic() or not self._was_taken(parcel):
+                    held_up.add(name)
 
     def _waiting(self) -> list[Parcel]:
         return [parcel for parcel in waiting_parcels(self._casebook) if parcel.receiver == self._receiver]
@@ -96,7 +99,7 @@ class Courier:
         _, pause_s = self._retries.pop(parcel.number, (0, _LOOK_EVERY_S / 2))
         try:
             if body is not None:
-                self._send(body)
+                self._send_once(body)
         except Exception as error:  # noqa: BLE001 - whatever is wrong with one parcel, the others must go
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
             self._retries[parcel.number] = (time.monotonic() + pause_s, pause_s)
@@ -106,8 +109,18 @@ class Courier:
                     Outbox(books.connection).note_problem(parcel, problem)
             return False
         with self._casebook.changing(PATIENT_WAIT_S) as books:
-            Outbox(books.connection).note_sent(parcel)
+            Outbox(books.connection).remove(parcel)
         return True
+
+    def _send_once(self, body: str) -> None:
+        """Receipts lie outside the ledger, whose backup could bring back a report that has since been amended."""
+        receipts = self._casebook.folder / f".sent-{self._receiver}"
+        receipt = f"{hashlib.sha256(body.encode()).hexdigest()[:32]}\n".encode()
+        with receipts.open("a+b") as file:
+            file.seek(0)
+            if receipt not in file.read():
+                self._send(body)
+                file.write(receipt)
 
 
 def waiting_parcels(casebook: Casebook) -> list[Parcel]:

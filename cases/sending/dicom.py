@@ -92,7 +92,7 @@ def annotations(drawing: Drawing, finest_level: pydicom.Dataset) -> pydicom.Data
         manufacturer_model_name="Sentinode",
         software_versions=__version__,
         device_serial_number="none",
-        content_label="NOT_SIGNED_OFF" if drawing.sign_offs is None else "SIGNED_OFF",
+        content_label="SIGNED_OFF" if drawing.is_signed else "NOT_SIGNED_OFF",
         content_description=NOTICE,
         content_date=changed.date(),
         content_time=changed.time(),

@@ -1,9 +1,11 @@
 """What a slide's DICOM annotations are to show. It is taken at sign-off, and may be sent long after."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import shapely
 
+from sentinode.cases.entries import Entry
 from sentinode.cases.exports import shape_of
 from sentinode.cases.reviewed_case import CaseReview
 from sentinode.cases.reviewed_finding import ReviewedFinding
@@ -30,19 +32,18 @@ class Drawing(Frozen):
     model_sha256: str | None
     #: The same review always has the same, so a PACS keeps one copy however often it is sent.
     identity: str
-    #: It rises with each edition.
+    #: That of the case's last entry in the ledger, so it rises with each edition even if the slide changes its case.
     number: int
-    #: How many times the case has been signed, if it stands signed.
-    sign_offs: int | None
+    is_signed: bool
     changed_at: str | None
 
     @property
     def edition(self) -> str:
         """What tells it from the others on a viewer's screen."""
-        return f"draft {self.number}" if self.sign_offs is None else f"sign-off {self.sign_offs}"
+        return f"{'sign-off' if self.is_signed else 'draft'} {self.number}"
 
 
-def drawing_of(case: CaseReview, slide: SlideReview) -> Drawing | None:
+def drawing_of(case: CaseReview, slide: SlideReview, in_other_cases: Sequence[Entry] = ()) -> Drawing | None:
     """The findings that count towards the stage. None if there are none, and never were any to withdraw."""
     shapes = []
     for reviewed in slide.findings:
@@ -50,7 +51,7 @@ def drawing_of(case: CaseReview, slide: SlideReview) -> Drawing | None:
             for part in shapely.get_parts(shape_of(reviewed, slide)):
                 shapes.append(Shape(kind=_kind_of(reviewed), text=part.wkt, diameter_mm=reviewed.diameter_mm))
     if not shapes:
-        if not (slide.result.lesions or any(entry.confirms_tumour for entry in slide.entries)):
+        if not (slide.result.lesions or any(entry.confirms_tumour for entry in (*slide.entries, *in_other_cases))):
             return None
         # DICOM allows no empty set of annotations, so a point in the corner carries the word.
         shapes.append(Shape(kind="withdrawn", text=shapely.Point(1, 1).wkt))
@@ -60,8 +61,8 @@ def drawing_of(case: CaseReview, slide: SlideReview) -> Drawing | None:
         shapes=tuple(shapes),
         model_sha256=slide.summary.model_sha256,
         identity=f"{case.revision} {entries[-1].key if entries else ''}",
-        number=len(entries) + 1,
-        sign_offs=sum(entry.kind == "sign_off" for entry in entries) if case.state == "signed" else None,
+        number=entries[-1].number if entries else 0,
+        is_signed=case.state == "signed",
         changed_at=entries[-1].at if entries else slide.summary.scanned_at,
     )
 

@@ -1,15 +1,17 @@
 """A sign-off as a FHIR R4 transaction: a DiagnosticReport, and its observations.
 
-Each is PUT under an id that stays with its case. So a server that gets one twice keeps it once, and an amendment takes
-the place of what it amends.
+Each is PUT under an id that follows from its case's number. So a server keeps one report for each number, whether it is
+sent twice, amended, or signed again after the ledger was restored.
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sentinode import NOTICE
 from sentinode.cases.entries import Entry, SignOff
+from sentinode.cases.ledger.books import Books
+from sentinode.cases.ledger.database import counter
 from sentinode.cases.names import CaseKey
 
 MEDIA_TYPE = "application/fhir+json"
@@ -25,20 +27,32 @@ _NODES_EXAMINED = ("21894-1", "Regional lymph nodes examined")
 _NODES_POSITIVE = ("21893-3", "Regional lymph nodes positive")
 
 
-def report_bundle(entries: Sequence[Entry]) -> _Resource:
-    """For the last sign-off among a case's entries. What was signed under another case's name is withdrawn."""
-    sign_offs = [entry for entry in entries if entry.sign_off is not None and entry.case is not None]
-    by_case: dict[str, list[Entry]] = {}
-    for entry in sign_offs:
-        by_case.setdefault(CaseKey(entry.case).id, []).append(entry)
-    latest = sign_offs[-1]
-    resources = []
-    for signed in sorted(by_case.values(), key=lambda signed: -signed[-1].number):
-        status = "amended" if len(signed) > 1 else "final"
-        resources += _resources(signed, status if signed[-1] is latest else "entered-in-error")
+def reports(books: Books, entries: Sequence[Entry]) -> dict[str, list[_Resource]]:
+    """By case number, the newest first: a case's last sign-off, and the withdrawal of those under former numbers."""
+    by_number = _by_number(entries)
+    ledger_id = counter(books.connection, "id")
+    found: dict[str, list[_Resource]] = {}
+    for case_id, signed in sorted(by_number.items(), key=lambda each: -each[1][-1].number):
+        status = "entered-in-error" if found else "amended" if len(signed) > 1 else "final"
+        # A case that has since signed under a former number has put its own report there.
+        if not found or case_id not in _by_number(entry for _, entry in books.log.of_case(case_id)):
+            found[str(signed[-1].case)] = _resources(signed, status, f"{ledger_id} {case_id}")
+    return found
+
+
+def _by_number(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    sign_offs: dict[str, list[Entry]] = {}
+    for entry in entries:
+        if entry.sign_off is not None and entry.case is not None:
+            sign_offs.setdefault(CaseKey(entry.case).id, []).append(entry)
+    return sign_offs
+
+
+def transaction(latest: Entry, resources: Sequence[_Resource]) -> _Resource:
+    """What is sent because of the `latest` sign-off."""
     return {
         "resourceType": "Bundle",
-        "identifier": {"system": "urn:ietf:rfc:3986", "value": f"urn:uuid:{_id(latest, 'Bundle')}"},
+        "identifier": {"system": "urn:ietf:rfc:3986", "value": f"urn:uuid:{_id(latest.key, resources[0]['id'])}"},
         "type": "transaction",
         "timestamp": latest.at,
         "entry": [
@@ -48,9 +62,9 @@ def report_bundle(entries: Sequence[Entry]) -> _Resource:
     }
 
 
-def _resources(signed: Sequence[Entry], status: str) -> list[_Resource]:
+def _resources(signed: Sequence[Entry], status: str, owner: str) -> list[_Resource]:
     """The report and the observations for the last of one case's sign-offs."""
-    first, entry = signed[0], signed[-1]
+    entry = signed[-1]
     assert entry.sign_off is not None
     accession = {"type": _ACCESSION, "value": entry.case}
     signer: _Resource = {"display": entry.signature}
@@ -58,14 +72,14 @@ def _resources(signed: Sequence[Entry], status: str) -> list[_Resource]:
         signer["identifier"] = {"value": entry.account}
     shared = {"status": status, "specimen": {"identifier": accession}, "issued": entry.at, "performer": [signer]}
     observations = [
-        {"resourceType": "Observation", "id": _id(first, code[0]), "category": [_LABORATORY], "code": _loinc(*code)}
+        {"resourceType": "Observation", "id": _id(owner, code[0]), "category": [_LABORATORY], "code": _loinc(*code)}
         | shared
         | value
         for code, value in _values(entry.sign_off).items()
     ]
     report = {
         "resourceType": "DiagnosticReport",
-        "id": _id(first, "DiagnosticReport"),
+        "id": _id(owner, "DiagnosticReport"),
         "identifier": [accession],
         "status": status,
         "category": [_SURGICAL_PATHOLOGY],
@@ -86,13 +100,14 @@ def _values(sign_off: SignOff) -> dict[tuple[str, str], _Resource]:
         return {_CATEGORY: category}
     category["component"] = [{"code": {"text": name}, "valueString": answer} for name, answer in block.lines]
     tally = block.tally
-    # A program must not read "0 positive" of a case that was not all judged.
-    at_least = {"valueQuantity": {"value": tally.positive, "comparator": ">="}}
-    return {
-        _CATEGORY: category,
-        _NODES_EXAMINED: {"valueInteger": tally.examined},
-        _NODES_POSITIVE: at_least if sign_off.holds else {"valueInteger": tally.positive},
-    }
+    positive: _Resource = {"valueInteger": tally.positive}
+    if block.statement.tally is None and block.category != block.found_category:
+        # A program must not read "0 positive" beside the signer's pN1a,
+        positive = {"dataAbsentReason": {"text": "The signer set the category, and gave no counts."}}
+    elif sign_off.holds:
+        # nor of a case that was not all judged.
+        positive = {"valueQuantity": {"value": tally.positive, "comparator": ">="}}
+    return {_CATEGORY: category, _NODES_EXAMINED: {"valueInteger": tally.examined}, _NODES_POSITIVE: positive}
 
 
 def _conclusion(signed: Sequence[Entry], status: str) -> str:
@@ -116,8 +131,8 @@ def _loinc(code: str, text: str) -> _Resource:
     return {"coding": [{"system": "http://loinc.org", "code": code}], "text": text}
 
 
-def _id(entry: Entry, kind: str) -> str:
-    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{entry.key} {kind}"))
+def _id(owner: str, kind: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{owner} {kind}"))
 
 
 def _path(resource: _Resource) -> str:

@@ -1,12 +1,11 @@
 """What is still to be sent. It is queued in the same transaction as its sign-off, so neither is without the other."""
 
-import json
 import sqlite3
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from sentinode.cases.ledger.database import has_table
+from sentinode.cases.names import CaseKey
 
 Receiver = Literal["LIS", "PACS"]
 
@@ -54,8 +53,8 @@ class Outbox:
         row = self._connection.execute("SELECT body FROM outbox WHERE number = ?", [parcel.number]).fetchone()
         return None if row is None else str(row[0])
 
-    def note_sent(self, parcel: Parcel) -> None:
-        """Its receiver has taken it."""
+    def remove(self, parcel: Parcel) -> None:
+        """Its receiver has taken it, or is not to get it."""
         self._connection.execute("DELETE FROM outbox WHERE number = ?", [parcel.number])
 
     def note_problem(self, parcel: Parcel, problem: str) -> None:
@@ -63,12 +62,12 @@ class Outbox:
         self._connection.execute("UPDATE outbox SET problem = ? WHERE number = ?", [problem, parcel.number])
 
     def refile(self, old_id: str, new_id: str) -> None:
-        """A case has been renamed. What was signed under its old name still goes first."""
+        """A case has been renamed."""
         if has_table(self._connection, "outbox"):
             self._connection.execute("UPDATE outbox SET case_id = ? WHERE case_id = ?", [new_id, old_id])
 
-    def forget(self, case_ids: Sequence[str]) -> None:
-        """These cases are being erased."""
-        if has_table(self._connection, "outbox"):
-            query = "DELETE FROM outbox WHERE case_id IN (SELECT value FROM json_each(?))"
-            self._connection.execute(query, [json.dumps(case_ids)])
+    def drop_misnumbered(self, case_id: str) -> None:
+        """A case's reports under its former numbers are about to be withdrawn, so those that wait need never go."""
+        for parcel in self.waiting():
+            if parcel.receiver == "LIS" and parcel.case_id == case_id != CaseKey(parcel.name).id:
+                self.remove(parcel)

@@ -16,7 +16,7 @@ from sentinode.cases.ledger.erased import Erased
 from sentinode.cases.ledger.roster import Member
 from sentinode.cases.ledger.whereabouts import ledger_path
 from sentinode.cases.names import CaseKey
-from sentinode.cases.sending.outbox import Outbox
+from sentinode.cases.sending.outbox import Outbox, Parcel
 from sentinode.cases.upkeep.access_log import erase_from_log
 from sentinode.cases.upkeep.forgetting import forget_case, forget_rows, redact_others
 from sentinode.cases.views import Views
@@ -38,7 +38,12 @@ class Erasure:
     entries: int
     sign_offs: int
     #: Reports and annotations that have not reached the LIS or the PACS, and now never would.
-    unsent: int
+    parcels: tuple[Parcel, ...]
+
+    @property
+    def unsent(self) -> int:
+        """How many of those there are."""
+        return len(self.parcels)
 
     @property
     def case_ids(self) -> list[str]:
@@ -84,6 +89,8 @@ def erase(views: Views, case: str, by: str) -> list[Path]:
             _remove_files(folder, erasure, books)
             books.log.add(Entry(kind="erase", case=None, reviewer=by), "", None)
             forget_case(books, erasure.case_ids, erasure.members)
+            for parcel in erasure.parcels:
+                Outbox(books.connection).remove(parcel)
             redact_others(books, erasure.mention, erasure.slides)
             set_counter(books.connection, "is_tidy", 0)
         _tidy(views)
@@ -92,20 +99,24 @@ def erase(views: Views, case: str, by: str) -> list[Path]:
 
 def _erasure_of(books: Books, case: str) -> Erasure:
     known = books.roster.case(CaseKey(case).id)
-    if known is not None and known.renamed_to is not None and not known.is_listed:
-        raise NotFoundError(f"The case has been renamed {known.renamed_to}. Erase that.")
-    keys = [CaseKey(None, case) if known is None else CaseKey(known.name)]
-    if known is None and not books.roster.members_of(keys[0].id):
+    key = CaseKey(None, case) if known is None else CaseKey(known.name)
+    members = books.roster.members_of(key.id)
+    entries = [entry for _, entry in books.log.of_case(key.id)]
+    if known is None and not members:
         raise NotFoundError("The results have no case of that name.")
-    renamed = books.connection.execute("SELECT name, renamed_to FROM cases WHERE renamed_to NOT NULL AND NOT is_listed")
-    new_ids = {CaseKey(name): CaseKey(to).id for name, to in renamed}
-    # The list grows as it is read, since a former name may have had one too.
-    for key in keys:
-        keys += [former for former, new_id in new_ids.items() if new_id == key.id and former not in keys]
-    members = [member for key in keys for member in books.roster.members_of(key.id)]
-    entries = [entry for key in keys for _, entry in books.log.of_case(key.id)]
-    unsent = sum(item.case_id in {key.id for key in keys} for item in Outbox(books.connection).waiting())
-    return Erasure(tuple(keys), tuple(members), len(entries), sum(bool(each.sign_off) for each in entries), unsent)
+    if known is not None and known.renamed_to is not None and not entries:
+        raise NotFoundError(f"The case has been renamed {known.renamed_to}. Erase that.")
+    names = {key.id, *(CaseKey(entry.case).id for entry in entries if entry.kind == "rename")}
+    keys = [key]
+    for former in filter(None, map(books.roster.case, sorted(names))):
+        # A rename leaves nothing under the old name. Whatever has come since may be another patient's.
+        if former.renamed_to and CaseKey(former.renamed_to).id in names and not books.log.of_case(former.id):
+            keys.append(CaseKey(former.name))
+    slides = {member.slide for member in members}
+    waiting = Outbox(books.connection).waiting()
+    unsent = [each for each in waiting if each.case_id == key.id or (each.receiver == "PACS" and each.name in slides)]
+    sign_offs = sum(bool(each.sign_off) for each in entries)
+    return Erasure(tuple(keys), tuple(members), len(entries), sign_offs, tuple(unsent))
 
 
 def _remove_files(folder: Path, erasure: Erasure, books: Books) -> None:

@@ -9,11 +9,11 @@ from dataclasses import replace
 from typing import Any
 
 from sentinode.cases.assigning.table import ListedSlide
+from sentinode.cases.entries import standing
 from sentinode.cases.ledger.books import Books
 from sentinode.cases.ledger.database import GUARDS, set_counter
 from sentinode.cases.ledger.roster import Member
 from sentinode.cases.names import CaseKey
-from sentinode.cases.sending.outbox import Outbox
 from sentinode.cases.upkeep.access_log import ERASED
 
 _LISTED = "IN (SELECT value FROM json_each(?))"
@@ -42,18 +42,32 @@ def forget_case(books: Books, case_ids: Sequence[str], members: Sequence[Member]
     gone = {*case_ids, *(CaseKey(None, member.slide).id for member in members)}
     _forget_overviews(books, gone)
     with _unguarded(books.connection):
+        _keep_tumour_that_moved_out(books, case_ids[0], {member.slide for member in members})
         run(f"DELETE FROM entries WHERE number IN (SELECT entry {filed})", [ids, slides])
     run(f"DELETE {filed}", [ids, slides])
     for member in members:
         books.roster.remove(member)
         books.records.forget(member.slide)
     run(f"DELETE FROM cases WHERE id {_LISTED}", [ids])
+    for case_id, renamed_to in run("SELECT id, renamed_to FROM cases WHERE renamed_to NOT NULL").fetchall():
+        if CaseKey(renamed_to).id in gone:
+            run("UPDATE cases SET renamed_to = NULL WHERE id = ?", [case_id])
+            books.roster.touched.add(case_id)
     for table in ("doubts", "lines"):
         run(f"DELETE FROM {table} WHERE case_id {_LISTED}", [ids])
     for table, listed in run("SELECT name, value FROM counters WHERE name GLOB 'cases in *'").fetchall():
         set_counter(books.connection, table, json.dumps(sorted(set(json.loads(listed)) - gone)))
-    Outbox(books.connection).forget(sorted(gone))
     books.roster.touched -= gone
+
+
+def _keep_tumour_that_moved_out(books: Books, case_id: str, erased: Collection[str]) -> None:
+    """It is another patient's, and holds the slide's new case. Its entries stay, with no case and no text."""
+    run = books.connection.execute
+    filed = books.log.of_case(case_id)
+    moved = [entry for slide, entry in filed if slide and slide not in erased and books.roster.member(slide)]
+    for number in (entry.number for entry in standing(moved) if entry.confirms_tumour):
+        run("""UPDATE entries SET "case" = NULL, details = json_remove(details, '$.text') WHERE number = ?""", [number])
+        run("UPDATE filed SET case_id = '' WHERE entry = ?", [number])
 
 
 def _forget_overviews(books: Books, gone: set[str]) -> None:

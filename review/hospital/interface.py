@@ -118,11 +118,13 @@ def interface_routes(casebook: Casebook) -> APIRouter:
 
     @routes.get("/report", operation_id="report", response_class=_Fhir)
     def report(case: str) -> Any:
-        """A signed case's FHIR R4 transaction, as it is posted to the LIS."""
+        """A signed case's FHIR R4 transaction, with the withdrawal of any under a former number."""
         review = casebook.case(case)
-        if review.state != "signed":
+        if review.signed is None or review.state != "signed":
             raise ConflictError("The case is not signed off as it now stands, so it has no report.")
-        return fhir.report_bundle(review.entries)
+        with casebook.reading() as books:
+            reports = fhir.reports(books, review.entries)
+        return fhir.transaction(review.signed, [resource for each in reports.values() for resource in each])
 
     @routes.get("/openapi.json", include_in_schema=False)
     def schema() -> Any:

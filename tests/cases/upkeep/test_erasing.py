@@ -6,6 +6,8 @@ import pytest
 
 from sentinode.cases.casebook import NotFoundError
 from sentinode.cases.places import Place
+from sentinode.cases.sending import queueing
+from sentinode.cases.sending.courier import waiting_parcels
 from sentinode.cases.upkeep import erasing
 from sentinode.cases.upkeep.access_log import log_access
 from sentinode.cases.views import Views
@@ -118,3 +120,43 @@ def test_the_command_says_what_will_go_and_what_is_left(two_cases):
     assert "still in" in sentinode("erase", lab.out, "--case", "S27-0142", "--yes", code=3)
     sentinode("erase", lab.out, "--case", "S27-0142_stray", "--yes")
     assert traces(lab.out, "S27-0142") == []
+
+
+def test_tumour_on_a_slide_that_moved_out_still_holds_its_new_case(lab):
+    lab.put("moved.tif", glass(0))
+    lab.put("other.tif", glass(0))
+    lab.list("moved,S27-0142,A1", "other,S27-0300,A1")
+    lab.scan()
+    lab.do("mark", "moved", diameter_mm=3, text="Mrs Quillfeather")
+    lab.do("assign", "moved", place=Place(case="S27-0300", node="A2"))
+    assert lab.holds("S27-0300") == ["marked_elsewhere"]
+    assert erase(lab, "S27-0142") == [] and traces(lab.out, "S27-0142", "Quillfeather") == []
+    assert lab.holds("S27-0300") == ["marked_elsewhere"] and lab.stages() == {"S27-0300": "pNX"}
+
+
+@pytest.mark.parametrize("has_come", [False, True])
+def test_a_former_name_that_is_now_another_patients_is_spared(lab, has_come):
+    lab.put("first.tif", glass(0))
+    lab.list("first,S27-0300,A1")
+    lab.scan()
+    lab.do("rename", case="S27-0300", to="S27-0142")
+    lab.list("first,S27-0300,A1", "second,S27-0300,B1", "third,S27-0300,B2")
+    if has_come:
+        lab.put("second.tif", glass(0))
+    lab.scan()
+    assert erase(lab, "S27-0142") == [] and traces(lab.out, "S27-0142") == []
+    lab.put("third.tif", glass(1))
+    lab.scan()
+    assert [slide.label for slide in lab.case("S27-0300").slides] == ["second", "third"]
+
+
+def test_outlines_that_waited_under_a_slides_former_case_are_not_sent(lab, monkeypatch):
+    monkeypatch.setattr(queueing, "is_on_pacs", lambda _: True)
+    lab.put("S27-0142_A1.tif", glass(1))
+    lab.list("S27-0142_A1,P1,A1")
+    lab.scan()
+    lab.workstation.receivers = {"PACS"}
+    lab.sign("P1")
+    lab.do("assign", "S27-0142_A1", place=Place(case="S27-0142", node="A1"))
+    assert erasing.plan_erasure(Views(lab.workstation, write_index), "S27-0142").unsent == 1
+    assert erase(lab, "S27-0142") == [] and waiting_parcels(lab.workstation) == []
