@@ -232,13 +232,14 @@ class Content(Frozen):
     stamp: str
     size_bytes: int | None = None
     modified_ns: int | None = None
-    #: The XXH3-128 of each of its files, sorted. They are read when the slide's turn comes.
+    #: The XXH3-128 of each of its files, sorted. They are read when the slide's turn comes. On a PACS, they are
+    #: of its levels' UIDs, so a label that comes or goes leaves it the same slide.
     hashes: tuple[str, ...] = ()
     #: For one file that ends in zeros, as a copy under way may: the length and the hash of what comes before them.
     before_zeros: tuple[int, str] | None = None
     #: OpenSlide's hash of the coarsest level, which is all that release 0.1.0 kept of the content.
     quickhash: str | None = None
-    #: How many instances its series had, if it is on a PACS. Its stamp and its one hash are then of its UID and this.
+    #: How many instances its series had, if it is on a PACS. Its stamp is then of its UID and this.
     instances: int | None = None
 
     @property

@@ -48,13 +48,15 @@ def hashed_content(slide: FoundSlide) -> Content | None:
     Every byte counts. A sample would miss a repaired tile, or take one patient's glass for another's.
     """
     content = stamped_content(slide)
-    if content is None or slide.series is not None:
-        return content
+    if content is None:
+        return None
     try:
+        if slide.series is not None:
+            return content.model_copy(update={"hashes": _hashes_of_levels(slide.source)})
         hashes = tuple(sorted(map(_hash_of, slide.files)))
         before_zeros = _before_zeros(slide.files[0]) if len(slide.files) == 1 else None
         return content.model_copy(update={"hashes": hashes, "before_zeros": before_zeros})
-    except OSError:
+    except (InputError, OSError):
         return None
 
 
@@ -62,10 +64,18 @@ def fingerprint_at(path: Path) -> str | None:
     """The `Content.sha256` of the slide whose file this is, or None if it cannot be read."""
     if is_on_pacs(path):
         series = series_at(path)
-        return None if series is None else series.content.sha256
+        return None if series is None else Content(stamp="", hashes=_hashes_of_levels(path)).sha256
     [slide] = find_slides(path)
     content = hashed_content(slide)
     return None if content is None else content.sha256
+
+
+def _hashes_of_levels(address: str | Path) -> tuple[str, ...]:
+    """DICOM never changes an instance, so its UID stands for its bytes."""
+    from sentinode.slides.reading.pacs.frames import levels_at
+
+    uids = (level.header.SOPInstanceUID for level in levels_at(address))
+    return tuple(sorted(xxhash.xxh3_128_hexdigest(uid.encode()) for uid in uids))
 
 
 def _hash_of(path: Path) -> str:
@@ -139,7 +149,9 @@ def is_at(path: Path, content: Content) -> bool:
     """Whether the slide that `content` was taken from lies at `path`. Raises if its PACS cannot be asked."""
     if is_on_pacs(path):
         series = series_at(path)
-        return series is not None and series.content == content
+        return series is not None and (
+            series.content.stamp == content.stamp or _hashes_of_levels(path) == content.hashes
+        )
     try:
         return path.is_file() and any(is_same(slide, content) for slide in find_slides(path))
     except (InputError, OSError):

@@ -104,15 +104,20 @@ class PacsInstance:
 
 def open_series(address: Path, resources: ExitStack) -> Pyramid:
     """The slide at this address."""
-    pacs, study, series = locate(address)
-    listed = pacs.series(study, series)
-    if listed is None:
-        raise FileError("not_on_pacs")
-    instances = _levels_of(pacs, study, series, listed.instance_count)
+    instances = levels_at(address)
     try:
         return pyramid_of(instances, resources)
     except BAD_HEADER as error:
         raise not_understood(error) from None
+
+
+def levels_at(address: str | Path) -> list[PacsInstance]:
+    """The instances that hold its tissue."""
+    pacs, study, series = locate(address)
+    listed = pacs.series(study, series)
+    if listed is None:
+        raise FileError("not_on_pacs")
+    return _levels_of(pacs, study, series, listed.instance_count)
 
 
 @cached(TTLCache(1, _HEADERS_KEPT_S), lock=threading.Lock())

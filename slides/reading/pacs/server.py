@@ -50,7 +50,7 @@ class Series:
     def content(self) -> Content:
         """DICOM never changes an instance, so a series changes only as instances come or go."""
         digest = xxhash.xxh3_128_hexdigest(f"{self._uid} {self.instance_count}".encode())
-        return Content(stamp=digest, hashes=(digest,), size_bytes=0, instances=self.instance_count)
+        return Content(stamp=digest, size_bytes=0, instances=self.instance_count)
 
     @property
     def _uid(self) -> str:

@@ -1,14 +1,17 @@
 """Slides on a real DICOMweb server: Orthanc, with files from its own converter."""
 
 import numpy as np
+import pydicom
 import pytest
 
 from sentinode.errors import InputError, UnavailableError, UsageError
+from sentinode.review.workstation import Workstation
 from sentinode.serve.slides import Watch, scan_slides
 from sentinode.slides.reading.pacs import server
 from sentinode.slides.results.stored import StoredSlide
 from tests.made import rows_of
 from tests.made_hospital import LOGIN, Orthanc, Relay, dicomized, needs_orthanc, serving
+from tests.made_review import decide, line_of
 from tests.made_slides import node, write_dicom, write_slide
 from tests.serve.slides.test_watch import statuses, wait_until, watching
 
@@ -85,6 +88,24 @@ class TestOnOrthanc:
             assert rows_of(tmp_path / "out/stages.csv")[0]["stage"] != "pN0"
         assert (row.status, row.verdict) == ("ok", "lesion")
         assert statuses(tmp_path / "out") == {row.slide: "ok"}
+
+    def test_a_label_that_comes_or_goes_leaves_it_the_same_slide(self, bundle, orthanc, tmp_path):
+        tags = {"AccessionNumber": "S5", "ContainerIdentifier": "A1"}
+        files = write_dicom(tmp_path / "dicom", node(5, 5, []), codec="raw", label=True, **tags)
+        levels = [file for file in files if "VOLUME" in pydicom.dcmread(file).ImageType]
+        orthanc.receive(levels)
+        scan(bundle, orthanc.url, "S5", tmp_path / "out")
+        decide(Workstation(tmp_path / "out"), "mark", "S5-A1", points=line_of(0.3))
+
+        others = [file for file in files if file not in levels]
+        orthanc.receive(others)
+        scan(bundle, orthanc.url, "S5", tmp_path / "out")
+        assert Workstation(tmp_path / "out").case("S5").reviewed.text == "pN1mi"
+
+        [found] = orthanc.api.post("/tools/lookup", content=pydicom.dcmread(others[0]).SOPInstanceUID).json()
+        orthanc.api.delete(found["Path"]).raise_for_status()
+        with StoredSlide.open(tmp_path / "out/S5-A1").open_slide() as slide:
+            assert slide.dicom_header.AccessionNumber == "S5"
 
     def test_a_watcher_outlasts_a_server_that_stops_half_way(self, bundle, orthanc, relay, tmp_path, monkeypatch):
         orthanc.receive(positive_node(tmp_path, "S4"))
