@@ -112,9 +112,15 @@ def _doubts(key: CaseKey, slides: Sequence[SlideReview], books: Books) -> Iterat
                 yield Hold(code="misnamed", slide=slide.label, detail=other.name)
         for twin in _twins(slide, books):
             yield _twin_hold(slide.name, twin.slide)
-        was_marked = any(entry.confirms_tumour for entry in standing(books.log.of_slide(slide.name, outside=key.id)))
-        if was_marked and not slide.read_by and not any(entry.confirms_tumour for entry in slide.standing):
-            yield Hold(code="marked_elsewhere", slide=slide.name)
+        if not slide.read_by and not _confirm_tumour(slide.on_this_file):
+            if _confirm_tumour(slide.on_other_file):
+                yield Hold(code="marked_earlier", slide=slide.name)
+            elif _confirm_tumour(standing(books.log.of_slide(slide.name, outside=key.id))):
+                yield Hold(code="marked_elsewhere", slide=slide.name)
+
+
+def _confirm_tumour(entries: Sequence[Entry]) -> bool:
+    return any(entry.confirms_tumour for entry in entries)
 
 
 def _bearers(key: CaseKey, books: Books) -> list[Member]:

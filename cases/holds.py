@@ -25,6 +25,7 @@ _FROM_ITS_SLIDES = {
 }
 _FROM_OUTSIDE = {
     "marked_elsewhere": ("Tumour was confirmed on {slide} in another case.", "Mark it here, or read the slide."),
+    "marked_earlier": ("Tumour was confirmed on an earlier file of {slide}.", "Mark it again, or read the slide."),
     "stray": ("{slide} has no case, and bears this case's number.", "Assign it to its case, or leave it out."),
     "misnamed": ("{slide} bears the number of case {detail}, and is in another.", "Move it, or confirm its case."),
     "twin": ("{slide} is the same file as {detail}.", "Leave out the wrong one, and scan its glass again."),

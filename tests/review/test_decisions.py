@@ -163,8 +163,11 @@ def test_decisions_never_pass_to_another_file_of_the_same_name(workstation, tmp_
     decide(workstation, "accept", FIRST, "Lesion 1")
     decide(workstation, "read", FIRST)
     store(tmp_path, FIRST, scores_with(), "second", file_hash="b" * 64)
-    assert stages(workstation)[0] == "pN0" and not workstation.slide(FIRST).read_by
+    assert stages(workstation)[0] == "pNX" and not workstation.slide(FIRST).read_by
+    assert [hold.code for hold in case_of(workstation).holds] == ["marked_earlier"]
     assert "2 decisions on what may be a different file" in open_points(workstation)
+    decide(workstation, "read", FIRST)
+    assert stages(workstation)[0] == "pN0"
 
 
 @pytest.mark.parametrize("listed_as", ["patient_001_node_2", "Patient_001_node_2.tif"])
