@@ -18,7 +18,7 @@ from sentinode.cases.names import CaseKey, natural_order
 from sentinode.cases.overview import VERSION, Changes, Overview, changes_since, update_overviews
 from sentinode.cases.reviewed_case import CaseReview
 from sentinode.cases.sending.outbox import Outbox, Receiver
-from sentinode.cases.sending.queueing import queue_sign_off
+from sentinode.cases.sending.queueing import queue_closing, queue_sign_off
 from sentinode.errors import SentinodeError
 from sentinode.slides.results.stored import StoredSlide
 
@@ -132,10 +132,13 @@ class Casebook:
             if action.kind == "rename":
                 Outbox(books.connection).refile(case.key.id, CaseKey(action.to).id)
             if action.kind in ("assign", "leave_out", "rename"):
-                return arrange(action, case, books)
+                entry = arrange(action, case, books)
+                if action.kind == "leave_out" and action.slide is None:
+                    queue_closing(books, case, entry)
+                return entry
             entry, slide = decision_for(action, case)
             entry = books.roster.record(entry, case.key, slide)
-            if action.kind == "sign_off" and self.receivers:
+            if action.kind == "sign_off":
                 queue_sign_off(books, _named_case(books, action.case, action.slide), self.receivers)
             return entry
 

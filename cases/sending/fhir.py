@@ -27,13 +27,16 @@ _NODES_EXAMINED = ("21894-1", "Regional lymph nodes examined")
 _NODES_POSITIVE = ("21893-3", "Regional lymph nodes positive")
 
 
-def reports(books: Books, entries: Sequence[Entry]) -> dict[str, list[_Resource]]:
-    """By case number, the newest first: a case's last sign-off, and the withdrawal of those under former numbers."""
+def reports(books: Books, entries: Sequence[Entry], *, is_closed: bool = False) -> dict[str, list[_Resource]]:
+    """By case number, the newest first: a case's last sign-off, and the withdrawal of those under former numbers.
+
+    Of a case that `is_closed`, all are withdrawn.
+    """
     by_number = _by_number(entries)
     ledger_id = counter(books.connection, "id")
     found: dict[str, list[_Resource]] = {}
     for case_id, signed in sorted(by_number.items(), key=lambda each: -each[1][-1].number):
-        status = "entered-in-error" if found else "amended" if len(signed) > 1 else "final"
+        status = "entered-in-error" if found or is_closed else "amended" if len(signed) > 1 else "final"
         # A case that has since signed under a former number has put its own report there.
         if not found or case_id not in _by_number(entry for _, entry in books.log.of_case(case_id)):
             found[str(signed[-1].case)] = _resources(signed, status, f"{ledger_id} {case_id}")
@@ -49,7 +52,7 @@ def _by_number(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 
 
 def transaction(latest: Entry, resources: Sequence[_Resource]) -> _Resource:
-    """What is sent because of the `latest` sign-off."""
+    """What is sent because of the `latest` sign-off, or of a case's closing."""
     return {
         "resourceType": "Bundle",
         "identifier": {"system": "urn:ietf:rfc:3986", "value": f"urn:uuid:{_id(latest.key, resources[0]['id'])}"},

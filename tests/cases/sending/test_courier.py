@@ -190,3 +190,28 @@ def test_no_count_is_given_that_the_signers_category_overrules(sending, lis, giv
     Bundle.model_validate(lis.bundles[0])
     observation = lis.bundles[0]["entry"][3]["resource"]
     assert (observation.get("valueInteger"), "dataAbsentReason" in observation) == (positive, positive is None)
+
+
+def test_closing_a_case_that_was_the_wrong_patients_withdraws_its_report(sending, lis):
+    lab = sending
+    lab.sign("P1")
+    lab.do("assign", "a", place=Place(case="P7", node="A1"))
+    lab.do("leave_out", case="P1", text="The wrong patient.")
+    lab.sign("P7")
+    deliver(lab, lis.url)
+    assert kept(lis) == [("P1", "entered-in-error", "pN1mi"), ("P7", "final", "pN1mi")]
+    for bundle in lis.bundles:
+        Bundle.model_validate(bundle)
+
+
+def test_an_amendment_waits_for_the_lis_though_the_workstation_was_started_without_it(sending, lis):
+    lab = sending
+    lab.sign("P1")
+    deliver(lab, lis.url)
+    lab.workstation.receivers = ()
+    amend(lab, "P1")
+    lab.sign("P2", "The second block is lost.")
+    [stuck] = client_of(lab.workstation).get("/api/worklist").json()["stuck"]
+    assert "P1" in stuck["cause"] and "P2" not in stuck["cause"]
+    deliver(lab, lis.url)
+    assert kept(lis) == [("P1", "amended", "pN1a")]
