@@ -19,9 +19,9 @@ class Erased:
         #: Whether anything has ever been erased.
         self.exists = has_table(connection, "erased")
 
-    def add(self, records: Iterable[SlideResult], rows: Iterable[str]) -> None:
+    def add(self, records: Iterable[SlideResult], rows: Iterable[str], awaited_rows: Iterable[str]) -> None:
         """Remember these slides, and the rows that have these keys."""
-        marks = [f"row {key}" for key in rows]
+        marks = [f"row {key}" for key in rows] + [f"awaited {key}" for key in awaited_rows]
         for record in records:
             source, content = record.summary.source.removesuffix(SUPERSEDED), record.content
             if is_on_pacs(source):
@@ -35,6 +35,10 @@ class Erased:
     def has_row(self, key: str) -> bool:
         """Whether a table's row was an erased case's."""
         return self._has(f"row {key}")
+
+    def awaited(self, key: str) -> bool:
+        """Whether an erased case was still waiting for this row's slide."""
+        return self._has(f"awaited {key}")
 
     def has_slide(self, slide: FoundSlide) -> bool:
         """Whether it is an erased slide, or a copy of one. Another file at the same path is not."""

@@ -85,7 +85,8 @@ def erase(views: Views, case: str, by: str) -> list[Path]:
         with casebook.changing(PATIENT_WAIT_S) as books:
             erasure = _erasure_of(books, case)
             records = filter(None, map(books.records.last_known, erasure.slides))
-            Erased(books.connection).add(records, forget_rows(books, erasure.case_ids, erasure.members))
+            awaited_rows = [member.row for member in erasure.members if member.is_awaited and member.row]
+            Erased(books.connection).add(records, forget_rows(books, erasure.case_ids, erasure.members), awaited_rows)
             _remove_files(folder, erasure, books)
             books.log.add(Entry(kind="erase", case=None, reviewer=by), "", None)
             forget_case(books, erasure.case_ids, erasure.members)

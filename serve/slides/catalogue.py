@@ -108,17 +108,25 @@ class Catalogue:
         erased = Erased(books.connection)
         if not erased.exists:
             return files
-        self.erased = {slide for slide in files.arrived if slide not in files.named and erased.has_slide(slide)}
+        table = files.sources.table
+
+        def rows_of(slide: FoundSlide) -> set[str]:
+            fitting = table.rows_fitting(SlideNames(slide.name, slide.name, slide.source)) if table else ()
+            return {row.key for row, _ in fitting}
+
+        def is_erased(slide: FoundSlide) -> bool:
+            rows = rows_of(slide)
+            return erased.has_slide(slide) or (bool(rows) and all(map(erased.awaited, rows)))
+
+        self.erased = {slide for slide in files.arrived if slide not in files.named and is_erased(slide)}
         if self.erased:
             self._progress.note(f"Passed over {count(len(self.erased), 'erased slide')}.")
         if files.earlier is not None:
             known = set(books.records.names())
             self.erased |= {slide for name, slide in files.earlier.items() if name not in known}
             files = files._replace(earlier={name: slide for name, slide in files.earlier.items() if name in known})
-        table = files.sources.table
         if table is not None:
-            named = [SlideNames(slide.name, slide.name, slide.source) for slide in files.named]
-            wanted = {row.key for slide in named for row, _ in table.rows_fitting(slide)}
+            wanted = {key for slide in files.named for key in rows_of(slide)}
             rows = {key: row for key, row in table.rows.items() if key in wanted or not erased.has_row(key)}
             files = files._replace(sources=replace(files.sources, table=replace(table, rows=rows)))
         return files._replace(arrived=[slide for slide in files.arrived if slide not in self.erased])

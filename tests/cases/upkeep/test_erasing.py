@@ -62,6 +62,7 @@ def test_no_byte_names_the_case_and_a_watcher_does_not_bring_it_back(two_cases):
         assert traces(lab.out, *names) == []
         shutil.copy(lab.inbox / "barcode7731.tif", lab.inbox / "copied.tif")
         lab.put("new.tif", glass(0))
+        lab.put("late9904.tif", glass(1))
         lab.list(*ROWS, "new,S27-0200,A1")
         lab.scan()
     lab.scan()
