@@ -8,6 +8,8 @@ const MAX_LEGIBLE_UM = 420;
 /** The sizes of a map's marks, as shares of its longer side. */
 const DOT_SHARE = 0.009;
 const NAME_SHARE = 0.042;
+/** More names than these would cover one another. */
+const MAX_NAMES = 4;
 
 function outline(rings, className) {
   const d = rings.map((ring) => `M${ring.join("L")}Z`).join("");
@@ -41,8 +43,8 @@ export class SlideMap {
     this.#thumbnails = thumbnails;
   }
 
-  /** `labels` stand on the nodes in place of their names. */
-  async show(slide, current, labels = slide.nodes.map((node) => node.name)) {
+  /** If it `isNumbered`, each piece of tissue bears its number in place of its node's name. */
+  async show(slide, current, isNumbered = slide.nodes.length > MAX_NAMES) {
     const latest = (this.#latest = Symbol());
     if (this.element.dataset.slide !== identity(slide)) fill(this.element);
     this.element.dataset.slide = identity(slide);
@@ -52,6 +54,7 @@ export class SlideMap {
 
     const [[left, top], [right, bottom]] = geometry.overview;
     const side = Math.max(right - left, bottom - top);
+    const labels = slide.nodes.map((node, index) => (isNumbered ? String(index + 1) : node.name));
     const nodes = slide.nodes.map(
       (node, index) => node.outline && labels[index] && nodeMark(node, labels[index], side),
     );
@@ -59,7 +62,7 @@ export class SlideMap {
       .filter((finding) => finding.x !== null && (finding === current || finding.is_open || finding.is_tumour))
       .map((finding) => findingMark(finding, geometry, finding === current, side));
     const picture = this.#thumbnails.get(pictureAddress("overview", slide), slide.source, { owner: this });
-    const marks = svg("svg", { viewBox: `${left} ${top} ${right - left} ${bottom - top}` }, nodes, findings);
+    const marks = svg("svg", { viewBox: `${left} ${top} ${right - left} ${bottom - top}` }, findings, nodes);
     fill(this.element, element("span.picture", null, picture, marks));
     this.element.firstChild.style.aspectRatio = (right - left) / (bottom - top);
   }

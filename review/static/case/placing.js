@@ -98,12 +98,7 @@ export async function changeNodes(page) {
   const decide = deciderFor(page);
   const form = new NodeForm(slide, page.caseView);
   const map = new SlideMap(page.thumbnails);
-  if (slide.is_viewable)
-    map.show(
-      slide,
-      null,
-      slide.nodes.map((_, index) => String(index + 1)),
-    );
+  if (slide.is_viewable) map.show(slide, null, true);
   const body = element("div.node-form", null, slide.is_viewable && map.element, form.element);
   if (await dialog({ title: `The nodes on ${slide.label}`, body, confirm: "Confirm", style: "widest" })) {
     await decide({ kind: "nodes", ...form.answers }, "the nodes");
