@@ -63,7 +63,7 @@ def _wait_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     _check_not_signed(case)
     if case.key.case is None:
         raise UsageError("An immunostain can join only a case. Assign the slide to one first.")
-    return {"seen": case.immunostains, "text": action.text or None}
+    return {"seen": case.immunostains, "text": action.text or None, "statement": action.statement.of_the_patient}
 
 
 def _settle_fields(action: Action, case: CaseReview) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def _decision_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     if action.kind == "mark":
         return fields | mark_fields(action, slide, case.nodes)
     if action.kind == "finish":
-        return fields | _finish_fields(action, slide)
+        return fields | _finish_fields(action, slide, case)
     if action.kind == "note":
         if not action.text:
             raise UsageError("The note is empty.")
@@ -113,6 +113,9 @@ def _decision_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     reviewed = named_finding(slide, action.finding)
     if action.kind != "note":
         action.check_not_overtaken(reviewed.decisions)
+    if action.kind == "reject" and reviewed.deposit is not None:
+        piece, deposit = reviewed.finding.name, reviewed.deposit.name
+        raise UsageError(f"{piece} counts in the size of {deposit}. Reject that first, and then join the rest again.")
     if action.kind == "accept":
         if reviewed.diameter_mm is None:
             raise UsageError(f"{reviewed.finding.name} has no size, which the stage needs. Measure it to accept it.")
@@ -123,16 +126,20 @@ def _decision_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     return fields | {"finding": for_keeping(reviewed, slide)}
 
 
-def _finish_fields(action: Action, slide: SlideReview) -> dict[str, Any]:
+def _finish_fields(action: Action, slide: SlideReview, case: CaseReview) -> dict[str, Any]:
     if not slide.result.is_scanned:
         raise UsageError("The model has not scanned the slide. Read it, and say so.")
     action.check_not_overtaken(entry for entry in slide.entries if entry.is_decision and entry.kind != "note")
     left = [each for each in slide.findings if each.state == "undecided"]
     seen = set(action.findings)
+    accepted = [each for each in slide.findings if each.state == "accepted"]
+    on_slide = case.nodes.on_slide.get(slide.name)
     return {
         "others": [for_keeping(each, slide) for each in left],
         "seen": [each.finding.id for each in left if each.finding.id in seen],
-        "is_free_of_tumour": not slide.has_accepted_tumour,
+        "is_free_of_tumour": not accepted,
+        "beside_mm": {(each.decisions[-1].finding or each.finding).id: each.diameter_mm or 0 for each in accepted},
+        "names": on_slide.names if accepted and on_slide else (),
     }
 
 

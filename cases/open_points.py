@@ -71,15 +71,25 @@ class OpenWork:
                 yield f"Reviewers disagree on {each.finding.name}. {opinions}, which stands as the latest."
             if each.is_earlier and each.counts_as_tumour:
                 yield f"{each.finding.name} was accepted on an earlier result, and still counts."
+        yield from _denials(slide)
         if slide.on_other_file:
             yield f"{count(len(slide.on_other_file), 'decision')} on what may be a different file, not counted."
         if self.needs_reading(slide):
             yield from _reasons_to_read(slide)
 
 
+def _denials(slide: SlideReview) -> Iterator[str]:
+    """Whoever found the slide free of tumour disagrees with a later mark, though they never decided on it."""
+    words = [entry for entry in slide.on_this_file if entry.confirms_tumour or entry.is_free_of_tumour]
+    if any(each.state == "accepted" and not each.is_disputed for each in slide.findings):
+        for reviewer, entry in {entry.reviewer: entry for entry in words}.items():
+            if entry.is_free_of_tumour:
+                yield f"Reviewers disagree: {reviewer} found no tumour on it, and tumour has been accepted since."
+
+
 def model_limits(slide: SlideReview) -> Iterator[str]:
     """What the model did not judge on a slide, and what it warned of."""
-    row = slide.result.summary
+    row = slide.model_summary
     if row.status == "ok" and (row.missed_mm2 or 0) >= _LEAST_TOLD_MM2:
         causes = ", ".join(cause.replace("_", " ") for cause, area in slide.result.missed_mm2.items() if area)
         yield f"The model could not judge {row.missed_mm2:.2g} mm² of its tissue ({causes})."
@@ -88,7 +98,7 @@ def model_limits(slide: SlideReview) -> Iterator[str]:
 
 def _reasons_to_read(slide: SlideReview) -> Iterator[str]:
     """The specks that an `ok` slide may have unjudged are none."""
-    row = slide.result.summary
+    row = slide.model_summary
     reason = row.cause.for_page() if row.cause else ""
     if row.status == "pending":
         yield "It has not been scanned yet." if row.source else "The case lists it, and it has not arrived."

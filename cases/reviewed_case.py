@@ -15,7 +15,6 @@ from sentinode.cases.open_points import OpenWork
 from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.cases.sign_offs import as_signed, changes_since
 from sentinode.cases.synoptic import Statement, Synoptic, Tally, check_statement
-from sentinode.errors import UsageError
 from sentinode.wording import count
 
 #: The states of a review, in words.
@@ -175,46 +174,75 @@ class CaseReview:
             points.append((name, f"It is no longer in this case. Not counted: {count(decisions, 'decision')} on it."))
         if self.is_waiting:
             points.append((self.key.name, "An immunostain was asked for, and has not come."))
-        return points
+        return points + self._lapsed_override
+
+    @cached_property
+    def _last_block(self) -> tuple[Entry, Synoptic] | None:
+        """The last sign-off that has a block, even if it was taken back."""
+        signed = [(each, each.sign_off.synoptic) for each in self.entries if each.sign_off and each.sign_off.synoptic]
+        return signed[-1] if signed else None
+
+    @cached_property
+    def repeatable_sign_off(self) -> Entry | None:
+        """That sign-off, if the findings give the same counts as they did, and nothing new holds the case."""
+        if self._last_block is None:
+            return None
+        entry, block = self._last_block
+        is_the_same = entry.sign_off and block.found == self._found and {*self.holds} <= {*entry.sign_off.holds}
+        return entry if is_the_same else None
+
+    @property
+    def _lapsed_override(self) -> list[tuple[str, str]]:
+        """An open point, if its last signer overrode findings that have changed since."""
+        if self._last_block is None or self.repeatable_sign_off or not self._last_block[1].statement.overrides:
+            return []
+        entry, block = self._last_block
+        was = f"{entry.reviewer} signed it as {block.category} by an override (“{block.statement.reason}”)."
+        return [(self.key.name, f"{was} The case has changed since, so that no longer applies.")]
 
     @cached_property
     def earlier_statement(self) -> Statement:
-        """What its last signer said of the specimen, as far as it still fits. An override must be made again."""
-        blocks = [entry.sign_off.synoptic for entry in self.entries if entry.sign_off and entry.sign_off.synoptic]
-        if not blocks:
-            return Statement()
-        earlier = blocks[-1].statement
-        of_the_patient = Statement(side=earlier.side, treatment=earlier.treatment)
-        of_the_nodes = {"sentinel_nodes": earlier.sentinel_nodes, "extension": earlier.extension}
-        try:
-            self.synoptic(of_the_patient.model_copy(update=of_the_nodes))
-        except UsageError:
-            return of_the_patient
-        return of_the_patient.model_copy(update=of_the_nodes)
+        """What was last said of the specimen, at sign-off or on waiting for a stain, as far as it still fits."""
+        statement, signed_number = Statement(), 0
+        if self._last_block is not None and self._found is not None:
+            entry, block = self._last_block
+            statement = block.statement if self.repeatable_sign_off else block.statement_for(self._found)
+            signed_number = entry.number
+        for entry in self.entries:
+            if entry.statement is not None and entry.number > signed_number:
+                statement = statement.model_copy(
+                    update=entry.statement.model_dump(exclude_none=True, exclude={"reason"})
+                )
+        return statement
 
-    def synoptic(self, statement: Statement) -> Synoptic | None:
-        """The block that its findings give, with what a signer states. A slide that has no case has none."""
+    @cached_property
+    def _found(self) -> Tally | None:
         stage = self.reviewed.stage
-        if stage is None:
-            return None
-        found = Tally(
+        return stage and Tally(
             examined=stage.nodes,
             macrometastasis=stage.macrometastasis_nodes,
             micrometastasis=stage.micrometastasis_nodes,
             isolated_cells=stage.isolated_cells_nodes,
             largest_mm=max((node.largest_mm for node in self.reviewed.nodes if node.largest_mm), default=None),
         )
-        check_statement(statement, found)
-        return Synoptic.of(found, statement, held_at=stage.stage if self.holds else None)
+
+    def synoptic(self, statement: Statement) -> Synoptic | None:
+        """The block that its findings give, with what a signer states. A slide that has no case has none."""
+        stage = self.reviewed.stage
+        if stage is None or self._found is None:
+            return None
+        check_statement(statement, self._found)
+        return Synoptic.of(self._found, statement, held_at=stage.stage if self.holds else None)
 
     def sign_off(self, statement: Statement) -> SignOff:
         """What a sign-off would record now."""
+        answered = self._lapsed_override if statement.overrides else []
         return SignOff(
             revision=self.revision,
             conclusion=self.reviewed.text,
             proposed_conclusion=self.proposed.text,
             slides=tuple(map(as_signed, self.slides)),
-            open_points=tuple(f"{name}: {point}" for name, point in self.open_points),
+            open_points=tuple(f"{name}: {point}" for name, point in self.open_points if (name, point) not in answered),
             holds=self.holds,
             synoptic=self.synoptic(statement),
         )

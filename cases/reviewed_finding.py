@@ -85,6 +85,12 @@ class ReviewedFinding:
         return any(each in entry.seen for each in self.ids)
 
     @property
+    def deposit(self) -> Finding | None:
+        """The deposit that it was last made a part of, unless that has been rejected."""
+        marks = [entry for entry in self.entries if entry.kind == "mark" and not self._is_subject_of(entry)]
+        return marks[-1].finding if marks else None
+
+    @property
     def was_dismissed_unseen(self) -> bool:
         """Whether it was dismissed with the rest, and had never been on the screen."""
         return self.state == "dismissed" and not self._is_seen_in(self.decisions[-1])

@@ -1,7 +1,7 @@
 """A slide as its reviewers leave it: the model's findings, with the log's entries laid over them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -163,7 +163,20 @@ class SlideReview:
                 if deposit.state == "rejected":
                     # Its pieces are findings of their own again.
                     by_id[piece.id].entries.remove(entry)
+        for entry in self.on_this_file:
+            if entry.beside_mm and self._has_lapsed(entry, by_id):
+                for dismissed in entry.others:
+                    by_id[dismissed.id].entries.remove(entry)
         return current + others
+
+    def _has_lapsed(self, finish: Entry, by_id: Mapping[str, ReviewedFinding]) -> bool:
+        """What was dismissed beside tumour may matter once that has gone or shrunk, or there are more nodes."""
+        largest_mm = max((each.diameter_mm or 0 for each in finish.others), default=0)
+        for finding_id, then_mm in finish.beside_mm.items():
+            now = by_id.get(finding_id)
+            if now is None or now.state != "accepted" or (now.diameter_mm or 0) < min(then_mm, largest_mm):
+                return True
+        return self.counted is not None and len({*self.counted.names} - {""}) > len({*finish.names} - {""})
 
     def _found_again(
         self, earlier: Finding, entry: Entry, current: Sequence[ReviewedFinding]
@@ -276,14 +289,18 @@ class SlideReview:
         """Whether a reviewer, and not only the model, says that it has tumour."""
         return any(each.state == "accepted" for each in self.findings)
 
+    @property
+    def model_summary(self) -> Summary:
+        """The result's row. An immunostain is unscored, even if it was scanned before anyone said what it is."""
+        row = self.result.summary
+        return row.unscored() if self._is_stain and self.result.is_scanned else row
+
     @cached_property
     def summary(self) -> Summary:
         """Its row of `slides.csv`, as the decisions change it."""
         place = self.place
         named = {"slide": self.label, "case": place and place.case, "node": place and place.node}
-        model = self.result.summary.model_copy(update=named)
-        if self._is_stain and self.result.is_scanned:
-            model = model.unscored()
+        model = self.model_summary.model_copy(update=named)
         if not any(entry.finding or entry.kind in ("read", "finish") for entry in self.on_this_file):
             return model
         sizes_mm = [each.diameter_mm for each in self.tumour if each.diameter_mm is not None]

@@ -96,6 +96,11 @@ class Statement(Frozen):
         """Whether the signer has set the counts or the category."""
         return self.tally is not None or self.category is not None
 
+    @property
+    def of_the_patient(self) -> "Statement":
+        """The answers that hold whatever the slides show."""
+        return Statement(side=self.side, treatment=self.treatment)
+
 
 class Synoptic(Frozen):
     """A report's block. It keeps its category, so that what was signed does not depend on today's rules."""
@@ -123,6 +128,16 @@ class Synoptic(Frozen):
     def tally(self) -> Tally:
         """The signer's counts, or else the findings'."""
         return self.statement.tally or self.found
+
+    def statement_for(self, found: Tally) -> Statement:
+        """What of its statement holds for other findings. An override does not, since it could hide new tumour."""
+        statement = self.statement
+        return statement.of_the_patient.model_copy(
+            update={
+                "sentinel_nodes": statement.sentinel_nodes if found.examined == self.tally.examined else None,
+                "extension": statement.extension if found.involved else None,
+            }
+        )
 
     @property
     def lines(self) -> list[tuple[str, str]]:

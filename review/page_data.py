@@ -71,6 +71,7 @@ def _synoptic_view(case: CaseReview) -> dict[str, Any] | None:
     return {
         "found": block.found.model_dump(),
         "statement": block.statement.model_dump(),
+        "comment": case.repeatable_sign_off.text if case.repeatable_sign_off else None,
         "questions": [{"name": name, "label": label, "answers": ANSWERS[name]} for name, label in QUESTIONS.items()],
         "count_names": COUNT_NAMES,
         "categories": get_args(Category),
@@ -241,7 +242,7 @@ def _status(reviewed: ReviewedFinding, is_open: bool) -> str:
         return "Needs no decision"
     if reviewed.state == "undecided" and reviewed.finding.kind == "low":
         return "Next-best"
-    deposit = reviewed.decisions[-1].finding if reviewed.state == "joined" else None
+    deposit = reviewed.deposit if reviewed.state == "joined" else None
     return f"Part of {deposit.name}" if deposit else reviewed.state.capitalize()
 
 

@@ -2,7 +2,6 @@
 
 import io
 import math
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -87,18 +86,29 @@ def overview(stored: StoredSlide, slides: OpenSlides, max_side_px: int = OVERVIE
 def close_up(
     stored: StoredSlide, slides: OpenSlides, centre_level0: Point, field_um: float, side_px: int = CLOSE_UP_PX
 ) -> PlacedPicture:
-    """A square of the slide. If the slide's file has moved, it is cut from the overview."""
-    reach_level0 = field_um / 2 / np.array(stored.grid.spacing_um)
-    corners = np.array(centre_level0) + np.array([-reach_level0, reach_level0])
-    with suppress(InputError):
-        return PlacedPicture(slides.open(stored).picture(corners[0], field_um / side_px, side_px, side_px), corners)
+    """A square of the slide, from its file."""
+    corners = _square(stored, centre_level0, field_um)
+    return PlacedPicture(slides.open(stored).picture(corners[0], field_um / side_px, side_px, side_px), corners)
 
+
+def _square(stored: StoredSlide, centre_level0: Point, field_um: float) -> Floats:
+    reach_level0 = field_um / 2 / np.array(stored.grid.spacing_um)
+    return np.array([centre_level0 - reach_level0, centre_level0 + reach_level0])
+
+
+def cut_from_overview(stored: StoredSlide, slides: OpenSlides, centre_level0: Point, field_um: float) -> PlacedPicture:
+    """What stands in for a close-up once the slide's file has moved. No cell can be judged on it."""
+    corners = _square(stored, centre_level0, field_um)
     whole = overview(stored, slides)
     top_left, bottom_right = whole.corners_level0
     image = Image.fromarray(whole.pixels)
     box = (corners - top_left) / (bottom_right - top_left) * image.size
     cut = image.transform(
-        (side_px, side_px), Image.Transform.EXTENT, box.ravel().tolist(), Image.Resampling.BICUBIC, fillcolor="white"
+        (CLOSE_UP_PX, CLOSE_UP_PX),
+        Image.Transform.EXTENT,
+        box.ravel().tolist(),
+        Image.Resampling.BICUBIC,
+        fillcolor="white",
     )
     return PlacedPicture(np.asarray(cut), corners)
 

@@ -23,7 +23,7 @@ from sentinode.data_uris import image_uri
 from sentinode.errors import InputError
 from sentinode.formats.slide import size_text
 from sentinode.review import wording
-from sentinode.review.pictures import PlacedPicture, close_up, overview
+from sentinode.review.pictures import PlacedPicture, close_up, cut_from_overview, overview
 from sentinode.review.tiles import OpenSlides
 
 _PICTURE_PX = 420
@@ -110,6 +110,7 @@ def _figures(case: CaseReview, slides: OpenSlides) -> list[Figure]:
                 tumour = [each for on, each in deposits if on is slide]
                 figures.append(Figure(_drawn(overview(slide.stored, slides, _PICTURE_PX), tumour, slide), slide.label))
             caption = f"{slide.label}\n{reviewed.finding.name}, {size_text(reviewed.diameter_mm)}"
+            caption += "" if reviewed.state == "accepted" else ", not reviewed"
             figures.append(Figure(_drawn(_close_up(reviewed, slide, slides), [reviewed], slide), caption))
     return figures
 
@@ -118,7 +119,11 @@ def _close_up(reviewed: ReviewedFinding, slide: SlideReview, slides: OpenSlides)
     extent = np.reshape(shown_shape(reviewed, slide.stored).bounds, (2, 2))
     longest_um = (np.ptp(extent, axis=0) * slide.stored.grid.spacing_um).max()
     x_level0, y_level0 = extent.mean(axis=0)
-    return close_up(slide.stored, slides, (x_level0, y_level0), longest_um + 2 * _SURROUNDINGS_UM)
+    field = (x_level0, y_level0), longest_um + 2 * _SURROUNDINGS_UM
+    try:
+        return close_up(slide.stored, slides, *field)
+    except InputError:
+        return cut_from_overview(slide.stored, slides, *field)
 
 
 def _drawn(picture: PlacedPicture, findings: list[ReviewedFinding], slide: SlideReview) -> str:

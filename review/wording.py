@@ -107,4 +107,4 @@ def _side_by_side(then: list[tuple[str, str]], now: list[tuple[str, str]]) -> li
 
 
 def _tumour_text(category: str | None, largest_mm: float | None) -> str:
-    return f"{category_name(category)}, {size_text(largest_mm)}" if category and largest_mm else "No lesion"
+    return f"{category_name(category)}, {size_text(largest_mm)}" if category and largest_mm else "No tumour recorded"

@@ -7,6 +7,7 @@ from sentinode.cases.actions import Action, ConflictError
 from sentinode.cases.exports import cases_csv, findings_geojson
 from sentinode.cases.labels import labels_of
 from sentinode.errors import UsageError
+from sentinode.review.page_data import case_view
 from sentinode.review.worklist import select
 from sentinode.review.workstation import Workstation
 from tests.made_results import store_slide
@@ -68,6 +69,33 @@ def test_only_what_was_seen_on_a_slide_with_no_tumour_is_a_training_label(workst
     assert states(workstation)["Lesion 2"] == "dismissed" and labels_of(workstation.slide(SLIDE)).normal.is_empty
 
 
+@pytest.mark.parametrize(
+    ("kind", "more", "comes_back"),
+    [
+        ("reject", {"finding": "Lesion 1"}, True),
+        ("measure", {"finding": "Lesion 1", "diameter_mm": 0.5}, True),
+        ("measure", {"finding": "Lesion 1", "diameter_mm": 2.6}, False),
+        ("nodes", {"names": ["A", "B", "C"]}, True),
+        ("nodes", {"names": ["A", "B"]}, False),
+    ],
+)
+def test_what_was_dismissed_beside_tumour_comes_back_once_it_may_matter(workstation, kind, more, comes_back):
+    decide(workstation, "measure", SLIDE, "Lesion 1", diameter_mm=3)
+    decide(workstation, "finish", SLIDE, findings=ids(workstation, "Lesion 2", "Lesion 3", "Lesion 4"))
+    assert not open_points(workstation)
+    decide(workstation, kind, SLIDE, **more)
+    assert states(workstation)["Lesion 2"] == ("undecided" if comes_back else "dismissed")
+    assert ("with no decision" in open_points(workstation)) == comes_back
+
+
+def test_tumour_on_a_slide_that_a_colleague_found_free_of_it_is_a_dispute(workstation):
+    decide(workstation, "finish", SLIDE)
+    decide(workstation, "mark", SLIDE, diameter_mm=1, reviewer="B")
+    assert "disagree: A found no tumour" in open_points(workstation)
+    decide(workstation, "accept", SLIDE, "Mark 1")
+    assert "disagree" not in open_points(workstation)
+
+
 def test_a_macrometastasis_settles_its_own_node_and_no_other(workstation):
     decide(workstation, "measure", SLIDE, "Lesion 1", diameter_mm=2)
     assert open_points(workstation).startswith("3 lesions with no decision")
@@ -99,6 +127,12 @@ def test_chosen_findings_are_one_deposit_from_end_to_end(workstation):
         decide(workstation, "mark", SLIDE, findings=ids(workstation, "Lesion 1", "Lesion 4"))
     decide(workstation, "mark", SLIDE, findings=ids(workstation, "Lesion 1", "Lesion 3"))
     assert workstation.slide(SLIDE).summary.largest_mm == pytest.approx(77 * 0.032, abs=0.032)
+    # Without one of them it would be smaller.
+    with pytest.raises(UsageError, match="counts in the size of Mark 1"):
+        decide(workstation, "reject", SLIDE, "Lesion 3")
+    decide(workstation, "reject", SLIDE, "Mark 1")
+    decide(workstation, "reject", SLIDE, "Lesion 3")
+    assert workstation.slide(SLIDE).summary.largest_mm < 1
 
 
 def test_a_typed_size_counts_in_its_node_and_many_cells_are_a_micrometastasis(workstation):
@@ -154,8 +188,34 @@ def test_a_sign_off_keeps_its_block_and_an_override_takes_a_reason(workstation):
     assert workstation.case(CASE).earlier_statement.side == "left"
 
 
+def test_an_override_outlasts_a_reopening_and_is_an_open_point_once_the_findings_change(workstation):
+    decide(workstation, "finish", SLIDE)
+    tally = {"examined": 3, "macrometastasis": 1}
+    statement = {"sentinel_nodes": 2, "side": "left", "tally": tally, "reason": "A third, in the frozen section."}
+    signed = decide(workstation, "sign_off", SLIDE, statement=statement, text="Phoned.")
+    decide(workstation, "undo", SLIDE, undoes=signed.number)
+    view = case_view(workstation.case(CASE))
+    assert (view["conclusion"], view["synoptic"]["comment"]) == ("pN1a", "Phoned.")
+    assert "override" not in open_points(workstation)
+
+    decide(workstation, "mark", SLIDE, diameter_mm=1)
+    # Two sentinel nodes of three say nothing of the two that the slide shows, so there is no (sn).
+    assert case_view(workstation.case(CASE))["conclusion"] == "pN1mi"
+    assert "A signed it as pN1a by an override (“A third" in open_points(workstation)
+    again = decide(workstation, "sign_off", SLIDE, statement=statement)
+    assert "override" not in " ".join(again.sign_off.open_points)
+
+
+def test_a_slide_that_was_scored_before_it_was_known_for_an_immunostain_must_be_read(workstation):
+    decide(workstation, "assign", SLIDE, place={"case": CASE, "node": "A", "stain": "CK"})
+    assert open_points(workstation) == "It is an immunostain, which the model does not score."
+    decide(workstation, "read", SLIDE)
+    assert not open_points(workstation)
+
+
 def test_a_case_that_waits_for_an_immunostain_leaves_the_list_to_review(workstation):
-    decide(workstation, "wait", SLIDE, text="Keratin.")
+    decide(workstation, "wait", SLIDE, text="Keratin.", statement={"treatment": "effect"})
+    assert case_view(workstation.case(CASE))["conclusion"].startswith("ypN1")
     counts = select(workstation.worklist(), "open", "", None, 10)["counts"]
     assert counts == {"waiting": 1, "all": 1} and "has not come" in open_points(workstation)
 

@@ -88,8 +88,10 @@ def test_a_moved_slide_keeps_its_results_and_can_be_pointed_to(bundle, tmp_path)
     assert "moved or changed" in client.get("/api/geometry", params={"slide": "node"}).json()["problem"]
     assert client.get("/api/tile", params=tile).status_code == 422
     finding = decide(workstation, "accept", "node", "Lesion 1").finding
-    assert picture(client, "close-up", slide="node", x=finding.x_level0, y=finding.y_level0, side_um=400).std() > 10
-    assert "<img" in client.get("/export/report.html", params={"slide": "node"}).text
+    # A blur cut from the overview would pass for a finding that has been seen. It will do only for the report.
+    field = {"slide": "node", "x": finding.x_level0, "y": finding.y_level0, "side_um": 400}
+    assert client.get("/api/close-up", params=field).status_code == 422
+    assert client.get("/export/report.html", params={"slide": "node"}).text.count("<img") == 2
 
     scan_slides(bundle, moved, results, threads=1)
     workstation.refresh()

@@ -77,12 +77,13 @@ function notice(kind, title, text, ...actions) {
 /** What stands between the case and its sign-off. */
 export function notices(caseView, run) {
   const { signed, waiting } = caseView;
+  const now = signed?.conclusion === caseView.conclusion ? "" : `, and is now ${caseView.conclusion}`;
   const changed =
     caseView.state === "changed" &&
     notice(
       "changed",
       "Changed since sign-off",
-      `It was signed as ${signed.conclusion}, and is now ${caseView.conclusion}. ${caseView.changes.join(" ")}`,
+      `It was signed as ${signed.conclusion}${now}. ${caseView.changes.join(" ")}`,
       button("Compare", null, run.compare),
     );
   const waits =

@@ -18,7 +18,11 @@ export function deciderFor(page) {
 
 async function decideAndMoveOn(page, kind) {
   const { slide, finding } = page.selection;
-  if (!finding) return;
+  if (!finding || isTooSoon(page)) return;
+  if (page.desk.isFindingOutOfSight) {
+    page.goTo(slide.name, finding.id, page.desk.view);
+    return toast(`Look at ${finding.name} first.`);
+  }
   const saving = deciderFor(page)({ kind, finding: finding.id }, `${kind} ${finding.name}`);
   // The next finding is drawn while this one is saved. Only the server knows whether it then still needs a decision.
   if (slide.findings.some((each) => each !== finding && each.is_open)) page.goToAwaiting();

@@ -117,12 +117,25 @@ export class Desk {
     return this.#looksAtSlide < 2 || isSheetUnseen;
   }
 
+  /** Whether the reader would be deciding blind. Of tissue that cannot be shown they are told, and use the microscope. */
+  get isFindingOutOfSight() {
+    const { id, x } = this.#selection.finding;
+    if (x === null || this.#onScreen.includes(id)) return false;
+    // In the viewer, they may have seen it and gone on to its surroundings.
+    return this.isSheet ? !this.gallery.cannotShow(id) : !this.#seen.has(id) && !this.pane.hasProblem;
+  }
+
+  get #onScreen() {
+    const { finding } = this.#selection;
+    if (this.isSheet) return this.gallery.onScreen;
+    return finding && this.pane.shows(finding) ? [finding.id] : [];
+  }
+
   #look() {
     const isCovered = document.hidden || document.querySelector("dialog[open]") !== null;
     if (!this.#selection || isCovered) return;
     this.#looksAtSlide += 1;
-    const inViewer = this.pane.isSharp && this.#selection.finding ? [this.#selection.finding.id] : [];
-    const onScreen = this.isSheet ? this.gallery.onScreen : inViewer;
+    const onScreen = this.#onScreen;
     for (const id of onScreen.filter((each) => this.#onScreenBefore.includes(each))) this.#seen.add(id);
     this.#onScreenBefore = onScreen;
     this.#showSeen();

@@ -6,9 +6,20 @@ import { moment } from "../page/wording.js";
 
 export const MAX_NOTE_CHARACTERS = 4000;
 
-/** Resolves to the text, or to null. */
-export async function askForText({ title, label, confirm, isRequired = true }) {
-  const text = element("textarea", { required: isRequired, rows: 4, maxLength: MAX_NOTE_CHARACTERS, autofocus: true });
+/** Resolves to the text, or to null. Enter confirms it. */
+export async function askForText({ title, label, confirm, value, isRequired = true }) {
+  const text = element("textarea", {
+    value,
+    required: isRequired,
+    rows: 4,
+    maxLength: MAX_NOTE_CHARACTERS,
+    autofocus: true,
+  });
+  text.onkeydown = (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    text.form.requestSubmit();
+  };
   return (await dialog({ title, body: field(label, text), confirm })) ? text.value : null;
 }
 

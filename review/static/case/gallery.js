@@ -81,6 +81,11 @@ export class Gallery {
     return hasPosition && !this.#problem && !this.element.querySelector(".failed");
   }
 
+  /** Whether the sheet says that it has no picture of this finding. */
+  cannotShow(id) {
+    return Boolean(this.#problem || this.#cards.get(id).querySelector(".failed"));
+  }
+
   /** The ids of the findings whose tissue is on the screen now. */
   get onScreen() {
     if (!this.geometry || this.#problem) return [];
@@ -114,9 +119,9 @@ export class Gallery {
     const geometry = await arriving;
     if (madeFor !== this.#madeFor) return;
     if (geometry instanceof Error) return this.#showProblem(geometry.message);
-    if (geometry.problem) this.#showProblem(`${slide.source} ${geometry.problem}`);
     this.geometry = geometry;
-    for (const finding of slide.findings.filter((each) => each.x !== null)) this.#addPictures(finding);
+    if (geometry.problem) this.#showProblem(`${slide.source} ${geometry.problem}`);
+    else for (const finding of slide.findings.filter((each) => each.x !== null)) this.#addPictures(finding);
     this.#onChange();
   }
 
@@ -161,7 +166,7 @@ export class Gallery {
     if (!slide.is_viewable || this.#upcoming === identity(slide)) return;
     this.#upcoming = identity(slide);
     const geometry = await loadGeometry(slide).catch(() => null);
-    if (!geometry) return;
+    if (!geometry || geometry.problem) return;
     const findings = slide.findings.filter((finding) => finding.x !== null).slice(0, CARDS_PREFETCHED);
     for (const field of findings.flatMap((finding) => fieldsOf(finding, geometry))) {
       const url = sourcedAddress(pictureAddress("close-up", slide, field), slide.source);

@@ -22,17 +22,10 @@ export async function signOff(page) {
   const label = isHeld
     ? "Why you sign a case that is held. The report will give it."
     : "Comment for the report, if any";
-  const comment = element("textarea", {
-    rows: 2,
-    maxLength: MAX_NOTE_CHARACTERS,
-    required: isHeld,
-    value: page.draft?.text,
-  });
+  const draft = draftFor(page);
+  const comment = element("textarea", { rows: 2, maxLength: MAX_NOTE_CHARACTERS, required: isHeld, value: draft.text });
   const block = element("section.block", { "aria-live": "polite" }, element("strong", null, caseView.conclusion));
-  // An override was of the findings as they were then, and could hide tumour that has been added since.
-  if (page.draft?.statement && page.draft.revision !== caseView.revision)
-    Object.assign(page.draft.statement, { tally: null, category: null, reason: "" });
-  const form = caseView.synoptic && new StatementForm(caseView.synoptic, page.draft?.statement);
+  const form = caseView.synoptic && new StatementForm(caseView.synoptic, draft.statement);
   const check = form ? previewer(page.key, form, block) : () => {};
 
   const questions = element("div.form", null, form?.element, field(label, comment));
@@ -54,10 +47,25 @@ export async function signOff(page) {
     onConfirm: check,
     style: "widest",
   });
-  page.draft = { revision: caseView.revision, statement: form?.statement, text: comment.value };
-  if (waits) return waitForStain(page);
-  if (!isSigned) return;
-  await save({ ...page.key, kind: "sign_off", ...page.draft }, `sign off ${name}`);
+  const answers = { statement: form?.statement, text: comment.value };
+  page.draft = { ...answers, basis: basisOf(caseView) };
+  if (waits) return waitForStain(page, answers);
+  const action = { ...page.key, kind: "sign_off", revision: caseView.revision, ...answers };
+  if (isSigned && (await save(action, `sign off ${name}`))) page.draft = null;
+}
+
+/** What a signer's counts and category rest on. */
+function basisOf({ synoptic, holds }) {
+  return JSON.stringify([synoptic?.found, holds]);
+}
+
+/** The answers to start from. Counts that were given for other findings could hide tumour, so they are not kept. */
+function draftFor({ draft, caseView }) {
+  const { statement, comment } = caseView.synoptic ?? {};
+  if (!draft) return { statement, text: comment };
+  if (draft.basis === basisOf(caseView)) return draft;
+  const { side, treatment } = draft.statement ?? {};
+  return { statement: { ...statement, side, treatment }, text: draft.text };
 }
 
 function openPoints({ open_points: points, holds }) {
@@ -115,10 +123,11 @@ function blockView({ category, lines }) {
   return [element("strong", null, category), element("dl", null, rows)];
 }
 
-async function waitForStain(page) {
+async function waitForStain(page, { statement: { side, treatment }, text: value }) {
   const label = "Which stain, on which block? The case returns to the worklist when an immunostain comes.";
-  const text = await askForText({ title: "Wait for an immunostain", label, confirm: "Wait", isRequired: false });
-  if (text !== null) await save({ ...page.key, kind: "wait", text }, "waiting for an immunostain");
+  const text = await askForText({ title: "Wait for an immunostain", label, confirm: "Wait", value, isRequired: false });
+  if (text === null) return;
+  await save({ ...page.key, kind: "wait", text, statement: { side, treatment } }, "waiting for an immunostain");
 }
 
 export function stopWaiting(page) {

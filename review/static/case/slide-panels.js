@@ -94,7 +94,11 @@ function findingFacts(finding) {
       finding.is_earlier && element("span.tag", null, "Earlier result"),
       finding.is_disputed && element("span.tag", { "data-state": "disputed" }, "Reviewers disagree"),
     ),
-    element("p", null, finding.facts.join(" · ")),
+    element(
+      "p",
+      null,
+      finding.facts.map((fact, index) => [index > 0 && " · ", element("span", null, fact)]),
+    ),
   );
 }
 

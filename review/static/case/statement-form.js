@@ -21,8 +21,8 @@ export class StatementForm {
   #category;
   #reason;
 
-  /** `statement` has the answers to start from, in place of those of the last sign-off. */
-  constructor({ questions, count_names: countNames, categories, found, statement: earlier }, statement = earlier) {
+  /** `statement` has the answers to start from. */
+  constructor({ questions, count_names: countNames, categories, found }, statement) {
     this.#found = found;
     const tally = statement.tally ?? found;
     for (const name of Object.keys(countNames)) {
@@ -50,6 +50,7 @@ export class StatementForm {
     );
     // A field that is hidden cannot say what is wrong with it.
     override.addEventListener("invalid", () => (override.open = true), { capture: true });
+    override.firstChild.onclick = () => requestAnimationFrame(() => override.scrollIntoView({ block: "nearest" }));
     this.element = element("div.form", null, side, this.#sentinelQuestion(), treatment, extension, override);
     const update = () => {
       const { tally, category, extension: answer } = this.statement;

@@ -3,6 +3,8 @@
 import { element, fill } from "../page/dom.js";
 import { BACKGROUND, load, VISIBLE } from "../server/images.js";
 
+const RETRY_AFTER_MS = 3000;
+
 export class Thumbnails {
   /** By owner, and then by address. An element can be in only one place on the page. */
   #frames = new Map();
@@ -29,10 +31,14 @@ export class Thumbnails {
       if (image === null || frame.hasChildNodes()) return;
       frame.append(image.parentNode ? image.cloneNode() : image);
       frame.classList.remove("failed");
+      frame.removeAttribute("title");
       this.#observer.unobserve(frame);
     } catch (error) {
       frame.classList.add("failed");
       frame.title = error.message;
+      // Observed anew, it is fetched again if it is still in view.
+      this.#observer.unobserve(frame);
+      setTimeout(() => this.#observer.observe(frame), RETRY_AFTER_MS);
     }
   }
 

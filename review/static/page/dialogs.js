@@ -33,11 +33,6 @@ export function dialog({ title, body, aside, confirm, onConfirm, canCancel = tru
       problem.textContent = error.message;
     }
   });
-  form.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || !event.target.matches("textarea")) return;
-    event.preventDefault();
-    form.requestSubmit();
-  });
 
   document.body.append(box);
   box.showModal();

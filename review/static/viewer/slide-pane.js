@@ -103,9 +103,13 @@ export class SlidePane {
     return points ?? null;
   }
 
-  /** Whether the tissue itself is on the screen, whole. */
-  get isSharp() {
-    return Boolean(this.viewer?.isSharp) && !this.#message.hasChildNodes();
+  /** Whether it says that the slide, or part of it, cannot be shown. */
+  get hasProblem() {
+    return this.#message.hasChildNodes();
+  }
+
+  shows(finding) {
+    return Boolean(this.viewer?.shows(finding)) && !this.hasProblem;
   }
 
   #showMessage(title, ...paragraphs) {

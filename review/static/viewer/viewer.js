@@ -165,9 +165,11 @@ export class Viewer {
     return L.point(view.lng - middle.lng, view.lat - middle.lat).scaleBy(L.point(this.geometry.spacing_um));
   }
 
-  /** Whether the reader has the tissue itself before them, and not only the overview. */
-  get isSharp() {
-    return this.#tissue !== null && !this.#tissue.isLoading();
+  /** Whether a finding's own tissue is in view, and about as large as when it is framed, or larger. */
+  shows(finding) {
+    if (finding.x === null || this.#tissue === null || this.#tissue.isLoading()) return false;
+    const isNear = this.#map.getZoom() >= this.geometry.framing(finding, this.size).zoom - 1;
+    return isNear && this.#map.getBounds().intersects(this.geometry.extentOf(finding));
   }
 
   /** Go straight to a finding, or with none to all the tissue. Flying there would only keep the reader waiting. */

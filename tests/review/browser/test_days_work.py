@@ -108,8 +108,10 @@ def test_a_days_work_with_a_restart_in_it(page, bundle, scanned, results, tmp_pa
         # Sign off, which first says what is open.
         press(page, "s")
         expect(page.locator(".open-points")).to_contain_text("disagree on Mark 1")
-        answer(page, "Discussed.")
         page.get_by_label("Sign all the same").check()
+        # Enter starts a line, and signs nothing.
+        answer(page, "Discussed.")
+        expect(page.get_by_label("Comment for the report")).to_have_value("Discussed.\n")
         keep_screenshots(page, "open-points")
         page.get_by_role("button", name="Sign as Reviewer Å").click()
         expect(page.locator(".decision")).to_contain_text("Signed off by Reviewer Å")
