@@ -5,6 +5,7 @@ from typing import Any
 from sentinode.cases.actions import Action, ConflictError
 from sentinode.cases.deposits import for_keeping, mark_fields, measurement_of, named_finding
 from sentinode.cases.entries import Entry, standing
+from sentinode.cases.open_points import OpenWork
 from sentinode.cases.reviewed_case import CaseReview
 from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.errors import UsageError
@@ -99,7 +100,7 @@ def _decision_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     if action.kind == "mark":
         return fields | mark_fields(action, slide, case.nodes)
     if action.kind == "finish":
-        return fields | _finish_fields(action, slide, case)
+        return fields | _finish_fields(action, slide, case.work)
     if action.kind == "note":
         if not action.text:
             raise UsageError("The note is empty.")
@@ -126,20 +127,18 @@ def _decision_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     return fields | {"finding": for_keeping(reviewed, slide)}
 
 
-def _finish_fields(action: Action, slide: SlideReview, case: CaseReview) -> dict[str, Any]:
+def _finish_fields(action: Action, slide: SlideReview, work: OpenWork) -> dict[str, Any]:
     if not slide.result.is_scanned:
         raise UsageError("The model has not scanned the slide. Read it, and say so.")
     action.check_not_overtaken(entry for entry in slide.entries if entry.is_decision and entry.kind != "note")
-    left = [each for each in slide.findings if each.state == "undecided"]
+    is_free = work.may_be_free_of_tumour(slide)
+    # Beside tumour a lesion goes on counting, so that it is still there if the larger deposit is taken back.
+    left = [each for each in work.left_to_dismiss(slide) if is_free or each.finding.kind != "lesion"]
     seen = set(action.findings)
-    accepted = [each for each in slide.findings if each.state == "accepted"]
-    on_slide = case.nodes.on_slide.get(slide.name)
     return {
         "others": [for_keeping(each, slide) for each in left],
         "seen": [each.finding.id for each in left if each.finding.id in seen],
-        "is_free_of_tumour": not accepted,
-        "beside_mm": {(each.decisions[-1].finding or each.finding).id: each.diameter_mm or 0 for each in accepted},
-        "names": on_slide.names if accepted and on_slide else (),
+        "is_free_of_tumour": is_free,
     }
 
 

@@ -131,8 +131,6 @@ class Entry(Frozen):
     seen: tuple[str, ...] = ()
     #: Whether a `finish` says that the slide has no tumour, and not only that the rest does not matter.
     is_free_of_tumour: bool = False
-    #: If it says the second: the size of each deposit that was then accepted on the slide, by its id.
-    beside_mm: dict[str, float] = Field(default_factory=dict)
     #: For a `wait`, what the signer had already said of the patient.
     statement: Statement | None = None
     text: str | None = None
@@ -147,7 +145,6 @@ class Entry(Frozen):
     #: The hold that it settles.
     hold: Hold | None = None
     #: The node that each of the slide's outlines is, then any that have no outline. "" is no node.
-    #: A `nodes` gives them, and a `finish` records them as they were.
     names: tuple[str, ...] = ()
     #: Indices into `names`, by the ids of findings.
     placed: dict[str, int] = Field(default_factory=dict)

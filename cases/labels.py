@@ -39,8 +39,9 @@ def read_reviews(results: Path) -> Reviews:
     reviews = Reviews()
     for case in Casebook(results, read_only=True).cases():
         has_tumour = {slide.name: any(each.counts_as_tumour for each in slide.findings) for slide in case.slides}
-        # A signer who overrode the findings may have seen tumour that none of them stands for.
-        is_negative = not any(has_tumour.values()) and not _is_overridden(case)
+        # A signer who overrode the findings may have seen tumour that none of them stands for, or denied some.
+        is_diagnosed = case.state == "signed" and not _is_overridden(case)
+        is_negative = not any(has_tumour.values())
         for slide in case.slides:
             if case.key.case and not slide.is_awaited:
                 reviews.case_of[slide.name] = case.key.case
@@ -50,7 +51,7 @@ def read_reviews(results: Path) -> Reviews:
                 if slide.on_this_file:
                     reviews.labels[slide.name] = labels_of(slide)
                 # In a positive case, a slide with nothing accepted may have findings that nobody needed to look at.
-                if case.state == "signed" and (has_tumour[slide.name] or is_negative):
+                if is_diagnosed and (has_tumour[slide.name] or is_negative):
                     reviews.signed[slide.name] = has_tumour[slide.name]
     return reviews
 

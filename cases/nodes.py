@@ -151,6 +151,18 @@ class CaseNodes:
                         in_doubt.append(each.slide)
         return in_doubt or unsettled
 
+    def unplaced_slides(self) -> list[SlideReview]:
+        """Those whose tumour could be in other nodes than it is counted in, so that the report's counts may be off."""
+        least, most = self._positive_count(_as_positive)
+        slides = self.uncounted_slides(_as_positive) if least < most else []
+        shown = [each for each in self.on_slide.values() if each.slide.role != "stain"]
+        known = {identity(name) for each in shown for name in each.names}
+        for each in self.on_slide.values():
+            # An immunostain shows no node that an H&E does not.
+            if each not in shown and any(identity(each.name_of(one)) not in known for one in each.slide.tumour):
+                slides.append(each.slide)
+        return slides
+
     def _positive_count(self, class_of: ClassOf) -> PositiveCount:
         named: set[str] = set()
         for on_slide in self.on_slide.values():
@@ -167,6 +179,11 @@ class CaseNodes:
                 # It may be a level of any other node.
                 least_anywhere = max(least_anywhere, more.least)
         return PositiveCount(max(least, least_anywhere), most)
+
+
+def _as_positive(_: ReviewedFinding) -> str:
+    """The report counts the nodes with isolated cells too."""
+    return "micrometastasis"
 
 
 def _count_block(block: Sequence[SlideNodes], named: set[str], class_of: ClassOf) -> PositiveCount:

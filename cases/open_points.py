@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cached_property
 
 from sentinode.cases.nodes import CaseNodes
 from sentinode.cases.reviewed_finding import ReviewedFinding
 from sentinode.cases.reviewed_slide import SlideReview
+from sentinode.formats.slide import category_of
 from sentinode.wording import count
 
 #: Nearly every slide has a few windows that could not be judged. The viewer hatches them all the same.
@@ -16,24 +18,40 @@ class OpenWork:
     """The open points of a case's slides."""
 
     def __init__(self, nodes: CaseNodes) -> None:
-        self._on_slide = nodes.on_slide
-        #: The largest accepted macrometastasis of each node that has one.
-        self._settled_mm: dict[object, float] = {}
-        for on_slide in self._on_slide.values():
+        self._nodes = nodes
+        #: The size of the largest deposit that is accepted in each node.
+        self._accepted_mm: dict[object, float] = {}
+        for on_slide in nodes.on_slide.values():
             for each in on_slide.slide.tumour:
-                is_settled = each.state == "accepted" and each.category == "macrometastasis" and not each.is_disputed
-                node = on_slide.node_key(each) if is_settled else None
+                node = on_slide.node_key(each) if each.state == "accepted" and not each.is_disputed else None
                 if node is not None:
-                    self._settled_mm[node] = max(self._settled_mm.get(node, 0), each.diameter_mm or 0)
+                    self._accepted_mm[node] = max(self._accepted_mm.get(node, 0), each.diameter_mm or 0)
 
     def matters(self, slide: SlideReview, reviewed: ReviewedFinding) -> bool:
-        """False on a slide that is left out, and beside a larger macrometastasis that is accepted in its node."""
+        """False beside a larger accepted deposit in its node, if that is a macrometastasis or the slide is finished."""
         if slide.role == "left_out":
             return False
-        if not self._settled_mm:
-            return True
-        settled_mm = self._settled_mm.get(self._on_slide[slide.name].node_key(reviewed))
-        return settled_mm is None or (reviewed.diameter_mm or 0) > settled_mm
+        larger_mm = self._larger_mm(slide, reviewed)
+        return larger_mm is None or not (category_of(larger_mm) == "macrometastasis" or slide.was_finished)
+
+    def _larger_mm(self, slide: SlideReview, reviewed: ReviewedFinding) -> float | None:
+        """The size of the largest accepted deposit in a finding's node, unless the finding is larger."""
+        if not self._accepted_mm:
+            return None
+        accepted_mm = self._accepted_mm.get(self._nodes.on_slide[slide.name].node_key(reviewed))
+        return None if accepted_mm is None or (reviewed.diameter_mm or 0) > accepted_mm else accepted_mm
+
+    def may_be_free_of_tumour(self, slide: SlideReview) -> bool:
+        """Not if it has accepted tumour, or lesions that nobody is asked about because another level has."""
+        return not slide.has_accepted_tumour and all(self.matters(slide, each) for each in slide.tumour)
+
+    def left_to_dismiss(self, slide: SlideReview) -> list[ReviewedFinding]:
+        """What finishing the slide would settle. Beside tumour, that is no lesion that could change the report."""
+        left = [each for each in slide.findings if each.state == "undecided"]
+        if self.may_be_free_of_tumour(slide):
+            return left
+        left = [each for each in left if self.matters(slide, each)]
+        return [each for each in left if each.finding.kind != "lesion" or self._larger_mm(slide, each) is not None]
 
     def findings(self, slide: SlideReview) -> list[ReviewedFinding]:
         """Those that await a decision."""
@@ -50,9 +68,15 @@ class OpenWork:
         """Whether a person must read it, since the model could not, or may have been wrong."""
         return slide.role not in ("left_out", "repeated") and not slide.read_by and any(_reasons_to_read(slide))
 
+    @cached_property
+    def _unplaced(self) -> list[SlideReview]:
+        return self._nodes.unplaced_slides()
+
     def points(self, slide: SlideReview) -> Iterator[str]:
         """A sentence for each thing that is open."""
         if slide.role == "left_out":
+            if slide.has_accepted_tumour:
+                yield "It is left out, so the tumour that was accepted on it is not counted."
             return
         undecided = Counter(each.finding.kind for each in self.findings(slide))
         if undecided["lesion"]:
@@ -72,6 +96,8 @@ class OpenWork:
             if each.is_earlier and each.counts_as_tumour:
                 yield f"{each.finding.name} was accepted on an earlier result, and still counts."
         yield from _denials(slide)
+        if slide in self._unplaced:
+            yield "Which nodes its tumour is in is a guess, and so is the count. Confirm or change its nodes."
         if slide.on_other_file:
             yield f"{count(len(slide.on_other_file), 'decision')} on what may be a different file, not counted."
         if self.needs_reading(slide):

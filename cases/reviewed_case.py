@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from sentinode.cases.conclusion import QUESTIONS, Conclusion, conclude, holds_of, slide_conclusion
+from sentinode.cases.earlier_sign_offs import EarlierSignOffs
 from sentinode.cases.entries import Entry, SignOff, standing, undone_numbers
 from sentinode.cases.holds import Hold
 from sentinode.cases.names import CaseKey
@@ -174,46 +175,17 @@ class CaseReview:
             points.append((name, f"It is no longer in this case. Not counted: {count(decisions, 'decision')} on it."))
         if self.is_waiting:
             points.append((self.key.name, "An immunostain was asked for, and has not come."))
-        return points + self._lapsed_override
+        return points + [(self.key.name, point) for point in self.earlier_sign_offs.lapsed_overrides]
 
     @cached_property
-    def _last_block(self) -> tuple[Entry, Synoptic] | None:
-        """The last sign-off that has a block, even if it was taken back."""
-        signed = [(each, each.sign_off.synoptic) for each in self.entries if each.sign_off and each.sign_off.synoptic]
-        return signed[-1] if signed else None
-
-    @cached_property
-    def repeatable_sign_off(self) -> Entry | None:
-        """That sign-off, if the findings give the same counts as they did, and nothing new holds the case."""
-        if self._last_block is None:
-            return None
-        entry, block = self._last_block
-        is_the_same = entry.sign_off and block.found == self._found and {*self.holds} <= {*entry.sign_off.holds}
-        return entry if is_the_same else None
+    def earlier_sign_offs(self) -> EarlierSignOffs:
+        """What its signers have said, for the next to start from."""
+        return EarlierSignOffs(self.entries, self.revision, is_signed=self.state == "signed")
 
     @property
-    def _lapsed_override(self) -> list[tuple[str, str]]:
-        """An open point, if its last signer overrode findings that have changed since."""
-        if self._last_block is None or self.repeatable_sign_off or not self._last_block[1].statement.overrides:
-            return []
-        entry, block = self._last_block
-        was = f"{entry.reviewer} signed it as {block.category} by an override (“{block.statement.reason}”)."
-        return [(self.key.name, f"{was} The case has changed since, so that no longer applies.")]
-
-    @cached_property
     def earlier_statement(self) -> Statement:
-        """What was last said of the specimen, at sign-off or on waiting for a stain, as far as it still fits."""
-        statement, signed_number = Statement(), 0
-        if self._last_block is not None and self._found is not None:
-            entry, block = self._last_block
-            statement = block.statement if self.repeatable_sign_off else block.statement_for(self._found)
-            signed_number = entry.number
-        for entry in self.entries:
-            if entry.statement is not None and entry.number > signed_number:
-                statement = statement.model_copy(
-                    update=entry.statement.model_dump(exclude_none=True, exclude={"reason"})
-                )
-        return statement
+        """What was last said of the specimen, as far as it still fits."""
+        return Statement() if self._found is None else self.earlier_sign_offs.statement_for(self._found)
 
     @cached_property
     def _found(self) -> Tally | None:
@@ -236,13 +208,13 @@ class CaseReview:
 
     def sign_off(self, statement: Statement) -> SignOff:
         """What a sign-off would record now."""
-        answered = self._lapsed_override if statement.overrides else []
+        answered = self.earlier_sign_offs.lapsed_overrides if statement.overrides else []
         return SignOff(
             revision=self.revision,
             conclusion=self.reviewed.text,
             proposed_conclusion=self.proposed.text,
             slides=tuple(map(as_signed, self.slides)),
-            open_points=tuple(f"{name}: {point}" for name, point in self.open_points if (name, point) not in answered),
+            open_points=tuple(f"{name}: {point}" for name, point in self.open_points if point not in answered),
             holds=self.holds,
             synoptic=self.synoptic(statement),
         )

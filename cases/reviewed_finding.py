@@ -90,6 +90,15 @@ class ReviewedFinding:
         marks = [entry for entry in self.entries if entry.kind == "mark" and not self._is_subject_of(entry)]
         return marks[-1].finding if marks else None
 
+    def follow(self, deposit: "ReviewedFinding", mark: Entry) -> None:
+        """A deposit's piece is a finding of its own again once that is rejected. Until then it is tumour."""
+        self.deposit_sizes[mark.number] = deposit.measurement
+        if deposit.state == "rejected":
+            self.entries.remove(mark)
+        else:
+            denials = ("reject", "finish")
+            self.entries = [each for each in self.entries if each.number <= mark.number or each.kind not in denials]
+
     @property
     def was_dismissed_unseen(self) -> bool:
         """Whether it was dismissed with the rest, and had never been on the screen."""

@@ -1,7 +1,7 @@
 """A slide as its reviewers leave it: the model's findings, with the log's entries laid over them."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -155,28 +155,15 @@ class SlideReview:
                     by_id[finding.id] = reviewed
                 by_id[finding.id].entries.append(entry)
         for entry in reversed(self.on_this_file):
-            if entry.finding is None:
-                continue
-            deposit = by_id[entry.finding.id]
-            for piece in entry.others:
-                by_id[piece.id].deposit_sizes[entry.number] = deposit.measurement
-                if deposit.state == "rejected":
-                    # Its pieces are findings of their own again.
-                    by_id[piece.id].entries.remove(entry)
-        for entry in self.on_this_file:
-            if entry.beside_mm and self._has_lapsed(entry, by_id):
-                for dismissed in entry.others:
-                    by_id[dismissed.id].entries.remove(entry)
-        return current + others
-
-    def _has_lapsed(self, finish: Entry, by_id: Mapping[str, ReviewedFinding]) -> bool:
-        """What was dismissed beside tumour may matter once that has gone or shrunk, or there are more nodes."""
-        largest_mm = max((each.diameter_mm or 0 for each in finish.others), default=0)
-        for finding_id, then_mm in finish.beside_mm.items():
-            now = by_id.get(finding_id)
-            if now is None or now.state != "accepted" or (now.diameter_mm or 0) < min(then_mm, largest_mm):
-                return True
-        return self.counted is not None and len({*self.counted.names} - {""}) > len({*finish.names} - {""})
+            if entry.finding is not None:
+                for piece in entry.others:
+                    by_id[piece.id].follow(by_id[entry.finding.id], entry)
+        findings = current + others
+        if not any(each.counts_as_tumour for each in findings):
+            # What was dismissed beside tumour matters again once that has gone.
+            for each in findings:
+                each.entries = [one for one in each.entries if one.kind != "finish" or one.is_free_of_tumour]
+        return findings
 
     def _found_again(
         self, earlier: Finding, entry: Entry, current: Sequence[ReviewedFinding]

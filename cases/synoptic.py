@@ -129,16 +129,6 @@ class Synoptic(Frozen):
         """The signer's counts, or else the findings'."""
         return self.statement.tally or self.found
 
-    def statement_for(self, found: Tally) -> Statement:
-        """What of its statement holds for other findings. An override does not, since it could hide new tumour."""
-        statement = self.statement
-        return statement.of_the_patient.model_copy(
-            update={
-                "sentinel_nodes": statement.sentinel_nodes if found.examined == self.tally.examined else None,
-                "extension": statement.extension if found.involved else None,
-            }
-        )
-
     @property
     def lines(self) -> list[tuple[str, str]]:
         """Each item's name, and its answer."""

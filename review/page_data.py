@@ -5,7 +5,7 @@ from typing import Any, get_args
 from sentinode.cases.conclusion import category_name
 from sentinode.cases.entries import Entry, undone_numbers
 from sentinode.cases.holds import Hold
-from sentinode.cases.open_points import model_limits
+from sentinode.cases.open_points import OpenWork, model_limits
 from sentinode.cases.reviewed_case import STATES, CaseReview
 from sentinode.cases.reviewed_finding import ReviewedFinding
 from sentinode.cases.reviewed_slide import SlideReview
@@ -71,7 +71,7 @@ def _synoptic_view(case: CaseReview) -> dict[str, Any] | None:
     return {
         "found": block.found.model_dump(),
         "statement": block.statement.model_dump(),
-        "comment": case.repeatable_sign_off.text if case.repeatable_sign_off else None,
+        "comment": case.earlier_sign_offs.comment,
         "questions": [{"name": name, "label": label, "answers": ANSWERS[name]} for name, label in QUESTIONS.items()],
         "count_names": COUNT_NAMES,
         "categories": get_args(Category),
@@ -134,13 +134,13 @@ def _slide_view(slide: SlideReview, case: CaseReview) -> dict[str, Any]:
         "needs_reading": needs_reading,
         "is_read": bool(slide.read_by),
         "is_finished": slide.is_reviewed and not any(case.work.points(slide)),
-        "finishing": _finishing(slide),
+        "finishing": _finishing(slide, case.work),
         "limits": list(model_limits(slide)),
         "remarks": wording.slide_remarks(slide) + _earlier_remark(slide),
         "notes": [_entry_view(entry) for entry in slide.notes],
         "beside": _companions(slide, case),
         "nodes": _node_views(slide, case),
-        "can_count_nodes": slide.role in ("node", "no_node"),
+        "can_count_nodes": slide.role in ("node", "no_node") or (slide.role != "left_out" and bool(slide.tumour)),
         "nodes_confirmed": on_slide is not None and on_slide.is_counted,
         "findings": [_finding_view(each, slide, each.finding.id in awaiting) for each in slide.findings],
     }
@@ -162,12 +162,12 @@ def _earlier_remark(slide: SlideReview) -> list[str]:
     return [f"{count(earlier, 'decision')} made on an earlier result: see History."] if earlier else []
 
 
-def _finishing(slide: SlideReview) -> str | None:
+def _finishing(slide: SlideReview, work: OpenWork) -> str | None:
     """What it would mean to dismiss all that is undecided, unless there is nothing to it."""
     if not slide.result.is_scanned or slide.role in ("stain", "left_out"):
         return None
-    left = sum(each.state == "undecided" for each in slide.findings)
-    if slide.has_accepted_tumour:
+    left = len(work.left_to_dismiss(slide))
+    if not work.may_be_free_of_tumour(slide):
         return f"Dismiss the other {left}" if left else None
     if slide.tumour:
         return f"No tumour: dismiss {count(len(slide.tumour), 'lesion')}"

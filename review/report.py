@@ -104,7 +104,8 @@ def _figures(case: CaseReview, slides: OpenSlides) -> list[Figure]:
     deposits = [(slide, each) for slide in shown for each in slide.tumour if each.has_position]
     deposits.sort(key=lambda deposit: -(deposit[1].diameter_mm or 0))
     figures: list[Figure] = []
-    for slide, reviewed in deposits[:_CLOSE_UPS]:
+    telling = [(slide, each) for slide, each in deposits if each.state == "accepted" or case.work.matters(slide, each)]
+    for slide, reviewed in telling[:_CLOSE_UPS]:
         with suppress(InputError):
             if not figures:
                 tumour = [each for on, each in deposits if on is slide]

@@ -65,8 +65,21 @@ def test_only_what_was_seen_on_a_slide_with_no_tumour_is_a_training_label(workst
     # Beside accepted tumour, the rest may well be tumour too.
     decide(workstation, "undo", SLIDE, undoes=finish.number)
     decide(workstation, "accept", SLIDE, "Lesion 1")
-    decide(workstation, "finish", SLIDE, findings=seen)
-    assert states(workstation)["Lesion 2"] == "dismissed" and labels_of(workstation.slide(SLIDE)).normal.is_empty
+    decide(workstation, "finish", SLIDE, findings=ids(workstation, *states(workstation)))
+    assert "dismissed" in states(workstation).values() and labels_of(workstation.slide(SLIDE)).normal.is_empty
+
+
+def awaiting(workstation, slide=SLIDE):
+    case = workstation.case(CASE)
+    return [each.finding.name for each in case.work.findings(case.slide(slide))]
+
+
+def test_dismissing_the_rest_leaves_open_a_larger_lesion_and_that_of_another_node(workstation):
+    decide(workstation, "accept", SLIDE, "Lesion 2")
+    decide(workstation, "finish", SLIDE, findings=ids(workstation, *states(workstation)))
+    decide(workstation, "read", SLIDE)
+    assert awaiting(workstation) == ["Lesion 1", "Lesion 4"]
+    assert workstation.case(CASE).reviewed.stage.positive_nodes == 2
 
 
 @pytest.mark.parametrize(
@@ -79,13 +92,51 @@ def test_only_what_was_seen_on_a_slide_with_no_tumour_is_a_training_label(workst
         ("nodes", {"names": ["A", "B"]}, False),
     ],
 )
-def test_what_was_dismissed_beside_tumour_comes_back_once_it_may_matter(workstation, kind, more, comes_back):
-    decide(workstation, "measure", SLIDE, "Lesion 1", diameter_mm=3)
-    decide(workstation, "finish", SLIDE, findings=ids(workstation, "Lesion 2", "Lesion 3", "Lesion 4"))
+def test_a_lesion_beside_a_larger_one_is_asked_about_again_once_it_may_matter(workstation, kind, more, comes_back):
+    decide(workstation, "reject", SLIDE, "Lesion 4")
+    decide(workstation, "accept", SLIDE, "Lesion 1")
+    decide(workstation, "finish", SLIDE)
     assert not open_points(workstation)
     decide(workstation, kind, SLIDE, **more)
-    assert states(workstation)["Lesion 2"] == ("undecided" if comes_back else "dismissed")
-    assert ("with no decision" in open_points(workstation)) == comes_back
+    assert ("Lesion 2" in awaiting(workstation)) == comes_back
+
+
+def test_spots_that_were_dismissed_beside_tumour_come_back_once_it_has_gone(workstation):
+    decide(workstation, "accept", SLIDE, "Lesion 1")
+    decide(workstation, "finish", SLIDE)
+    for number in (1, 2, 3, 4):
+        assert "dismissed" in states(workstation).values()
+        decide(workstation, "reject", SLIDE, f"Lesion {number}")
+    assert open_points(workstation) == "1 suspicious spot with no decision, not counted."
+
+
+def test_a_level_is_not_called_free_of_the_tumour_that_was_accepted_on_another(tmp_path):
+    scores = np.full((20, 200), 0.01)
+    scores[2:6, 2:90] = 0.99
+    for name in ("A1", "A2"):
+        store_slide(tmp_path, name, scores, nodes=NODES[:1], case=CASE, node="A")
+    workstation = Workstation(tmp_path)
+    decide(workstation, "accept", "A1", "Lesion 1")
+    decide(workstation, "finish", "A2", findings=[each.finding.id for each in workstation.slide("A2").findings])
+    assert labels_of(workstation.slide("A2")).normal.is_empty
+    decide(workstation, "measure", "A1", "Lesion 1", diameter_mm=1.5)
+    assert awaiting(workstation, "A2") == ["Lesion 1"]
+
+
+@pytest.mark.parametrize("node", ["A", None])
+def test_tumour_on_an_immunostain_is_an_open_point_until_its_node_is_known(workstation, tmp_path, node):
+    store_slide(tmp_path, "CK", np.full((20, 200), 0.01))
+    workstation.refresh()
+    decide(workstation, "assign", "CK", place={"case": CASE, "node": node, "stain": "CK"})
+    decide(workstation, "read", "CK")
+    decide(workstation, "nodes", SLIDE, names=["A", "B"])
+    for number in (1, 2, 3):
+        decide(workstation, "reject", SLIDE, f"Lesion {number}")
+    decide(workstation, "mark", "CK", diameter_mm=0.4)
+    assert "is a guess" in open_points(workstation)
+    decide(workstation, "nodes", "CK", names=["B"])
+    stage = workstation.case(CASE).reviewed.stage
+    assert (stage.nodes, stage.positive_nodes) == (2, 1) and "is a guess" not in open_points(workstation)
 
 
 def test_tumour_on_a_slide_that_a_colleague_found_free_of_it_is_a_dispute(workstation):
@@ -100,7 +151,7 @@ def test_a_macrometastasis_settles_its_own_node_and_no_other(workstation):
     decide(workstation, "measure", SLIDE, "Lesion 1", diameter_mm=2)
     assert open_points(workstation).startswith("3 lesions with no decision")
     decide(workstation, "measure", SLIDE, "Lesion 1", diameter_mm=2.4)
-    assert open_points(workstation) == "1 lesion with no decision, counted as the model proposed."
+    assert awaiting(workstation) == ["Lesion 4"]
     assert workstation.worklist()[0].for_browser["undecided"] == 1
     decide(workstation, "nodes", SLIDE, names=["A", "B", "C"])
     assert open_points(workstation).startswith("3 lesions with no decision")
@@ -133,6 +184,8 @@ def test_chosen_findings_are_one_deposit_from_end_to_end(workstation):
     decide(workstation, "reject", SLIDE, "Mark 1")
     decide(workstation, "reject", SLIDE, "Lesion 3")
     assert workstation.slide(SLIDE).summary.largest_mm < 1
+    decide(workstation, "accept", SLIDE, "Mark 1")
+    assert states(workstation)["Lesion 3"] == "joined"
 
 
 def test_a_typed_size_counts_in_its_node_and_many_cells_are_a_micrometastasis(workstation):
@@ -201,9 +254,28 @@ def test_an_override_outlasts_a_reopening_and_is_an_open_point_once_the_findings
     decide(workstation, "mark", SLIDE, diameter_mm=1)
     # Two sentinel nodes of three say nothing of the two that the slide shows, so there is no (sn).
     assert case_view(workstation.case(CASE))["conclusion"] == "pN1mi"
-    assert "A signed it as pN1a by an override (“A third" in open_points(workstation)
+    assert f"A signed {CASE} as pN1a by an override (“A third" in open_points(workstation)
     again = decide(workstation, "sign_off", SLIDE, statement=statement)
     assert "override" not in " ".join(again.sign_off.open_points)
+
+
+def test_an_override_hides_no_new_tumour_even_if_the_counts_stay_the_same(workstation):
+    statement = {"tally": {"examined": 2}, "reason": "Naevus cells."}
+    signed = decide(workstation, "sign_off", SLIDE, statement=statement, text="They are no tumour.")
+    decide(workstation, "undo", SLIDE, undoes=signed.number)
+    decide(workstation, "mark", SLIDE, diameter_mm=0.5, piece=0)
+    assert not workstation.case(CASE).earlier_statement.overrides and "Naevus" in open_points(workstation)
+
+
+def test_merging_two_signed_cases_loses_no_treatment_and_no_override(workstation, tmp_path):
+    store_slide(tmp_path, "B1", np.full((20, 20), 0.01), case="Other", node="B")
+    workstation.refresh()
+    statement = {"treatment": "effect", "category": "pN3c", "reason": "Supraclavicular."}
+    decide(workstation, "sign_off", SLIDE, statement=statement, text="Phoned.")
+    decide(workstation, "sign_off", "B1")
+    workstation.record(Action(key="k" * 16, reviewer="A", kind="rename", case="Other", to=CASE, text="One patient."))
+    assert "as ypN3c by an override" in open_points(workstation)
+    assert workstation.case(CASE).earlier_statement.treatment == "effect"
 
 
 def test_a_slide_that_was_scored_before_it_was_known_for_an_immunostain_must_be_read(workstation):

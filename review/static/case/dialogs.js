@@ -55,7 +55,7 @@ export async function askForSize({ title, confirm, finding, nodes = [] }) {
   return {
     diameter_mm: size.valueAsNumber,
     has_many_cells: manyCells.checked,
-    piece: piece ? Number(piece.value) : null,
+    piece: options.length ? Number((piece || options[0]).value) : null,
   };
 }
 

@@ -90,6 +90,8 @@ export async function rename(page) {
 export function confirmNodes(page) {
   const { slide } = page.selection;
   if (!slide.can_count_nodes || slide.nodes_confirmed) return;
+  // An immunostain has no outlines, so nothing on the page shows which node is proposed.
+  if (slide.role === "stain") return changeNodes(page);
   return deciderFor(page)({ kind: "nodes", names: slide.nodes.map((node) => node.name) }, "the nodes");
 }
 

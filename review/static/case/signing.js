@@ -39,7 +39,7 @@ export async function signOff(page) {
   const isSigned = await dialog({
     title: `Sign off ${name}`,
     body: [
-      openPoints(caseView),
+      openPoints([...caseView.open_points, draft.lapsed].filter(Boolean), caseView.holds),
       element("div.signing", null, questions, element("div.outcome", null, block, proposal)),
     ],
     aside: !caseView.waiting?.is_waiting && form && button("Wait for an immunostain…", null, wait),
@@ -48,27 +48,26 @@ export async function signOff(page) {
     style: "widest",
   });
   const answers = { statement: form?.statement, text: comment.value };
-  page.draft = { ...answers, basis: basisOf(caseView) };
+  page.draft = { ...answers, caseView };
   if (waits) return waitForStain(page, answers);
   const action = { ...page.key, kind: "sign_off", revision: caseView.revision, ...answers };
-  if (isSigned && (await save(action, `sign off ${name}`))) page.draft = null;
+  if (isSigned) await save(action, `sign off ${name}`);
 }
 
-/** What a signer's counts and category rest on. */
-function basisOf({ synoptic, holds }) {
-  return JSON.stringify([synoptic?.found, holds]);
-}
-
-/** The answers to start from. Counts that were given for other findings could hide tumour, so they are not kept. */
+/** The answers to start from. Counts that were set for other findings could hide tumour, so those are `lapsed`. */
 function draftFor({ draft, caseView }) {
-  const { statement, comment } = caseView.synoptic ?? {};
-  if (!draft) return { statement, text: comment };
-  if (draft.basis === basisOf(caseView)) return draft;
-  const { side, treatment } = draft.statement ?? {};
-  return { statement: { ...statement, side, treatment }, text: draft.text };
+  const { statement, comment, found } = caseView.synoptic ?? {};
+  const isSignedSince = (entry) => entry.kind === "sign_off" && entry.number > draft.caseView.last_entry;
+  if (!draft || caseView.history.some(isSignedSince)) return { statement, text: comment };
+  if (draft.caseView.revision === caseView.revision) return draft;
+  if (!statement || !draft.statement) return { statement, text: draft.text };
+  const { tally, category, reason, sentinel_nodes, ...kept } = draft.statement;
+  if ((tally ?? draft.caseView.synoptic.found).examined === found.examined) kept.sentinel_nodes = sentinel_nodes;
+  const text = `The case has changed since you set its counts or category (“${reason}”). Set them again.`;
+  return { statement: kept, text: draft.text, lapsed: (tally || category) && { slide: caseView.case, text } };
 }
 
-function openPoints({ open_points: points, holds }) {
+function openPoints(points, holds) {
   if (!points.length && !holds.length) return element("p.state", { "data-state": "signed" }, "Nothing is left open.");
   const rows = [...Map.groupBy(points, (point) => point.slide)].map(([slide, ofSlide]) => [
     element("dt", null, slide),

@@ -109,7 +109,7 @@ def test_a_colleague_can_come_between_any_step_and_its_saving(page, server):
 
     overtake(lambda page: press(page, "r"), "accept", FIRST, "Lesion 1")
     try_again_and_discard()
-    overtake(type_in("e", "1.5"), "measure", FIRST, "Lesion 2", diameter_mm=2.4)
+    overtake(type_in("e", "1.5"), "measure", FIRST, "Lesion 2", diameter_mm=0.1)
     try_again_and_discard()
     overtake(lambda page: press(page, "x"), "mark", FIRST, points=line_of(0.1))
     try_again_and_discard()
@@ -152,3 +152,25 @@ def test_an_outage_is_shown_for_as_long_as_it_lasts(page, server):
     settle(page)
     expect(page.locator(".tissue .leaflet-tile:empty")).to_have_count(0)
     expect(page.locator(".message").first).to_be_hidden()
+
+
+def test_a_form_that_was_closed_gives_way_to_a_later_sign_off_and_says_when_its_override_lapses(page, server):
+    def start_to_sign():
+        press(page, "s")
+        expect(page.locator(".block")).to_contain_text("Category")
+
+    start_to_sign()
+    page.keyboard.press("Escape")
+    statement = {"treatment": "effect", "category": "pN3c", "reason": "Supraclavicular."}
+    decide(server.workstation, "sign_off", FIRST, reviewer="B", statement=statement, text="Phoned.")
+    page.get_by_role("button", name="Reopen").click()
+    expect(page.locator(".signature")).to_have_count(0)
+    start_to_sign()
+    expect(page.locator(".block strong")).to_have_text("ypN3c")
+    page.get_by_label("Why", exact=True).fill("Two of them.")
+    page.keyboard.press("Escape")
+    type_in("e", "2.4")(page)
+    expect(page.locator("#conclusion")).to_have_text("ypN1a")
+    start_to_sign()
+    expect(page.locator(".block strong")).to_have_text("ypN1a")
+    expect(page.locator(".open-points")).to_contain_text("Two of them.")

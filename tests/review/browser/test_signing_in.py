@@ -59,6 +59,8 @@ def test_a_signer_signs_in_signs_out_and_loses_the_session_with_the_role(browser
     page.wait_for_url(f"{provider.origin}/**")
     assert server.get("/api/worklist", cookies).status_code == 401
 
+    # The provider's page is still asking it things, and a reply could set its cookie again.
+    page.goto("about:blank")
     context.clear_cookies()
     page.goto(server.url)
     give_password()
