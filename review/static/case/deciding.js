@@ -119,10 +119,14 @@ export async function finish(page) {
   if (isSaved) await leave(page, slide);
 }
 
-/** Go on to the next slide, unless this one has tissue that the model could not judge. */
+/** Go on to the next slide, unless this one still has open lesions, or tissue that the model could not judge. */
 async function leave(page, { name }) {
-  const { slide } = page.selection ?? {};
+  const { slide, finding } = page.selection ?? {};
   if (slide?.name !== name) return;
+  if (slide.open) {
+    if (!finding.is_open) page.goToAwaiting();
+    return toast(`${count(slide.open, "lesion")} could change the report. Accept or reject each.`);
+  }
   if (!slide.needs_reading) return page.goToAwaiting();
   toast("The model could not vouch for all of this slide. Read it, and press I.");
   await page.showViewer();

@@ -144,7 +144,8 @@ export class Desk {
   #showSeen() {
     const left = this.#selection.slide.findings.filter((finding) => finding.state === "undecided");
     const seen = left.filter(({ id }) => this.#seen.has(id));
-    const tally = this.hasSheet && left.length ? `${seen.length} of ${left.length} seen` : "";
+    const tally =
+      this.hasSheet && this.#selection.slide.finishing && left.length ? `${seen.length} of ${left.length} seen` : "";
     if (this.seenTally.textContent !== tally) this.seenTally.textContent = tally;
     this.element.ariaBusy = this.isUnread;
   }

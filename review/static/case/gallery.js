@@ -15,9 +15,8 @@ const SECTIONS = {
 };
 /** About a screenful. */
 const CARDS_PREFETCHED = 12;
-/** A card is on the screen if this much of it is, or if it fills this much of a low window. */
+/** A card is on the screen if this much of it is. */
 const SHOWN_SHARE = 0.7;
-const SHARES_NOTED = Array.from({ length: 15 }, (_, index) => index / 20);
 
 export class Gallery {
   element = element("section.gallery", { "aria-label": "Findings" });
@@ -36,7 +35,7 @@ export class Gallery {
   #tallies = new Map();
   #inView = new Set();
   #upcoming = null;
-  #observer = new IntersectionObserver((changes) => this.#noteInView(changes), { threshold: SHARES_NOTED });
+  #observer = new IntersectionObserver((changes) => this.#noteInView(changes), { threshold: SHOWN_SHARE });
 
   constructor(thumbnails, { onOpen, onChange }) {
     this.#thumbnails = thumbnails;
@@ -95,10 +94,8 @@ export class Gallery {
   }
 
   #noteInView(changes) {
-    const height = this.element.clientHeight;
-    for (const { target, intersectionRatio, intersectionRect } of changes) {
-      const isShown = intersectionRatio >= SHOWN_SHARE || intersectionRect.height > SHOWN_SHARE * height;
-      if (isShown && target.isConnected) this.#inView.add(target);
+    for (const { target, intersectionRatio } of changes) {
+      if (intersectionRatio >= SHOWN_SHARE && target.isConnected) this.#inView.add(target);
       else this.#inView.delete(target);
     }
   }

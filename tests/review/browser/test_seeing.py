@@ -59,7 +59,7 @@ def test_findings_whose_file_has_gone_are_not_seen_until_it_is_back(page, server
 
 
 def test_the_contact_sheet_works_in_a_window_that_is_lower_than_a_card(page, server):
-    page.set_viewport_size({"width": 853, "height": 400})
+    page.set_viewport_size({"width": 700, "height": 400})
     visit(page, server, "slide=node")
     press(page, "r")
     expect(page.locator(".card.rejected")).to_have_count(1)
