@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sentinode.cases.entries import Entry
-from sentinode.cases.synoptic import Statement, Synoptic, Tally
+from sentinode.cases.synoptic import ANSWERS, Statement, Synoptic, Tally
 
 
 class _Signed(NamedTuple):
@@ -46,6 +46,17 @@ class EarlierSignOffs:
             for entry, block, *_ in ([] if self._kept else self._latest)
             if block.statement.overrides
         ]
+
+    @property
+    def conflicts(self) -> list[str]:
+        """A sentence for each question on the patient that the signers of merged cases answered differently."""
+        points = []
+        for field in ("side", "treatment"):
+            answers = [getattr(each.block.statement, field) for each in self._latest]
+            given = [ANSWERS[field][answer] for answer in dict.fromkeys(answers) if answer]
+            if len(given) > 1 and not self._kept:
+                points.append(f"The cases that were merged were signed with different answers: {'; '.join(given)}.")
+        return points
 
     def statement_for(self, found: Tally) -> Statement:
         """The answers that still fit these findings, with any that were given on waiting for an immunostain."""

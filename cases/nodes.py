@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sentinode.cases.places import MAX_NODES_ON_A_SLIDE, node_names_in
@@ -42,6 +42,8 @@ class SlideNodes:
     is_named: bool = False
     #: Whether a person or the table has said how many there are.
     is_counted: bool = False
+    #: Whether its block has several slides and several nodes, and nobody has said which are on this one.
+    is_guessed: bool = False
 
     def index_of(self, reviewed: ReviewedFinding) -> int:
         """Which of `names` a finding is in, or is most likely in."""
@@ -58,7 +60,7 @@ class SlideNodes:
     def node_key(self, reviewed: ReviewedFinding) -> tuple[str, int | None] | None:
         """Equal for findings that are in one node, on any of the case's slides. None if it could be in any."""
         is_one_node = len(set(map(identity, self.names))) == 1 and (self.is_counted or not self.has_unknown_nodes)
-        if is_one_node or (self.is_named and self._known_index(reviewed) is not None):
+        if (is_one_node and not self.is_guessed) or (self.is_named and self._known_index(reviewed) is not None):
             return identity(self.name_of(reviewed)), None
         # With more nodes than outlines, one outline may hold two.
         outline = self.slide.outline_at(reviewed) if len(self.names) <= len(self.slide.outlines) else None
@@ -155,6 +157,9 @@ class CaseNodes:
         """Those whose tumour could be in other nodes than it is counted in, so that the report's counts may be off."""
         least, most = self._positive_count(_as_positive)
         slides = self.uncounted_slides(_as_positive) if least < most else []
+        for block in self._blocks:
+            involved = [each for each in block if each.slide.tumour]
+            slides += [each.slide for each in involved if each.is_guessed and len(involved) > 1]
         shown = [each for each in self.on_slide.values() if each.slide.role != "stain"]
         known = {identity(name) for each in shown for name in each.names}
         for each in self.on_slide.values():
@@ -215,6 +220,8 @@ def _name_nodes(block: Sequence[SlideReview]) -> list[SlideNodes]:
         stated = slide.place.nodes if slide.place and slide.role != "stain" else None
         count = max(1, len(slide.outlines)) if stated is None else stated
         nodes.append(SlideNodes(slide, tuple(names[:count]), is_counted=stated is not None))
+    if len(block) > 1 and len({identity(name) for each in nodes for name in each.names if name}) > 1:
+        return [replace(each, is_guessed=not each.is_named) for each in nodes]
     return nodes
 
 

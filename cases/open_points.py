@@ -47,10 +47,9 @@ class OpenWork:
 
     def left_to_dismiss(self, slide: SlideReview) -> list[ReviewedFinding]:
         """What finishing the slide would settle. Beside tumour, that is no lesion that could change the report."""
-        left = [each for each in slide.findings if each.state == "undecided"]
         if self.may_be_free_of_tumour(slide):
-            return left
-        left = [each for each in left if self.matters(slide, each)]
+            return [each for each in slide.findings if each.state == "undecided" or each.was_dismissed_beside_tumour]
+        left = [each for each in slide.findings if each.state == "undecided" and self.matters(slide, each)]
         return [each for each in left if each.finding.kind != "lesion" or self._larger_mm(slide, each) is not None]
 
     def findings(self, slide: SlideReview) -> list[ReviewedFinding]:

@@ -175,7 +175,8 @@ class CaseReview:
             points.append((name, f"It is no longer in this case. Not counted: {count(decisions, 'decision')} on it."))
         if self.is_waiting:
             points.append((self.key.name, "An immunostain was asked for, and has not come."))
-        return points + [(self.key.name, point) for point in self.earlier_sign_offs.lapsed_overrides]
+        earlier = self.earlier_sign_offs
+        return points + [(self.key.name, point) for point in (*earlier.lapsed_overrides, *earlier.conflicts)]
 
     @cached_property
     def earlier_sign_offs(self) -> EarlierSignOffs:

@@ -96,8 +96,14 @@ class ReviewedFinding:
         if deposit.state == "rejected":
             self.entries.remove(mark)
         else:
-            denials = ("reject", "finish")
-            self.entries = [each for each in self.entries if each.number <= mark.number or each.kind not in denials]
+            # They no longer stand, but are still their makers' opinions.
+            denials = [each for each in self.entries if each.number > mark.number and each.kind in ("reject", "finish")]
+            self.entries.sort(key=lambda each: each not in denials and each.number >= mark.number)
+
+    @property
+    def was_dismissed_beside_tumour(self) -> bool:
+        """Whether it was dismissed only since the slide had tumour anyway."""
+        return self.state == "dismissed" and not self.decisions[-1].is_free_of_tumour
 
     @property
     def was_dismissed_unseen(self) -> bool:
@@ -106,9 +112,9 @@ class ReviewedFinding:
 
     @property
     def opinions(self) -> list[Opinion]:
-        """Each reviewer's last word."""
+        """Each reviewer's last word. The one that stands comes last."""
         last_words = {entry.reviewer: entry for entry in self.decisions}
-        return [self._opinion(entry) for entry in sorted(last_words.values(), key=lambda entry: entry.number)]
+        return [self._opinion(entry) for entry in sorted(last_words.values(), key=self.entries.index)]
 
     def _opinion(self, entry: Entry) -> Opinion:
         size = self.deposit_sizes.get(entry.number) or entry.measurement

@@ -110,6 +110,12 @@ def test_spots_that_were_dismissed_beside_tumour_come_back_once_it_has_gone(work
     assert open_points(workstation) == "1 suspicious spot with no decision, not counted."
 
 
+def test_one_action_finishes_a_slide_whose_accepted_tumour_was_taken_back(workstation):
+    for kind, finding in (("accept", "Lesion 1"), ("finish", None), ("reject", "Lesion 1"), ("finish", None)):
+        decide(workstation, kind, SLIDE, finding)
+    assert not awaiting(workstation) and workstation.slide(SLIDE).summary.verdict == "clear"
+
+
 def test_a_level_is_not_called_free_of_the_tumour_that_was_accepted_on_another(tmp_path):
     scores = np.full((20, 200), 0.01)
     scores[2:6, 2:90] = 0.99
@@ -130,13 +136,12 @@ def test_tumour_on_an_immunostain_is_an_open_point_until_its_node_is_known(works
     decide(workstation, "assign", "CK", place={"case": CASE, "node": node, "stain": "CK"})
     decide(workstation, "read", "CK")
     decide(workstation, "nodes", SLIDE, names=["A", "B"])
-    for number in (1, 2, 3):
-        decide(workstation, "reject", SLIDE, f"Lesion {number}")
-    decide(workstation, "mark", "CK", diameter_mm=0.4)
-    assert "is a guess" in open_points(workstation)
+    decide(workstation, "mark", "CK", diameter_mm=2.4)
+    assert "is a guess" in open_points(workstation) and {"Lesion 1", "Lesion 4"} < set(awaiting(workstation))
     decide(workstation, "nodes", "CK", names=["B"])
     stage = workstation.case(CASE).reviewed.stage
-    assert (stage.nodes, stage.positive_nodes) == (2, 1) and "is a guess" not in open_points(workstation)
+    assert (stage.nodes, stage.macrometastasis_nodes, stage.micrometastasis_nodes) == (2, 1, 1)
+    assert "is a guess" not in open_points(workstation) and "Lesion 4" not in awaiting(workstation)
 
 
 def test_tumour_on_a_slide_that_a_colleague_found_free_of_it_is_a_dispute(workstation):
@@ -182,10 +187,10 @@ def test_chosen_findings_are_one_deposit_from_end_to_end(workstation):
     with pytest.raises(UsageError, match="counts in the size of Mark 1"):
         decide(workstation, "reject", SLIDE, "Lesion 3")
     decide(workstation, "reject", SLIDE, "Mark 1")
-    decide(workstation, "reject", SLIDE, "Lesion 3")
+    decide(workstation, "reject", SLIDE, "Lesion 3", reviewer="B")
     assert workstation.slide(SLIDE).summary.largest_mm < 1
     decide(workstation, "accept", SLIDE, "Mark 1")
-    assert states(workstation)["Lesion 3"] == "joined"
+    assert states(workstation)["Lesion 3"] == "joined" and "Rejected by B; Joined" in open_points(workstation)
 
 
 def test_a_typed_size_counts_in_its_node_and_many_cells_are_a_micrometastasis(workstation):
@@ -270,11 +275,11 @@ def test_an_override_hides_no_new_tumour_even_if_the_counts_stay_the_same(workst
 def test_merging_two_signed_cases_loses_no_treatment_and_no_override(workstation, tmp_path):
     store_slide(tmp_path, "B1", np.full((20, 20), 0.01), case="Other", node="B")
     workstation.refresh()
-    statement = {"treatment": "effect", "category": "pN3c", "reason": "Supraclavicular."}
+    statement = {"side": "left", "treatment": "effect", "category": "pN3c", "reason": "Supraclavicular."}
     decide(workstation, "sign_off", SLIDE, statement=statement, text="Phoned.")
-    decide(workstation, "sign_off", "B1")
+    decide(workstation, "sign_off", "B1", statement={"side": "right"})
     workstation.record(Action(key="k" * 16, reviewer="A", kind="rename", case="Other", to=CASE, text="One patient."))
-    assert "as ypN3c by an override" in open_points(workstation)
+    assert "as ypN3c by an override" in open_points(workstation) and "Left; Right" in open_points(workstation)
     assert workstation.case(CASE).earlier_statement.treatment == "effect"
 
 

@@ -7,6 +7,7 @@ import { address, me, requestJson } from "../server/api.js";
 import { reviewerName } from "../server/reviewer.js";
 import { hasUnsaved, isSaving, save } from "../server/saving.js";
 import { askForText, MAX_NOTE_CHARACTERS } from "./dialogs.js";
+import { answersFor, overrides } from "./draft.js";
 import { StatementForm } from "./statement-form.js";
 
 export async function signOff(page) {
@@ -22,7 +23,7 @@ export async function signOff(page) {
   const label = isHeld
     ? "Why you sign a case that is held. The report will give it."
     : "Comment for the report, if any";
-  const draft = draftFor(page);
+  const draft = answersFor(caseView, page.draft);
   const comment = element("textarea", { rows: 2, maxLength: MAX_NOTE_CHARACTERS, required: isHeld, value: draft.text });
   const block = element("section.block", { "aria-live": "polite" }, element("strong", null, caseView.conclusion));
   const form = caseView.synoptic && new StatementForm(caseView.synoptic, draft.statement);
@@ -39,7 +40,8 @@ export async function signOff(page) {
   const isSigned = await dialog({
     title: `Sign off ${name}`,
     body: [
-      openPoints([...caseView.open_points, draft.lapsed].filter(Boolean), caseView.holds),
+      openPoints(caseView),
+      draft.lapsed && lapsedOverride(draft.lapsed),
       element("div.signing", null, questions, element("div.outcome", null, block, proposal)),
     ],
     aside: !caseView.waiting?.is_waiting && form && button("Wait for an immunostain…", null, wait),
@@ -48,26 +50,19 @@ export async function signOff(page) {
     style: "widest",
   });
   const answers = { statement: form?.statement, text: comment.value };
-  page.draft = { ...answers, caseView };
+  page.draft = { ...answers, caseView, lapsed: overrides(answers.statement) ? null : draft.lapsed };
   if (waits) return waitForStain(page, answers);
   const action = { ...page.key, kind: "sign_off", revision: caseView.revision, ...answers };
   if (isSigned) await save(action, `sign off ${name}`);
 }
 
-/** The answers to start from. Counts that were set for other findings could hide tumour, so those are `lapsed`. */
-function draftFor({ draft, caseView }) {
-  const { statement, comment, found } = caseView.synoptic ?? {};
-  const isSignedSince = (entry) => entry.kind === "sign_off" && entry.number > draft.caseView.last_entry;
-  if (!draft || caseView.history.some(isSignedSince)) return { statement, text: comment };
-  if (draft.caseView.revision === caseView.revision) return draft;
-  if (!statement || !draft.statement) return { statement, text: draft.text };
-  const { tally, category, reason, sentinel_nodes, ...kept } = draft.statement;
-  if ((tally ?? draft.caseView.synoptic.found).examined === found.examined) kept.sentinel_nodes = sentinel_nodes;
-  const text = `The case has changed since you set its counts or category (“${reason}”). Set them again.`;
-  return { statement: kept, text: draft.text, lapsed: (tally || category) && { slide: caseView.case, text } };
+function lapsedOverride({ reason }) {
+  const text = `The case has changed since you set its counts or category (“${reason}”), so they have been cleared.`;
+  const seen = element("input", { type: "checkbox", required: true });
+  return element("section.open-points", null, element("label.check", null, seen, text));
 }
 
-function openPoints(points, holds) {
+function openPoints({ open_points: points, holds }) {
   if (!points.length && !holds.length) return element("p.state", { "data-state": "signed" }, "Nothing is left open.");
   const rows = [...Map.groupBy(points, (point) => point.slide)].map(([slide, ofSlide]) => [
     element("dt", null, slide),

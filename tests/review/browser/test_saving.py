@@ -171,6 +171,8 @@ def test_a_form_that_was_closed_gives_way_to_a_later_sign_off_and_says_when_its_
     page.keyboard.press("Escape")
     type_in("e", "2.4")(page)
     expect(page.locator("#conclusion")).to_have_text("ypN1a")
-    start_to_sign()
-    expect(page.locator(".block strong")).to_have_text("ypN1a")
-    expect(page.locator(".open-points")).to_contain_text("Two of them.")
+    for _ in range(2):
+        start_to_sign()
+        expect(page.locator(".block strong")).to_have_text("ypN1a")
+        expect(page.get_by_label("Two of them.")).to_be_visible()
+        page.keyboard.press("Escape")
