@@ -159,8 +159,12 @@ def test_a_form_that_was_closed_gives_way_to_a_later_sign_off_and_says_when_its_
         press(page, "s")
         expect(page.locator(".block")).to_contain_text("Category")
 
+    def close_the_form():
+        page.keyboard.press("Escape")
+        expect(page.locator("dialog")).to_have_count(0)
+
     start_to_sign()
-    page.keyboard.press("Escape")
+    close_the_form()
     statement = {"treatment": "effect", "category": "pN3c", "reason": "Supraclavicular."}
     decide(server.workstation, "sign_off", FIRST, reviewer="B", statement=statement, text="Phoned.")
     page.get_by_role("button", name="Reopen").click()
@@ -168,11 +172,11 @@ def test_a_form_that_was_closed_gives_way_to_a_later_sign_off_and_says_when_its_
     start_to_sign()
     expect(page.locator(".block strong")).to_have_text("ypN3c")
     page.get_by_label("Why", exact=True).fill("Two of them.")
-    page.keyboard.press("Escape")
+    close_the_form()
     type_in("e", "2.4")(page)
     expect(page.locator("#conclusion")).to_have_text("ypN1a")
     for _ in range(2):
         start_to_sign()
         expect(page.locator(".block strong")).to_have_text("ypN1a")
         expect(page.get_by_label("Two of them.")).to_be_visible()
-        page.keyboard.press("Escape")
+        close_the_form()
