@@ -31,6 +31,7 @@ class EarlierSignOffs:
                 self._latest = [each for each in self._latest if not signed.replaces(each)] + [signed]
         last = self._latest[-1] if self._latest else None
         self._kept = last if last and (is_signed or last.revision == revision) else None
+        self._lapsed = [] if self._kept else self._latest
 
     @property
     def comment(self) -> str | None:
@@ -43,7 +44,7 @@ class EarlierSignOffs:
         return [
             f"{entry.reviewer} signed {entry.case} as {block.category} by an override (“{block.statement.reason}”). "
             "The case has changed since, so that no longer applies."
-            for entry, block, *_ in ([] if self._kept else self._latest)
+            for entry, block, *_ in self._lapsed
             if block.statement.overrides
         ]
 
@@ -52,9 +53,9 @@ class EarlierSignOffs:
         """A sentence for each question on the patient that the signers of merged cases answered differently."""
         points = []
         for field in ("side", "treatment"):
-            answers = [getattr(each.block.statement, field) for each in self._latest]
+            answers = [getattr(each.block.statement, field) for each in self._lapsed]
             given = [ANSWERS[field][answer] for answer in dict.fromkeys(answers) if answer]
-            if len(given) > 1 and not self._kept:
+            if len(given) > 1:
                 points.append(f"The cases that were merged were signed with different answers: {'; '.join(given)}.")
         return points
 

@@ -160,11 +160,11 @@ class CaseNodes:
         for block in self._blocks:
             involved = [each for each in block if each.slide.tumour]
             slides += [each.slide for each in involved if each.is_guessed and len(involved) > 1]
-        shown = [each for each in self.on_slide.values() if each.slide.role != "stain"]
-        known = {identity(name) for each in shown for name in each.names}
+        # An immunostain shows no node that an H&E does not.
+        known = {identity(name) for each in self.on_slide.values() if each.slide.role != "stain" for name in each.names}
         for each in self.on_slide.values():
-            # An immunostain shows no node that an H&E does not.
-            if each not in shown and any(identity(each.name_of(one)) not in known for one in each.slide.tumour):
+            involved_names = {identity(each.name_of(one)) for one in each.slide.tumour}
+            if each.slide.role == "stain" and not involved_names <= known:
                 slides.append(each.slide)
         return slides
 

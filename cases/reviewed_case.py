@@ -183,7 +183,7 @@ class CaseReview:
         """What its signers have said, for the next to start from."""
         return EarlierSignOffs(self.entries, self.revision, is_signed=self.state == "signed")
 
-    @property
+    @cached_property
     def earlier_statement(self) -> Statement:
         """What was last said of the specimen, as far as it still fits."""
         return Statement() if self._found is None else self.earlier_sign_offs.statement_for(self._found)

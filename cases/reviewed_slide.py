@@ -159,10 +159,11 @@ class SlideReview:
                 for piece in entry.others:
                     by_id[piece.id].follow(by_id[entry.finding.id], entry)
         findings = current + others
-        if not any(each.counts_as_tumour for each in findings):
+        beside_tumour = {one.number for one in self.on_this_file if one.kind == "finish" and not one.is_free_of_tumour}
+        if beside_tumour and not any(each.counts_as_tumour for each in findings):
             # What was dismissed beside tumour matters again once that has gone.
             for each in findings:
-                each.entries = [one for one in each.entries if one.kind != "finish" or one.is_free_of_tumour]
+                each.entries = [one for one in each.entries if one.number not in beside_tumour]
         return findings
 
     def _found_again(
@@ -266,7 +267,7 @@ class SlideReview:
         has_decisions = any(each.decisions and not each.is_earlier for each in self.findings)
         return has_decisions or bool(self.read_by) or self.was_finished
 
-    @property
+    @cached_property
     def was_finished(self) -> bool:
         """Whether anyone has dismissed what was left, on this scan of its file or an earlier one."""
         return any(entry.kind == "finish" and entry.file_match(self.result) == "same" for entry in self.standing)

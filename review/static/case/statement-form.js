@@ -2,6 +2,7 @@
 
 import { field } from "../page/dialogs.js";
 import { button, element } from "../page/dom.js";
+import { overrides } from "./draft.js";
 
 const MAX_REASON_CHARACTERS = 1000;
 
@@ -43,7 +44,7 @@ export class StatementForm {
     const counts = Object.entries(countNames).map(([name, label]) => field(label, this.#counts[name]));
     const override = element(
       "details.override",
-      { open: Boolean(statement.tally || statement.category) },
+      { open: overrides(statement) },
       element("summary", null, "Override the counts or the category"),
       element("div.counts", null, counts, field("Category", this.#category)),
       field("Why", this.#reason),
@@ -53,10 +54,10 @@ export class StatementForm {
     override.firstChild.onclick = () => requestAnimationFrame(() => override.scrollIntoView({ block: "nearest" }));
     this.element = element("div.form", null, side, this.#sentinelQuestion(), treatment, extension, override);
     const update = () => {
-      const { tally, category, extension: answer } = this.statement;
-      const { macrometastasis, micrometastasis, isolated_cells } = tally ?? found;
-      this.#reason.required = Boolean(tally || category);
-      extension.hidden = !(macrometastasis || micrometastasis || isolated_cells || answer);
+      const answers = this.statement;
+      const { macrometastasis, micrometastasis, isolated_cells } = answers.tally ?? found;
+      this.#reason.required = overrides(answers);
+      extension.hidden = !(macrometastasis || micrometastasis || isolated_cells || answers.extension);
     };
     this.element.addEventListener("input", update);
     update();
