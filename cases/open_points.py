@@ -1,12 +1,15 @@
 """What a case still asks of its reviewers. It asks only for what can change the report."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
 from sentinode.cases.nodes import CaseNodes
 from sentinode.cases.reviewed_finding import ReviewedFinding
 from sentinode.cases.reviewed_slide import SlideReview
+from sentinode.cases.shapes import shown_shape
+from sentinode.errors import InputError
 from sentinode.formats.slide import category_of
 from sentinode.wording import count
 
@@ -95,6 +98,7 @@ class OpenWork:
             if each.is_earlier and each.counts_as_tumour:
                 yield f"{each.finding.name} was accepted on an earlier result, and still counts."
         yield from _denials(slide)
+        yield from _rejections_under_marks(slide)
         if slide in self._unplaced:
             yield "Which nodes its tumour is in is a guess, and so is the count. Confirm or change its nodes."
         if slide.on_other_file:
@@ -110,6 +114,29 @@ def _denials(slide: SlideReview) -> Iterator[str]:
         for reviewer, entry in {entry.reviewer: entry for entry in words}.items():
             if entry.is_free_of_tumour:
                 yield f"Reviewers disagree: {reviewer} found no tumour on it, and tumour has been accepted since."
+
+
+def _rejections_under_marks(slide: SlideReview) -> Iterator[str]:
+    """Whoever rejected a finding disagrees with a mark on the same tissue, until they accept that."""
+    placed = [each for each in slide.findings if each.has_position]
+    rejected = [each for each in placed if each.state == "rejected"]
+    for mark in (each for each in placed if each.finding.kind == "marked" and each.state == "accepted"):
+        agreeing = {opinion.entry.reviewer for opinion in mark.opinions if opinion.size}
+        denied = defaultdict(list)
+        for each in rejected:
+            for entry in (opinion.entry for opinion in each.opinions):
+                if entry.kind == "reject" and entry.reviewer not in agreeing and _overlap(each, mark, slide):
+                    denied[entry.reviewer].append(each.finding.name)
+        for reviewer, names in denied.items():
+            what = names[0] if len(names) == 1 else count(len(names), "finding")
+            yield f"Reviewers disagree: {reviewer} rejected {what}, where {mark.finding.name} has been accepted."
+
+
+def _overlap(one: ReviewedFinding, other: ReviewedFinding, slide: SlideReview) -> bool:
+    # If the file of outlines is damaged, the viewer says so, and the case must still open.
+    with suppress(InputError):
+        return bool(shown_shape(one, slide.stored).intersects(shown_shape(other, slide.stored)))
+    return False
 
 
 def model_limits(slide: SlideReview) -> Iterator[str]:

@@ -6,7 +6,9 @@ import pytest
 from sentinode.cases.actions import Action, ConflictError
 from sentinode.cases.exports import cases_csv, findings_geojson
 from sentinode.cases.labels import labels_of
+from sentinode.cases.shapes import model_outlines
 from sentinode.errors import UsageError
+from sentinode.formats.slide import SHAPES
 from sentinode.review.page_data import case_view
 from sentinode.review.worklist import select
 from sentinode.review.workstation import Workstation
@@ -149,6 +151,33 @@ def test_tumour_on_a_slide_that_a_colleague_found_free_of_it_is_a_dispute(workst
     decide(workstation, "mark", SLIDE, diameter_mm=1, reviewer="B")
     assert "disagree: A found no tumour" in open_points(workstation)
     decide(workstation, "accept", SLIDE, "Mark 1")
+    assert "disagree" not in open_points(workstation)
+
+
+@pytest.mark.parametrize(
+    "points", [AROUND_THE_FIRST_THREE, [(600, 100), (900, 100), (900, 160), (600, 160)], [(300, 128), (900, 128)]]
+)
+def test_tumour_that_is_drawn_on_what_a_colleague_rejected_is_a_dispute(workstation, points):
+    for name in ("Lesion 1", "Lesion 4"):
+        decide(workstation, "reject", SLIDE, name, reviewer="B")
+    decide(workstation, "mark", SLIDE, points=points)
+    assert "disagree: B rejected Lesion 1, where Mark 1 has been accepted." in open_points(workstation)
+    decide(workstation, "accept", SLIDE, "Mark 1", reviewer="B")
+    assert "disagree" not in open_points(workstation)
+
+
+def test_a_case_with_a_rejection_under_a_mark_opens_though_its_outlines_are_damaged(workstation, tmp_path):
+    decide(workstation, "reject", SLIDE, "Lesion 1", reviewer="B")
+    decide(workstation, "mark", SLIDE, points=[(300, 128), (900, 128)])
+    workstation.slide(SLIDE).stored.path(SHAPES).write_text("[")
+    model_outlines.cache_clear()
+    assert open_points(Workstation(tmp_path)).startswith("3 lesions with no decision")
+
+
+def test_a_drawing_disputes_neither_ones_own_rejection_nor_one_elsewhere(workstation):
+    decide(workstation, "reject", SLIDE, "Lesion 1")
+    decide(workstation, "reject", SLIDE, "Lesion 4", reviewer="B")
+    decide(workstation, "mark", SLIDE, points=AROUND_THE_FIRST_THREE)
     assert "disagree" not in open_points(workstation)
 
 
