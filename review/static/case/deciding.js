@@ -20,7 +20,7 @@ async function decideAndMoveOn(page, kind) {
   const { slide, finding } = page.selection;
   if (!finding || isTooSoon(page)) return;
   if (page.desk.isFindingOutOfSight) {
-    page.goTo(slide.name, finding.id, page.desk.view);
+    page.goTo(slide.name, finding.id, page.desk.gallery.cannotShow(finding.id) ? "viewer" : page.desk.view);
     return toast(`Look at ${finding.name} first.`);
   }
   const saving = deciderFor(page)({ kind, finding: finding.id }, `${kind} ${finding.name}`);

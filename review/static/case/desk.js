@@ -117,12 +117,12 @@ export class Desk {
     return this.#looksAtSlide < 2 || isSheetUnseen;
   }
 
-  /** Whether the reader would be deciding blind. Of tissue that cannot be shown they are told, and use the microscope. */
+  /** Whether the reader would be deciding blind. If the viewer says that it cannot show it, they use the microscope. */
   get isFindingOutOfSight() {
     const { id, x } = this.#selection.finding;
     if (x === null || this.#onScreen.includes(id)) return false;
     // In the viewer, they may have seen it and gone on to its surroundings.
-    return this.isSheet ? !this.gallery.cannotShow(id) : !this.#seen.has(id) && !this.pane.hasProblem;
+    return this.isSheet || (!this.#seen.has(id) && !this.pane.hasProblem);
   }
 
   get #onScreen() {

@@ -43,6 +43,22 @@ def test_a_finding_that_is_not_drawn_or_is_scrolled_away_is_not_decided_on(page,
     expect(page.locator(".card.rejected")).to_have_count(1)
 
 
+def test_a_card_with_no_picture_is_decided_on_only_in_the_viewer(page, server, tmp_path):
+    server.spoil("late request", "/api/close-up")
+    visit(page, server, "slide=node")
+    expect(page.locator(".card .thumbnail").first).to_be_attached()
+    (tmp_path / "slides/node.tif").unlink()
+    server.mend()
+    expect(page.locator(".card").first.locator(".failed").first).to_be_visible()
+    page.wait_for_timeout(600)
+    page.keyboard.press("r")
+    expect(page.locator(".desk")).to_have_attribute("data-view", "viewer")
+    assert not decisions(server.workstation)
+    expect(page.get_by_text("The slide is not fully shown")).to_be_visible()
+    page.keyboard.press("r")
+    expect(page.locator(".card.rejected")).to_have_count(1)
+
+
 def test_findings_whose_file_has_gone_are_not_seen_until_it_is_back(page, server, tmp_path):
     visit(page, server, "slide=node")
     settle(page)
