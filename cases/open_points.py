@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
+import shapely
+
 from sentinode.cases.nodes import CaseNodes
 from sentinode.cases.reviewed_finding import ReviewedFinding
 from sentinode.cases.reviewed_slide import SlideReview
@@ -119,24 +121,31 @@ def _denials(slide: SlideReview) -> Iterator[str]:
 def _rejections_under_marks(slide: SlideReview) -> Iterator[str]:
     """Whoever rejected a finding disagrees with a mark on the same tissue, until they accept that."""
     placed = [each for each in slide.findings if each.has_position]
-    rejected = [each for each in placed if each.state == "rejected"]
     for mark in (each for each in placed if each.finding.kind == "marked" and each.state == "accepted"):
         agreeing = {opinion.entry.reviewer for opinion in mark.opinions if opinion.size}
+        marked = _shape(mark, slide)
         denied = defaultdict(list)
-        for each in rejected:
-            for entry in (opinion.entry for opinion in each.opinions):
-                if entry.kind == "reject" and entry.reviewer not in agreeing and _overlap(each, mark, slide):
-                    denied[entry.reviewer].append(each.finding.name)
+        for each in placed:
+            for reviewer in _rejecters(each):
+                if reviewer not in agreeing and marked.intersects(_shape(each, slide)):
+                    denied[reviewer].append(each.finding.name)
         for reviewer, names in denied.items():
             what = names[0] if len(names) == 1 else count(len(names), "finding")
             yield f"Reviewers disagree: {reviewer} rejected {what}, where {mark.finding.name} has been accepted."
 
 
-def _overlap(one: ReviewedFinding, other: ReviewedFinding, slide: SlideReview) -> bool:
-    # If the file of outlines is damaged, the viewer says so, and the case must still open.
+def _rejecters(reviewed: ReviewedFinding) -> list[str]:
+    """Those whose last word was to reject it, if it stands rejected."""
+    if reviewed.state != "rejected":
+        return []
+    return [opinion.entry.reviewer for opinion in reviewed.opinions if opinion.entry.kind == "reject"]
+
+
+def _shape(reviewed: ReviewedFinding, slide: SlideReview) -> shapely.Geometry:
+    """Empty if the file of outlines is damaged: the viewer says so, and the case must still open."""
     with suppress(InputError):
-        return bool(shown_shape(one, slide.stored).intersects(shown_shape(other, slide.stored)))
-    return False
+        return shown_shape(reviewed, slide.stored)
+    return shapely.Point()
 
 
 def model_limits(slide: SlideReview) -> Iterator[str]:
