@@ -70,7 +70,7 @@ def _finding_row(case: CaseReview, slide: SlideReview, reviewed: ReviewedFinding
         "probability": finding.probability,
         "x_level0": finding.x_level0,
         "y_level0": finding.y_level0,
-        "disputed": str(reviewed.is_disputed).lower(),
+        "disputed": str(bool(case.work.disputes(slide).about(reviewed))).lower(),
         "notes": _notes(reviewed),
         "on_earlier_result": str(reviewed.is_earlier).lower(),
         "result_id": finding.result_id,

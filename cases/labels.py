@@ -7,6 +7,7 @@ import shapely
 from shapely.affinity import scale
 
 from sentinode.cases.casebook import Casebook
+from sentinode.cases.disputes import Disputes
 from sentinode.cases.entries import Measurement
 from sentinode.cases.exports import shape_of
 from sentinode.cases.reviewed_case import CaseReview
@@ -64,15 +65,16 @@ def _is_overridden(case: CaseReview) -> bool:
 def labels_of(review: SlideReview) -> Labels:
     """Where the slide has tumour, may have it, and has none."""
     tumour, normal, may_be_tumour = [], [], []
+    disputes = Disputes(review)
     for each in review.all_findings:
         if not each.has_position:
             continue
         was_judged_on_this_file = all(entry.file_match(review.result) == "same" for entry in each.decisions)
-        if each.is_disputed or each.needs_decision or each.state in ("accepted", "joined"):
+        if disputes.about(each) or each.needs_decision or each.state in ("accepted", "joined"):
             may_be_tumour.append(_extent(each, review))
             if each.measurement is not None:
                 may_be_tumour.append(_disc(each, each.measurement, review))
-        if each.is_disputed or not was_judged_on_this_file:
+        if disputes.about(each) or not was_judged_on_this_file:
             continue
         if each.state == "accepted":
             tumour.append(_surely_tumour(each, review))

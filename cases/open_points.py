@@ -1,17 +1,13 @@
 """What a case still asks of its reviewers. It asks only for what can change the report."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 
-import shapely
-
+from sentinode.cases.disputes import Disputes
 from sentinode.cases.nodes import CaseNodes
 from sentinode.cases.reviewed_finding import ReviewedFinding
 from sentinode.cases.reviewed_slide import SlideReview
-from sentinode.cases.shapes import shown_shape
-from sentinode.errors import InputError
 from sentinode.formats.slide import category_of
 from sentinode.wording import count
 
@@ -24,13 +20,21 @@ class OpenWork:
 
     def __init__(self, nodes: CaseNodes) -> None:
         self._nodes = nodes
+        self._disputes: dict[str, Disputes] = {}
         #: The size of the largest deposit that is accepted in each node.
         self._accepted_mm: dict[object, float] = {}
         for on_slide in nodes.on_slide.values():
             for each in on_slide.slide.tumour:
-                node = on_slide.node_key(each) if each.state == "accepted" and not each.is_disputed else None
+                is_agreed = each.state == "accepted" and not self.disputes(on_slide.slide).about(each)
+                node = on_slide.node_key(each) if is_agreed else None
                 if node is not None:
                     self._accepted_mm[node] = max(self._accepted_mm.get(node, 0), each.diameter_mm or 0)
+
+    def disputes(self, slide: SlideReview) -> Disputes:
+        """Where its reviewers disagree."""
+        if slide.name not in self._disputes:
+            self._disputes[slide.name] = Disputes(slide)
+        return self._disputes[slide.name]
 
     def matters(self, slide: SlideReview, reviewed: ReviewedFinding) -> bool:
         """False beside a larger accepted deposit in its node, if that is a macrometastasis or the slide is finished."""
@@ -93,59 +97,16 @@ class OpenWork:
             yield f"{count(unseen, 'lesion')} dismissed without being seen."
         if self.is_unopened(slide):
             yield "Nobody has decided on any of its spots, or read it."
+        yield from self.disputes(slide).texts
         for each in slide.findings:
-            if each.is_disputed:
-                opinions = "; ".join(map(str, each.opinions))
-                yield f"Reviewers disagree on {each.finding.name}. {opinions}, which stands as the latest."
             if each.is_earlier and each.counts_as_tumour:
                 yield f"{each.finding.name} was accepted on an earlier result, and still counts."
-        yield from _denials(slide)
-        yield from _rejections_under_marks(slide)
         if slide in self._unplaced:
             yield "Which nodes its tumour is in is a guess, and so is the count. Confirm or change its nodes."
         if slide.on_other_file:
             yield f"{count(len(slide.on_other_file), 'decision')} on what may be a different file, not counted."
         if self.needs_reading(slide):
             yield from _reasons_to_read(slide)
-
-
-def _denials(slide: SlideReview) -> Iterator[str]:
-    """Whoever found the slide free of tumour disagrees with a later mark, though they never decided on it."""
-    words = [entry for entry in slide.on_this_file if entry.confirms_tumour or entry.is_free_of_tumour]
-    if any(each.state == "accepted" and not each.is_disputed for each in slide.findings):
-        for reviewer, entry in {entry.reviewer: entry for entry in words}.items():
-            if entry.is_free_of_tumour:
-                yield f"Reviewers disagree: {reviewer} found no tumour on it, and tumour has been accepted since."
-
-
-def _rejections_under_marks(slide: SlideReview) -> Iterator[str]:
-    """Whoever rejected a finding disagrees with a mark on the same tissue, until they accept that."""
-    placed = [each for each in slide.findings if each.has_position]
-    for mark in (each for each in placed if each.finding.kind == "marked" and each.state == "accepted"):
-        agreeing = {opinion.entry.reviewer for opinion in mark.opinions if opinion.size}
-        marked = _shape(mark, slide)
-        denied = defaultdict(list)
-        for each in placed:
-            for reviewer in _rejecters(each):
-                if reviewer not in agreeing and marked.intersects(_shape(each, slide)):
-                    denied[reviewer].append(each.finding.name)
-        for reviewer, names in denied.items():
-            what = names[0] if len(names) == 1 else count(len(names), "finding")
-            yield f"Reviewers disagree: {reviewer} rejected {what}, where {mark.finding.name} has been accepted."
-
-
-def _rejecters(reviewed: ReviewedFinding) -> list[str]:
-    """Those whose last word was to reject it, if it stands rejected."""
-    if reviewed.state != "rejected":
-        return []
-    return [opinion.entry.reviewer for opinion in reviewed.opinions if opinion.entry.kind == "reject"]
-
-
-def _shape(reviewed: ReviewedFinding, slide: SlideReview) -> shapely.Geometry:
-    """Empty if the file of outlines is damaged: the viewer says so, and the case must still open."""
-    with suppress(InputError):
-        return shown_shape(reviewed, slide.stored)
-    return shapely.Point()
 
 
 def model_limits(slide: SlideReview) -> Iterator[str]:

@@ -123,8 +123,8 @@ class ReviewedFinding:
         return Opinion(entry, self._state_after(entry), size)
 
     @property
-    def is_disputed(self) -> bool:
-        """Whether reviewers disagree on whether it is tumour, or on its size."""
+    def has_contrary_opinions(self) -> bool:
+        """Whether those who decided on it differ on whether it is tumour, or on its size."""
         opinions = [opinion for opinion in self.opinions if opinion.state != "dismissed"]
         return any(one.contradicts(other) for one, other in combinations(opinions, 2))
 

@@ -142,7 +142,7 @@ def _slide_view(slide: SlideReview, case: CaseReview) -> dict[str, Any]:
         "nodes": _node_views(slide, case),
         "can_count_nodes": slide.role in ("node", "no_node") or (slide.role != "left_out" and bool(slide.tumour)),
         "nodes_confirmed": on_slide is not None and on_slide.is_counted,
-        "findings": [_finding_view(each, slide, each.finding.id in awaiting) for each in slide.findings],
+        "findings": [_finding_view(each, slide, case.work, each.finding.id in awaiting) for each in slide.findings],
     }
 
 
@@ -202,7 +202,7 @@ def _node_views(slide: SlideReview, case: CaseReview) -> list[dict[str, Any]]:
     ]
 
 
-def _finding_view(reviewed: ReviewedFinding, slide: SlideReview, is_open: bool) -> dict[str, Any]:
+def _finding_view(reviewed: ReviewedFinding, slide: SlideReview, work: OpenWork, is_open: bool) -> dict[str, Any]:
     finding = reviewed.finding
     is_in_geometry = finding.kind != "marked" and not reviewed.is_earlier
     outline = None if is_in_geometry else outline_of(finding, slide.stored)
@@ -229,7 +229,7 @@ def _finding_view(reviewed: ReviewedFinding, slide: SlideReview, is_open: bool) 
         "is_open": is_open,
         "is_tumour": reviewed.counts_as_tumour,
         "is_earlier": reviewed.is_earlier,
-        "is_disputed": reviewed.is_disputed,
+        "dispute": " ".join(work.disputes(slide).about(reviewed)) or None,
         "outline": None if outline is None else rings(outline),
         "line": reviewed.line,
         "opinions": opinions,

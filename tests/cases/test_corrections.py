@@ -116,7 +116,7 @@ def test_a_measurement_disputes_the_size_that_a_colleague_marked(lab):
     mark = lab.do("mark", "a", diameter_mm=8)
     about = {"slide": "a", "result_id": mark.result_id, "finding": mark.finding.id}
     lab.workstation.record(Action(key="k" * 16, reviewer="B", kind="measure", diameter_mm=2.5, **about))
-    assert lab.workstation.slide("a").finding(mark.finding.id).is_disputed
+    assert lab.workstation.slide("a").finding(mark.finding.id).has_contrary_opinions
 
 
 def test_a_deposit_that_is_made_smaller_disputes_the_piece_that_a_colleague_accepted(lab):

@@ -1,10 +1,12 @@
 """Finishing a slide, one deposit from several findings, sizes, disputes and the signed block."""
 
+import csv
+
 import numpy as np
 import pytest
 
 from sentinode.cases.actions import Action, ConflictError
-from sentinode.cases.exports import cases_csv, findings_geojson
+from sentinode.cases.exports import cases_csv, findings_csv, findings_geojson
 from sentinode.cases.labels import labels_of
 from sentinode.cases.shapes import model_outlines
 from sentinode.errors import UsageError
@@ -42,6 +44,15 @@ def ids(workstation, *names):
 
 def open_points(workstation):
     return " ".join(point for _, point in workstation.case(CASE).open_points)
+
+
+def disputed(workstation):
+    """The findings that the gallery tags. The export must name the same."""
+    case = workstation.case(CASE)
+    tagged = [each["name"] for each in case_view(case)["slides"][0]["findings"] if each["dispute"]]
+    rows = csv.DictReader(findings_csv([case]).decode("utf-8-sig").splitlines())
+    assert [row["finding"] for row in rows if row["disputed"] == "true"] == tagged
+    return tagged
 
 
 def test_one_action_finishes_a_slide_and_one_undoes_it(workstation):
@@ -149,9 +160,9 @@ def test_tumour_on_an_immunostain_is_an_open_point_until_its_node_is_known(works
 def test_tumour_on_a_slide_that_a_colleague_found_free_of_it_is_a_dispute(workstation):
     decide(workstation, "finish", SLIDE)
     decide(workstation, "mark", SLIDE, diameter_mm=1, reviewer="B")
-    assert "disagree: A found no tumour" in open_points(workstation)
+    assert "disagree: A found no tumour" in open_points(workstation) and disputed(workstation) == ["Mark 1"]
     decide(workstation, "accept", SLIDE, "Mark 1")
-    assert "disagree" not in open_points(workstation)
+    assert "disagree" not in open_points(workstation) and not disputed(workstation)
 
 
 @pytest.mark.parametrize(
@@ -162,8 +173,18 @@ def test_tumour_that_is_drawn_on_what_a_colleague_rejected_is_a_dispute(workstat
         decide(workstation, "reject", SLIDE, name, reviewer="B")
     decide(workstation, "mark", SLIDE, points=points)
     assert "disagree: B rejected Lesion 1, where Mark 1 has been accepted." in open_points(workstation)
+    assert disputed(workstation) == ["Lesion 1", "Mark 1"]
     decide(workstation, "accept", SLIDE, "Mark 1", reviewer="B")
-    assert "disagree" not in open_points(workstation)
+    assert "disagree" not in open_points(workstation) and not disputed(workstation)
+
+
+def test_tumour_that_is_drawn_on_what_a_colleague_rejected_settles_and_teaches_nothing_until_they_agree(workstation):
+    decide(workstation, "reject", SLIDE, "Lesion 1", reviewer="B")
+    decide(workstation, "mark", SLIDE, points=[(50, 128), (2700, 128)])
+    labels = labels_of(workstation.slide(SLIDE))
+    assert "Lesion 2" in awaiting(workstation) and labels.tumour.is_empty and labels.normal.is_empty
+    decide(workstation, "accept", SLIDE, "Mark 1", reviewer="B")
+    assert "Lesion 2" not in awaiting(workstation) and not labels_of(workstation.slide(SLIDE)).tumour.is_empty
 
 
 def test_a_case_with_a_rejection_under_a_mark_opens_though_its_outlines_are_damaged(workstation, tmp_path):

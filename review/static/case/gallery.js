@@ -176,13 +176,13 @@ export class Gallery {
 }
 
 function updateCard(card, finding, isCurrent, isChosen) {
-  const look = JSON.stringify([finding.status, finding.figure, finding.is_disputed, isCurrent, isChosen]);
+  const look = JSON.stringify([finding.status, finding.figure, finding.dispute, isCurrent, isChosen]);
   if (card.dataset.look === look) return;
   card.dataset.look = look;
-  card.className = `card ${finding.state} ${finding.kind} ${finding.is_disputed ? "disputed" : ""}`;
+  card.className = `card ${finding.state} ${finding.kind} ${finding.dispute ? "disputed" : ""}`;
   card.ariaCurrent = isCurrent;
   card.firstChild.ariaLabel = `${finding.name}, ${finding.status}`;
-  card.querySelector(".status").textContent = finding.is_disputed ? "Disputed" : finding.is_open ? "" : finding.status;
+  card.querySelector(".status").textContent = finding.dispute ? "Disputed" : finding.is_open ? "" : finding.status;
   card.querySelector(".figure").textContent = finding.figure;
   if (finding.x !== null) card.querySelector("input").checked = isChosen;
 }

@@ -92,7 +92,7 @@ function findingFacts(finding) {
       element("span", { id: "finding" }, finding.name),
       element("span.tag", { "data-state": finding.state }, finding.status),
       finding.is_earlier && element("span.tag", null, "Earlier result"),
-      finding.is_disputed && element("span.tag", { "data-state": "disputed" }, "Reviewers disagree"),
+      finding.dispute && element("span.tag", { "data-state": "disputed" }, "Reviewers disagree"),
     ),
     element(
       "p",
@@ -106,7 +106,8 @@ function findingFacts(finding) {
 export function findingRecord(finding) {
   if (!finding?.opinions.length && !finding?.notes.length) return [];
   const opinions = finding.opinions.map(({ text, at }) => element("p.muted", null, `${text} · ${moment(at)}`));
-  return [element("h3", null, finding.name), opinions, notes(finding.notes)];
+  const dispute = finding.dispute && element("p.limits", null, finding.dispute);
+  return [element("h3", null, finding.name), dispute, opinions, notes(finding.notes)];
 }
 
 export function decisionBar(caseView, slide, finding, run) {
