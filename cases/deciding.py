@@ -4,7 +4,7 @@ from typing import Any
 
 from sentinode.cases.actions import Action, ConflictError
 from sentinode.cases.deposits import for_keeping, mark_fields, measurement_of, named_finding
-from sentinode.cases.entries import Entry, standing
+from sentinode.cases.entries import Entry, SignOff, standing
 from sentinode.cases.open_points import OpenWork
 from sentinode.cases.reviewed_case import CaseReview
 from sentinode.cases.reviewed_slide import SlideReview
@@ -51,20 +51,25 @@ def _undo_fields(action: Action, case: CaseReview) -> dict[str, Any]:
 
 def _sign_off_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     _check_not_signed(case)
-    if action.revision != case.revision:
-        raise ConflictError("A result or a decision has changed since this was shown. Look again, and then sign.")
+    sign_off = _as_stated(action, case)
     if case.holds and not action.text:
         raise UsageError(f"The case is held, so signing it takes a reason. {case.holds[0].cause}")
+    return {"slide": case.key.slide, "sign_off": sign_off, "text": action.text or None}
+
+
+def _as_stated(action: Action, case: CaseReview) -> SignOff:
+    if action.revision != case.revision:
+        raise ConflictError("A result or a decision has changed since this was shown. Look again.")
     if action.statement.overrides and not action.statement.reason:
         raise UsageError("Overriding the counts or the category takes a reason.")
-    return {"slide": case.key.slide, "sign_off": case.sign_off(action.statement), "text": action.text or None}
+    return case.sign_off(action.statement)
 
 
 def _wait_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     _check_not_signed(case)
     if case.key.case is None:
         raise UsageError("An immunostain can join only a case. Assign the slide to one first.")
-    return {"seen": case.immunostains, "text": action.text or None, "statement": action.statement.of_the_patient}
+    return {"seen": case.immunostains, "text": action.text or None, "draft": _as_stated(action, case)}
 
 
 def _settle_fields(action: Action, case: CaseReview) -> dict[str, Any]:
@@ -93,7 +98,9 @@ def _decision_fields(action: Action, case: CaseReview) -> dict[str, Any]:
         fields |= {"content_sha256": slide.result.content.sha256, "content_stamp": slide.result.content.stamp}
     fields["file_was_damaged"] = "unreadable" in slide.result.missed_mm2
     fields["result_was_lost"] = slide.result.is_lost
-    if action.kind in ("read", "separate"):
+    if action.kind == "read":
+        return fields | {"is_free_of_tumour": not slide.tumour and not slide.undecided}
+    if action.kind == "separate":
         return fields
     if action.kind == "nodes":
         return fields | _node_fields(action, slide)

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from sentinode.cases.holds import Hold
 from sentinode.cases.places import Place, Role, Source
-from sentinode.cases.synoptic import Statement, Synoptic
+from sentinode.cases.synoptic import Synoptic
 from sentinode.formats.slide import SlideResult, category_of, size_text
 from sentinode.formats.stored import Frozen
 from sentinode.wording import count
@@ -129,10 +129,10 @@ class Entry(Frozen):
     others: tuple[Finding, ...] = ()
     #: The ids of the findings that a `finish`'s reviewer had seen, or the immunostains that a `wait` found there.
     seen: tuple[str, ...] = ()
-    #: Whether a `finish` says that the slide has no tumour, and not only that the rest does not matter.
+    #: Whether a `finish` or a `read` leaves the slide with no tumour, and nothing that is suspected of it.
     is_free_of_tumour: bool = False
-    #: For a `wait`, what the signer had already said of the patient.
-    statement: Statement | None = None
+    #: For a `wait`, what the signer had filled in so far.
+    draft: SignOff | None = None
     text: str | None = None
     #: The number of the entry that it takes back.
     undoes: int | None = None

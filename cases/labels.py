@@ -39,10 +39,9 @@ def read_reviews(results: Path) -> Reviews:
     """It changes no file."""
     reviews = Reviews()
     for case in Casebook(results, read_only=True).cases():
-        has_tumour = {slide.name: any(each.counts_as_tumour for each in slide.findings) for slide in case.slides}
         # A signer who overrode the findings may have seen tumour that none of them stands for, or denied some.
         is_diagnosed = case.state == "signed" and not _is_overridden(case)
-        is_negative = not any(has_tumour.values())
+        is_negative = not any(each.counts_as_tumour for slide in case.slides for each in slide.findings)
         for slide in case.slides:
             if case.key.case and not slide.is_awaited:
                 reviews.case_of[slide.name] = case.key.case
@@ -51,9 +50,11 @@ def read_reviews(results: Path) -> Reviews:
             elif slide.result.is_scanned:
                 if slide.on_this_file:
                     reviews.labels[slide.name] = labels_of(slide)
+                disputes = case.work.disputes(slide)
+                has_tumour = any(each.state == "accepted" and not disputes.about(each) for each in slide.findings)
                 # In a positive case, a slide with nothing accepted may have findings that nobody needed to look at.
-                if is_diagnosed and (has_tumour[slide.name] or is_negative):
-                    reviews.signed[slide.name] = has_tumour[slide.name]
+                if is_diagnosed and (has_tumour or (is_negative and not disputes.texts)):
+                    reviews.signed[slide.name] = has_tumour
     return reviews
 
 

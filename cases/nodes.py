@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from sentinode.cases.places import MAX_NODES_ON_A_SLIDE, node_names_in
 from sentinode.cases.reviewed_finding import ReviewedFinding
 from sentinode.cases.reviewed_slide import SlideReview
-from sentinode.cases.stages import POSITIVE, stage_of, worst_class
+from sentinode.cases.stages import NODE_CLASSES, POSITIVE, stage_of, worst_class
 from sentinode.slides.results.lookup import identity
 
 #: The size class of a finding, or None if it does not count as tumour.
@@ -155,8 +156,13 @@ class CaseNodes:
 
     def unplaced_slides(self) -> list[SlideReview]:
         """Those whose tumour could be in other nodes than it is counted in, so that the report's counts may be off."""
-        least, most = self._positive_count(_as_positive)
-        slides = self.uncounted_slides(_as_positive) if least < most else []
+        slides = []
+        # The report counts the nodes of each class.
+        for at_least in range(1, len(NODE_CLASSES)):
+            class_of = partial(_as_positive, NODE_CLASSES[at_least:])
+            least, most = self._positive_count(class_of)
+            if least < most:
+                slides += self.uncounted_slides(class_of)
         for block in self._blocks:
             involved = [each for each in block if each.slide.tumour]
             slides += [each.slide for each in involved if each.is_guessed and len(involved) > 1]
@@ -186,9 +192,9 @@ class CaseNodes:
         return PositiveCount(max(least, least_anywhere), most)
 
 
-def _as_positive(_: ReviewedFinding) -> str:
-    """The report counts the nodes with isolated cells too."""
-    return "micrometastasis"
+def _as_positive(classes: Sequence[str], reviewed: ReviewedFinding) -> str | None:
+    """For counting the nodes that have any of these classes."""
+    return "micrometastasis" if reviewed.category in classes else None
 
 
 def _count_block(block: Sequence[SlideNodes], named: set[str], class_of: ClassOf) -> PositiveCount:
@@ -208,10 +214,13 @@ def _count_block(block: Sequence[SlideNodes], named: set[str], class_of: ClassOf
 
 def _name_nodes(block: Sequence[SlideReview]) -> list[SlideNodes]:
     """A person's names stand, and the block's other slides borrow them."""
-    given = [name for slide in block if slide.counted for name in slide.counted.names if name]
-    spare = node_names_in(block[0].block_name)
-    names = list(dict.fromkeys(given))
-    names += [name for name in spare[len(names) :] if name not in names]
+    given = {identity(name): name for slide in block if slide.counted for name in slide.counted.names if name}
+    names = node_names_in(block[0].block_name)
+    if given:
+        # A proposed name stays with the tissue that it was shown on, so only a new one takes another's place.
+        keys = [identity(name) for name in names]
+        new = (name for key, name in given.items() if key not in keys)
+        names = [given.get(key) or next(new, name) for key, name in zip(keys, names, strict=True)]
     nodes = []
     for slide in block:
         if slide.counted is not None:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from itertools import combinations
 from typing import Literal, NamedTuple
 
 from sentinode.cases.entries import Entry, Finding, Measurement, Point
@@ -33,9 +32,14 @@ class Opinion(NamedTuple):
             return (self.size is None) != (other.size is None)
         if self.size.category != other.size.category:
             return True
-        # Whoever accepts the model's size vouches only for its class.
-        are_both_measured = all(each.state == "accepted" and each.entry.kind != "accept" for each in (self, other))
+        are_both_measured = self._is_measured and other._is_measured
         return are_both_measured and not sizes_agree(self.size.diameter_mm, other.size.diameter_mm)
+
+    @property
+    def _is_measured(self) -> bool:
+        """Whether its size is a person's. Whoever accepts the model's size vouches only for its class."""
+        finding = self.entry.finding
+        return self.entry.measurement is not None or (finding is not None and finding.kind == "marked")
 
 
 @dataclass
@@ -48,8 +52,6 @@ class ReviewedFinding:
     entries: list[Entry] = field(default_factory=list)
     #: What it was in the earlier results that found it too.
     formerly: list[Finding] = field(default_factory=list)
-    #: The size that each deposit which it is part of now has, by the number of the entry that joined it.
-    deposit_sizes: dict[int, Measurement | None] = field(default_factory=dict)
 
     @property
     def ids(self) -> list[str]:
@@ -92,7 +94,6 @@ class ReviewedFinding:
 
     def follow(self, deposit: "ReviewedFinding", mark: Entry) -> None:
         """A deposit's piece is a finding of its own again once that is rejected. Until then it is tumour."""
-        self.deposit_sizes[mark.number] = deposit.measurement
         if deposit.state == "rejected":
             self.entries.remove(mark)
         else:
@@ -117,16 +118,20 @@ class ReviewedFinding:
         return [self._opinion(entry) for entry in sorted(last_words.values(), key=self.entries.index)]
 
     def _opinion(self, entry: Entry) -> Opinion:
-        size = self.deposit_sizes.get(entry.number) or entry.measurement
+        size = entry.measurement
         if size is None and entry.confirms_tumour and entry.finding and entry.finding.diameter_mm is not None:
             size = Measurement(diameter_mm=entry.finding.diameter_mm)
         return Opinion(entry, self._state_after(entry), size)
 
     @property
-    def has_contrary_opinions(self) -> bool:
-        """Whether those who decided on it differ on whether it is tumour, or on its size."""
-        opinions = [opinion for opinion in self.opinions if opinion.state != "dismissed"]
-        return any(one.contradicts(other) for one, other in combinations(opinions, 2))
+    def verdicts(self) -> list[Opinion]:
+        """The opinions that accept or reject the finding itself."""
+        return [opinion for opinion in self.opinions if opinion.state in ("accepted", "rejected")]
+
+    @property
+    def marked_by(self) -> str | None:
+        """The reviewer who added it, unless the model found it."""
+        return next((each.reviewer for each in self.entries if each.kind == "mark" and self._is_subject_of(each)), None)
 
     @property
     def measurement(self) -> Measurement | None:

@@ -116,7 +116,8 @@ def test_a_measurement_disputes_the_size_that_a_colleague_marked(lab):
     mark = lab.do("mark", "a", diameter_mm=8)
     about = {"slide": "a", "result_id": mark.result_id, "finding": mark.finding.id}
     lab.workstation.record(Action(key="k" * 16, reviewer="B", kind="measure", diameter_mm=2.5, **about))
-    assert lab.workstation.slide("a").finding(mark.finding.id).has_contrary_opinions
+    [(_, point)] = lab.case("P1").open_points
+    assert point.startswith("Reviewers disagree on Mark 1")
 
 
 def test_a_deposit_that_is_made_smaller_disputes_the_piece_that_a_colleague_accepted(lab):
@@ -129,12 +130,12 @@ def test_a_deposit_that_is_made_smaller_disputes_the_piece_that_a_colleague_acce
     assert lab.case("P1").open_points == []
     lab.do("measure", "a", finding=deposit.id, diameter_mm=1.5)
     [(_, point)] = lab.case("P1").open_points
-    assert point.startswith("Reviewers disagree on Lesion 1")
+    assert point.startswith("Reviewers disagree: B accepted Lesion 1 at 2.1")
 
 
 def test_a_case_that_waits_for_an_immunostain_heads_the_worklist_once_a_new_doubt_holds_it(lab):
     scan(lab, ["a,S27-01,A", "keratin,S27-01,A,,CK"], a=glass(0))
-    lab.do("wait", case="S27-01")
+    lab.do("wait", case="S27-01", revision=lab.case("S27-01").revision)
     assert [row.tabs for row in lab.workstation.worklist()] == [{"all", "waiting"}]
     lab.command(lab.put("S27-01_B.tif", glass(MICRO)))
     first = min(lab.workstation.worklist(), key=lambda row: row.order)

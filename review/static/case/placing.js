@@ -89,9 +89,9 @@ export async function rename(page) {
 
 export function confirmNodes(page) {
   const { slide } = page.selection;
-  if (!slide.can_count_nodes || slide.nodes_confirmed) return;
-  // An immunostain has no outlines, so nothing on the page shows which node is proposed.
-  if (slide.role === "stain") return changeNodes(page);
+  if (!slide.can_count_nodes) return;
+  // Nothing on the page shows what would be confirmed: an immunostain has no outlines, and a count places no deposit.
+  if (slide.role === "stain" || slide.nodes_confirmed) return changeNodes(page);
   return deciderFor(page)({ kind: "nodes", names: slide.nodes.map((node) => node.name) }, "the nodes");
 }
 

@@ -7,7 +7,7 @@ import { address, me, requestJson } from "../server/api.js";
 import { reviewerName } from "../server/reviewer.js";
 import { hasUnsaved, isSaving, save } from "../server/saving.js";
 import { askForText, MAX_NOTE_CHARACTERS } from "./dialogs.js";
-import { answersFor, overrides } from "./draft.js";
+import { answersFor, draftOf } from "./draft.js";
 import { StatementForm } from "./statement-form.js";
 
 export async function signOff(page) {
@@ -31,6 +31,8 @@ export async function signOff(page) {
 
   const questions = element("div.form", null, form?.element, field(label, comment));
   const proposal = element("small", null, `The model proposed: ${caseView.proposed}`);
+  const filledIn = () => ({ statement: form?.statement, text: comment.value });
+  const atFirst = filledIn();
 
   let waits = false;
   const wait = () => {
@@ -49,8 +51,8 @@ export async function signOff(page) {
     onConfirm: check,
     style: "widest",
   });
-  const answers = { statement: form?.statement, text: comment.value };
-  page.draft = { ...answers, caseView, lapsed: overrides(answers.statement) ? null : draft.lapsed };
+  const answers = filledIn();
+  page.draft = draftOf(caseView, draft, atFirst, answers);
   if (waits) return waitForStain(page, answers);
   const action = { ...page.key, kind: "sign_off", revision: caseView.revision, ...answers };
   if (isSigned) await save(action, `sign off ${name}`);
@@ -117,11 +119,14 @@ function blockView({ category, lines }) {
   return [element("strong", null, category), element("dl", null, rows)];
 }
 
-async function waitForStain(page, { statement: { side, treatment }, text: value }) {
+async function waitForStain(page, { statement, text: value }) {
   const label = "Which stain, on which block? The case returns to the worklist when an immunostain comes.";
   const text = await askForText({ title: "Wait for an immunostain", label, confirm: "Wait", value, isRequired: false });
   if (text === null) return;
-  await save({ ...page.key, kind: "wait", text, statement: { side, treatment } }, "waiting for an immunostain");
+  const { draft } = page;
+  const action = { ...page.key, kind: "wait", revision: draft.caseView.revision, text, statement };
+  // From here on the ledger keeps the statement.
+  if (await save(action, "waiting for an immunostain")) draft.own = { text: draft.own.text };
 }
 
 export function stopWaiting(page) {

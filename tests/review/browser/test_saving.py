@@ -154,29 +154,59 @@ def test_an_outage_is_shown_for_as_long_as_it_lasts(page, server):
     expect(page.locator(".message").first).to_be_hidden()
 
 
+def start_to_sign(page):
+    press(page, "s")
+    expect(page.locator(".block")).to_contain_text("Category")
+
+
+def close_the_form(page):
+    page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_have_count(0)
+
+
 def test_a_form_that_was_closed_gives_way_to_a_later_sign_off_and_says_when_its_override_lapses(page, server):
-    def start_to_sign():
-        press(page, "s")
-        expect(page.locator(".block")).to_contain_text("Category")
-
-    def close_the_form():
-        page.keyboard.press("Escape")
-        expect(page.locator("dialog")).to_have_count(0)
-
-    start_to_sign()
-    close_the_form()
+    start_to_sign(page)
+    close_the_form(page)
     statement = {"treatment": "effect", "category": "pN3c", "reason": "Supraclavicular."}
     decide(server.workstation, "sign_off", FIRST, reviewer="B", statement=statement, text="Phoned.")
     page.get_by_role("button", name="Reopen").click()
     expect(page.locator(".signature")).to_have_count(0)
-    start_to_sign()
+    start_to_sign(page)
     expect(page.locator(".block strong")).to_have_text("ypN3c")
     page.get_by_label("Why", exact=True).fill("Two of them.")
-    close_the_form()
+    close_the_form(page)
     type_in("e", "2.4")(page)
     expect(page.locator("#conclusion")).to_have_text("ypN1a")
     for _ in range(2):
-        start_to_sign()
+        start_to_sign(page)
         expect(page.locator(".block strong")).to_have_text("ypN1a")
         expect(page.get_by_label("Two of them.")).to_be_visible()
-        close_the_form()
+        close_the_form(page)
+
+
+def test_a_form_that_was_closed_keeps_only_what_was_entered_in_it(page, server):
+    signed = decide(server.workstation, "sign_off", FIRST, statement={"treatment": "none"}, text="Phoned.")
+    expect(page.locator(".signature")).to_be_visible()
+    decide(server.workstation, "undo", FIRST, undoes=signed.number)
+    expect(page.locator(".signature")).to_have_count(0)
+    start_to_sign(page)
+    page.get_by_label("Left").check()
+    close_the_form(page)
+    decide(server.workstation, "accept", FIRST, "Lesion 1", reviewer="B")
+    decide(server.workstation, "wait", FIRST, reviewer="B", statement={"treatment": "effect"})
+    expect(page.locator("#conclusion")).to_contain_text("ypN")
+    start_to_sign(page)
+    expect(page.get_by_label("Left")).to_be_checked()
+    expect(page.get_by_label("effect present")).to_be_checked()
+    expect(page.locator("dialog textarea")).to_have_value("")
+
+
+def test_waiting_for_an_immunostain_keeps_the_form_through_a_reload(page, server):
+    start_to_sign(page)
+    page.get_by_label("Present, over 2 mm").check()
+    page.get_by_role("button", name="Wait for an immunostain").click()
+    page.get_by_role("button", name="Wait", exact=True).click()
+    expect(page.locator(".notice[data-state=waiting]")).to_be_visible()
+    page.reload()
+    start_to_sign(page)
+    expect(page.get_by_label("Present, over 2 mm")).to_be_checked()
