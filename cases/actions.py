@@ -52,7 +52,7 @@ class Action(Frozen):
     piece: int | None = Field(None, ge=0, lt=2 * MAX_NODES_ON_A_SLIDE)
     text: _Text = ""
     undoes: int | None = None
-    #: For a sign-off or a wait, the case's revision as the reviewer saw it.
+    #: For a sign-off, the case's revision as the reviewer saw it.
     revision: str | None = None
     statement: Statement = Statement()
     #: For `nodes`: the node that each of the slide's outlines is, then any more; and which of those findings are in.

@@ -51,15 +51,14 @@ def _undo_fields(action: Action, case: CaseReview) -> dict[str, Any]:
 
 def _sign_off_fields(action: Action, case: CaseReview) -> dict[str, Any]:
     _check_not_signed(case)
-    sign_off = _as_stated(action, case)
+    if action.revision != case.revision:
+        raise ConflictError("A result or a decision has changed since this was shown. Look again, and then sign.")
     if case.holds and not action.text:
         raise UsageError(f"The case is held, so signing it takes a reason. {case.holds[0].cause}")
-    return {"slide": case.key.slide, "sign_off": sign_off, "text": action.text or None}
+    return {"slide": case.key.slide, "sign_off": _as_stated(action, case), "text": action.text or None}
 
 
 def _as_stated(action: Action, case: CaseReview) -> SignOff:
-    if action.revision != case.revision:
-        raise ConflictError("A result or a decision has changed since this was shown. Look again.")
     if action.statement.overrides and not action.statement.reason:
         raise UsageError("Overriding the counts or the category takes a reason.")
     return case.sign_off(action.statement)

@@ -14,6 +14,7 @@ import shapely
 from sentinode.cases.reviewed_finding import Opinion, ReviewedFinding
 from sentinode.cases.reviewed_slide import SlideReview
 from sentinode.cases.shapes import shown_shape
+from sentinode.cases.stages import NODE_CLASSES
 from sentinode.errors import InputError
 from sentinode.wording import count
 
@@ -30,6 +31,7 @@ class Disputes:
         self._slide = slide
         self._about: dict[str, list[str]] = {}
         self._shapes: dict[str, shapely.Geometry] = {}
+        self._deposits = {each.finding.id: set(_deposits_around(each, slide)) for each in slide.findings}
         self._found_none = {entry.reviewer for entry in slide.on_this_file if entry.is_free_of_tumour}
         self._verdicts: dict[str, _Verdicts] = defaultdict(list)
         for each in slide.findings:
@@ -62,14 +64,27 @@ class Disputes:
         for reviewer in sorted(colleagues):
             here = [(each, verdict) for each, verdict in self._verdicts[reviewer] if self._is_one_place(each, accepted)]
             objections = list(_objections(accepted, here))
-            if not objections and reviewer in self._found_none:
+            saw_tumour_here = any(verdict.size for _, verdict in here)
+            if not objections and not saw_tumour_here and self._had_found_none(reviewer, accepted):
                 objections = [("found no tumour on the slide", [])]
             for said, findings in objections:
                 self._add(f"Reviewers disagree: {reviewer} {said}, where {tumour}.", accepted, *findings)
 
+    def _had_found_none(self, reviewer: str, accepted: ReviewedFinding) -> bool:
+        """Whether, at some time when the finding was accepted, that was their last word on the slide."""
+        if reviewer not in self._found_none:
+            return False
+        has_found_none = False
+        for entry in self._slide.on_this_file:
+            if entry.reviewer == reviewer and (entry.is_free_of_tumour or entry.confirms_tumour):
+                has_found_none = entry.is_free_of_tumour
+            elif has_found_none and entry.confirms_tumour and entry.finding and entry.finding.id in accepted.ids:
+                return True
+        return False
+
     def _is_one_place(self, one: ReviewedFinding, other: ReviewedFinding) -> bool:
         """The model's own findings are separate, even where they touch."""
-        if one.deposit == other.finding or other.deposit == one.finding:
+        if other.finding.id in self._deposits[one.finding.id] or one.finding.id in self._deposits[other.finding.id]:
             return True
         is_drawn = any(each.finding.kind == "marked" or each.line for each in (one, other))
         return is_drawn and bool(self._shape(one).intersects(self._shape(other)))
@@ -84,19 +99,32 @@ class Disputes:
         return self._shapes[reviewed.finding.id]
 
 
+def _deposits_around(piece: ReviewedFinding | None, slide: SlideReview) -> Iterator[str]:
+    """The id of the deposit that a finding was joined into, then of the one that that was, and so on."""
+    while piece is not None and (deposit := piece.deposit) is not None:
+        yield deposit.id
+        piece = slide.finding(deposit.id)
+
+
 def _objections(accepted: ReviewedFinding, here: _Verdicts) -> Iterator[tuple[str, list[ReviewedFinding]]]:
     """What one reviewer said against an accepted finding, and of which others, by their verdicts on the same tissue."""
-    # To reject one's own mark is only to take it back.
-    rejected = [each for each, verdict in here if not verdict.size and verdict.entry.reviewer != each.marked_by]
+    rejected = [each for each, verdict in here if verdict.state == "rejected"]
+    if accepted.finding.kind != "marked":
+        # To reject a deposit is also how it is taken apart.
+        rejected = [each for each in rejected if each.finding.kind != "marked"]
     if rejected:
-        yield (
-            f"rejected {rejected[0].finding.name if len(rejected) == 1 else count(len(rejected), 'finding')}",
-            rejected,
-        )
-    sized = [(verdict.size.diameter_mm, each, verdict) for each, verdict in here if verdict.size]
-    if sized:
-        _, largest, verdict = max(sized, key=lambda each: each[0])
+        what = rejected[0].finding.name if len(rejected) == 1 else count(len(rejected), "finding")
+        yield f"rejected {what}", rejected
+    standing = accepted.verdicts[-1]
+    sized = sorted((each for each in here if each[1].size), key=lambda each: _rank(each[1]), reverse=True)
+    # A deposit may be larger than a piece, so of the smaller ones only the largest speaks for the reviewer.
+    for each, verdict in sized[:1] + [each for each in sized[1:] if _rank(each[1]) > _rank(standing)]:
         # The larger of two that both count is the one to agree on.
-        counts_for_more = largest.state == "accepted" and (largest.diameter_mm or 0) > (accepted.diameter_mm or 0)
-        if not counts_for_more and verdict.contradicts(accepted.verdicts[-1]):
-            yield f"accepted {largest.finding.name} at {verdict.size}", [largest]
+        counts_for_more = each.state == "accepted" and _rank(each.verdicts[-1]) > _rank(standing)
+        if not counts_for_more and verdict.contradicts(standing):
+            yield f"accepted {each.finding.name} at {verdict.size}", [each]
+
+
+def _rank(verdict: Opinion) -> tuple[int, float]:
+    """Many cells can outrank a larger size."""
+    return (NODE_CLASSES.index(verdict.size.category), verdict.size.diameter_mm) if verdict.size else (0, 0)

@@ -215,12 +215,7 @@ def _count_block(block: Sequence[SlideNodes], named: set[str], class_of: ClassOf
 def _name_nodes(block: Sequence[SlideReview]) -> list[SlideNodes]:
     """A person's names stand, and the block's other slides borrow them."""
     given = {identity(name): name for slide in block if slide.counted for name in slide.counted.names if name}
-    names = node_names_in(block[0].block_name)
-    if given:
-        # A proposed name stays with the tissue that it was shown on, so only a new one takes another's place.
-        keys = [identity(name) for name in names]
-        new = (name for key, name in given.items() if key not in keys)
-        names = [given.get(key) or next(new, name) for key, name in zip(keys, names, strict=True)]
+    proposed = node_names_in(block[0].block_name)
     nodes = []
     for slide in block:
         if slide.counted is not None:
@@ -228,10 +223,17 @@ def _name_nodes(block: Sequence[SlideReview]) -> list[SlideNodes]:
             continue
         stated = slide.place.nodes if slide.place and slide.role != "stain" else None
         count = max(1, len(slide.outlines)) if stated is None else stated
-        nodes.append(SlideNodes(slide, tuple(names[:count]), is_counted=stated is not None))
+        nodes.append(SlideNodes(slide, _borrow(given, proposed[:count]), is_counted=stated is not None))
     if len(block) > 1 and len({identity(name) for each in nodes for name in each.names if name}) > 1:
         return [replace(each, is_guessed=not each.is_named) for each in nodes]
     return nodes
+
+
+def _borrow(given: dict[str, str], proposed: Sequence[str]) -> tuple[str, ...]:
+    """A slide's names. One that it was shown with stays on its tissue, and the other `given` ones replace the rest."""
+    keys = [identity(name) for name in proposed]
+    others = (name for key, name in given.items() if key not in keys)
+    return tuple(given.get(key) or next(others, name) for key, name in zip(keys, proposed, strict=True))
 
 
 def _node(name: str, slides: Sequence[str], tumour: Sequence[ReviewedFinding]) -> Node:

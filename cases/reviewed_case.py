@@ -176,7 +176,12 @@ class CaseReview:
         if self.is_waiting:
             points.append((self.key.name, "An immunostain was asked for, and has not come."))
         earlier = self.earlier_sign_offs
-        return points + [(self.key.name, point) for point in (*earlier.lapsed_overrides, *earlier.conflicts)]
+        of_the_case = (*earlier.lapsed_overrides, *self._lapsed_extension, *earlier.conflicts)
+        return points + [(self.key.name, point) for point in of_the_case]
+
+    @property
+    def _lapsed_extension(self) -> list[str]:
+        return [] if self._found is None else self.earlier_sign_offs.lapsed_extension(self._found)
 
     @cached_property
     def earlier_sign_offs(self) -> EarlierSignOffs:
@@ -210,6 +215,7 @@ class CaseReview:
     def sign_off(self, statement: Statement) -> SignOff:
         """What a sign-off would record now."""
         answered = self.earlier_sign_offs.lapsed_overrides if statement.overrides else []
+        answered += self._lapsed_extension if statement.extension else []
         return SignOff(
             revision=self.revision,
             conclusion=self.reviewed.text,

@@ -19,7 +19,7 @@ class Opinion(NamedTuple):
 
     entry: Entry
     state: State
-    #: The size at which they took it for tumour, if they did.
+    #: The size at which they accepted it, if they did.
     size: Measurement | None
 
     def __str__(self) -> str:
@@ -118,20 +118,17 @@ class ReviewedFinding:
         return [self._opinion(entry) for entry in sorted(last_words.values(), key=self.entries.index)]
 
     def _opinion(self, entry: Entry) -> Opinion:
-        size = entry.measurement
-        if size is None and entry.confirms_tumour and entry.finding and entry.finding.diameter_mm is not None:
-            size = Measurement(diameter_mm=entry.finding.diameter_mm)
-        return Opinion(entry, self._state_after(entry), size)
+        state, size = self._state_after(entry), None
+        if state == "accepted" and entry.finding is not None:
+            size = entry.measurement
+            if size is None and entry.finding.diameter_mm is not None:
+                size = Measurement(diameter_mm=entry.finding.diameter_mm)
+        return Opinion(entry, state, size)
 
     @property
     def verdicts(self) -> list[Opinion]:
         """The opinions that accept or reject the finding itself."""
         return [opinion for opinion in self.opinions if opinion.state in ("accepted", "rejected")]
-
-    @property
-    def marked_by(self) -> str | None:
-        """The reviewer who added it, unless the model found it."""
-        return next((each.reviewer for each in self.entries if each.kind == "mark" and self._is_subject_of(each)), None)
 
     @property
     def measurement(self) -> Measurement | None:

@@ -75,7 +75,7 @@ def action(workstation, kind, slide, finding=None, reviewer="A", **more):
     fields["result_id"] = review.result.result_id
     if finding is not None:
         fields["finding"] = next(each.finding.id for each in review.findings if each.finding.name == finding)
-    if kind in ("sign_off", "wait"):
+    if kind == "sign_off":
         fields["revision"] = workstation.case(None, slide).revision
     return fields | more
 

@@ -101,7 +101,7 @@ def redact_others(books: Books, mention: re.Pattern[str], slides: Collection[str
             return {name: redacted(each, name) for name, each in value.items()}
         if isinstance(value, list):
             return [redacted(each, field) for each in value]
-        is_prose = field in _PROSE or (field == "slide" and value in slides)
+        is_prose = field in _PROSE or (field in ("slide", "seen") and value in slides)
         return mention.sub(ERASED, value) if is_prose and isinstance(value, str) else value
 
     changed = []

@@ -75,5 +75,5 @@ def test_a_renamed_case_keeps_its_rows_and_a_new_row_in_its_old_name_is_held(lab
 
 
 def test_the_index_follows_a_case_that_waits_for_an_immunostain(lab):
-    lab.do("wait", case="P1", revision=lab.case("P1").revision)
+    lab.do("wait", case="P1")
     assert "pNX. Waiting for an immunostain" in (lab.out / "index.html").read_text()

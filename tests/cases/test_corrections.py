@@ -135,7 +135,7 @@ def test_a_deposit_that_is_made_smaller_disputes_the_piece_that_a_colleague_acce
 
 def test_a_case_that_waits_for_an_immunostain_heads_the_worklist_once_a_new_doubt_holds_it(lab):
     scan(lab, ["a,S27-01,A", "keratin,S27-01,A,,CK"], a=glass(0))
-    lab.do("wait", case="S27-01", revision=lab.case("S27-01").revision)
+    lab.do("wait", case="S27-01")
     assert [row.tabs for row in lab.workstation.worklist()] == [{"all", "waiting"}]
     lab.command(lab.put("S27-01_B.tif", glass(MICRO)))
     first = min(lab.workstation.worklist(), key=lambda row: row.order)

@@ -13,7 +13,7 @@ export function answersFor(caseView, draft) {
   let { own, lapsed } = isDrafted ? draft : { own: {} };
   if (isDrafted && found && draft.caseView.revision !== caseView.revision) {
     if (overrides(draft.statement) && (overrides(own) || own.reason)) lapsed = draft.statement;
-    own = stillFitting(own, draft.caseView.synoptic.found, found);
+    own = stillFitting(draft, found);
   }
   const { text = comment, ...answers } = own;
   return { statement: { ...stored, ...answers }, text, own, lapsed };
@@ -28,9 +28,10 @@ export function draftOf(caseView, start, before, after) {
 }
 
 /** An answer that was given for other findings must not hide new tumour. */
-function stillFitting(own, foundThen, found) {
+function stillFitting({ own, statement, caseView }, found) {
+  const foundThen = caseView.synoptic.found;
   const { tally, category, reason, ...fitting } = own;
-  if ((tally ?? foundThen).examined !== found.examined) delete fitting.sentinel_nodes;
+  if ((statement.tally ?? foundThen).examined !== found.examined) delete fitting.sentinel_nodes;
   if (own.extension === "none" && JSON.stringify(foundThen) !== JSON.stringify(found)) fitting.extension = null;
   return fitting;
 }

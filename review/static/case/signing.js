@@ -35,9 +35,11 @@ export async function signOff(page) {
   const atFirst = filledIn();
 
   let waits = false;
-  const wait = () => {
+  const wait = async () => {
+    // The block says what is wrong with answers that contradict each other.
+    if (!form.reportValidity() || (await check().catch((error) => error))) return;
     waits = true;
-    block.closest("dialog").close();
+    block.closest("dialog")?.close();
   };
   const isSigned = await dialog({
     title: `Sign off ${name}`,
@@ -124,7 +126,7 @@ async function waitForStain(page, { statement, text: value }) {
   const text = await askForText({ title: "Wait for an immunostain", label, confirm: "Wait", value, isRequired: false });
   if (text === null) return;
   const { draft } = page;
-  const action = { ...page.key, kind: "wait", revision: draft.caseView.revision, text, statement };
+  const action = { ...page.key, kind: "wait", text, statement };
   // From here on the ledger keeps the statement.
   if (await save(action, "waiting for an immunostain")) draft.own = { text: draft.own.text };
 }

@@ -88,6 +88,11 @@ export class StatementForm {
     return element("fieldset", null, element("legend", null, "How many of the nodes are sentinel"), options);
   }
 
+  /** Whether each field is filled in rightly. The first that is not says so. */
+  reportValidity() {
+    return [...this.element.querySelectorAll("input")].every((input) => input.reportValidity());
+  }
+
   /** The answers as they now stand. */
   get statement() {
     const chosen = Object.entries(this.#choices).map(([name, radios]) => [

@@ -204,6 +204,10 @@ def test_a_form_that_was_closed_keeps_only_what_was_entered_in_it(page, server):
 def test_waiting_for_an_immunostain_keeps_the_form_through_a_reload(page, server):
     start_to_sign(page)
     page.get_by_label("Present, over 2 mm").check()
+    page.get_by_label("Sentinel nodes").fill("90")
+    page.get_by_role("button", name="Wait for an immunostain").click()
+    expect(page.locator(".block")).to_contain_text("more sentinel nodes")
+    page.get_by_role("button", name="All", exact=True).click()
     page.get_by_role("button", name="Wait for an immunostain").click()
     page.get_by_role("button", name="Wait", exact=True).click()
     expect(page.locator(".notice[data-state=waiting]")).to_be_visible()

@@ -125,11 +125,42 @@ def test_a_line_disputes_what_a_colleague_said_of_the_tissue_that_it_crosses(wor
     assert not disputed(workstation)
 
 
-def test_to_reject_ones_own_mark_denies_nothing(workstation):
-    decide(workstation, "mark", SLIDE, points=AROUND_THE_FIRST_THREE)
-    decide(workstation, "reject", SLIDE, "Mark 1")
-    decide(workstation, "accept", SLIDE, "Lesion 1", reviewer="B")
+@pytest.mark.parametrize("rejecters", ["B", "AB"])
+def test_to_reject_a_deposit_denies_none_of_its_pieces(workstation, rejecters):
+    decide(workstation, "mark", SLIDE, points=AROUND_THE_FIRST_THREE, reviewer=rejecters[0])
+    for reviewer in rejecters:
+        decide(workstation, "reject", SLIDE, "Mark 1", reviewer)
+    decide(workstation, "accept", SLIDE, "Lesion 1")
     assert not disputed(workstation)
+
+
+def test_whoever_has_since_found_tumour_denies_none_that_is_added_later(workstation):
+    decide(workstation, "finish", SLIDE)
+    decide(workstation, "mark", SLIDE, diameter_mm=2.5)
+    decide(workstation, "mark", SLIDE, points=AROUND_THE_FIRST_THREE, reviewer="B")
+    assert not disputed(workstation)
+
+
+@pytest.mark.parametrize(
+    ("first", "second_mm", "deposit_mm"),
+    [({"diameter_mm": 0.15, "has_many_cells": True}, 0.17, 0.19), ({"diameter_mm": 0.5}, 0.4, 0.19)],
+)
+def test_a_deposit_of_a_lower_class_than_any_of_a_colleagues_pieces_is_disputed(
+    workstation, first, second_mm, deposit_mm
+):
+    decide(workstation, "measure", SLIDE, "Lesion 1", **first)
+    decide(workstation, "measure", SLIDE, "Lesion 2", diameter_mm=second_mm)
+    decide(workstation, "mark", SLIDE, findings=ids(workstation, "Lesion 1", "Lesion 2"), reviewer="B")
+    decide(workstation, "measure", SLIDE, "Mark 1", diameter_mm=deposit_mm, reviewer="B")
+    assert {"Lesion 1", "Mark 1"} <= set(disputed(workstation))
+
+
+def test_a_size_is_disputed_through_a_deposit_of_deposits(workstation):
+    decide(workstation, "mark", SLIDE, points=line_of(2.4, y=680))
+    for inner, piece in (("Mark 1", "Lesion 1"), ("Mark 2", "Lesion 2")):
+        decide(workstation, "mark", SLIDE, findings=ids(workstation, inner, piece), reviewer="B")
+    decide(workstation, "measure", SLIDE, "Mark 3", diameter_mm=1, reviewer="B")
+    assert disputed(workstation) == ["Mark 1", "Mark 3"]
 
 
 def test_a_slide_that_was_signed_in_dispute_is_no_label(workstation, tmp_path):

@@ -128,6 +128,13 @@ def test_naming_a_stains_node_moves_no_name_that_was_proposed_on_its_h_and_e(wor
     assert workstation.case(CASE).nodes.on_slide[SLIDE].names == ("A", "a (2)")
 
 
+def test_a_level_takes_no_name_that_a_person_has_removed_from_another(workstation, tmp_path):
+    store_slide(tmp_path, "A2", np.full((20, 200), 0.01), nodes=NODES[:1], case=CASE, node="A")
+    workstation.refresh()
+    decide(workstation, "nodes", SLIDE, names=["", "A (2)"])
+    assert workstation.case(CASE).reviewed.stage.nodes == 1
+
+
 @pytest.mark.parametrize("diameter_mm", [1, 3])
 def test_a_new_deposit_that_could_change_a_nodes_class_is_asked_about(workstation, diameter_mm):
     decide(workstation, "finish", SLIDE)

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from sentinode.cases.actions import Action, ConflictError
+from sentinode.cases.actions import Action
 from sentinode.errors import UsageError
 from sentinode.review.page_data import case_view
 from sentinode.review.worklist import select
 from tests.made_results import store_slide
-from tests.made_review import action, decide
+from tests.made_review import decide
 from tests.review.deciding.two_nodes import AROUND_THE_FIRST_THREE, CASE, SLIDE, open_points
 
 
@@ -69,32 +69,35 @@ def test_a_case_that_waits_for_an_immunostain_leaves_the_list_to_review(workstat
     assert counts == {"waiting": 1, "all": 1} and "has not come" in open_points(workstation)
 
 
-def test_a_wait_keeps_the_answers_and_its_override_is_an_open_point_once_the_case_changes(workstation):
+def test_a_wait_keeps_the_answers_and_its_override_is_only_an_open_point(workstation):
     statement = {"extension": "over_2_mm", "sentinel_nodes": 2, "category": "pN3c", "reason": "Supraclavicular."}
+    decide(workstation, "mark", SLIDE, points=AROUND_THE_FIRST_THREE)
+    decide(workstation, "nodes", SLIDE, names=["A", "B"])
     decide(workstation, "wait", SLIDE, text="Keratin.", statement=statement)
     view = case_view(workstation.case(CASE))
-    assert (view["conclusion"], view["synoptic"]["comment"]) == ("pN3c(sn)", None)
-    decide(workstation, "accept", SLIDE, "Lesion 1")
-    decide(workstation, "wait", SLIDE)
+    assert (view["conclusion"], view["synoptic"]["comment"]) == ("pN1a(sn)", None)
     assert f"A drafted {CASE} as pN3c(sn) by an override" in open_points(workstation)
 
 
-def test_a_wait_that_was_filled_in_for_other_findings_is_refused(workstation):
-    late = action(workstation, "wait", SLIDE, statement={"extension": "none"})
-    decide(workstation, "mark", SLIDE, diameter_mm=3, reviewer="B")
-    with pytest.raises(ConflictError, match="has changed"):
-        workstation.record(Action(**late))
-
-
-def test_extension_is_kept_for_as_long_as_its_tumour_is(workstation):
+def test_extension_is_kept_while_its_tumour_is_and_is_then_asked_about(workstation):
     decide(workstation, "measure", SLIDE, "Lesion 1", diameter_mm=3)
-    decide(workstation, "wait", SLIDE, statement={"extension": "over_2_mm", "sentinel_nodes": 2})
-    decide(workstation, "mark", SLIDE, diameter_mm=4, piece=1)
-    kept = workstation.case(CASE).earlier_statement
-    assert (kept.extension, kept.sentinel_nodes) == ("over_2_mm", 2)
-    for name in ("Lesion 1", "Mark 1"):
-        decide(workstation, "reject", SLIDE, name)
-    assert workstation.case(CASE).earlier_statement.extension is None
+    decide(workstation, "wait", SLIDE, statement={"extension": "over_2_mm"})
+    decide(workstation, "reject", SLIDE, "Lesion 4")
+    assert workstation.case(CASE).earlier_statement.extension == "over_2_mm"
+    assert "extension" not in open_points(workstation)
+    decide(workstation, "reject", SLIDE, "Lesion 1")
+    assert workstation.case(CASE).earlier_statement.extension is None and "extension" in open_points(workstation)
+    signed = decide(workstation, "sign_off", SLIDE, statement={"extension": "none"})
+    assert "extension" not in " ".join(signed.sign_off.open_points)
+
+
+def test_answers_that_are_corrected_after_a_rename_are_no_conflict(workstation):
+    signed = decide(workstation, "sign_off", SLIDE, statement={"side": "left", "extension": "over_2_mm"}, text="Held.")
+    decide(workstation, "undo", SLIDE, undoes=signed.number)
+    workstation.record(Action(key="k" * 16, reviewer="A", kind="rename", case=CASE, to="Other"))
+    decide(workstation, "wait", SLIDE, statement={"side": "right", "extension": "none"})
+    case = workstation.case("Other")
+    assert not case.earlier_sign_offs.conflicts and case.earlier_statement.extension == "none"
 
 
 def test_merging_keeps_a_waiting_cases_extension_and_asks_about_its_side(workstation, tmp_path):
@@ -103,5 +106,6 @@ def test_merging_keeps_a_waiting_cases_extension_and_asks_about_its_side(worksta
     decide(workstation, "wait", SLIDE, statement={"side": "left", "extension": "over_2_mm"})
     decide(workstation, "sign_off", "B1", statement={"side": "right"})
     workstation.record(Action(key="k" * 16, reviewer="A", kind="rename", case="Other", to=CASE, text="One patient."))
-    assert "Left; Right" in open_points(workstation)
     assert workstation.case(CASE).earlier_statement.extension == "over_2_mm"
+    decide(workstation, "wait", SLIDE, statement={"side": "right"})
+    assert "Left; Right" in open_points(workstation)
