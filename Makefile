@@ -31,8 +31,10 @@ $(LINKED): $(DEPENDENCIES)
 demo: install
 	@$(BIN)/sentinode demo $(if $(DATA),--data "$(DATA)" --out out/demo-real,--out out/demo) --overwrite
 
+# Threads that wait must sleep, and not spin on another worker's core.
+WORKERS ?= 2
 test: install
-	$(BIN)/pytest -m "not slow"
+	env -u PYTHONDONTWRITEBYTECODE OMP_WAIT_POLICY=passive $(BIN)/pytest -m "not slow" -n $(WORKERS) --dist loadfile
 
 test-slow: install
 	$(BIN)/pytest -m slow
