@@ -2,8 +2,8 @@ import os
 import shutil
 import signal
 import subprocess
-import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -19,6 +19,7 @@ from sentinode.system.cluster import private_head
 from sentinode.system.isolation import call_isolated
 from sentinode.train import plan_sweep, run_sweep
 from sentinode.train.sweeps import running as sweeps
+from sentinode.train.sweeps.pack import run_pack
 from tests.made import Notes, command, drawn, rows_of, sentinode, write_kaggle, write_pcam
 
 STUDY = """
@@ -262,31 +263,40 @@ def test_a_killed_sweep_ends_as_an_unbroken_one_with_its_winner_on_an_engine(roo
 
 
 @pytest.mark.slow
-def test_a_ray_cluster_that_loses_a_worker_gives_the_same_results(root, unbroken, tmp_path):
+def test_a_ray_cluster_that_loses_a_worker_gives_the_same_results(root, unbroken, tmp_path, monkeypatch):
+    out, stalled = tmp_path / "sweep", tmp_path / "stalled"
+    stalled.mkdir()
+
+    class StallOnce(Progress):
+        """Holds one run after its first epoch, and names its node, so that the node is lost in mid-run."""
+
+        def note(self, text):
+            import ray
+
+            if text.startswith("small-batch_seed0, epoch 1") and not any(stalled.iterdir()):
+                (stalled / ray.get_runtime_context().get_node_id()).touch()
+                time.sleep(300)
+
+    def lose_the_stalled_node():
+        wait_for(lambda: any(stalled.iterdir()))
+        [node] = [node for node in nodes if (stalled / node.node_id).exists()]
+        cluster.remove_node(node, allow_graceful=False)
+        return Run.read(out / "runs/small-batch_seed0")
+
+    monkeypatch.setattr(sweeps, "run_pack", lambda pack, _: run_pack(pack, StallOnce()))
     with private_head():
         from ray.cluster_utils import Cluster
 
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "object_store_memory": 10**8})
     try:
         nodes = [cluster.add_node(num_cpus=1, object_store_memory=10**8) for _ in range(2)]
-        running = []
-
-        def kill_one():
-            # With a run under way on each node, either one takes work down with it.
-            wait_for(lambda: len(list(tmp_path.glob("runs/*/.lock"))) >= 2)
-            cluster.remove_node(nodes[0], allow_graceful=False)
-            running.extend(
-                path for path in tmp_path.glob("runs/*") if not Run.is_in(path) or Run.read(path).status == "running"
-            )
-
-        killer = threading.Thread(target=kill_one)
-        killer.start()
-        sweep(root, tmp_path, pack=1, cluster=cluster.address)
-        killer.join()
+        with ThreadPoolExecutor(1) as pool:
+            lost = pool.submit(lose_the_stalled_node)
+            sweep(root, out, pack=1, cluster=cluster.address)
     finally:
         cluster.shutdown()
-    assert running
-    assert timeless(tmp_path) == timeless(unbroken)
+    assert lost.result().status == "running"
+    assert timeless(out) == timeless(unbroken)
 
 
 @pytest.mark.slow
