@@ -3,6 +3,7 @@
 import csv
 import subprocess
 import sys
+import time
 
 import h5py
 import numpy as np
@@ -21,6 +22,13 @@ class Notes(Progress):
 
     def __contains__(self, text):
         return any(text in line for line in self.lines)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def drawn(count, seed=0, side=96):

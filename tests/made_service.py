@@ -39,13 +39,6 @@ def steering(folder, **limits):
     return _STEERING.format(folder=str(folder), limits=limits)
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 @dataclass
 class Running:
     process: subprocess.Popen

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 import yaml
 
-from tests.made import drawn, rows_of, sentinode
+from tests.made import drawn, rows_of, sentinode, wait_until
 from tests.made_hospital import LOGIN, Lis, Orthanc, dicomized, needs_orthanc, serving
 from tests.made_provider import SECRET, Glewlwyd, needs_glewlwyd
 from tests.made_review import free_port, wait_for_port
 from tests.made_slides import mosaic, write_dicom, write_slide
-from tests.serve.slides.test_watch import statuses, wait_until
+from tests.serve.slides.test_watch import PATIENCE_S, statuses
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif("SENTINODE_IMAGE" not in os.environ, reason="see `make test-image`")]
 
@@ -198,7 +198,7 @@ def test_a_hospitals_walk_through(image, tmp_path):
             pacs.receive(
                 dicomized(tmp_path / "node.tif", tmp_path / "dicom", AccessionNumber=case, ContainerIdentifier="A1")
             )
-            wait_until(lambda: statuses(results) == {f"{case}-A1": "ok"})
+            wait_until(lambda: statuses(results) == {f"{case}-A1": "ok"}, PATIENCE_S)
             health = image[1]["Healthcheck"]["Test"][1:]
             assert run(*health, PORT=port) == run(*health, "/srv") == 0
 
@@ -210,7 +210,7 @@ def test_a_hospitals_walk_through(image, tmp_path):
             revision = signer.post("/api/decisions", json=mark).json()["case"]["revision"]
             sign_off = {"kind": "sign_off", "case": case, "revision": revision, "key": "s" * 16, "text": "Seen."}
             signer.post("/api/decisions", json=sign_off | {"reviewer": "Signer Å"}).raise_for_status()
-            wait_until(lambda: engine.get(f"/lis/case?case={case}").json()["unsent"] == 0)
+            wait_until(lambda: engine.get(f"/lis/case?case={case}").json()["unsent"] == 0, PATIENCE_S)
             assert "verified by sign-in" in json.dumps(lis.bundles) and len(pacs.api.get("/series").json()) == 2
             assert 'sentinode_cases{state="signed"} 1.0' in engine.get("/metrics").text
 

@@ -15,11 +15,12 @@ from sentinode.cases.sending.courier import Courier, to_lis, waiting_parcels
 from sentinode.cases.synoptic import Statement
 from sentinode.cases.upkeep.backup import back_up
 from sentinode.system.remote import Remote
+from tests.made import wait_until
 from tests.made_hospital import Lis, serving
 from tests.made_laboratory import glass
 from tests.made_review import Reviewing
 from tests.review.conftest import client_of
-from tests.serve.slides.test_watch import wait_until
+from tests.serve.slides.test_watch import PATIENCE_S
 
 
 @pytest.fixture
@@ -106,7 +107,7 @@ def test_with_the_receiver_down_and_twenty_kills_every_sign_off_arrives(lab, lis
         time.sleep(chance.uniform(0, 0.1))
         server.stop(kill=True)
     with server:
-        wait_until(lambda: not waiting_parcels(lab.workstation))
+        wait_until(lambda: not waiting_parcels(lab.workstation), PATIENCE_S)
     assert {bundle["entry"][0]["resource"]["identifier"][0]["value"] for bundle in lis.bundles} == set(cases)
     assert len({json.dumps(bundle) for bundle in lis.bundles}) == len(cases) < len(lis.bundles)
 

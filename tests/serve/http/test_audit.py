@@ -7,7 +7,7 @@ import pytest
 
 from sentinode.serve.http import limits
 from sentinode.serve.http.audit import AuditLog, UnloggedError
-from tests.made_service import wait_until
+from tests.made import wait_until
 
 
 def test_a_function_that_blocks_gets_the_kept_lines_later_and_in_order(monkeypatch):

@@ -16,8 +16,8 @@ from sentinode.errors import InputError, UsageError
 from sentinode.serve.triton import write_repository
 from sentinode.web.access import Access
 from sentinode.web.limits import Rejected
-from tests.made import sentinode
-from tests.made_service import INFER, on_the_wire, probabilities_in, serving, steering, tensor_request, wait_until
+from tests.made import sentinode, wait_until
+from tests.made_service import INFER, on_the_wire, probabilities_in, serving, steering, tensor_request
 
 
 def steered(folder, **limits):

@@ -15,8 +15,8 @@ import pytest
 
 from sentinode.errors import UsageError
 from sentinode.serve.http import AuditFile, serve
-from tests.made import Notes
-from tests.made_service import INFER, on_the_wire, probabilities_in, serving, steering, tensor_request, wait_until
+from tests.made import Notes, wait_until
+from tests.made_service import INFER, on_the_wire, probabilities_in, serving, steering, tensor_request
 
 READY = "/v2/health/ready"
 

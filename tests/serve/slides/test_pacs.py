@@ -9,11 +9,11 @@ from sentinode.review.workstation import Workstation
 from sentinode.serve.slides import Watch, scan_slides
 from sentinode.slides.reading.pacs import server
 from sentinode.slides.results.stored import StoredSlide
-from tests.made import rows_of
+from tests.made import rows_of, wait_until
 from tests.made_hospital import LOGIN, Orthanc, Relay, dicomized, needs_orthanc, serving
 from tests.made_review import decide, line_of
 from tests.made_slides import node, write_dicom, write_slide
-from tests.serve.slides.test_watch import statuses, wait_until, watching
+from tests.serve.slides.test_watch import PATIENCE_S, statuses, watching
 
 on_orthanc = [pytest.mark.slow, needs_orthanc]
 
@@ -114,10 +114,10 @@ class TestOnOrthanc:
         monkeypatch.setattr("tests.serve.slides.test_watch.Watch", lambda **more: Watch(retry_s=0.1, **more))
         address = f"{relay.url}?AccessionNumber=S4"
         with watching(bundle, [], tmp_path / "out", rows.extend, pacs=address, pacs_login=LOGIN, threads=1):
-            wait_until(lambda: rows)
+            wait_until(lambda: rows, PATIENCE_S)
             assert (rows[0].status, rows[0].verdict) == ("refused", "incomplete") and "broke off" in rows[0].reason
             relay.frames_left = float("inf")
-            wait_until(lambda: rows[-1].status == "ok")
+            wait_until(lambda: rows[-1].status == "ok", PATIENCE_S)
         assert rows[-1].verdict == "lesion"
 
     def test_a_wrong_login_is_named(self, bundle, orthanc, tmp_path):

@@ -13,16 +13,11 @@ from sentinode.formats.slide import SlideResult
 from sentinode.serve.slides import Watch, scan_slides
 from sentinode.serve.slides.watch import Inbox
 from sentinode.system.atomic import sole_writer
-from tests.made import Notes, command, rows_of
+from tests.made import Notes, command, rows_of, wait_until
 from tests.made_laboratory import Laboratory, glass
 from tests.made_slides import node, write_slide
 
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+PATIENCE_S = 120
 
 
 def statuses(out):
@@ -63,17 +58,17 @@ def test_it_lives_through_an_empty_folder_a_bad_file_a_rival_and_a_restart(bundl
     inbox.mkdir()
     out, notes = tmp_path / "out", Notes()
     with watching(bundle, inbox, out, progress=notes):
-        wait_until(lambda: "Watching" in notes)
+        wait_until(lambda: "Watching" in notes, PATIENCE_S)
         assert statuses(out) == {}
         with sole_writer(out):
             (inbox / "bad.svs").write_text("no slide")
-            wait_until(lambda: "Another process" in notes)
+            wait_until(lambda: "Another process" in notes, PATIENCE_S)
         write_slide(tmp_path / "first.tif", node()).rename(inbox / "first.tif")
-        wait_until(lambda: statuses(out) == {"bad": "refused", "first": "ok"})
+        wait_until(lambda: statuses(out) == {"bad": "refused", "first": "ok"}, PATIENCE_S)
     written = (out / "first/slide.json").stat().st_mtime_ns
     write_slide(inbox / "second.tif", node(lesions=()))
     with watching(bundle, inbox, out):
-        wait_until(lambda: statuses(out) == {"bad": "refused", "first": "ok", "second": "ok"})
+        wait_until(lambda: statuses(out) == {"bad": "refused", "first": "ok", "second": "ok"}, PATIENCE_S)
     assert (out / "first/slide.json").stat().st_mtime_ns == written
 
 
@@ -91,12 +86,12 @@ def test_an_arrival_rereads_only_the_records_that_have_changed(bundle, tmp_path,
         return read_slide(folder)
 
     with watching(bundle, inbox, out, progress=notes):
-        wait_until(lambda: "Watching" in notes)
+        wait_until(lambda: "Watching" in notes, PATIENCE_S)
         monkeypatch.setattr(records, "read_slide", noting_read)
         SlideResult.read(out / "edited").with_row(status="pending").write(out / "edited")
         shutil.rmtree(out / "deleted")
         (inbox / "new.svs").write_text("no slide")
-        wait_until(lambda: statuses(out) == {"kept": "refused", "edited": "pending", "new": "refused"})
+        wait_until(lambda: statuses(out) == {"kept": "refused", "edited": "pending", "new": "refused"}, PATIENCE_S)
     assert "edited" in names_read and "kept" not in names_read
 
 
@@ -111,9 +106,9 @@ def test_a_slide_is_not_taken_again_because_its_row_could_not_be_shown(bundle, t
 
     with watching(bundle, inbox, tmp_path / "out", closed_pipe):
         (inbox / "first.svs").write_text("no slide")
-        wait_until(lambda: "first" in shown)
+        wait_until(lambda: "first" in shown, PATIENCE_S)
         (inbox / "second.svs").write_text("no slide either")
-        wait_until(lambda: "second" in shown)
+        wait_until(lambda: "second" in shown, PATIENCE_S)
     assert shown == ["first", "second"]
 
 

@@ -20,7 +20,7 @@ from sentinode.system.isolation import call_isolated
 from sentinode.train import plan_sweep, run_sweep
 from sentinode.train.sweeps import running as sweeps
 from sentinode.train.sweeps.pack import run_pack
-from tests.made import Notes, command, drawn, rows_of, sentinode, write_kaggle, write_pcam
+from tests.made import Notes, command, drawn, rows_of, sentinode, wait_until, write_kaggle, write_pcam
 
 STUDY = """
 title = "Mine <script>"
@@ -241,18 +241,11 @@ def test_from_python_too_each_backbones_winner_is_tested_as_an_engine(root, tmp_
     assert (tmp_path / "winners/timm-test_vit/manifest.json").exists()
 
 
-def wait_for(condition, seconds=300):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
 @pytest.mark.slow
 def test_a_killed_sweep_ends_as_an_unbroken_one_with_its_winner_on_an_engine(root, unbroken, tmp_path):
     arguments = ["sweep", root / "study.toml", root / "pcam", "--out", tmp_path, "--threads", 1, "--device", "cpu"]
     with subprocess.Popen(command(*arguments)) as process:
-        wait_for(lambda: list(tmp_path.glob("runs/*/resume.pt")))
+        wait_until(lambda: list(tmp_path.glob("runs/*/resume.pt")), 300)
         process.kill()
     assert {row["status"] for row in rows_of(tmp_path / "results.csv")} == {"planned"}
     sentinode(*arguments, "--no-engines")
@@ -278,7 +271,7 @@ def test_a_ray_cluster_that_loses_a_worker_gives_the_same_results(root, unbroken
                 time.sleep(300)
 
     def lose_the_stalled_node():
-        wait_for(lambda: any(stalled.iterdir()))
+        wait_until(lambda: any(stalled.iterdir()), 300)
         [node] = [node for node in nodes if (stalled / node.node_id).exists()]
         cluster.remove_node(node, allow_graceful=False)
         return Run.read(out / "runs/small-batch_seed0")
